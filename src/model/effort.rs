@@ -1,0 +1,33 @@
+use std::cell::Cell;
+
+use super::Unreadable;
+
+/// A step is at most a few dozen instructions, so this keeps a request far from the host's timeout.
+const STEPS_PER_REQUEST: usize = 20_000_000;
+
+/// Bounds the work that grows faster than the request: lists against lists, and JSONPaths.
+///
+/// The host turns a timeout into a denial, so running out must be an answer of our own.
+pub struct Effort(Cell<usize>);
+
+impl Default for Effort {
+    fn default() -> Self {
+        Self(Cell::new(STEPS_PER_REQUEST))
+    }
+}
+
+impl Effort {
+    #[inline]
+    pub fn spend(&self, steps: usize) -> Result<(), Unreadable> {
+        self.0.set(self.0.get().saturating_sub(steps));
+        if self.is_exhausted() { Err(Unreadable::TooCostly) } else { Ok(()) }
+    }
+
+    pub fn spend_each(&self, count: usize, steps: usize) -> Result<(), Unreadable> {
+        self.spend(count.saturating_mul(steps))
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.0.get() == 0
+    }
+}

@@ -1,0 +1,14 @@
+//! The labels and annotations on a Node that the policy reads and writes. Users' Nodes store these: never rename one.
+
+/// The gates that hold the node, sorted and comma-separated.
+pub const WAITING_FOR: &str = "taints-and-tolerations/waiting-for";
+/// The gates that claim the cordon, likewise.
+pub const CORDONED_BY: &str = "taints-and-tolerations/cordoned-by";
+/// A label, so that waiting nodes can be listed.
+pub const WAITING: &str = "taints-and-tolerations/waiting";
+/// Set to "true" by a person: the node then matches nothing.
+pub const SKIP: &str = "taints-and-tolerations/skip";
+/// The controller manager restores this annotation at once, with a write that may change taints.
+pub const TTL: &str = "node.alpha.kubernetes.io/ttl";
+/// AKS keeps its labels and taints under this prefix.
+pub const AKS_PREFIX: &str = "kubernetes.azure.com/";

@@ -1,0 +1,210 @@
+//! The parts of a Node that the policy changes, with the rules of the cordon's ownership and of the marks.
+
+use std::collections::BTreeSet;
+
+use bumpalo::Bump;
+
+use super::view::NodeView;
+use crate::json::{Edit, Json, Replacement};
+use crate::model::{Decision, Effort, Section, Source, StringMap, Taint, Unreadable, marks, unreadable};
+use crate::settings::Gate;
+
+/// An autoscaler is draining such a node, and counts on its cordon.
+const LEAVING_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+
+pub(super) struct NodeState<'a> {
+    pub unschedulable: bool,
+    was_unschedulable: bool,
+    is_leaving: bool,
+    /// With each taint, the entry as the Node has it; `None` for one that we add.
+    taints: Vec<(Taint<'a>, Option<Json<'a>>)>,
+    taints_changed: bool,
+    labels: StringMap<'a>,
+    annotations: StringMap<'a>,
+    waiting_for: BTreeSet<&'a str>,
+    claims: BTreeSet<&'a str>,
+    actor: Source<'a>,
+    changed_by: Vec<Source<'a>>,
+}
+
+impl<'a> NodeState<'a> {
+    pub fn read(node: &NodeView<'a>) -> Result<Self, Unreadable> {
+        let mut taints = Vec::new();
+        let entries = unreadable::objects(node.spec.and_then(|spec| spec.get("taints")), "spec.taints")?;
+        for (index, entry) in entries.into_iter().enumerate() {
+            taints.push((
+                Taint::read(entry).map_err(|cause| cause.under(&format!("spec.taints[{index}]")))?,
+                Some(entry),
+            ));
+        }
+        let (unschedulable, annotations) = (node.is_unschedulable()?, node.annotations()?.clone());
+        Ok(Self {
+            unschedulable,
+            was_unschedulable: unschedulable,
+            is_leaving: node.is_being_deleted || taints.iter().any(|(taint, _)| LEAVING_TAINTS.contains(&taint.key)),
+            taints,
+            taints_changed: false,
+            labels: node.labels()?.clone(),
+            waiting_for: names_in(annotations.get(marks::WAITING_FOR)),
+            claims: names_in(annotations.get(marks::CORDONED_BY)),
+            annotations,
+            actor: Source::whole(Section::Gates),
+            changed_by: Vec::new(),
+        })
+    }
+
+    /// Names the entry of the settings that the next changes are put down to.
+    pub fn act_for(&mut self, source: Source<'a>) -> &mut Self {
+        self.actor = source;
+        self
+    }
+
+    fn note(&mut self, changed: bool) {
+        self.changed_by.extend(changed.then_some(self.actor));
+    }
+
+    pub fn has_any_taint(&self, wanted: &[Taint<'a>], effort: &Effort) -> Result<bool, Unreadable> {
+        effort.spend_each(self.taints.len(), wanted.iter().map(Taint::cost).sum())?;
+        Ok(self.taints.iter().any(|(taint, _)| wanted.iter().any(|wanted| wanted.names(taint))))
+    }
+
+    pub fn add_taints(&mut self, taints: &[Taint<'a>], effort: &Effort) -> Result<(), Unreadable> {
+        for taint in taints {
+            if !self.has_any_taint(&[*taint], effort)? {
+                self.taints.push((*taint, None));
+                self.taints_changed = true;
+                self.note(true);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove_taints(&mut self, patterns: &[Taint<'a>], effort: &Effort) -> Result<(), Unreadable> {
+        if self.has_any_taint(patterns, effort)? {
+            self.taints.retain(|(taint, _)| !patterns.iter().any(|pattern| pattern.names(taint)));
+            self.taints_changed = true;
+            self.note(true);
+        }
+        Ok(())
+    }
+
+    /// Sets `wanted`, and removes the other keys of `unwanted`.
+    pub fn set_labels(
+        &mut self,
+        wanted: &[(&'a str, &'a str)],
+        unwanted: &[(&'a str, &'a str)],
+        effort: &Effort,
+    ) -> Result<(), Unreadable> {
+        effort.spend_each(wanted.len() * unwanted.len(), 16)?;
+        let others = unwanted.iter().filter(|(key, _)| !wanted.iter().any(|(kept, _)| kept == key));
+        for (key, value) in
+            others.map(|&(key, _)| (key, None)).chain(wanted.iter().map(|&(key, value)| (key, Some(value))))
+        {
+            let changed = self.labels.set(key, value);
+            self.note(changed);
+        }
+        Ok(())
+    }
+
+    pub fn is_waiting_for(&self, gate: &str) -> bool {
+        self.waiting_for.contains(gate)
+    }
+
+    pub fn set_waiting(&mut self, gate: &'a str, waiting: bool) {
+        let changed = if waiting { self.waiting_for.insert(gate) } else { self.waiting_for.remove(gate) };
+        self.note(changed);
+    }
+
+    pub fn has_claim(&self, gate: &str) -> bool {
+        self.claims.contains(gate)
+    }
+
+    /// A cordon without a claim is somebody else's, and is never claimed.
+    pub fn cordon(&mut self, gate: &'a str) {
+        if !self.unschedulable || !self.claims.is_empty() {
+            self.unschedulable = true;
+            let changed = self.claims.insert(gate);
+            self.note(changed);
+        }
+    }
+
+    /// The last claim to go lifts the cordon.
+    pub fn give_up_claim(&mut self, gate: &str) {
+        if !self.is_leaving && self.void_claim(gate) && self.claims.is_empty() {
+            self.unschedulable = false;
+        }
+    }
+
+    /// Drops the claim and leaves the cordon.
+    pub fn void_claim(&mut self, gate: &str) -> bool {
+        let had_claim = self.claims.remove(gate);
+        self.note(had_claim);
+        had_claim
+    }
+
+    pub fn drop_all_claims(&mut self, gates: &[Gate<'a>]) {
+        for gate in gates {
+            self.act_for(gate.source).void_claim(gate.name);
+        }
+        self.claims.clear();
+    }
+
+    pub fn write_marks(&mut self, arena: &'a Bump) {
+        for (key, names) in [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)] {
+            if names.is_empty() {
+                self.annotations.set(key, None);
+            } else if *names != names_in(self.annotations.get(key)) {
+                let text = names.iter().copied().collect::<Vec<_>>().join(",");
+                self.annotations.set(key, Some(arena.alloc_str(&text)));
+            }
+        }
+        self.labels.set(marks::WAITING, (!self.waiting_for.is_empty()).then_some("true"));
+    }
+
+    pub fn can_wake(&self) -> bool {
+        self.annotations.get(marks::TTL).is_some()
+    }
+
+    /// Drops every change. If taints or cordon were among them, prompts a write that can carry them.
+    pub fn wake(mut self, node: &NodeView<'a>, decision: &mut Decision<'a>) -> Result<(), Unreadable> {
+        if self.taints_changed || self.unschedulable != self.was_unschedulable {
+            (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
+            (self.labels, self.annotations) = (StringMap::default(), node.annotations()?.clone());
+            self.annotations.set(marks::TTL, None);
+            self.write(node, decision);
+        }
+        Ok(())
+    }
+
+    /// Adds the fields that changed to the decision.
+    pub fn write(self, node: &NodeView<'a>, decision: &mut Decision<'a>) {
+        let maps = [("labels", &self.labels), ("annotations", &self.annotations)];
+        let metadata: Vec<_> =
+            maps.iter().filter(|(_, map)| map.is_changed()).map(|(key, map)| (*key, map.to_edit())).collect();
+        let mut spec = Vec::new();
+        if self.taints_changed {
+            let entries = self.taints.iter().map(|(taint, written)| Edit::kept_or(*written, || taint.to_api()));
+            spec.push(("taints", Edit::list_unless_empty(entries.collect())));
+        }
+        if self.unschedulable != self.was_unschedulable {
+            spec.push(("unschedulable", self.unschedulable.then_some(Edit::Raw("true"))));
+        }
+        if metadata.is_empty() && spec.is_empty() {
+            return;
+        }
+        let parts = [("metadata", node.metadata, metadata), ("spec", node.spec, spec)];
+        let changed = parts.into_iter().filter(|(.., changes)| !changes.is_empty());
+        let changes = changed.map(|(key, base, changes)| (key, Some(Edit::object(base, changes))));
+        decision.replacements.push(Replacement { target: node.object, edit: Edit::object(Some(node.object), changes) });
+        // Tidying the marks is no one gate's doing.
+        decision.applied =
+            if self.changed_by.is_empty() { vec![Source::whole(Section::Gates)] } else { self.changed_by };
+    }
+}
+
+fn names_in(mark: Option<&str>) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    names
+        .extend(mark.into_iter().flat_map(|mark| mark.split(',')).map(str::trim_ascii).filter(|name| !name.is_empty()));
+    names
+}

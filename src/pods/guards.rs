@@ -1,0 +1,136 @@
+//! The namespace's whitelist and `reservedTaints`: what a tenant may not tolerate.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use super::matching::Matcher;
+use super::namespace::WHITELIST;
+use super::review::Review;
+use super::stand_ins;
+use super::templates::Template;
+use super::tolerations::{Asks, Tolerations};
+use super::view::PodView;
+use crate::model::unreadable::{self, Lazy};
+use crate::model::wording::Quoted;
+use crate::model::{Decision, Effect, Toleration, Unreadable};
+use crate::settings::Response;
+
+/// The tolerations of the old object, in any of its templates.
+pub(super) struct OldTolerations<'t, 'a> {
+    templates: &'t [Template<'a>],
+    all: Lazy<BTreeSet<Toleration<'a>>>,
+}
+
+impl<'t, 'a> OldTolerations<'t, 'a> {
+    pub fn new(templates: &'t [Template<'a>]) -> Self {
+        Self { templates, all: OnceCell::new() }
+    }
+
+    /// Shortening a stay asks for nothing new.
+    pub fn had(&self, toleration: &Toleration<'a>) -> Result<bool, Unreadable> {
+        let all = unreadable::once(&self.all, || {
+            let mut all = BTreeSet::new();
+            for Template { path, pod } in self.templates {
+                let tolerations = PodView::read(*pod).and_then(|pod| pod.tolerations());
+                all.extend(tolerations.map_err(|cause| cause.under(path).under("oldObject"))?.iter());
+            }
+            Ok(all)
+        })?;
+        let next_longer = all.range(*toleration..).next().filter(|_| toleration.seconds.is_some());
+        Ok(all.contains(&toleration.untimed()) || next_longer.is_some_and(|old| old.untimed() == toleration.untimed()))
+    }
+}
+
+impl<'a> Review<'_, 'a> {
+    /// `granted` are the matching rules, without the stand-ins: a tenant may be able to edit its Namespace.
+    pub(super) fn guard(
+        &self,
+        result: &Tolerations<'a>,
+        granted: Asks<'_, 'a>,
+        matcher: &Matcher<'_, 'a>,
+        decision: &mut Decision<'a>,
+    ) -> Result<(), Unreadable> {
+        let context = self.context;
+        if context.settings.reserved_taints.is_empty() && !context.namespace.has_whitelist() {
+            return Ok(());
+        }
+        let mut judged = Vec::new();
+        for toleration in result.iter() {
+            if !is_kubernetes_own(toleration, self.workload.is_daemon())
+                && !self.old_tolerations.had(toleration)?
+                && !granted.covers(toleration)?
+            {
+                judged.push(toleration);
+            }
+        }
+        self.check_whitelist(&judged, matcher.pod, decision)?;
+        self.check_reserved(&judged, matcher, decision)
+    }
+
+    fn check_whitelist(
+        &self,
+        judged: &[&Toleration<'a>],
+        pod: &PodView<'a>,
+        decision: &mut Decision<'a>,
+    ) -> Result<(), Unreadable> {
+        let namespace = &self.context.namespace;
+        match namespace.annotations().map(|found| &found.whitelist) {
+            Some(Ok(whitelist)) if !whitelist.is_empty() => {
+                for toleration in judged {
+                    self.context.effort.spend_each(whitelist.len(), toleration.cost())?;
+                    if !whitelist.iter().any(|allowed| allowed.covers(toleration))
+                        && !stand_ins::is_for_extended_resource(toleration, pod)?
+                    {
+                        decision.reject(format_args!(
+                            "the toleration \"{toleration}\" is not in {WHITELIST} of namespace {}: \
+                             remove it, or ask for it to be listed",
+                            Quoted(namespace.name)
+                        ));
+                    }
+                }
+            }
+            Some(Err(cause)) => decision.reject(format_args!("{}", namespace.malformed(cause))),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_reserved(
+        &self,
+        judged: &[&Toleration<'a>],
+        matcher: &Matcher<'_, 'a>,
+        decision: &mut Decision<'a>,
+    ) -> Result<(), Unreadable> {
+        for reserved in &self.context.settings.reserved_taints {
+            let taint = &reserved.taint;
+            self.context.effort.spend_each(1 + judged.len(), 16 + taint.cost())?;
+            let Some(toleration) = judged.iter().find(|toleration| toleration.tolerates(taint)) else { continue };
+            if matcher.any(&reserved.allow)? {
+                continue;
+            }
+            let message = format_args!(
+                "the toleration \"{toleration}\" tolerates the reserved taint \"{taint}\": \
+                 remove or narrow it, or ask for this workload to be allowed in pods.reservedTaints[{}]",
+                reserved.index
+            );
+            match reserved.action {
+                Response::Deny => decision.reject(message),
+                Response::Warn => decision.warn(message),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What Kubernetes adds to any Pod, or to a DaemonSet's, for any duration.
+fn is_kubernetes_own(toleration: &Toleration<'_>, is_daemon: bool) -> bool {
+    let effect = match toleration.key.strip_prefix("node.kubernetes.io/") {
+        Some("not-ready" | "unreachable") => Effect::NoExecute,
+        Some("memory-pressure") => Effect::NoSchedule,
+        Some("disk-pressure" | "pid-pressure" | "unschedulable" | "network-unavailable") if is_daemon => {
+            Effect::NoSchedule
+        }
+        _ => return false,
+    };
+    toleration.untimed() == Toleration::exists(toleration.key, Some(effect))
+}

@@ -1,0 +1,161 @@
+//! The steps that one Pod or template goes through, in order.
+
+use super::guards::OldTolerations;
+use super::matching::Matcher;
+use super::placement::Placement;
+use super::templates::Template;
+use super::tolerations::{Asks, Tolerations};
+use super::view::PodView;
+use super::{Context, Workload, affinity, stand_ins, steering};
+use crate::model::{Decision, Section, Toleration, Unreadable, WorkloadKind};
+use crate::settings::{OnConflict, Rule};
+
+pub(super) struct Review<'r, 'a> {
+    pub context: &'r Context<'a>,
+    pub workload: &'r Workload<'a>,
+    pub old_tolerations: &'r OldTolerations<'r, 'a>,
+}
+
+impl<'a> Review<'_, 'a> {
+    pub fn run(
+        &self,
+        template: &Template<'a>,
+        old: Option<&Template<'a>>,
+        decision: &mut Decision<'a>,
+    ) -> Result<(), Unreadable> {
+        let Context { request, effort, .. } = self.context;
+        let pod = PodView::read(template.pod)?;
+        let mut placement = Placement::read(&pod)?;
+        let is_pod = self.workload.kind == WorkloadKind::Pod;
+        let is_pending = is_pod && !pod.is_bound && !self.workload.is_being_deleted;
+        let is_fixed = request.is_update && (is_pod || self.workload.kind == WorkloadKind::Fixed);
+        let old = old.filter(|_| is_fixed).map(read_old).transpose()?;
+        if !is_pending && old.as_ref().is_some_and(|old| placement.equals(old)) {
+            return Ok(());
+        }
+
+        let matcher = Matcher::new(self.context, self.workload, &pod);
+        let stand_ins = stand_ins::rules(self.context, &pod)?;
+        let mut rules = self.matching_rules(&matcher, &placement)?;
+        let granting = rules.len();
+        rules.extend(&stand_ins);
+        let asks = Asks { rules: &rules, effort };
+        if let Some(old) = &old {
+            self.put_back(&mut placement, old, &matcher, asks, &stand_ins, decision)?;
+            if is_pod && !self.workload.is_daemon_pod() {
+                placement.tolerations.remove_named(&old.tolerations, asks)?;
+            }
+            if is_pending {
+                placement.tolerations.add(&old.tolerations, asks, &mut |_, _| {})?;
+            }
+        } else if !is_fixed {
+            for conflict in self.create(&mut placement, matcher.is_bound, asks, decision)? {
+                if request.is_update {
+                    decision.warn(format_args!("{conflict}"))
+                } else {
+                    decision.reject(format_args!("{conflict}"))
+                }
+            }
+        }
+        let granted = Asks { rules: rules.get(..granting).unwrap_or_default(), effort };
+        self.guard(&placement.tolerations, granted, &matcher, decision)?;
+        placement.write(pod.spec, decision);
+        Ok(())
+    }
+
+    fn matching_rules(
+        &self,
+        matcher: &Matcher<'_, 'a>,
+        requested: &Placement<'a>,
+    ) -> Result<Vec<&'a Rule<'a>>, Unreadable> {
+        let Context { settings, effort, .. } = self.context;
+        // A rule that the Pod satisfies already needs no look-up, unless it could spare or grant a toleration.
+        matcher.rules(|rule| {
+            if rule.steers() && !matcher.is_bound && !self.workload.is_daemon_pod() {
+                return Ok(false);
+            }
+            for toleration in &rule.tolerations {
+                if !requested.tolerations.contains(toleration, effort)? {
+                    return Ok(false);
+                }
+            }
+            effort.spend(settings.rules.len())?;
+            Ok(settings.reserved_taints.is_empty()
+                && !settings.namespace_annotations
+                && !settings.rules.iter().any(Rule::can_take_tolerations_away))
+        })
+    }
+
+    /// Everything that CREATE does. Returns the conflicts with the namespace's node selector.
+    fn create(
+        &self,
+        placement: &mut Placement<'a>,
+        is_bound: bool,
+        asks: Asks<'_, 'a>,
+        decision: &mut Decision<'a>,
+    ) -> Result<Vec<String>, Unreadable> {
+        let no_old = Tolerations::default();
+        if self.workload.is_daemon_pod() {
+            placement.tolerations.add(&no_old, asks, &mut |_, _| {})?;
+            return Ok(Vec::new());
+        }
+        placement.tolerations.remove_named(&no_old, asks)?;
+        placement.tolerations.give_way(asks)?;
+        placement.tolerations.add(&no_old, asks, &mut |rule, skipped| {
+            if !self.context.request.is_update {
+                warn_outlasted(rule, skipped, decision);
+            }
+        })?;
+        // A kubelet rejects a bound Pod whose selector it does not meet. For the namespace's, that is the point.
+        let steering_rules = if is_bound { &[] } else { asks.rules };
+        affinity::steer(&mut placement.affinity, steering_rules, self.context)?;
+        steering::select_nodes(&mut placement.node_selector, steering_rules, self.context, decision)
+    }
+
+    /// Restores what CREATE gave and a manifest, applied again, lacks: the API server would refuse its loss.
+    fn put_back(
+        &self,
+        placement: &mut Placement<'a>,
+        old: &Placement<'a>,
+        matcher: &Matcher<'_, 'a>,
+        asks: Asks<'_, 'a>,
+        stand_ins: &[Rule<'a>],
+        decision: &mut Decision<'a>,
+    ) -> Result<(), Unreadable> {
+        let requested = placement.clone();
+        let is_pod = self.workload.kind == WorkloadKind::Pod;
+        if is_pod {
+            placement.tolerations.regain(&old.tolerations, asks)?;
+        }
+        let regained = placement.clone();
+        let mut try_as_created = |is_bound, asks| -> Result<_, Unreadable> {
+            let mut created = regained.clone();
+            let conflicts = self.create(&mut created, is_bound, asks, &mut Decision::default())?;
+            placement.restore(old, created, &requested);
+            Ok(conflicts)
+        };
+        for conflict in try_as_created(matcher.is_bound, asks)? {
+            decision.warn(format_args!("{conflict}"));
+        }
+        if is_pod && matcher.is_bound {
+            let mut rules: Vec<&Rule<'a>> = self.matching_rules(&matcher.without_node_name(), &requested)?;
+            rules.extend(stand_ins);
+            try_as_created(false, Asks { rules: &rules, ..asks })?;
+        }
+        Ok(())
+    }
+}
+
+fn read_old<'a>(old: &Template<'a>) -> Result<Placement<'a>, Unreadable> {
+    PodView::read(old.pod).and_then(|pod| Placement::read(&pod)).map_err(|cause| cause.under("(in oldObject)"))
+}
+
+fn warn_outlasted(rule: &Rule<'_>, skipped: &Toleration<'_>, decision: &mut Decision<'_>) {
+    if rule.on_conflict == OnConflict::Extend && rule.source.section == Section::Rules {
+        decision.warn(format_args!(
+            "rule {}: \"{skipped}\" was not added, since an entry with its key lasts longer; \
+             set onConflict: replace to shorten it",
+            rule.source
+        ));
+    }
+}
