@@ -38,9 +38,8 @@ impl<'a> Edit<'a> {
         serde_json::to_string(value).map_or(Self::Raw("null"), Self::Serialized)
     }
 
-    /// A list's entry as it was written or, for a new one, serialized.
-    pub fn kept_or<T: Serialize>(written: Option<Json<'a>>, new: impl FnOnce() -> T) -> Self {
-        written.map_or_else(|| Self::serialized(&new()), |written| Self::Raw(written.raw()))
+    pub fn kept(value: Json<'a>) -> Self {
+        Self::Raw(value.raw())
     }
 
     /// A list, or `None` for an empty one, which Kubernetes leaves out.

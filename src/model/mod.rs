@@ -13,6 +13,7 @@ mod request;
 mod selector;
 mod string_map;
 mod taint;
+pub mod timestamp;
 mod toleration;
 pub mod unreadable;
 pub mod wording;

@@ -1,11 +1,9 @@
 use std::fmt;
 
-use k8s_openapi::api::core::v1 as api;
-
 use super::names::{self, cut};
 use super::wording::Plain;
 use super::{Effect, Unreadable, unreadable};
-use crate::json::Json;
+use crate::json::{Edit, Json};
 
 /// A taint, or a pattern for taints: what is left out stands for any.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,13 +54,11 @@ impl<'a> Taint<'a> {
         1 + self.key.len() / 4
     }
 
-    pub fn to_api(self) -> api::Taint {
-        api::Taint {
-            key: self.key.to_owned(),
-            value: self.value.filter(|value| !value.is_empty()).map(str::to_owned),
-            effect: self.effect.map(Effect::as_str).unwrap_or_default().to_owned(),
-            time_added: None,
-        }
+    /// Written by hand: k8s-openapi's `Taint` would link a date formatter for `timeAdded`.
+    pub fn to_edit(self) -> Edit<'a> {
+        let value = self.value.filter(|value| !value.is_empty());
+        let fields = [("key", Some(self.key)), ("value", value), ("effect", self.effect.map(Effect::as_str))];
+        Edit::object(None, fields.map(|(name, text)| (name, text.map(Edit::String))))
     }
 }
 

@@ -90,6 +90,7 @@ impl<'a> Write<'a> {
 }
 
 /// What the settings make of a stored Node.
+#[derive(Default)]
 pub struct Survey<'a> {
     /// The entries of `removeTaints`, `addTaints` and `gates` that match it.
     pub matching: Vec<Source<'a>>,

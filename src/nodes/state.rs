@@ -183,7 +183,8 @@ impl<'a> NodeState<'a> {
             maps.iter().filter(|(_, map)| map.is_changed()).map(|(key, map)| (*key, map.to_edit())).collect();
         let mut spec = Vec::new();
         if self.taints_changed {
-            let entries = self.taints.iter().map(|(taint, written)| Edit::kept_or(*written, || taint.to_api()));
+            let entries =
+                self.taints.iter().map(|(taint, written)| written.map_or_else(|| taint.to_edit(), Edit::kept));
             spec.push(("taints", Edit::list_unless_empty(entries.collect())));
         }
         if self.unschedulable != self.was_unschedulable {

@@ -4,12 +4,10 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use k8s_openapi::jiff::Timestamp;
-
 use crate::json::Json;
 use crate::model::json_path::Document;
 use crate::model::unreadable::{self, Lazy};
-use crate::model::{Effort, Glob, Requirement, StringMap, Unreadable, marks, quantity};
+use crate::model::{Effort, Glob, Requirement, StringMap, Unreadable, marks, quantity, timestamp};
 use crate::settings::{NodeMatch, NodeSettings, PodQuery};
 
 pub(super) struct NodeView<'a> {
@@ -85,7 +83,7 @@ impl<'a> NodeView<'a> {
 
     /// Seconds since the Unix epoch.
     pub fn created_at(&self) -> Result<Option<i64>, Unreadable> {
-        let parse = |text: Json<'_>| Some(text.as_str()?.parse::<Timestamp>().ok()?.as_second());
+        let parse = |text: Json<'_>| timestamp::parse_seconds(text.as_str()?);
         let unreadable = || Unreadable::new("metadata.creationTimestamp", "is not a time");
         self.created.map(|text| parse(text).ok_or_else(unreadable)).transpose()
     }

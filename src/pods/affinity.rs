@@ -52,7 +52,7 @@ impl<'a> Steering<'_, 'a> {
         for &written in &terms {
             let term = Term::read(Some(written)).map_err(|cause| cause.under("nodeSelectorTerms"))?;
             let is_empty = term.written.is_empty() && !term.has_fields;
-            edits.push(if is_empty { Edit::Raw(written.raw()) } else { self.narrow(Some(written), term)? });
+            edits.push(if is_empty { Edit::kept(written) } else { self.narrow(Some(written), term)? });
         }
         if terms.is_empty() {
             edits.push(self.narrow(None, Term::default())?);
@@ -62,7 +62,7 @@ impl<'a> Steering<'_, 'a> {
     }
 
     fn narrow(&mut self, written: Option<Json<'a>>, mut term: Term<'a>) -> Result<Edit<'a>, Unreadable> {
-        let mut expressions: Vec<_> = term.written.iter().map(|json| Edit::Raw(json.raw())).collect();
+        let mut expressions: Vec<_> = term.written.iter().copied().map(Edit::kept).collect();
         self.effort.spend(self.rules.len())?;
         for rule in self.rules {
             for requirement in &rule.require_nodes.0 {
@@ -89,7 +89,7 @@ impl<'a> Steering<'_, 'a> {
                 present.push(term.expressions);
             }
         }
-        let mut edits: Vec<_> = written.iter().map(|json| Edit::Raw(json.raw())).collect();
+        let mut edits: Vec<_> = written.iter().copied().map(Edit::kept).collect();
         'rules: for rule in self.rules.iter().filter(|rule| !rule.prefer_nodes.is_empty()) {
             let wanted = &rule.prefer_nodes.0;
             for expressions in &present {

@@ -12,7 +12,7 @@ use super::tolerations::{Asks, Tolerations};
 use super::view::PodView;
 use crate::model::unreadable::{self, Lazy};
 use crate::model::wording::Quoted;
-use crate::model::{Decision, Effect, Toleration, Unreadable};
+use crate::model::{Decision, Toleration, Unreadable};
 use crate::settings::Response;
 
 /// The tolerations of the old object, in any of its templates.
@@ -56,7 +56,7 @@ impl<'a> Review<'_, 'a> {
         }
         let mut judged = Vec::new();
         for toleration in result.iter() {
-            if !is_kubernetes_own(toleration, self.workload.is_daemon())
+            if !toleration.is_kubernetes_own(self.workload.is_daemon())
                 && !self.old_tolerations.had(toleration)?
                 && !granted.covers(toleration)?
             {
@@ -120,17 +120,4 @@ impl<'a> Review<'_, 'a> {
         }
         Ok(())
     }
-}
-
-/// What Kubernetes adds to any Pod, or to a DaemonSet's, for any duration.
-fn is_kubernetes_own(toleration: &Toleration<'_>, is_daemon: bool) -> bool {
-    let effect = match toleration.key.strip_prefix("node.kubernetes.io/") {
-        Some("not-ready" | "unreachable") => Effect::NoExecute,
-        Some("memory-pressure") => Effect::NoSchedule,
-        Some("disk-pressure" | "pid-pressure" | "unschedulable" | "network-unavailable") if is_daemon => {
-            Effect::NoSchedule
-        }
-        _ => return false,
-    };
-    toleration.untimed() == Toleration::exists(toleration.key, Some(effect))
 }

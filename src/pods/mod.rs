@@ -23,9 +23,10 @@ use guards::OldTolerations;
 use matching::Matcher;
 use namespace::Namespace;
 use review::Review;
-use templates::Template;
 use view::PodView;
 use workload::Workload;
+
+pub use templates::Template;
 
 /// What every step of one request shares.
 struct Context<'a> {
@@ -126,21 +127,33 @@ fn adds_a_toleration<'a>(request: &Request<'a>, layout: &templates::Layout<'a>) 
     Ok(false)
 }
 
-/// The rules that match a Pod or one of a workload's templates, whether or not they would change it.
-pub fn matching_rules<'a>(
+/// What the settings make of a Pod or workload, whether or not they would change it.
+pub struct Survey<'a> {
+    /// Kind and name, as `match.workloads` sees them: its own, then its CronJob's.
+    pub workloads: Vec<(&'a str, &'a str)>,
+    pub templates: Vec<Template<'a>>,
+    pub matching: Vec<Source<'a>>,
+}
+
+/// `None` for an object that the policy never changes.
+pub fn survey<'a>(
     request: &'a Request<'a>,
     settings: &'a PodSettings<'a>,
     cluster: &'a dyn Cluster,
     arena: &'a Bump,
-) -> Result<Vec<Source<'a>>, Unreadable> {
-    let Some(layout) = templates::Layout::of(request, settings) else { return Ok(Vec::new()) };
+) -> Result<Option<Survey<'a>>, Unreadable> {
+    let Some(layout) = templates::Layout::of(request, settings) else { return Ok(None) };
     let context = Context::new(request, settings, cluster, arena);
     let workload = Workload::read(request, layout.kind)?;
-    let mut sources = Vec::new();
-    for template in layout.templates(request.object()?, &context.effort)?.iter().filter(|_| !workload.is_off_limits) {
+    if workload.is_off_limits {
+        return Ok(None);
+    }
+    let templates = layout.templates(request.object()?, &context.effort)?;
+    let mut matching = Vec::new();
+    for template in &templates {
         let pod = PodView::read(template.pod)?;
         let rules = Matcher::new(&context, &workload, &pod).rules(|_| Ok(false))?;
-        sources.extend(rules.iter().map(|rule| rule.source));
+        matching.extend(rules.iter().map(|rule| rule.source));
     }
-    Ok(sources)
+    Ok(Some(Survey { workloads: workload.names().collect(), templates, matching }))
 }

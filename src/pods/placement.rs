@@ -58,7 +58,7 @@ impl<'a> Placement<'a> {
         }
         for (key, field) in [("nodeSelector", self.node_selector), ("affinity", self.affinity)] {
             if !field.changed_by.is_empty() {
-                changes.push((key, field.value.map(|value| Edit::Raw(value.raw()))));
+                changes.push((key, field.value.map(Edit::kept)));
                 decision.applied.extend(field.changed_by);
             }
         }

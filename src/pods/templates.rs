@@ -11,7 +11,7 @@ const STEPS_PER_MEMBER: usize = 8;
 const STEPS_PER_TEMPLATE: usize = 1000;
 
 /// A Pod, or a pod template to be read as one.
-pub(super) struct Template<'a> {
+pub struct Template<'a> {
     /// From the object to the template, for messages and to find the old object's.
     pub path: String,
     pub pod: Json<'a>,

@@ -226,7 +226,8 @@ impl<'a> Tolerations<'a> {
     }
 
     pub fn to_edit(&self) -> Option<Edit<'a>> {
-        let edit = |entry: &Entry<'a>| Edit::kept_or(entry.written, || entry.toleration.to_api());
+        let edit =
+            |entry: &Entry<'a>| entry.written.map_or_else(|| Edit::serialized(&entry.toleration.to_api()), Edit::kept);
         Edit::list_unless_empty(self.entries.iter().map(edit).collect())
     }
 }

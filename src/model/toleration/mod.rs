@@ -30,7 +30,8 @@ impl<'a> Operator<'a> {
         })
     }
 
-    fn from_wire(text: &'a str) -> Self {
+    /// An operator as an object spells it; an omitted one is Equal.
+    pub fn from_wire(text: &'a str) -> Self {
         let known = Self::KNOWN.into_iter().find(|operator| text.is_empty() || operator.as_str() == text);
         known.unwrap_or(Self::Unknown(text))
     }
@@ -148,6 +149,19 @@ impl<'a> Toleration<'a> {
         let any_value = Toleration::exists(taint.key, taint.effect);
         let exact = taint.value.map(|value| Toleration { operator: Operator::Equal, value, ..any_value });
         self.shares_a_taint_with(&exact.unwrap_or(any_value))
+    }
+
+    /// Whether Kubernetes adds this to any Pod, or to a DaemonSet's, for some duration.
+    pub fn is_kubernetes_own(&self, is_daemon: bool) -> bool {
+        let effect = match self.key.strip_prefix("node.kubernetes.io/") {
+            Some("not-ready" | "unreachable") => Effect::NoExecute,
+            Some("memory-pressure") => Effect::NoSchedule,
+            Some("disk-pressure" | "pid-pressure" | "unschedulable" | "network-unavailable") if is_daemon => {
+                Effect::NoSchedule
+            }
+            _ => return false,
+        };
+        self.untimed() == Self::exists(self.key, Some(effect))
     }
 
     fn numbers(&self) -> Option<RangeInclusive<i64>> {
