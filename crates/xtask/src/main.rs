@@ -1,1 +1,90 @@
-fn main(){}
+//! Packaging steps that need no kwctl.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use serde_json::{Map, Value, json};
+use wasm_encoder::{CustomSection, Section};
+
+const METADATA_SECTION: &str = "io.kubewarden.metadata";
+
+#[derive(Parser)]
+enum Task {
+    /// Append the metadata section that policy-server requires
+    Annotate { metadata: PathBuf, module: PathBuf, output: PathBuf },
+    /// Print the manifest's annotations, for `oras push --annotation-file`
+    OciAnnotations { metadata: PathBuf },
+    /// Print the Artifact Hub package with its image filled in
+    Artifacthub { package: PathBuf, image: String },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Annotate { metadata, module, output } => {
+            let wasm = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
+            fs::write(&output, annotated(wasm, read_map(&metadata)?)?)?;
+        }
+        Task::OciAnnotations { metadata } => {
+            println!("{}", json!({"$manifest": oci_annotations(&read_map(&metadata)?)}))
+        }
+        Task::Artifacthub { package, image } => {
+            print!("{}", kube_yaml::to_yaml(&with_image(read_map(&package)?, &image)))
+        }
+    }
+    Ok(())
+}
+
+fn with_image(mut package: Value, image: &str) -> Value {
+    package["containersImages"][0]["image"] = image.into();
+    package["install"] = package["install"].as_str().unwrap_or_default().replace("${IMAGE}", image).into();
+    package
+}
+
+fn read_map(path: &Path) -> Result<Value> {
+    let read = || anyhow::Ok(kube_yaml::from_str(&fs::read_to_string(path)?)?);
+    let metadata = read().with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(metadata.is_object(), "{} must be a map", path.display());
+    Ok(metadata)
+}
+
+fn annotated(mut wasm: Vec<u8>, mut metadata: Value) -> Result<Vec<u8>> {
+    ensure!(wasm.starts_with(b"\0asm"), "the module is not WebAssembly");
+    // Kubewarden reads the first such section, so a second would be ignored.
+    let is_annotated = wasm.windows(METADATA_SECTION.len()).any(|bytes| bytes == METADATA_SECTION.as_bytes());
+    ensure!(!is_annotated, "the module is annotated already: start from policy.wasm");
+    metadata["protocolVersion"] = "v1".into();
+    CustomSection { name: METADATA_SECTION.into(), data: metadata.to_string().into_bytes().into() }
+        .append_to(&mut wasm);
+    Ok(wasm)
+}
+
+/// As `kwctl push` does: those of one line, and the source also under the key that registries link by.
+fn oci_annotations(metadata: &Value) -> Map<String, Value> {
+    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.retain(|_, value| value.as_str().is_some_and(|text| !text.contains('\n')));
+    if let Some(source) = annotations.get("io.kubewarden.policy.source").cloned() {
+        annotations.insert("org.opencontainers.image.source".into(), source);
+    }
+    annotations
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_package_names_its_image_everywhere() {
+        let package = read_map(Path::new("../../artifacthub-pkg.yml")).unwrap();
+        let completed = with_image(package, "localhost/policy:v1").to_string();
+        assert_eq!((completed.matches("localhost/policy:v1").count(), completed.contains("${")), (3, false));
+    }
+
+    #[test]
+    fn a_module_is_annotated_once() {
+        let once = annotated(b"\0asm\x01\0\0\0".to_vec(), json!({"mutating": true})).unwrap();
+        assert!(once.ends_with(br#"io.kubewarden.metadata{"mutating":true,"protocolVersion":"v1"}"#));
+        assert!(annotated(once, json!({})).unwrap_err().to_string().contains("already"));
+    }
+}
