@@ -1,0 +1,57 @@
+{{- define "placement.name" -}}
+{{ .Release.Name | trunc 40 | trimSuffix "-" | trimSuffix "." }}
+{{- end -}}
+
+{{- define "placement.labels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* What every ClusterAdmissionPolicy starts with. Takes the root context and the end of the name. */}}
+{{- define "placement.policy" -}}
+{{- $root := first . -}}
+{{- $image := required "image is required: publish the module with make push IMAGE=REFERENCE, then pass --set image=REFERENCE" $root.Values.image -}}
+apiVersion: policies.kubewarden.io/v1
+kind: ClusterAdmissionPolicy
+metadata:
+  name: {{ include "placement.name" $root }}-{{ last . }}
+  labels: {{- include "placement.labels" $root | nindent 4 }}
+spec:
+  module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
+  policyServer: {{ $root.Values.kubewarden.policyServer | quote }}
+  mode: {{ $root.Values.mode }}
+  mutating: true
+  backgroundAudit: false
+  timeoutSeconds: {{ $root.Values.timeoutSeconds }}
+  timeoutEvalSeconds: {{ $root.Values.timeoutSeconds }}
+{{- end -}}
+
+{{/* The webhook rules for Pods and their templates. */}}
+{{- define "placement.podRules" -}}
+{{- $groups := dict "DaemonSet" "apps" "Deployment" "apps" "StatefulSet" "apps" "ReplicaSet" "apps" "Job" "batch" "CronJob" "batch" -}}
+{{- range concat (list "Pod" "DaemonSet") (default list .Values.kinds) | uniq }}
+- apiGroups: [{{ get $groups . | quote }}]
+  apiVersions: [v1]
+  resources: [{{ lower . }}s]
+  operations: [CREATE, UPDATE]
+{{- end }}
+{{- range include "placement.list" (default dict .Values.pods).customResources | fromJsonArray }}
+{{- $singular := trim .kind | lower }}
+{{- $plural := regexReplaceAll "([^aeiou])ys$" (print (regexReplaceAll "(s|x|z|ch|sh)$" $singular "${1}e") "s") "${1}ies" }}
+- apiGroups: [{{ trim .group | quote }}]
+  apiVersions: ["*"]
+  resources: [{{ get (default dict $.Values.plurals) .kind | default $plural | quote }}]
+  operations: [CREATE, UPDATE]
+{{- end }}
+{{- end -}}
+
+{{/* Kubewarden's controller usually drops matchLabels, so this uses matchExpressions. Takes an operator and names. */}}
+{{- define "placement.namespaces" -}}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: {{ first . }}
+      values: {{ toJson (last .) }}
+{{- end -}}

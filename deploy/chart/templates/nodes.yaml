@@ -1,0 +1,42 @@
+{{- $needs := include "placement.needs" . | fromJson }}
+{{- if $needs.nodes -}}
+{{ include "placement.policy" (list . "nodes") }}
+  # With Fail, no node could join while the policy server is down, not even one for it to run on.
+  failurePolicy: Ignore
+  rules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [nodes]
+      operations: [CREATE{{ if $needs.nodeUpdates }}, UPDATE{{ end }}]
+  {{- if $needs.status }}
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [nodes/status]
+      operations: [UPDATE]
+  matchConditions:
+    # A status report is sent on only for a waiting node, or when it changes something that is watched.
+    - name: not-a-routine-heartbeat
+      expression: >-
+        !has(request.subResource) || request.subResource != 'status'
+        || (has(object.metadata.labels) && 'taints-and-tolerations/waiting' in object.metadata.labels)
+        {{- if has "conditions" $needs.watched }}
+        || (has(object.status.conditions) ? object.status.conditions : []).map(c, [c.type, c.status])
+        != (has(oldObject.status.conditions) ? oldObject.status.conditions : []).map(c, [c.type, c.status])
+        {{- end }}
+        {{- if has "allocatable" $needs.watched }}
+        || (has(object.status.allocatable) ? object.status.allocatable : {})
+        != (has(oldObject.status.allocatable) ? oldObject.status.allocatable : {})
+        {{- end }}
+        {{- if has "anything" $needs.watched }}
+        || size(object.status) != size(oldObject.status)
+        || object.status.exists(k, !(k in oldObject.status) || (k != 'conditions' && object.status[k] != oldObject.status[k]))
+        || (has(object.status.conditions) ? object.status.conditions : []).map(c, [c.type, c.status, has(c.reason) ? c.reason : '', has(c.message) ? c.message : ''])
+        != (has(oldObject.status.conditions) ? oldObject.status.conditions : []).map(c, [c.type, c.status, has(c.reason) ? c.reason : '', has(c.message) ? c.message : ''])
+        {{- end }}
+  {{- end }}
+  {{- if $needs.readsPods }}
+  contextAwareResources:
+    - {apiVersion: v1, kind: Pod}
+  {{- end }}
+  settings: {{- toPrettyJson (dict "nodes" .Values.nodes) | nindent 4 }}
+{{- end }}

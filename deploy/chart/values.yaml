@@ -1,0 +1,49 @@
+# The policy's settings; see docs/settings.md. Every file in policy-settings/ is a values file.
+pods: {}
+nodes: {}
+
+# Required: where `make push IMAGE=…` published the module. Without a scheme, registry:// is assumed.
+image: ""
+
+# monitor only logs what would happen. Kubewarden does not let a policy go from protect back to monitor.
+mode: protect
+
+# Kinds to send besides Pod and DaemonSet: Deployment, StatefulSet, ReplicaSet, ReplicationController, Job, CronJob
+# or PodTemplate. Changing their Pods is enough for scheduling, and causes no rollout and no GitOps drift.
+kinds: []
+
+# The resource name of a kind in pods.customResources, where it is not the English plural: {Chaos: chaoses}.
+plurals: {}
+
+# Namespaces whose Pods are never sent to the policy. Kubewarden leaves out its own.
+excludeNamespaces: []
+
+# Empty means Fail where a guard denies, since an outage would be a way round it, and Ignore otherwise, since a
+# missing toleration does less harm than a cluster that cannot start Pods. Nodes and kube-system always use Ignore.
+podFailurePolicy: ""
+
+# For the API server and the evaluation alike. An evaluation that times out first is a denial, even with Ignore.
+timeoutSeconds: 10
+
+kubewarden:
+  namespace: kubewarden
+  policyServer: default
+
+aks:
+  # Adds a webhook configuration that lets the policy see kube-system, which AKS hides from Kubewarden's own.
+  enabled: false
+  # Kubewarden's CA, in base64. Empty means read it from the Secret kubewarden-ca, which `helm template` cannot.
+  caBundle: ""
+
+# A CronJob that writes to waiting nodes, so that gates notice a Ready Pod or a timeout. Only such gates get one.
+waker:
+  enabled: true
+  schedule: "* * * * *"
+  image: registry.k8s.io/kubectl:v1.34.3
+  # Besides the gates' own taints and a cordon. A wildcard would let the job pick a dead node again and again.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: kubernetes.azure.com/scalesetpriority, operator: Exists}
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}

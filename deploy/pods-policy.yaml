@@ -1,0 +1,27 @@
+# For clusters without Helm. Put your published module in place of IMAGE, and check the settings first:
+#   policy-preview check deploy/pods-policy.yaml
+apiVersion: policies.kubewarden.io/v1
+kind: ClusterAdmissionPolicy
+metadata:
+  name: placement-pods
+spec:
+  module: registry://IMAGE
+  mutating: true
+  backgroundAudit: false
+  # An outage then costs a toleration, not every Pod. Use Fail if the settings have a guard that denies.
+  failurePolicy: Ignore
+  timeoutSeconds: 10
+  timeoutEvalSeconds: 10
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+    # A DaemonSet picks its nodes from its template.
+    - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [CREATE, UPDATE]}
+  # For namespaceLabels or namespaceAnnotations, add:
+  # contextAwareResources: [{apiVersion: v1, kind: Namespace}]
+  settings:
+    pods:
+      rules:
+        - name: spot
+          match:
+            namespaces: [kubeflow, kubeflow-*]
+          tolerations: ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]
