@@ -1,0 +1,81 @@
+//! What is legal in the settings, but will hurt.
+
+use bumpalo::Bump;
+use policy_native::json::Json;
+use policy_native::model::{Effect, Relation, Requirement, Selector};
+use policy_native::settings::{Gate, Mode, Settings};
+use serde_json::Value;
+
+const TEMPORARY_PREFIXES: [&str; 2] =
+    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
+/// What every kubelet registers its node with.
+const LABELS_AT_BIRTH: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
+const RESOURCES_AT_BIRTH: [&str; 3] = ["cpu", "memory", "pods"];
+
+/// Each piece of advice with its path; none for invalid settings.
+pub fn for_settings(settings: &Value) -> Vec<(String, String)> {
+    let (text, arena) = (settings.to_string(), Bump::new());
+    let Some(settings) = Json::parse(&text, &arena).ok().and_then(|json| Settings::read(json).ok()) else {
+        return Vec::new();
+    };
+    let Settings { pods, nodes } = &settings;
+    if pods.is_idle() && nodes.gates.is_empty() && nodes.add_taints.is_empty() && nodes.remove_taints.is_empty() {
+        return vec![("settings".into(), "these change nothing: add pods.rules or nodes.gates, say".into())];
+    }
+    let mut advice = Vec::new();
+    for gate in nodes.gates.iter().filter(|gate| !gate.retired) {
+        let mut add =
+            |key, text| advice.push((format!("{}.{key}", gate.source.path()), format!("gate {} {text}", gate.name)));
+        let blocking = || gate.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule));
+        let cost = "so it may add surplus nodes or none";
+        if let Some(taint) =
+            blocking().find(|taint| !TEMPORARY_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix)))
+        {
+            let [prefix, _] = TEMPORARY_PREFIXES;
+            add(
+                "taints",
+                format!(
+                    "uses {taint}, which cluster-autoscaler does not treat as temporary, {cost}: use a key under {prefix}"
+                ),
+            );
+        }
+        if gate.cordon {
+            add(
+                "cordon",
+                format!(
+                    "cordons, which cluster-autoscaler does not treat as temporary, {cost}: with an autoscaler, use a startup taint"
+                ),
+            );
+        }
+        let granted = || pods.rules.iter().flat_map(|rule| &rule.tolerations);
+        if blocking().any(|taint| !granted().any(|toleration| toleration.tolerates(taint))) {
+            add(
+                "toleratedBy",
+                "lets nothing pass, not even the agent that would make the node ready: list that agent in toleratedBy"
+                    .into(),
+            );
+        }
+        if gate.mode == Mode::Startup && is_ready_at_birth(gate) {
+            add(
+                "readyWhen",
+                "is passed by every node at birth, so it never holds one: wait for something that appears later".into(),
+            );
+        }
+    }
+    advice
+}
+
+fn is_ready_at_birth(gate: &Gate<'_>) -> bool {
+    let (ready, matcher) = (&gate.ready_when, &gate.matcher);
+    let is_given = |wanted: &Selector<'_>, matched: &Selector<'_>, always: &[&str]| {
+        let is_always_there = |one: &Requirement<'_>| one.relation == Relation::Exists && always.contains(&one.key);
+        wanted.0.iter().all(|one| one.holds(None) || matched.0.contains(one) || is_always_there(one))
+    };
+    is_given(&ready.labels, &matcher.labels, &LABELS_AT_BIRTH)
+        && is_given(&ready.annotations, &matcher.annotations, &[])
+        && is_given(&ready.conditions, &matcher.conditions, &[])
+        && ready.allocatable.iter().all(|name| RESOURCES_AT_BIRTH.contains(name) || matcher.allocatable.contains(name))
+        && (ready.names.is_empty() || ready.names.iter().any(|glob| glob.matches("")))
+        && ready.json_paths.is_empty()
+        && ready.pods.is_empty()
+}

@@ -1,0 +1,245 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use bumpalo::Bump;
+use policy_native::model::{Section, Source};
+use policy_native::pods;
+use policy_native::settings::PodSettings;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::native::{self, Visible};
+use super::nodes::NodeReport;
+use super::reach::{Node, Placement};
+use crate::manifests::{self, Identity, Manifest};
+use crate::simulation::{Simulation, in_parallel};
+
+const RESTARTABLE: [&str; 3] = ["DaemonSet", "Deployment", "StatefulSet"];
+
+/// One pod template of a workload.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadReport {
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// Its path, where the workload has several.
+    pub template: Option<String>,
+    pub applied: Vec<String>,
+    pub before: Arc<Reach>,
+    pub after: Arc<Reach>,
+    pub rejected: Option<String>,
+    pub warnings: Vec<String>,
+    pub needs_restart: bool,
+    #[serde(skip)]
+    pub placement: Option<Placement>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reach {
+    pub nodes: Vec<Arc<str>>,
+    /// The other nodes, by the first thing that blocks each.
+    pub blocked_by: BTreeMap<String, Vec<Arc<str>>>,
+}
+
+/// Most workloads of a cluster are placed alike, so reach is worked out once for each placement.
+struct Reacher<'a> {
+    nodes: Vec<(Arc<str>, &'a Node)>,
+    known: Mutex<HashMap<String, Arc<Reach>>>,
+}
+
+impl<'a> Reacher<'a> {
+    fn new(nodes: impl Iterator<Item = &'a Node>) -> Self {
+        Self { nodes: nodes.map(|node| (node.name.as_str().into(), node)).collect(), known: Mutex::default() }
+    }
+
+    fn reach(&self, placement: &Placement) -> Result<Arc<Reach>> {
+        let mut known = self.known.lock().expect("no holder panics");
+        let reach = known.entry(serde_json::to_string(placement)?).or_insert_with(|| {
+            let mut reach = Reach::default();
+            for (name, node) in &self.nodes {
+                match placement.obstacle(node) {
+                    None => reach.nodes.push(name.clone()),
+                    Some(obstacle) => reach.blocked_by.entry(obstacle).or_default().push(name.clone()),
+                }
+            }
+            reach.into()
+        });
+        Ok(reach.clone())
+    }
+}
+
+/// The objects that stand for one workload.
+#[derive(Default)]
+struct Group<'a> {
+    own: Option<&'a Manifest>,
+    /// One Pod for each owner, since a rollout that is under way has two.
+    pods: BTreeMap<String, &'a Manifest>,
+}
+
+pub fn rule_path(source: Source<'_>) -> String {
+    if source.section == Section::Gates { format!("{}.toleratedBy", source.path()) } else { source.path() }
+}
+
+pub fn study(
+    simulation: &Simulation,
+    settings: &PodSettings<'_>,
+    nodes: &[NodeReport],
+    matched: &mut BTreeSet<String>,
+) -> Result<Vec<WorkloadReport>> {
+    let study = Study {
+        simulation,
+        settings,
+        before: Reacher::new(nodes.iter().map(|node| &node.before)),
+        after: Reacher::new(nodes.iter().map(|node| &node.after)),
+    };
+    let surveys = in_parallel("matching rules", &simulation.manifests, |manifest| Ok(study.identify(manifest)))?;
+    let given: HashSet<_> = simulation.manifests.iter().map(|manifest| &manifest.identity).collect();
+    let mut groups: BTreeMap<Identity, Group<'_>> = BTreeMap::new();
+    for (manifest, (names, matching)) in simulation.manifests.iter().zip(surveys) {
+        matched.extend(matching);
+        // A CronJob among the inputs speaks for its Jobs.
+        let Some(identity) = names.iter().rfind(|name| given.contains(name)).or(names.first()) else { continue };
+        let group = groups.entry(identity.clone()).or_default();
+        if *identity == manifest.identity {
+            group.own = Some(manifest);
+        } else {
+            group
+                .pods
+                .entry(simulation.object(manifest)["metadata"]["ownerReferences"].to_string())
+                .or_insert(manifest);
+        }
+    }
+    let groups: Vec<_> = groups.into_iter().collect();
+    let reports = in_parallel("studying workloads", &groups, |(identity, group)| study.reports(identity, group))?;
+    Ok(reports.into_iter().flatten().collect())
+}
+
+struct Study<'a> {
+    simulation: &'a Simulation,
+    settings: &'a PodSettings<'a>,
+    before: Reacher<'a>,
+    after: Reacher<'a>,
+}
+
+impl Study<'_> {
+    /// `None` for an object that the policy never changes.
+    fn survey<T>(
+        &self,
+        manifest: &Manifest,
+        object: &Value,
+        take: impl FnOnce(pods::Survey<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let (arena, cluster) = (Bump::new(), Visible(self.simulation.visible_to(manifest)));
+        let request = native::request(manifest, object, &arena);
+        let survey =
+            pods::survey(&request, self.settings, &cluster, &arena).map_err(|cause| anyhow::anyhow!("{cause}"))?;
+        Ok(survey.map(take))
+    }
+
+    /// The workloads that the object counts as, and the paths of the rules that match it.
+    fn identify(&self, manifest: &Manifest) -> (Vec<Identity>, Vec<String>) {
+        let named = |&(kind, name): &(&str, &str)| Identity {
+            kind: kind.into(),
+            name: name.into(),
+            ..manifest.identity.clone()
+        };
+        let found = self.survey(manifest, self.simulation.object(manifest), |survey| {
+            (survey.workloads.iter().map(named).collect(), survey.matching.into_iter().map(rule_path).collect())
+        });
+        // An unreadable object stands for itself, so that its report can say what is wrong.
+        found.map_or_else(|_| (vec![manifest.identity.clone()], Vec::new()), Option::unwrap_or_default)
+    }
+
+    /// The object as it would be created next: a Pod that comes from a cluster is not yet on its node.
+    fn next_creation(&self, manifest: &Manifest, identity: &Identity) -> Value {
+        let mut request = self.simulation.request(manifest);
+        if manifest.is_core("Pod")
+            && manifests::is_stored(&request["object"])
+            && let Some(spec) = request["object"]["spec"].as_object_mut()
+        {
+            spec.remove("nodeName");
+            if identity.kind == "DaemonSet" {
+                // The controller has put its pin in place of the template's required affinity.
+                spec.remove("affinity");
+            }
+        }
+        request
+    }
+
+    fn reports(&self, identity: &Identity, group: &Group<'_>) -> Result<Vec<WorkloadReport>> {
+        let Some(manifest) = group.own.or(group.pods.values().next().copied()) else { return Ok(Vec::new()) };
+        let request = self.next_creation(manifest, identity);
+        let review = self.simulation.review(manifest, &request)?;
+        let changes = !review.patch.is_empty();
+        let needs_restart =
+            RESTARTABLE.contains(&identity.kind.as_str()) && changes && self.is_out_of_line(identity, group)?;
+        let report = |template, before, after, placement| WorkloadReport {
+            identity: identity.clone(),
+            template,
+            applied: review.applied().into_iter().flat_map(|names| names.split(',')).map(str::to_owned).collect(),
+            before,
+            after,
+            rejected: review.rejection.clone(),
+            warnings: review.warnings.clone(),
+            needs_restart,
+            placement,
+        };
+        let object = &request["object"];
+        let placements = [object, review.mutated_object.as_ref().unwrap_or(object)]
+            .map(|object| self.placements(manifest, object, identity));
+        let (before, after) = match placements {
+            [Ok(before), Ok(after)] => (before, after),
+            [Err(cause), _] | [_, Err(cause)] => {
+                let mut unknown = report(None, Arc::default(), Arc::default(), None);
+                unknown.warnings.push(format!("its reach is unknown: {cause:#}"));
+                return Ok(vec![unknown]);
+            }
+        };
+        let has_several = before.len() > 1;
+        let reports = before.into_iter().zip(after).map(|((path, before), (_, after))| {
+            let reach_after = if review.rejection.is_some() { Arc::default() } else { self.after.reach(&after)? };
+            Ok(report(has_several.then_some(path), self.before.reach(&before)?, reach_after, Some(after)))
+        });
+        reports.collect()
+    }
+
+    /// For a workload whose template would change. Only a DaemonSet's must; for another, its Pods are what counts.
+    fn is_out_of_line(&self, identity: &Identity, group: &Group<'_>) -> Result<bool> {
+        if identity.kind == "DaemonSet" || group.pods.is_empty() {
+            return Ok(true);
+        }
+        for pod in group.pods.values() {
+            if !self.simulation.review(pod, &self.next_creation(pod, identity))?.patch.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn placements(&self, manifest: &Manifest, object: &Value, identity: &Identity) -> Result<Vec<(String, Placement)>> {
+        let read = |template: pods::Template<'_>| {
+            let spec = template.pod.get("spec").context("it has no spec")?;
+            Ok((template.path, Placement::read(spec.raw(), identity.kind == "DaemonSet")?))
+        };
+        self.survey(manifest, object, |survey| survey.templates.into_iter().map(read).collect())?
+            .unwrap_or(Ok(Vec::new()))
+    }
+}
+
+pub fn restart_commands(workloads: &[WorkloadReport]) -> Vec<String> {
+    let command = |WorkloadReport { identity, .. }: &WorkloadReport| {
+        let target = format!("{}/{}", identity.kind.to_lowercase(), identity.name);
+        format!("kubectl rollout restart {} -n {}", shell_word(&target), shell_word(&identity.namespace))
+    };
+    workloads.iter().filter(|workload| workload.needs_restart).map(command).collect()
+}
+
+/// People paste these commands, and the names come from a file.
+fn shell_word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-./".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
