@@ -27,7 +27,7 @@ pub fn validate(payload: &[u8], cluster: &dyn Cluster) -> String {
     let answer = match (request.group, request.kind, request.subresource) {
         ("", "Node", "" | "status") => NodeSettings::read(settings)
             .map(|settings| response::write(nodes::decide(&request, &settings, cluster, &arena), request.object)),
-        (_, _, "") => PodSettings::read(settings)
+        (_, _, "") => PodSettings::read(settings, request.namespace)
             .map(|settings| response::write(pods::decide(&request, &settings, cluster, &arena), request.object)),
         _ => Ok(unchanged(Decision::default())),
     };

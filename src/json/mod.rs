@@ -126,7 +126,7 @@ impl<'a> Json<'a> {
 
     fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
         for (key, value) in self.members() {
-            if let Some(slot) = keys.iter().position(|wanted| *wanted == key).and_then(|at| found.get_mut(at)) {
+            if let Some(slot) = keys.iter().position(|wanted| same_key(wanted, key)).and_then(|at| found.get_mut(at)) {
                 *slot = (!value.is_null()).then_some(value);
             }
         }
@@ -156,6 +156,12 @@ impl<'a> Json<'a> {
     }
 }
 
+/// Most keys of one length differ in their first byte, which costs far less to see than a call to `memcmp`.
+#[inline(always)]
+fn same_key(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.bytes().next() == b.bytes().next() && a == b
+}
+
 /// Steps over values in checked text, so it may pass separators without judging them.
 struct Cursor<'a> {
     document: &'a Document<'a>,
@@ -166,6 +172,15 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     #[inline(always)]
+    fn key(&mut self) -> Option<&'a str> {
+        let text = self.document.text;
+        let at = self.at + usize::from(text.as_bytes().get(self.at) == Some(&b','));
+        let Some(length) = strings::short_key_length(text.as_bytes(), at) else { return self.value()?.as_str() };
+        self.at = at + length + r#""":"#.len();
+        text.get(at + 1..at + 1 + length)
+    }
+
+    #[inline(always)]
     fn value(&mut self) -> Option<Json<'a>> {
         let bytes = self.document.text.as_bytes();
         let mut start = self.at;
@@ -175,6 +190,7 @@ impl<'a> Cursor<'a> {
                     let (end, escaped) = strings::end(bytes, start + 1)?;
                     break (end, Kind::Text { escaped });
                 }
+                b'{' if scan::is_empty_object(bytes, start) => break (start + 2, Kind::Object { container: 0 }),
                 opener @ (b'{' | b'[') => {
                     let container = self.container;
                     let &Container { end, next } = self.document.containers.get(container)?;
@@ -201,7 +217,7 @@ impl<'a> Iterator for Members<'a> {
 
     #[inline(never)]
     fn next(&mut self) -> Option<Self::Item> {
-        Some((self.0.value()?.as_str()?, self.0.value()?))
+        Some((self.0.key()?, self.0.value()?))
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) fn index<'a>(bytes: &[u8], arena: &'a Bump) -> Result<&'a [Container]
         let Some(&first) = bytes.get(at) else { return Err(malformed) };
         if first == b'"' {
             at = strings::end(bytes, at + 1).ok_or(malformed)?.0;
+        } else if is_empty_object(bytes, at) {
+            at += 2;
         } else if first == b'{' || first == b'[' {
             containers.push(Container { end: closer, next: open });
             // In ASCII, each closing bracket is two places after its opening one.
@@ -74,6 +76,12 @@ pub(super) fn index<'a>(bytes: &[u8], arena: &'a Bump) -> Result<&'a [Container]
     }
 }
 
+/// `managedFields` is full of these, and they need no entry in the index.
+#[inline(always)]
+pub(super) fn is_empty_object(bytes: &[u8], at: usize) -> bool {
+    bytes.get(at) == Some(&b'{') && bytes.get(at + 1) == Some(&b'}')
+}
+
 #[inline(always)]
 fn is_whitespace(byte: u8) -> bool {
     byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
@@ -90,6 +98,9 @@ fn skip_whitespace(bytes: &[u8], mut at: usize) -> usize {
 /// Passes `"key":`.
 #[inline(always)]
 fn key_end(bytes: &[u8], at: usize) -> Option<usize> {
+    if let Some(length) = strings::short_key_length(bytes, at) {
+        return Some(at + length + r#""":"#.len());
+    }
     let (end, _) = strings::end(bytes, past(b'"', bytes, at)?)?;
     past(b':', bytes, end)
 }

@@ -20,39 +20,48 @@ fn escaped_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
+/// The length of a short key without escapes at `at`, if it is written exactly as `"key":`. Most are.
+#[inline(always)]
+pub(super) fn short_key_length(bytes: &[u8], at: usize) -> Option<usize> {
+    let window: &[u8; CHUNK + 3] = bytes.get(at..)?.first_chunk()?;
+    let [b'"', inside @ ..] = window else { return None };
+    let length = plain_bytes(inside.first_chunk()?);
+    (u16::from_ne_bytes(*inside.get(length..)?.first_chunk()?) == u16::from_ne_bytes(*b"\":")).then_some(length)
+}
+
 /// The offset of the first quote, backslash or control character, or the end of `bytes`.
 #[inline(always)]
-pub(super) fn next_special(bytes: &[u8], at: usize) -> usize {
-    #[cfg(target_feature = "simd128")]
-    let at = {
-        let mut at = at;
-        while let Some(chunk) = bytes.get(at..at.wrapping_add(16)).and_then(<[u8]>::first_chunk) {
-            match special_bytes(chunk) {
-                0 => at += 16,
-                found => return at + found.trailing_zeros() as usize,
-            }
+pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let plain = plain_bytes(chunk);
+        at += plain;
+        if plain < CHUNK {
+            return at;
         }
-        at
-    };
-    next_special_bytewise(bytes, at)
+    }
+    at + plain_bytes_one_by_one(bytes.get(at..).unwrap_or_default())
 }
 
-#[cfg_attr(target_feature = "simd128", cold)]
-fn next_special_bytewise(bytes: &[u8], at: usize) -> usize {
-    let rest = bytes.get(at..).unwrap_or_default();
-    at + rest.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
-}
+const CHUNK: usize = 16;
 
-/// One bit for each byte that `next_special` looks for.
+/// How many bytes come before the first quote, backslash or control character.
 #[cfg(target_feature = "simd128")]
 #[inline(always)]
-fn special_bytes(chunk: &[u8; 16]) -> u32 {
-    use std::arch::wasm32::{u8x16, u8x16_bitmask, u8x16_eq, u8x16_lt, u8x16_splat, v128_or};
+fn plain_bytes(chunk: &[u8; CHUNK]) -> usize {
+    use std::arch::wasm32::{u8x16_bitmask, u8x16_eq, u8x16_lt, u8x16_splat, v128, v128_or, v128_xor};
 
-    // This compiles to one load, and needs no `unsafe`.
-    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *chunk;
-    let bytes = u8x16(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p);
+    let chunk: v128 = bytemuck::must_cast(*chunk);
     // Flipping bit 1 moves the quote next to the control characters, so that one comparison finds both.
-    let quotes_and_controls = u8x16_lt(std::arch::wasm32::v128_xor(bytes, u8x16_splat(2)), u8x16_splat(0x21));
-    u32::from(u8x16_bitmask(v128_or(quotes_and_controls, u8x16_eq(bytes, u8x16_splat(b'\\')))))
+    let quotes_and_controls = u8x16_lt(v128_xor(chunk, u8x16_splat(2)), u8x16_splat(0x21));
+    u8x16_bitmask(v128_or(quotes_and_controls, u8x16_eq(chunk, u8x16_splat(b'\\')))).trailing_zeros() as usize
+}
+
+#[cfg(not(target_feature = "simd128"))]
+fn plain_bytes(chunk: &[u8; CHUNK]) -> usize {
+    plain_bytes_one_by_one(chunk)
+}
+
+#[cold]
+fn plain_bytes_one_by_one(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
 }

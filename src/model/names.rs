@@ -2,7 +2,7 @@
 
 use super::wording::Quoted;
 
-const MOST_NAME_BYTES: usize = 63;
+pub const MOST_NAME_BYTES: usize = 63;
 const MOST_DOMAIN_BYTES: usize = 253;
 
 pub fn check_key(key: &str) -> Result<(), String> {

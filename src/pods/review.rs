@@ -10,6 +10,9 @@ use super::{Context, Workload, affinity, stand_ins, steering};
 use crate::model::{Decision, Section, Toleration, Unreadable, WorkloadKind};
 use crate::settings::{OnConflict, Rule};
 
+/// Putting back sorts both lists several times.
+const STEPS_TO_PUT_BACK_AN_ENTRY: usize = 500;
+
 pub(super) struct Review<'r, 'a> {
     pub context: &'r Context<'a>,
     pub workload: &'r Workload<'a>,
@@ -30,8 +33,12 @@ impl<'a> Review<'_, 'a> {
         let is_pending = is_pod && !pod.is_bound && !self.workload.is_being_deleted;
         let is_fixed = request.is_update && (is_pod || self.workload.kind == WorkloadKind::Fixed);
         let old = old.filter(|_| is_fixed).map(read_old).transpose()?;
-        if !is_pending && old.as_ref().is_some_and(|old| placement.equals(old)) {
-            return Ok(());
+        if let Some(old) = &old {
+            if !is_pending && placement.equals(old) {
+                return Ok(());
+            }
+            let entries = old.tolerations.iter().count() + placement.tolerations.iter().count();
+            effort.spend_each(entries, STEPS_TO_PUT_BACK_AN_ENTRY)?;
         }
 
         let matcher = Matcher::new(self.context, self.workload, &pod);

@@ -6,6 +6,9 @@ use crate::json::{Edit, Json};
 use crate::model::{Effect, Effort, Source, Toleration, Unreadable, unreadable};
 use crate::settings::{OnConflict, Rule};
 
+/// Bounds the memory that they take. An UPDATE of a valid object cannot have more and stay under 2 MiB.
+const MOST_ENTRIES: usize = 100_000;
+
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     toleration: Toleration<'a>,
@@ -78,6 +81,10 @@ fn same_slot(a: &Toleration<'_>, b: &Toleration<'_>) -> bool {
 impl<'a> Tolerations<'a> {
     pub fn read(list: Option<Json<'a>>) -> Result<Self, Unreadable> {
         const FIELD: &str = "spec.tolerations";
+        let is_long = |list: Json<'_>| list.raw().len() > MOST_ENTRIES && list.items().count() > MOST_ENTRIES;
+        if list.is_some_and(is_long) {
+            return Err(Unreadable::TooCostly);
+        }
         let mut entries = Vec::new();
         for (index, written) in unreadable::objects(list, FIELD)?.into_iter().enumerate() {
             let toleration = Toleration::read(written).map_err(|cause| cause.under(&format!("{FIELD}[{index}]")))?;
@@ -90,7 +97,7 @@ impl<'a> Tolerations<'a> {
         self.entries.iter().map(|entry| &entry.toleration)
     }
 
-    pub fn to_set(&self) -> BTreeSet<Toleration<'a>> {
+    fn to_set(&self) -> BTreeSet<Toleration<'a>> {
         let mut set = BTreeSet::new();
         set.extend(self.iter());
         set

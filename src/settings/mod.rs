@@ -30,7 +30,7 @@ pub struct Settings<'a> {
 impl<'a> Settings<'a> {
     pub fn read(settings: Json<'a>) -> Result<Self, Problems> {
         read_halves(Some(settings), |root, pods, nodes| {
-            let settings = Self { pods: PodSettings::from_field(pods), nodes: NodeSettings::from_field(nodes) };
+            let settings = Self { pods: PodSettings::from_field(pods, None), nodes: NodeSettings::from_field(nodes) };
             cross_checks::check(&settings, root.problems());
             Self { pods: settings.pods.with_passes(&settings.nodes.gates), ..settings }
         })
@@ -38,8 +38,11 @@ impl<'a> Settings<'a> {
 }
 
 impl<'a> PodSettings<'a> {
-    pub fn read(settings: Option<Json<'a>>) -> Result<Self, Problems> {
-        read_halves(settings, |_, pods, nodes| Self::from_field(pods).with_passes(&gates::with_passes(nodes)))
+    /// As much as a request in `namespace` needs.
+    pub fn read(settings: Option<Json<'a>>, namespace: &str) -> Result<Self, Problems> {
+        read_halves(settings, |_, pods, nodes| {
+            Self::from_field(pods, Some(namespace)).with_passes(&gates::with_passes(nodes))
+        })
     }
 }
 

@@ -71,6 +71,13 @@ impl<'a> PodMatch<'a> {
             && self.json_paths.is_empty()
     }
 
+    /// A name that is too long for a namespace is left to matching proper, which counts its work.
+    pub(super) fn rules_out(&self, namespace: &str) -> bool {
+        namespace.len() <= names::MOST_NAME_BYTES
+            && !self.namespaces.is_empty()
+            && !self.namespaces.iter().any(|glob| glob.matches(namespace))
+    }
+
     pub(super) fn is_only_daemon_sets(&self) -> bool {
         !self.workloads.is_empty() && self.workloads.iter().all(|workload| workload.kind.is_exactly("DaemonSet"))
     }

@@ -35,13 +35,13 @@ pub struct CustomResource<'a> {
 }
 
 impl<'a> PodSettings<'a> {
-    pub(super) fn from_field(field: &Field<'a, '_>) -> Self {
+    pub(super) fn from_field(field: &Field<'a, '_>, namespace: Option<&str>) -> Self {
         #[rustfmt::skip]
         let [rules, reserved, annotations, on_error, extended, custom] = field.fields([
             "rules", "reservedTaints", "namespaceAnnotations", "onNamespaceError", "extendedResources", "customResources",
         ]);
         Self {
-            rules: rules.list(|item| Some(Rule::from_field(item))),
+            rules: rules.list(|item| Rule::from_field(item, namespace)),
             reserved_taints: reserved.list(ReservedTaint::from_field),
             namespace_annotations: annotations.flag().unwrap_or_default(),
             on_namespace_error: on_error.choice(("allow", Response::Warn), &[("deny", Response::Deny)]),

@@ -42,15 +42,21 @@ impl<'a> Rule<'a> {
         }
     }
 
-    pub(super) fn from_field(field: &Field<'a, '_>) -> Self {
+    /// Given a request's namespace, `None` for a rule that is for other namespaces: most rules, in a large cluster.
+    pub(super) fn from_field(field: &Field<'a, '_>, namespace: Option<&str>) -> Option<Self> {
         #[rustfmt::skip]
         let [name, matcher, exclude, add, remove, on_conflict, allow_wildcard, node_selector, require, prefer, weight] =
             field.fields([
                 "name", "match", "exclude", "tolerations", "removeTolerations", "onConflict", "allowWildcard",
                 "nodeSelector", "requireNodes", "preferNodes", "preferWeight",
             ]);
-        let name = name.checked_text(names::check_dns_label);
         let matcher = PodMatch::from_field(&matcher);
+        // One that steers hides a field from every JSONPath, so it is needed wherever it applies.
+        let may_steer = node_selector.is_present() || require.is_present() || prefer.is_present();
+        if !may_steer && namespace.is_some_and(|namespace| matcher.rules_out(namespace)) {
+            return None;
+        }
+        let name = name.checked_text(names::check_dns_label);
         let exclude = PodMatch::narrowing_list(&exclude);
         let allows_wildcard = allow_wildcard.flag() == Some(true) || matcher.is_only_daemon_sets();
         let (rule, clean) = field.cleanly(|| Self {
@@ -73,7 +79,7 @@ impl<'a> Rule<'a> {
             field
                 .refuse(&"does nothing: add tolerations, removeTolerations, nodeSelector, requireNodes or preferNodes");
         }
-        rule
+        Some(rule)
     }
 
     pub fn steers(&self) -> bool {

@@ -99,6 +99,7 @@ fn value(json: Json<'_>, lead: &[&str], depth: usize, effort: &Effort) -> Result
     } else if let Some(flag) = json.as_bool() {
         Ok(Value::Bool(flag))
     } else {
+        effort.spend(STEPS_PER_MEMBER)?;
         Ok(serde_json::from_str(json.raw()).map_or(Value::Null, Value::Number))
     }
 }

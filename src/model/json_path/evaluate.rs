@@ -51,7 +51,7 @@ fn visits(choice: &Choice<'_>, descends: bool, value: &Value) -> usize {
 fn cost(choice: &Choice<'_>) -> usize {
     match choice {
         Choice::Keys(keys) => keys.iter().map(|key| 3 * STEPS_PER_VALUE + key.len() / 4).sum(),
-        Choice::All => STEPS_PER_VALUE,
+        Choice::All => 4 * STEPS_PER_VALUE,
         Choice::Positions(text) => 3 * STEPS_PER_VALUE + text.len(),
     }
 }

@@ -1,0 +1,79 @@
+WASM_TARGET := wasm32-wasip1
+MODULES := target/module/$(WASM_TARGET)/module
+BUILD_MODULE := cargo build --locked --profile module --target $(WASM_TARGET) --target-dir target/module
+XTASK := cargo run --quiet --locked --package xtask --
+# The benchmark links wasmtime, which takes minutes to build.
+TESTED := --locked --workspace --exclude policy-bench
+SCRIPTS := .ci/run $(wildcard scripts/*)
+FUZZ_SECONDS ?= 300
+
+.PHONY: fmt lint test e2e-tests demo bench budgets bench-cluster baselines fuzz push artifacthub clean wasm-target need-image
+
+# Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
+policy.wasm: wasm-target
+	$(BUILD_MODULE) --package taints-and-tolerations-policy
+	@cmp -s $(MODULES)/taints_and_tolerations_policy.wasm $@ || cp $(MODULES)/taints_and_tolerations_policy.wasm $@
+
+annotated-policy.wasm: policy.wasm metadata.yml
+	$(XTASK) annotate metadata.yml policy.wasm $@
+
+wasm-target:
+	@test -d "$$(rustc --print target-libdir --target $(WASM_TARGET))" || rustup target add $(WASM_TARGET)
+
+fmt:
+	cargo fmt --all
+	cargo fmt --manifest-path fuzz/Cargo.toml
+
+lint: wasm-target
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --target $(WASM_TARGET) --package taints-and-tolerations-policy --package 'baseline-*' -- -D warnings
+	@if command -v shellcheck >/dev/null; then shellcheck $(SCRIPTS); else echo "SKIPPED: shellcheck is not installed"; fi
+
+test: annotated-policy.wasm lint
+	cargo test $(TESTED)
+
+# POLICY_SERVER and KWCTL name Kubewarden's own binaries; KUBEWARDEN_CRDS, a folder of its CRDs.
+e2e-tests: annotated-policy.wasm
+	cargo build --locked --package policy-preview
+	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test module --test cluster -- --test-threads 2
+
+demo: annotated-policy.wasm
+	cargo build --locked --package policy-preview
+	@scripts/demo
+
+baselines: wasm-target
+	$(BUILD_MODULE) --package 'baseline-*'
+
+bench: annotated-policy.wasm baselines
+	cargo run --locked --release --package policy-bench -- module
+
+budgets: annotated-policy.wasm
+	cargo run --locked --release --package policy-bench -- budgets
+
+bench-cluster: annotated-policy.wasm baselines
+	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster
+
+# Needs cargo-fuzz. Without a sanitizer, it runs on stable Rust.
+fuzz:
+	scripts/fuzz $(FUZZ_SECONDS)
+
+# Make expands nothing in the reference: it reaches the shell as a variable.
+export IMAGE
+need-image:
+	@test -n "$$IMAGE" || { echo "name the artifact: make $(MAKECMDGOALS) IMAGE=REGISTRY/NAME:TAG" >&2; exit 2; }
+
+push: need-image annotated-policy.wasm
+	$(XTASK) oci-annotations metadata.yml >target/oci-annotations.json
+	printf '{}' >target/oci-config.json
+	oras push $(ORAS_FLAGS) --annotation-file target/oci-annotations.json \
+		--config target/oci-config.json:application/vnd.wasm.config.v1+json \
+		-- "$${IMAGE#registry://}" annotated-policy.wasm:application/vnd.wasm.content.layer.v1+wasm
+
+artifacthub: need-image
+	$(XTASK) artifacthub artifacthub-pkg.yml -- "$${IMAGE#registry://}" >target/artifacthub-pkg.yml
+
+clean:
+	cargo clean
+	rm -rf policy.wasm annotated-policy.wasm fuzz/target

@@ -1,0 +1,36 @@
+//! Counts are deterministic, so passing a budget is a change in the code or the compiler, never noise.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use e2e_tests::path;
+
+use crate::meter::Meter;
+use crate::workloads::Request::{Pod, StatusReport};
+
+/// Kubewarden's pod-ndots 1.0.12, built as it ships with Rust 1.95, on the same requests.
+const PEER_POD: u64 = 2_381_400;
+const PEER_STATUS_REPORT: u64 = 1_698_168;
+const PEER_BYTES: u64 = 1_673_509;
+
+pub fn run() -> Result<()> {
+    let meter = Meter::new(&fs::read(path("policy.wasm"))?)?;
+    let pod = |scale, rules| Pod.count(&meter, &Pod.at_scale(scale), rules);
+    let rows = [
+        ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 10),
+        (
+            "status report, one gate: instructions",
+            StatusReport.count(&meter, &StatusReport.at_scale(1), 1)?.instructions,
+            PEER_STATUS_REPORT / 4,
+        ),
+        ("module: bytes", meter.bytes as u64, PEER_BYTES / 3),
+        ("ten times the rules: cost in percent", 100 * pod(1, 1000)?.instructions / pod(1, 100)?.instructions, 1100),
+        ("ten times the object: cost in percent", 100 * pod(160, 1)?.instructions / pod(16, 1)?.instructions, 1100),
+        ("a Pod of 1.4 MB: bytes of memory", pod(160, 1)?.memory as u64, 8 << 20),
+    ];
+    for (name, measured, budget) in rows {
+        println!("{name:42}{measured:>10}  budget {budget:>8}{}", if measured > budget { "  OVER" } else { "" });
+    }
+    ensure!(rows.iter().all(|(_, measured, budget)| measured <= budget), "the module is over a budget");
+    Ok(())
+}

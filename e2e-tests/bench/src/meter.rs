@@ -1,0 +1,77 @@
+//! Runs a module in wasmtime, policy-server's engine.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use policy_host::Lookups;
+use policy_host::abi::{ENTRY_POINT, Exchange, INITIALISERS};
+use wasmtime::{Caller, Config, Engine, Extern, InstancePre, Linker, Module, Store, Val};
+
+pub struct Meter {
+    pub bytes: usize,
+    /// Counting slows a module down, so time is taken on another compilation.
+    counting: InstancePre<Exchange>,
+    timing: InstancePre<Exchange>,
+}
+
+pub struct Cost {
+    pub instructions: u64,
+    pub memory: usize,
+    pub reply: Vec<u8>,
+}
+
+impl Meter {
+    pub fn new(wasm: &[u8]) -> Result<Self> {
+        Ok(Self { bytes: wasm.len(), counting: prepare(wasm, true)?, timing: prepare(wasm, false)? })
+    }
+
+    pub fn count(&self, payload: &[u8]) -> Result<Cost> {
+        let mut store = new_store(&self.counting, payload);
+        store.set_fuel(u64::MAX)?;
+        let (status, memory) = validate(&self.counting, &mut store)?;
+        Ok(Cost { instructions: u64::MAX - store.get_fuel()?, memory, reply: store.into_data().finish(status)? })
+    }
+
+    /// From making the instance to dropping it.
+    pub fn time(&self, payload: &[u8]) -> Result<Duration> {
+        let start = Instant::now();
+        validate(&self.timing, &mut new_store(&self.timing, payload))?;
+        Ok(start.elapsed())
+    }
+}
+
+fn new_store(module: &InstancePre<Exchange>, payload: &[u8]) -> Store<Exchange> {
+    Store::new(module.module().engine(), Exchange::new("validate", payload.to_vec(), Lookups::none()))
+}
+
+/// Returns the call's status, and the bytes of memory that the instance ends with.
+fn validate(module: &InstancePre<Exchange>, store: &mut Store<Exchange>) -> Result<(i32, usize)> {
+    let instance = module.instantiate(&mut *store)?;
+    for name in INITIALISERS {
+        if let Some(initialise) = instance.get_func(&mut *store, name) {
+            initialise.call(&mut *store, &[], &mut [])?;
+        }
+    }
+    let arguments = store.data().arguments()?;
+    let status = instance.get_typed_func(&mut *store, ENTRY_POINT)?.call(&mut *store, arguments)?;
+    Ok((status, instance.get_memory(&mut *store, "memory").context("no memory")?.data_size(store)))
+}
+
+fn prepare(wasm: &[u8], counts: bool) -> Result<InstancePre<Exchange>> {
+    let engine = Engine::new(Config::new().consume_fuel(counts))?;
+    let module = Module::new(&engine, wasm)?;
+    let mut linker = Linker::new(&engine);
+    for import in module.imports() {
+        let name = import.name().to_owned();
+        let serve = move |mut caller: Caller<'_, Exchange>, arguments: &[Val], results: &mut [Val]| {
+            let memory =
+                caller.get_export("memory").and_then(Extern::into_memory).expect("a policy exports its memory");
+            let (memory, exchange) = memory.data_and_store_mut(&mut caller);
+            let words: Vec<_> = arguments.iter().map(|word| word.i32().unwrap_or_default().cast_unsigned()).collect();
+            results.fill(Val::I32(exchange.import(&name, &words, memory).map_err(wasmtime::Error::msg)?));
+            Ok(())
+        };
+        linker.func_new(import.module(), import.name(), import.ty().unwrap_func().clone(), serve)?;
+    }
+    Ok(linker.instantiate_pre(&module)?)
+}

@@ -1,0 +1,63 @@
+# Where the rules meet each other, and where objects are odd.
+parts:
+  - &addA {pods: {rules: {name: a, tolerations: a}}}
+  - &gotA {pod: {spec: {tolerations: [a]}}}
+  - &reserved {pods: {reservedTaints: {taint: "gpu:NoSchedule"}}}
+  - &annotations {pods: {namespaceAnnotations: true}}
+  - &onlyA [{kind: Namespace, metadata: {name: shop, annotations: {scheduler.alpha.kubernetes.io/tolerationsWhitelist: '[{"key": "a", "operator": "Exists"}]'}}}]
+  - &training {group: kubeflow.org, kind: PyTorchJob, templates: ["$.spec.pytorchReplicaSpecs.*.template", "$.spec.pytorchReplicaSpecs.Worker.template", "$.spec.extra[*]"]}
+  - &cordons {name: a, mode: continuous, readyWhen: {labels: a}, cordon: true}
+  - &byPod {name: a, readyWhen: {pods: {namespace: games, labels: "app=warmer, !old"}}, taints: "a:NoSchedule"}
+  - &held {metadata: {labels: {taints-and-tolerations/waiting: "true"}, annotations: {taints-and-tolerations/waiting-for: a}}, spec: {taints: ["a:NoSchedule"]}}
+  - &warmer {kind: Pod, metadata: {namespace: games, labels: {app: warmer}}, spec: {nodeName: node-1}, status: {conditions: [{type: Ready, status: "True"}]}}
+cases:
+  - {name: a lasting toleration never jumps a longer one, settings: {pods: {rules: {tolerations: "a:NoExecute for 60s"}}}, pod: {spec: {tolerations: ["a=x:NoExecute/10", "a=z:NoExecute"]}}, want: {pod: {spec: {tolerations: ["a=x:NoExecute/10", "a=z:NoExecute", "a:NoExecute/60"]}}}}
+  - {name: applied lists only what acted, settings: {pods: {rules: [{name: one, tolerations: a}, {name: idle, tolerations: a}, {removeTolerations: b}]}}, pod: {spec: {tolerations: [b]}}, want: *gotA, applied: "one,pods.rules[2]"}
+  - {name: the last replace rule owns a selector key, settings: {pods: {rules: [{nodeSelector: {p: a}, onConflict: replace}, {name: last, nodeSelector: {p: b}, onConflict: replace}, {nodeSelector: {p: c}}]}}, pod: {spec: {nodeSelector: {p: x}}}, want: {pod: {spec: {nodeSelector: {p: b}}}}, applied: last, warns: []}
+  - {name: an expression is there whatever the order of its values, settings: {pods: {rules: {requireNodes: "p in (a,b)"}}}, pod: {spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: p, operator: In, values: [b, a]}]}]}}}}}}
+  - {name: a ReplicaSet without an owner, settings: *addA, kind: ReplicaSet, want: *gotA}
+  - {name: a Job's own edit is not undone, settings: *addA, kind: Job, pod: {spec: {tolerations: [b]}}, old: *gotA}
+  - {name: a Pod is put back by a rule that reads nodeName, settings: {pods: {rules: {exclude: {jsonPath: $.spec.nodeName}, nodeSelector: {p: a}}}}, pod: {spec: {nodeName: node-1}}, old: &selected {pod: {spec: {nodeSelector: {p: a}}}}, want: *selected}
+  - {name: no look-up for a rule that the Pod satisfies, settings: {pods: {rules: {match: {namespaceLabels: x}, tolerations: a}}}, pod: {spec: {tolerations: [a]}}, lookups: 0}
+  - {name: no look-up when an exclusion decides, settings: {pods: {rules: {match: {namespaceLabels: x}, exclude: {labels: app}, tolerations: a}}}, lookups: 0}
+  - {name: an allow that cannot be decided does not allow, settings: {pods: {reservedTaints: {taint: "a:NoSchedule", allow: {namespaceLabels: x}}}}, pod: {spec: {tolerations: [a]}}, rejected: ["a:NoSchedule"], warns: [shop]}
+
+  - {name: an unreadable Pod under a guard, settings: *reserved, pod: {spec: {tolerations: [{key: 7}]}}, rejected: ["spec.tolerations[0].key"]}
+  - {name: an unreadable mirror Pod under a guard, settings: *reserved, object: {metadata: {annotations: {kubernetes.io/config.mirror: ""}}}, pod: {spec: {tolerations: 7}}}
+  - {name: an unreadable template is named by its path, settings: *addA, kind: CronJob, pod: {spec: {nodeSelector: []}}, warns: [spec.jobTemplate.spec.template.spec.nodeSelector]}
+  - {name: an UPDATE without an old object, settings: *addA, request: {operation: UPDATE}, warns: [oldObject]}
+  - {name: an old stay may be shortened under a guard, settings: &timed {pods: {reservedTaints: {taint: "a:NoExecute"}}}, pod: {spec: {nodeName: node-1, tolerations: ["a:NoExecute/5"]}}, old: {pod: {spec: {tolerations: ["a:NoExecute/60"]}}}, warns: []}
+  - {name: but not lengthened, settings: *timed, pod: {spec: {nodeName: node-1, tolerations: ["a:NoExecute"]}}, old: {pod: {spec: {tolerations: ["a:NoExecute/60"]}}}, rejected: ["a:NoExecute"]}
+  - {name: a DaemonSet's template may have what its Pods get, settings: *annotations, cluster: *onlyA, kind: DaemonSet, pod: &cordonProof {spec: {tolerations: ["node.kubernetes.io/unschedulable:NoSchedule"]}}}
+  - {name: a Deployment's may not, settings: *annotations, cluster: *onlyA, kind: Deployment, pod: *cordonProof, rejected: [unschedulable]}
+  - {name: the whitelist spares an extended resource, settings: *annotations, cluster: *onlyA, pod: {spec: {tolerations: ["a.com/b:NoSchedule"], containers: [{resources: {limits: {a.com/b: 1}}}]}}}
+  - {name: a malformed whitelist rejects, settings: *annotations, cluster: [{kind: Namespace, metadata: {name: shop, annotations: {scheduler.alpha.kubernetes.io/tolerationsWhitelist: "{}"}}}], rejected: [shop, tolerationsWhitelist]}
+  - {name: a default that the API server would refuse is not added, settings: *annotations, cluster: [{kind: Namespace, metadata: {name: shop, annotations: {scheduler.alpha.kubernetes.io/defaultTolerations: '[{"key": "a b"}]'}}}], warns: [defaultTolerations]}
+  - {name: a malformed node selector, settings: {pods: {namespaceAnnotations: true, onNamespaceError: deny}}, cluster: [{kind: Namespace, metadata: {name: shop, annotations: {scheduler.alpha.kubernetes.io/node-selector: pool}}}], rejected: [node-selector]}
+  - name: a new image is not refused for the namespace's default
+    settings: {pods: {namespaceAnnotations: true, reservedTaints: {taint: "gpu:NoSchedule"}}}
+    cluster: [{kind: Namespace, metadata: {name: shop, annotations: {scheduler.alpha.kubernetes.io/defaultTolerations: '[{"key": "gpu", "operator": "Exists"}]'}}}]
+    kind: Deployment
+    old: {pod: {spec: {containers: []}}}
+    warns: [gpu]
+
+  - name: each of a custom resource's templates changes once
+    settings: {pods: {rules: {tolerations: a}, customResources: *training}}
+    kind: PyTorchJob
+    object: {spec: {pytorchReplicaSpecs: {Master: {template: {spec: {}}}, Idle: {}}, extra: [{spec: {}}]}}
+    want: {<<: *gotA, object: {spec: {pytorchReplicaSpecs: {Master: {template: {spec: {tolerations: [a]}}}}, extra: [{spec: {tolerations: [{key: a, operator: Exists}]}}]}}}
+  - {name: a custom resource is only put back, settings: {pods: {rules: {tolerations: a}, customResources: *training}}, kind: PyTorchJob, old: {pod: {spec: {containers: []}}}}
+
+  - name: a second gate joins the claim
+    settings: {nodes: {gates: [{<<: *cordons, name: b}, *cordons]}}
+    kind: Node
+    want: {object: {metadata: {labels: {taints-and-tolerations/waiting: "true"}, annotations: {taints-and-tolerations/waiting-for: "a,b", taints-and-tolerations/cordoned-by: "a,b"}}, spec: {unschedulable: true}}}
+    applied: "b,a"
+  - {name: without gates the marks are left alone, settings: {nodes: {addTaints: {match: {names: x}, taints: "a:NoSchedule"}}}, kind: Node, object: {metadata: {annotations: {taints-and-tolerations/cordoned-by: a}}}, old: {}}
+  - {name: wake can be turned off, settings: {nodes: {gates: *cordons, wake: false}}, kind: Node, kubelet: true, object: {metadata: {annotations: {node.alpha.kubernetes.io/ttl: "0"}}}, old: {}}
+  - {name: a JSONPath does not see a map that holds only marks, settings: {nodes: {gates: {name: a, readyWhen: {jsonPath: $.metadata.annotations}, taints: "a:NoSchedule"}}}, kind: Node, want: {object: *held}}
+  - {name: a JSONPath reads the stored status, settings: {nodes: {gates: {name: a, readyWhen: {jsonPath: $.status.phase}, taints: "a:NoSchedule"}}}, kind: Node, object: {<<: *held, status: {phase: x}}, old: {object: {status: null}}}
+  - {name: a terminating Pod does not release, settings: {nodes: {gates: *byPod}}, kind: Node, object: *held, old: {}, cluster: [{<<: *warmer, metadata: {namespace: games, labels: {app: warmer}, deletionTimestamp: "2026-01-01T00:00:00Z"}}]}
+  - {name: nor one that the selector excludes, settings: {nodes: {gates: *byPod}}, kind: Node, object: *held, old: {}, cluster: [{<<: *warmer, metadata: {namespace: games, labels: {app: warmer, old: "1"}}}]}
+  - {name: two gates share one look-up, settings: {nodes: {gates: [*byPod, {<<: *byPod, name: b, taints: "b:NoSchedule"}]}}, kind: Node, object: {metadata: {labels: {taints-and-tolerations/waiting: "true"}, annotations: {taints-and-tolerations/waiting-for: "a,b"}}, spec: {taints: ["a:NoSchedule", "b:NoSchedule"]}}, old: {}, cluster: [], lookups: 1}
+  - {name: an empty toleratedBy lets nothing pass, settings: {nodes: {gates: {<<: *byPod, toleratedBy: []}}}, object: {metadata: {namespace: games, labels: {app: warmer}}}}

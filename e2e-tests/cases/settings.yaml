@@ -1,0 +1,51 @@
+# Every refusal, with its path and its way out, and the written forms that no other case uses.
+parts:
+  - &gate {name: a, readyWhen: {labels: ready}, taints: "a:NoSchedule"}
+cases:
+  - {name: null is absent, settings: {pods: {rules: [null, {match: null, tolerations: a, nodeSelector: {b: null}}], reservedTaints: null}, nodes: null}, want: {pod: {spec: {tolerations: [a]}}}, applied: "pods.rules[1]"}
+  - {name: one item alone, settings: {pods: {rules: {match: {labels: {matchLabels: {app: web}}}, exclude: {namespaces: "a, b"}, tolerations: {KEY: a, operator: exists}}}}, want: {pod: {spec: {tolerations: [a]}}}}
+  - {name: Gt in an object, settings: {pods: {rules: {tolerations: {key: sla, operator: Gt, value: 950}}}}, want: {pod: {spec: {tolerations: [{key: sla, operator: Gt, value: "950"}]}}}}
+  - {name: a wildcard with consent, settings: {pods: {rules: {tolerations: op=Exists, allowWildcard: true}}}, want: {pod: {spec: {tolerations: [{operator: Exists}]}}}}
+  - {name: any annotation value in a map, settings: {pods: {rules: {match: {annotations: {a: "x, y"}}, tolerations: a}}}, pod: {metadata: {annotations: {a: "x, y"}}}, want: {pod: {spec: {tolerations: [a]}}}}
+  - {name: a taint as an object, settings: {nodes: {addTaints: {match: {names: "*"}, taints: {Key: a, Value: 1, Effect: noschedule}}}}, kind: Node, want: {object: {spec: {taints: ["a=1:NoSchedule"]}}}}
+  - {name: a condition as a YAML boolean, settings: {nodes: {gates: {<<: *gate, readyWhen: {conditions: {Ready: true}}}}}, kind: Node, object: {status: {conditions: [{type: Ready, status: "True"}]}}}
+  - {name: two lasting lists may share a taint, settings: {nodes: {addTaints: [{match: {names: a}, taints: "a=1:NoSchedule"}, {match: {names: b}, taints: "a=2:NoSchedule"}]}}}
+
+  - {name: an unknown key at the top, settings: {pod: {}}, invalid: ["pod: ", 'did you mean "pods"']}
+  - {name: a typo in a toleration, settings: {pods: {rules: {tolerations: {key: a, efect: NoSchedule}}}}, invalid: ["pods.rules[0].tolerations[0].efect", effect]}
+  - {name: a field twice in two spellings, settings: {pods: {rules: {tolerations: {key: a, Key: b}}}}, invalid: [twice]}
+  - {name: a quoted flag, settings: {nodes: {wake: "false"}}, invalid: [nodes.wake, without quotes]}
+  - {name: a rule that is text, settings: {pods: {rules: [spot]}}, invalid: ["pods.rules[0]", a map]}
+  - {name: a selector that is a list, settings: {pods: {rules: {match: {labels: [a]}, tolerations: a}}}, invalid: ["pods.rules[0].match.labels", a selector]}
+  - {name: an unknown mode, settings: {pods: {rules: {tolerations: a, onConflict: merge}}}, invalid: [onConflict, merge, "extend, keep, replace"]}
+  - {name: a fractional value, settings: {pods: {rules: {nodeSelector: {version: 1.5}}}}, invalid: ["pods.rules[0].nodeSelector.version", "1.5", quotes]}
+  - {name: a rule's name twice, settings: {pods: {rules: [{name: a, tolerations: a}, {name: a, tolerations: b}]}}, invalid: ["pods.rules[1].name", "pods.rules[0]"]}
+  - {name: a gate's name twice, settings: {nodes: {gates: [*gate, {<<: *gate, taints: "b:NoSchedule"}]}}, invalid: ["nodes.gates[1].name"]}
+  - {name: a name that is no DNS label, settings: {nodes: {gates: {<<: *gate, name: "a,b"}}}, invalid: ["nodes.gates[0].name", DNS label]}
+  - {name: a weight out of range, settings: {pods: {rules: {preferNodes: a, preferWeight: 101}}}, invalid: [preferWeight, 1 to 100]}
+  - {name: a bad selector value, settings: {pods: {rules: {requireNodes: "a=b c"}}}, invalid: [requireNodes, b c]}
+  - {name: In without values, settings: {pods: {rules: {requireNodes: {matchExpressions: {key: a, operator: In}}}}}, invalid: ["requireNodes.matchExpressions[0]", one value]}
+  - {name: a glob with a question mark, settings: {pods: {rules: {match: {namespaces: "team-?"}, tolerations: a}}}, invalid: ["namespaces[0]", "*"]}
+  - {name: a wildcard for more than DaemonSets, settings: {pods: {rules: {match: {workloads: "DaemonSet, */web"}, tolerations: ":NoSchedule"}}}, invalid: [allowWildcard]}
+  - {name: an empty selector, settings: {pods: {reservedTaints: {taint: "a:NoSchedule", allow: {labels: {}}}}}, invalid: ["pods.reservedTaints[0].allow[0].labels", all or none]}
+  - {name: an empty exclude item, settings: {pods: {rules: {exclude: [{}], tolerations: a}}}, invalid: ["pods.rules[0].exclude[0]"]}
+  - {name: an empty toleratedBy item, settings: {nodes: {gates: {<<: *gate, toleratedBy: [{}]}}}, invalid: ["nodes.gates[0].toleratedBy[0]"]}
+  - {name: an empty readyWhen, settings: {nodes: {gates: {<<: *gate, readyWhen: {}}}}, invalid: ["nodes.gates[0].readyWhen", empty]}
+  - {name: a Pod query without labels, settings: {nodes: {gates: {<<: *gate, readyWhen: {pods: {namespace: a}}}}}, invalid: ["readyWhen.pods[0].labels"]}
+  - {name: pods in a match, settings: {nodes: {gates: {<<: *gate, match: {pods: {}}}}}, invalid: ["nodes.gates[0].match.pods"]}
+  - {name: a gate that holds nothing, settings: {nodes: {gates: {name: a, readyWhen: {labels: a}}}}, invalid: ["nodes.gates[0]", cordon]}
+  - {name: a timeout with continuous, settings: {nodes: {gates: {<<: *gate, mode: continuous, timeout: 1m}}}, invalid: ["nodes.gates[0].timeout", continuous]}
+  - {name: a timeout without a unit, settings: {nodes: {gates: {<<: *gate, timeout: 600}}}, invalid: ["nodes.gates[0].timeout", 10m]}
+  - {name: stripping Kubernetes' own taint, settings: {nodes: {removeTaints: {taints: node.kubernetes.io/not-ready}}}, invalid: ["nodes.removeTaints[0].taints[0]"]}
+  - {name: one taint twice in a gate, settings: {nodes: {gates: {<<: *gate, taints: "a=1:NoSchedule, a=2:NoSchedule"}}}, invalid: ["nodes.gates[0].taints"]}
+  - {name: one taint twice in addTaints, settings: {nodes: {addTaints: {match: {names: a}, taints: "a:NoSchedule, a:NoSchedule"}}}, invalid: ["nodes.addTaints[0].taints"]}
+  - {name: one taint in two gates, settings: {nodes: {gates: [*gate, {<<: *gate, name: b}]}}, invalid: ["nodes.gates[1].taints", "nodes.gates[0]"]}
+  - {name: a gate's taint is stripped, settings: {nodes: {removeTaints: {taints: a}, gates: *gate}}, invalid: ["nodes.gates[0].taints", "nodes.removeTaints[0]"]}
+  - {name: a gate's label under AKS's prefix, settings: {nodes: {gates: {<<: *gate, labels: {ready: {kubernetes.azure.com/a: b}}}}}, invalid: [labels.ready, AKS]}
+  - {name: a gate's label that is a mark, settings: {nodes: {gates: {<<: *gate, labels: {ready: {taints-and-tolerations/waiting: b}}}}}, invalid: [labels.ready, mark]}
+  - {name: a match on a mark, settings: {nodes: {gates: {<<: *gate, match: {annotations: taints-and-tolerations/waiting-for}}}}, invalid: ["nodes.gates[0].match.annotations"]}
+  - {name: a JSONPath on the cordon, settings: {nodes: {gates: {<<: *gate, readyWhen: {jsonPath: "$.spec[?(@.unschedulable == true)]"}}}}, invalid: ["nodes.gates[0].readyWhen.jsonPath", spec.unschedulable]}
+  - {name: a JSONPath on affinity that a rule writes, settings: {pods: {rules: {preferNodes: a}}, nodes: {gates: {<<: *gate, toleratedBy: {jsonPath: $..affinity}}}}, invalid: ["nodes.gates[0].toleratedBy[0].jsonPath"]}
+  - {name: a JSONPath that would panic, settings: {pods: {rules: {match: {jsonPath: "$.a[?(@[0:1])]"}, tolerations: a}}}, invalid: [jsonPath, ranges]}
+  - {name: a custom resource that is built in, settings: {pods: {customResources: {group: apps, kind: Deployment, templates: $.spec.template}}}, invalid: ["pods.customResources[0]"]}
+  - {name: a group with its version, settings: {pods: {customResources: {group: kubeflow.org/v1, kind: TFJob, templates: $.a}}}, invalid: [group, without a version]}

@@ -1,0 +1,146 @@
+//! A small client for the API server.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use policy_host::{Cluster, Query};
+use serde_json::Value;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, http};
+
+use crate::items;
+
+#[derive(Clone)]
+pub struct Api {
+    agent: Agent,
+    pub port: u16,
+    /// The node whose kubelet this client speaks as.
+    kubelet: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+impl Api {
+    /// Also good for a webhook that has the same certificate.
+    pub fn new(port: u16, certificate: &Path) -> Self {
+        // ring builds quickly, and loopback needs no post-quantum key exchange.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let root = Certificate::from_pem(&std::fs::read(certificate).unwrap()).unwrap();
+        let tls = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(vec![root]))).build();
+        let config = Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
+        let config = config
+            .timeout_global(Some(Duration::from_secs(60)))
+            .max_idle_connections(32)
+            .max_idle_connections_per_host(32);
+        Self { agent: config.build().into(), port, kubelet: None }
+    }
+
+    pub fn as_kubelet(&self, node: &str) -> Self {
+        Self { kubelet: Some(node.to_owned()), ..self.clone() }
+    }
+
+    /// A connection that fails is a refusal with code 0.
+    pub fn send(&self, method: &str, path: &str, body: &str) -> Result<String, Refusal> {
+        let content_type =
+            if method == "PATCH" { "application/strategic-merge-patch+json" } else { "application/json" };
+        let mut request = http::Request::builder().method(method).uri(format!("https://127.0.0.1:{}{path}", self.port));
+        request = request.header("Authorization", "Bearer admin").header("Content-Type", content_type);
+        if let Some(node) = &self.kubelet {
+            request = request
+                .header("Impersonate-User", format!("system:node:{node}"))
+                .header("Impersonate-Group", "system:nodes");
+        }
+        let lost = |error: ureq::Error| Refusal { code: 0, message: error.to_string() };
+        let mut response = self.agent.run(request.body(body).unwrap()).map_err(lost)?;
+        let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().map_err(lost)?;
+        if response.status().is_success() {
+            Ok(text)
+        } else {
+            Err(Refusal { code: response.status().as_u16(), message: text })
+        }
+    }
+
+    fn send_json(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, Refusal> {
+        self.send(method, path, &body.map(Value::to_string).unwrap_or_default())
+            .map(|text| serde_json::from_str(&text).unwrap())
+    }
+
+    pub fn try_get(&self, kind: &str, namespace: &str, name: &str) -> Result<Value, Refusal> {
+        self.send_json("GET", &format!("{}/{name}", collection(kind, namespace)), None)
+    }
+
+    pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Value {
+        self.try_get(kind, namespace, name).unwrap()
+    }
+
+    pub fn try_list(&self, kind: &str, namespace: &str, selector: &str) -> Result<Vec<Value>, Refusal> {
+        let selector: String = selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let list = self.send_json("GET", &format!("{}?labelSelector={selector}", collection(kind, namespace)), None)?;
+        Ok(items(&list["items"]).to_vec())
+    }
+
+    pub fn list(&self, kind: &str, namespace: &str, selector: &str) -> Vec<Value> {
+        self.try_list(kind, namespace, selector).unwrap()
+    }
+
+    /// `query` is empty, or starts with `?`.
+    pub fn try_create(&self, object: &Value, query: &str) -> Result<Value, Refusal> {
+        let path =
+            collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
+        self.send_json("POST", &(path + query), Some(object))
+    }
+
+    pub fn create(&self, object: &Value) -> Value {
+        self.try_create(object, "").unwrap()
+    }
+
+    /// `name` may end in a subresource.
+    pub fn try_patch(&self, kind: &str, namespace: &str, name: &str, patch: &Value) -> Result<Value, Refusal> {
+        self.send_json("PATCH", &format!("{}/{name}", collection(kind, namespace)), Some(patch))
+    }
+
+    pub fn patch(&self, kind: &str, namespace: &str, name: &str, patch: &Value) -> Value {
+        self.try_patch(kind, namespace, name, patch).unwrap()
+    }
+
+    pub fn delete_all(&self, kind: &str, namespace: &str) {
+        self.send("DELETE", &format!("{}?gracePeriodSeconds=0", collection(kind, namespace)), "").unwrap();
+    }
+
+    /// The sum of the API server's counters that have this name and all these labels.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
+        let metrics = self.send("GET", "/metrics", "").unwrap();
+        let lines = metrics
+            .lines()
+            .filter(|line| line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label)));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+}
+
+fn collection(kind: &str, namespace: &str) -> String {
+    let group = match kind {
+        "DaemonSet" | "Deployment" | "ReplicaSet" | "ControllerRevision" => "/apis/apps/v1",
+        "Job" => "/apis/batch/v1",
+        "MutatingWebhookConfiguration" => "/apis/admissionregistration.k8s.io/v1",
+        _ => "/api/v1",
+    };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("{group}{scope}/{}s", kind.to_lowercase())
+}
+
+impl Cluster for Api {
+    fn find(&self, query: &Query) -> anyhow::Result<Vec<Value>> {
+        let namespace = query.namespace.as_deref().unwrap_or_default();
+        match &query.name {
+            Some(name) => self.try_get(&query.kind, namespace, name).map(|object| vec![object]),
+            None => self.try_list(&query.kind, namespace, query.label_selector.as_deref().unwrap_or_default()),
+        }
+        .map_err(|refusal| anyhow::anyhow!(refusal.message))
+    }
+}

@@ -1,0 +1,104 @@
+//! Doing what Kubewarden's controller does: from ClusterAdmissionPolicies to a running webhook.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::server::{Served, Server};
+use super::{ControlPlane, chart, eventually};
+use crate::{MODULE, items, merged, path};
+
+impl ControlPlane {
+    /// Installs what the chart renders for these values, in place of what was there. Returns the manifests.
+    pub fn install(&mut self, values: &Value) -> Vec<Value> {
+        let manifests = chart::render(values);
+        self.install_manifests(&manifests);
+        manifests
+    }
+
+    pub fn install_manifests(&mut self, manifests: &[Value]) {
+        let served = chart::of_kind(manifests, "ClusterAdmissionPolicy").map(|policy| Served {
+            id: format!("clusterwide-{}", policy["metadata"]["name"].as_str().unwrap()),
+            module: path(MODULE),
+            spec: policy["spec"].clone(),
+        });
+        let own_webhooks =
+            chart::of_kind(manifests, "MutatingWebhookConfiguration").flat_map(|found| items(&found["webhooks"]));
+        self.serve(&served.collect::<Vec<_>>(), own_webhooks.cloned().collect());
+    }
+
+    /// `own_webhooks` are those for AKS. With any, the others are kept from kube-system, as AKS would keep them.
+    pub fn serve(&mut self, policies: &[Served], own_webhooks: Vec<Value>) -> u16 {
+        self.uninstall();
+        let server = Server::start(self, policies);
+        let port = server.port;
+        self.server = Some(server);
+        let ca_bundle = BASE64_STANDARD.encode(std::fs::read(self.file("tls.crt")).unwrap());
+        let aimed = |webhook: Value, path: &str| {
+            let client =
+                json!({"service": null, "url": format!("https://127.0.0.1:{port}{path}"), "caBundle": ca_bundle});
+            merged(webhook, &json!({"clientConfig": client, "admissionReviewVersions": ["v1"], "sideEffects": "None"}))
+        };
+        let hidden = if own_webhooks.is_empty() { vec!["kubewarden"] } else { vec!["kubewarden", "kube-system"] };
+        let mut webhooks: Vec<_> = policies
+            .iter()
+            .map(|served| aimed(webhook(served, &hidden), &format!("/validate/{}", served.id)))
+            .collect();
+        webhooks.extend(
+            own_webhooks.iter().map(|own| aimed(own.clone(), own["clientConfig"]["service"]["path"].as_str().unwrap())),
+        );
+
+        // The API server takes a moment to use a configuration. This last webhook fails a probe once it does.
+        self.installs += 1;
+        let rule =
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
+        let sentinel = json!({"name": "sentinel.e2e.test", "rules": [rule], "objectSelector": {"matchLabels": self.probe_labels()}});
+        webhooks.push(aimed(sentinel, "/nowhere"));
+        let (version, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+        self.api.create(
+            &json!({"apiVersion": version, "kind": kind, "metadata": {"name": "policies"}, "webhooks": webhooks}),
+        );
+        eventually("the webhooks are in use", || self.is_probe_refused());
+        port
+    }
+
+    pub fn uninstall(&mut self) {
+        self.api.delete_all("MutatingWebhookConfiguration", "");
+        eventually("the webhooks are out of use", || !self.is_probe_refused());
+        self.stop_webhook();
+    }
+
+    /// An outage: the configuration stays.
+    pub fn stop_webhook(&mut self) {
+        self.server = None;
+    }
+
+    /// How often the API server has called the webhook of a ClusterAdmissionPolicy.
+    pub fn calls_to(&self, policy: &str) -> u64 {
+        self.api.metric("apiserver_admission_webhook_request_total", &[&format!("name=\"clusterwide-{policy}.")])
+    }
+
+    fn probe_labels(&self) -> Value {
+        json!({"install": self.installs.to_string()})
+    }
+
+    fn is_probe_refused(&self) -> bool {
+        let metadata = json!({"name": "probe", "namespace": "default", "labels": self.probe_labels()});
+        let answer =
+            self.api.try_create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}), "?dryRun=All");
+        answer.is_err_and(|refusal| refusal.message.contains("sentinel"))
+    }
+}
+
+fn webhook(Served { id, spec, .. }: &Served, hidden_namespaces: &[&str]) -> Value {
+    let mut expressions =
+        vec![json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": hidden_namespaces})];
+    expressions.extend_from_slice(items(&spec["namespaceSelector"]["matchExpressions"]));
+    json!({
+        "name": format!("{id}.kubewarden.admission"),
+        "rules": spec["rules"],
+        "failurePolicy": spec["failurePolicy"],
+        "timeoutSeconds": spec["timeoutSeconds"],
+        "matchConditions": spec["matchConditions"],
+        "namespaceSelector": {"matchExpressions": expressions},
+    })
+}

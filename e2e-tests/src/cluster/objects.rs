@@ -1,0 +1,112 @@
+//! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
+
+use serde_json::{Value, json};
+
+use super::{Api, eventually};
+use crate::{items, merged};
+
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
+fn template(name: &str) -> Value {
+    json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": "pause"}]}})
+}
+
+/// `patch` is merged into the Pod.
+pub fn pod(namespace: &str, name: &str, patch: &Value) -> Value {
+    let head = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": namespace}});
+    merged(merged(head, &template(name)), patch)
+}
+
+/// `patch` is merged into the template, whose label `app` is the name.
+pub fn workload(kind: &str, namespace: &str, name: &str, patch: &Value) -> Value {
+    let (version, spec) = match kind {
+        "Job" => ("batch/v1", json!({"template": {"spec": {"restartPolicy": "Never"}}})),
+        _ => ("apps/v1", json!({"selector": {"matchLabels": {"app": name}}})),
+    };
+    let spec = merged(spec, &json!({"template": merged(template(name), patch)}));
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+}
+
+pub fn taint_keys(node: &Value) -> Vec<&str> {
+    items(&node["spec"]["taints"]).iter().map(|taint| taint["key"].as_str().unwrap()).collect()
+}
+
+impl Api {
+    pub fn add_namespace(&self, name: &str, metadata: &Value) {
+        self.create(
+            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": merged(json!({"name": name}), metadata)}),
+        );
+    }
+
+    pub fn node(&self, name: &str) -> Value {
+        self.get("Node", "", name)
+    }
+
+    /// Creates a Node as its kubelet, with `patch` merged in.
+    pub fn register(&self, name: &str, patch: &Value) -> Value {
+        let resources = json!({"cpu": "8", "memory": "32Gi", "pods": "110"});
+        let metadata = json!({"name": name, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": resources, "allocatable": resources}});
+        self.as_kubelet(name).create(&merged(node, patch))
+    }
+
+    pub fn report(&self, name: &str, status: &Value) -> Value {
+        self.as_kubelet(name).patch("Node", "", &format!("{name}/status"), &json!({"status": status}))
+    }
+
+    pub fn report_condition(&self, name: &str, condition: &str, status: &str) -> Value {
+        self.report(name, &json!({"conditions": [{"type": condition, "status": status}]}))
+    }
+
+    /// Registers a node, turns it Ready, and waits until the controller manager has finished with it.
+    pub fn add_node(&self, name: &str, patch: &Value) {
+        self.register(name, patch);
+        self.report_condition(name, "Ready", "True");
+        eventually("the node is Ready", || {
+            let node = self.node(name);
+            !taint_keys(&node).contains(&NOT_READY)
+                && node["metadata"]["annotations"]["node.alpha.kubernetes.io/ttl"].is_string()
+                && node["metadata"]["labels"]["beta.kubernetes.io/os"].is_string()
+        });
+    }
+
+    pub fn label_node(&self, name: &str, labels: &Value) -> Value {
+        self.patch("Node", "", name, &json!({"metadata": {"labels": labels}}))
+    }
+
+    pub fn pods_of(&self, namespace: &str, app: &str) -> Vec<Value> {
+        self.list("Pod", namespace, &format!("app={app}"))
+    }
+
+    /// Waits until the scheduler has tried every Pod of the app, and found no node.
+    #[track_caller]
+    pub fn expect_pending(&self, namespace: &str, app: &str) {
+        eventually(&format!("{app} is unschedulable"), || {
+            let pods = self.pods_of(namespace, app);
+            pods.iter().for_each(|pod| assert_eq!(pod["spec"]["nodeName"], Value::Null, "{app} was scheduled"));
+            !pods.is_empty() && pods.iter().all(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
+        });
+    }
+
+    /// Waits for a Pod of the app on that node, and returns it.
+    #[track_caller]
+    pub fn expect_on(&self, namespace: &str, app: &str, node: &str) -> Value {
+        let find = || self.pods_of(namespace, app).into_iter().find(|pod| pod["spec"]["nodeName"] == node);
+        let mut found = None;
+        eventually(&format!("{app} is on {node}"), || {
+            found = find();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// How many nodes the DaemonSet controller wants a Pod on, once it has seen the latest template.
+    pub fn wanted_by_daemon_set(&self, namespace: &str, name: &str) -> u64 {
+        let get = || self.get("DaemonSet", namespace, name);
+        eventually("the DaemonSet is observed", || {
+            let found = get();
+            found["status"]["observedGeneration"] == found["metadata"]["generation"]
+        });
+        get()["status"]["desiredNumberScheduled"].as_u64().unwrap()
+    }
+}

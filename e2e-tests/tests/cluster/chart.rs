@@ -1,0 +1,204 @@
+use std::collections::BTreeSet;
+
+use e2e_tests::cluster::{ControlPlane, chart, eventually, pod, taint_keys};
+use e2e_tests::{POLICY, announce, files, items, merged, path, preset, read, run, yaml, yaml_documents};
+use serde_json::{Value, json};
+
+/// One line for each manifest, with what matters of a policy.
+fn outline(values: &Value) -> Vec<String> {
+    let words = |list: &Value, key: &str| {
+        items(list).iter().map(|item| item[key].to_string().replace(['[', ']', '"'], "")).collect::<Vec<_>>().join(",")
+    };
+    let line = |manifest: &Value| match (manifest["kind"].as_str().unwrap(), &manifest["spec"]) {
+        ("ClusterAdmissionPolicy", spec) => {
+            assert_eq!(POLICY.settings_problems(&spec["settings"]).unwrap(), None);
+            assert!(spec["timeoutSeconds"] == spec["timeoutEvalSeconds"] && spec["backgroundAudit"] == false);
+            let parts = [
+                spec["failurePolicy"].as_str().unwrap().to_owned(),
+                words(&spec["rules"], "resources"),
+                words(&spec["contextAwareResources"], "kind"),
+            ];
+            parts.join(" ").trim().to_owned()
+        }
+        (kind, _) => kind.to_owned(),
+    };
+    let mut lines: Vec<_> = chart::render(values).iter().map(line).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn it_renders_only_what_the_settings_need() {
+    const PODS: &str = "Ignore pods,daemonsets";
+    let gate = |text| json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule', readyWhen: {labels: a}}"), &yaml(text))}});
+    for (values, expected) in [
+        (json!({}), vec![]),
+        (preset("spot"), vec![PODS]),
+        (preset("mig"), vec!["Ignore nodes"]),
+        (preset("startup-taint"), vec!["Ignore nodes", PODS]),
+        (
+            preset("image-warmer"),
+            vec!["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes Pod", PODS, "ServiceAccount"],
+        ),
+        (preset("reserve-system-pool"), vec!["Fail pods,daemonsets"]),
+        (merged(preset("reserve-system-pool"), &yaml("mode: monitor")), vec![PODS]),
+        (preset("namespace-annotations"), vec!["Fail pods,daemonsets Namespace", "Ignore pods,daemonsets Namespace"]),
+        (preset("kubeflow"), vec!["Ignore pods,daemonsets,pytorchjobs,tfjobs,mpijobs"]),
+        (
+            yaml("pods: {reservedTaints: {taint: 'a:NoSchedule', action: warn, allow: {namespaceLabels: a}}}"),
+            vec!["Ignore pods,daemonsets Namespace"],
+        ),
+        (
+            yaml(
+                "{kinds: [CronJob], plurals: {Chaos: chaosen}, pods: {extendedResources: true, customResources: [{group: a.io, kind: Proxy, templates: $.a}, {group: a.io, kind: Box, templates: $.a}, {group: a.io, kind: Chaos, templates: $.a}]}}",
+            ),
+            vec!["Ignore pods,daemonsets,cronjobs,proxies,boxes,chaosen"],
+        ),
+        (
+            merged(preset("spot"), &yaml("aks: {enabled: true, caBundle: Cg==}")),
+            vec![PODS, "MutatingWebhookConfiguration"],
+        ),
+        (merged(preset("mig"), &yaml("aks: {enabled: true}")), vec!["Ignore nodes"]),
+        (gate("readyWhen: {conditions: Ready}"), vec!["Ignore nodes,nodes/status"]),
+        (merged(gate("readyWhen: {conditions: Ready}"), &yaml("nodes: {wake: false}")), vec!["Ignore nodes"]),
+        (gate("readyWhen: {jsonPath: $.spec.podCIDR}"), vec!["Ignore nodes"]),
+        (
+            merged(
+                gate("{toleratedBy: [], readyWhen: {pods: {namespace: a, labels: a}}}"),
+                &yaml("waker: {enabled: false}"),
+            ),
+            vec!["Ignore nodes Pod"],
+        ),
+    ] {
+        assert_eq!(outline(&values), expected, "{values}");
+    }
+}
+
+#[test]
+fn settings_pass_through_as_they_were_written() {
+    let pods = json!({"rules": [{"match": {"annotations": {"a": "{{ .Values }}\n\"b\": <é>"}}, "tolerations": {"key": "010", "value": "no", "effect": "NoExecute", "tolerationSeconds": 31_536_000}}]});
+    assert_eq!(chart::render(&json!({"pods": pods}))[0]["spec"]["settings"], json!({"pods": pods}));
+}
+
+#[test]
+fn the_waker_tolerates_every_form_of_a_gates_taints() {
+    let gate = |name, taints| json!({"name": name, "readyWhen": {"labels": "a"}, "timeout": "1m", "taints": taints, "cordon": true});
+    let gates = [
+        gate("a", json!(" a=1:noschedule, b:NoSchedule")),
+        gate("b", json!({"KEY": "c", "Effect": "preferNoSchedule"})),
+    ];
+    let manifests = chart::render(&json!({"nodes": {"gates": gates}, "waker": {"tolerations": []}}));
+    let job = &chart::of_kind(&manifests, "CronJob").next().unwrap()["spec"]["jobTemplate"]["spec"]["template"]["spec"];
+    let expected = [
+        ("a", "NoSchedule"),
+        ("b", "NoSchedule"),
+        ("node.kubernetes.io/unschedulable", "NoSchedule"),
+        ("c", "PreferNoSchedule"),
+    ];
+    assert_eq!(
+        job["tolerations"],
+        json!(expected.map(|(key, effect)| json!({"key": key, "operator": "Exists", "effect": effect})))
+    );
+}
+
+#[test]
+fn mistakes_stop_the_install_and_say_why() {
+    let refusal = |text| chart::try_render(&merged(preset("spot"), &yaml(text))).unwrap_err();
+    assert!(refusal("pod: {}").contains("pod"));
+    assert!(refusal("nodes: {gate: []}").contains("gate"));
+    assert!(refusal("aks: {enabled: true}").contains("aks.caBundle"));
+    let mut helm = std::process::Command::new("helm");
+    helm.args(["template", "--values", "-"]).arg(path("deploy/chart"));
+    assert!(e2e_tests::try_run(&mut helm, &preset("spot").to_string()).unwrap_err().contains("make push"));
+}
+
+#[test]
+fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
+    let Some(crds) = std::env::var("KUBEWARDEN_CRDS").ok().filter(|folder| !folder.is_empty()) else {
+        return announce(
+            "SKIPPED: the chart against Kubewarden's CRDs; set KUBEWARDEN_CRDS to a folder that holds them",
+        );
+    };
+    let mut plane = ControlPlane::start();
+    run(plane.command("kubectl").args(["create", "-f", &crds]), "");
+    plane.kubectl("wait --for=condition=Established crd --all --timeout=120s", "");
+    plane.api.add_namespace("kubewarden", &json!({}));
+    plane.kubectl("create secret generic kubewarden-ca -n kubewarden --from-literal=ca.crt=certificate", "");
+    let helm = |arguments: &str, values: &std::path::Path| {
+        run(plane.command("helm").args(arguments.split(' ')).arg(path("deploy/chart")).arg("-f").arg(values), "")
+    };
+    let presets = files("policy-settings", "yaml");
+    for file in &presets {
+        let manifests = helm("template placement --set image=127.0.0.1/a:b,aks.enabled=true,aks.caBundle=Cg==", file);
+        plane.kubectl("apply --dry-run=server --validate=strict -f -", &manifests);
+    }
+    for example in files("deploy", "yaml") {
+        plane.kubectl("apply --dry-run=server --validate=strict -f -", &read(example));
+    }
+
+    let notes = helm(
+        "install placement --set image=127.0.0.1/a:b,aks.enabled=true",
+        &path("policy-settings/image-warmer.yaml"),
+    );
+    assert!(
+        notes.contains("kubectl rollout restart") && notes.contains("key: startup-taint.cluster-autoscaler"),
+        "{notes}"
+    );
+    let own = plane.api.get("MutatingWebhookConfiguration", "", "placement-kube-system");
+    assert_eq!(own["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
+    assert_eq!(own["webhooks"][0]["clientConfig"]["caBundle"], "Y2VydGlmaWNhdGU=");
+    run(plane.command("helm").args(["uninstall", "placement"]), "");
+
+    plane.install_manifests(&yaml_documents(&read("deploy/pods-policy.yaml")));
+    plane.api.add_namespace("kubeflow", &json!({}));
+    assert!(
+        plane.api.create(&pod("kubeflow", "a", &json!({})))["spec"]["tolerations"]
+            .to_string()
+            .contains("scalesetpriority")
+    );
+}
+
+/// With `failurePolicy: Ignore` an expression that fails looks like one that is false, so each is seen to hold too.
+#[test]
+fn only_the_status_reports_that_matter_reach_the_policy() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let reports = [
+        ("heartbeat", "conditions: [{type: Ready, lastHeartbeatTime: '2030-01-01T00:00:00Z'}]"),
+        ("reason", "conditions: [{type: Ready, reason: Other}]"),
+        ("condition", "conditions: [{type: Custom, status: 'True'}]"),
+        ("allocatable", "allocatable: {example.com/gpu: '1'}"),
+        ("version", "nodeInfo: {kubeletVersion: v2}"),
+    ];
+    let all = reports.map(|(name, _)| name);
+    for (index, (gate, expected)) in [
+        ("readyWhen: {conditions: '!Broken'}", &[][..]),
+        ("readyWhen: {conditions: Never}", &all),
+        ("{mode: continuous, readyWhen: {conditions: '!Broken'}}", &["condition"]),
+        ("{mode: continuous, readyWhen: {allocatable: cpu}}", &["allocatable"]),
+        ("{mode: continuous, readyWhen: {jsonPath: $.status.allocatable}}", &all[1..]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        api.delete_all("Node", "");
+        plane.install(&json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule'}"), &yaml(gate))}}));
+        let node = format!("node-{index}");
+        api.add_node(&node, &json!({}));
+        let reaches = |(_, status): &&(&str, &str)| {
+            let before = plane.calls_to("placement-nodes");
+            api.report(&node, &yaml(status));
+            plane.calls_to("placement-nodes") > before
+        };
+        let reached: BTreeSet<_> = reports.iter().filter(reaches).map(|(name, _)| *name).collect();
+        assert_eq!(reached, expected.iter().copied().collect(), "{gate}");
+    }
+
+    plane.install(&yaml("nodes: {addTaints: {match: {conditions: Broken}, taints: 'broken:NoSchedule'}}"));
+    api.register("bare", &json!({"metadata": {"labels": null}, "status": null}));
+    eventually("the node has its TTL", || api.node("bare")["metadata"]["annotations"].is_object());
+    api.report_condition("bare", "Broken", "True");
+    eventually("the first condition ever reported taints the node", || {
+        taint_keys(&api.node("bare")).contains(&"broken")
+    });
+}

@@ -1,0 +1,217 @@
+//! Each scenario first shows the problem without the policy.
+
+use std::thread;
+use std::time::Duration;
+
+use e2e_tests::cluster::{Api, ControlPlane, chart, eventually, pod, taint_keys, workload};
+use e2e_tests::{announce, items, merged, preset, read, run, yaml_documents};
+use serde_json::{Value, json};
+
+const WARM: &str = "startup-taint.cluster-autoscaler.kubernetes.io/warm-cache";
+
+fn condition_gate() -> Value {
+    json!({"name": "warm", "readyWhen": {"conditions": "example.com/Warm"}, "taints": format!("{WARM}:NoSchedule")})
+}
+
+fn with_gate(gate: Value) -> Value {
+    json!({"nodes": {"gates": [gate]}})
+}
+
+fn is_held(node: &Value) -> bool {
+    taint_keys(node).contains(&WARM)
+}
+
+fn is_unmarked_and_open(node: &Value) -> bool {
+    let metadata = &node["metadata"];
+    !is_held(node)
+        && node["spec"]["unschedulable"].is_null()
+        && !format!("{}{}", metadata["labels"], metadata["annotations"]).contains("taints-and-tolerations/")
+}
+
+/// Without the policy, a workload lands on a node that is Ready but not warm.
+fn show_cold_start(api: &Api) {
+    api.create(&pod("default", "too-early", &json!({})));
+    api.add_node("cold", &json!({}));
+    api.expect_on("default", "too-early", "cold");
+    api.delete_all("Node", "");
+}
+
+#[test]
+fn a_status_report_releases_a_node_and_nothing_is_bound_before() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    show_cold_start(&api);
+
+    plane.install(&with_gate(condition_gate()));
+    api.create(&pod("default", "waiting", &json!({})));
+    api.add_node("node-1", &json!({}));
+    // A binding is for good, so a Pod that is unbound now was never bound.
+    api.create(&pod("default", "after-ready", &json!({})));
+    api.expect_pending("default", "after-ready");
+    api.expect_pending("default", "waiting");
+    let by_hand = api.as_kubelet("node-1").try_patch("Node", "", "node-1", &json!({"spec": {"taints": null}}));
+    assert_eq!(by_hand.unwrap_err().code, 403, "NodeRestriction must be on");
+
+    assert!(is_held(&api.report_condition("node-1", "example.com/Warm", "True")));
+    api.expect_on("default", "waiting", "node-1");
+    assert!(is_unmarked_and_open(&api.node("node-1")));
+}
+
+#[test]
+fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    show_cold_start(&api);
+
+    api.add_namespace("games", &json!({}));
+    api.add_namespace("kubewarden", &json!({"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}));
+    let manifests = plane.install(&preset("image-warmer"));
+    // The test runs the job itself, so that it knows which run released the node.
+    for manifest in manifests.iter().filter(|manifest| manifest["kind"] != "ClusterAdmissionPolicy") {
+        let suspended = if manifest["kind"] == "CronJob" { json!({"spec": {"suspend": true}}) } else { json!({}) };
+        plane.kubectl("apply -f -", &merged(manifest.clone(), &suspended).to_string());
+    }
+    let job = &chart::of_kind(&manifests, "CronJob").next().unwrap()["spec"]["jobTemplate"]["spec"]["template"]["spec"];
+    let token =
+        plane.kubectl(&format!("create token {} -n kubewarden", job["serviceAccountName"].as_str().unwrap()), "");
+    let token = format!("--token={}", token.trim());
+    let words: Vec<_> = items(&job["containers"][0]["command"]).iter().map(|word| word.as_str().unwrap()).collect();
+    let wake = || run(plane.command(words[0]).args(&words[1..]).arg(&token), "");
+    eventually("the role is in force", || plane.try_kubectl(&format!("get nodes {token}"), "").is_ok());
+    assert!(plane.try_kubectl(&format!("get pods -A {token}"), "").unwrap_err().contains("Forbidden"));
+    wake();
+
+    api.create(&workload("DaemonSet", "games", "image-warmer", &json!({})));
+    api.add_node("node-1", &json!({}));
+    let warmer = api.expect_on("games", "image-warmer", "node-1");
+    api.create(&pod("games", "game", &json!({})));
+    api.expect_pending("games", "game");
+    plane.kubectl("create job by-hand --from=cronjob/placement-waker -n kubewarden", "");
+    eventually("the job runs on the gated node", || {
+        api.list("Pod", "kubewarden", "").iter().any(|pod| pod["spec"]["nodeName"] == "node-1")
+    });
+    wake();
+    assert!(is_held(&api.node("node-1")));
+
+    let status = format!("{}/status", warmer["metadata"]["name"].as_str().unwrap());
+    api.patch(
+        "Pod",
+        "games",
+        &status,
+        &json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
+    assert!(is_held(&api.node("node-1")));
+    // policy-server learns of the Pod through a watch, so the first run may be too early.
+    eventually("a run releases the node", || {
+        wake();
+        is_unmarked_and_open(&api.node("node-1"))
+    });
+    api.expect_on("games", "game", "node-1");
+}
+
+#[test]
+fn mig_cordons_again_and_again_and_spares_an_administrators_cordon() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let is_cordoned_in =
+        |state| api.label_node("gpu", &json!({"nvidia.com/mig.config.state": state}))["spec"]["unschedulable"] == true;
+    api.add_node("gpu", &json!({"metadata": {"labels": {"nvidia.com/mig.config": "all-1g.5gb"}}}));
+    assert!(!is_cordoned_in("pending"));
+    api.create(&pod("default", "too-early", &json!({})));
+    api.expect_on("default", "too-early", "gpu");
+
+    for (round, manifests) in
+        [chart::render(&preset("mig")), yaml_documents(&read("deploy/nodes-policy.yaml"))].iter().enumerate()
+    {
+        plane.install_manifests(manifests);
+        assert!(is_cordoned_in("pending"));
+        // The scheduler sees a cordon no later than the taint that follows it.
+        eventually("the cordon is a taint", || {
+            taint_keys(&api.node("gpu")).contains(&"node.kubernetes.io/unschedulable")
+        });
+        let name = format!("trainer-{round}");
+        api.create(&pod("default", &name, &json!({})));
+        api.expect_pending("default", &name);
+        assert!(!is_cordoned_in("success"));
+        api.expect_on("default", &name, "gpu");
+    }
+
+    assert!(is_cordoned_in("pending"));
+    plane.kubectl("uncordon gpu", "");
+    assert_eq!(api.node("gpu")["spec"]["unschedulable"], true);
+    assert!(!is_cordoned_in("success"));
+    plane.kubectl("cordon gpu", "");
+    assert!(is_cordoned_in("pending") && is_cordoned_in("success"));
+}
+
+#[test]
+fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let gate = merged(condition_gate(), &json!({"cordon": true, "labels": {"waiting": {"cache": "cold"}}}));
+    plane.install(&with_gate(gate.clone()));
+    api.add_node("before", &json!({}));
+
+    plane.stop_webhook();
+    api.add_node("during", &json!({}));
+    assert!(is_unmarked_and_open(&api.node("during")));
+
+    // Simply removing the policy strands the node, even once it is ready.
+    plane.uninstall();
+    api.report_condition("before", "example.com/Warm", "True");
+    let stranded = api.label_node("before", &json!({"any": "write"}));
+    assert!(is_held(&stranded) && stranded["spec"]["unschedulable"] == true);
+    api.report_condition("before", "example.com/Warm", "False");
+
+    plane.install(&with_gate(merged(gate, &json!({"retired": true}))));
+    plane.kubectl("annotate nodes --all taints-and-tolerations/wake-", "");
+    eventually("no taint is left", || taint_keys(&api.node("before")).is_empty());
+    for node in api.list("Node", "", "") {
+        assert!(is_unmarked_and_open(&node) && node["metadata"]["labels"]["cache"].is_null(), "{node}");
+    }
+}
+
+#[test]
+fn two_hundred_nodes_are_released_with_few_writes() {
+    const NODES: usize = 200;
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let writes = || {
+        ["POST", "PUT", "PATCH"]
+            .map(|verb| api.metric("apiserver_request_total", &["resource=\"nodes\"", &format!("verb=\"{verb}\"")]))
+            .iter()
+            .sum::<u64>()
+    };
+    let for_all = |step: &(dyn Fn(&str) + Sync)| {
+        thread::scope(|scope| {
+            (0..10).for_each(|lane| {
+                drop(scope.spawn(move || (lane..NODES).step_by(10).for_each(|n| step(&format!("node-{n}")))))
+            })
+        });
+    };
+    let rush = |is_gated: bool| {
+        let before = writes();
+        for_all(&|name| assert_eq!(is_held(&api.register(name, &json!({}))), is_gated));
+        for_all(&|name| drop(api.report_condition(name, "Ready", "True")));
+        for_all(&|name| drop(api.report_condition(name, "example.com/Warm", "True")));
+        eventually("every node is free", || {
+            api.list("Node", "", "")
+                .iter()
+                .filter(|node| taint_keys(node).is_empty() && is_unmarked_and_open(node))
+                .count()
+                == NODES
+        });
+        eventually("the writes stop", || {
+            let so_far = writes();
+            thread::sleep(Duration::from_secs(2));
+            writes() == so_far
+        });
+        writes() - before
+    };
+    let ungated = rush(false);
+    api.delete_all("Node", "");
+    plane.install(&with_gate(condition_gate()));
+    let gated = rush(true);
+    announce(&format!("{NODES} nodes took {gated} Node writes with the gate, and {ungated} without"));
+    assert!(gated <= ungated + 3 * NODES as u64);
+}

@@ -1,0 +1,149 @@
+//! Each scenario first shows the problem without the policy.
+
+use e2e_tests::cluster::{ControlPlane, eventually, pod, workload};
+use e2e_tests::{items, merged, preset};
+use serde_json::{Value, json};
+
+const SPOT: &str = "kubernetes.azure.com/scalesetpriority";
+
+fn tainted(key: &str, value: &str) -> Value {
+    json!({"spec": {"taints": [{"key": key, "value": value, "effect": "NoSchedule"}]}})
+}
+
+fn on_aks(values: Value) -> Value {
+    merged(values, &json!({"aks": {"enabled": true, "caBundle": "Cg=="}}))
+}
+
+#[test]
+fn a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    api.add_node("plain", &json!({}));
+    api.add_node("gpu", &tainted("sku", "gpu"));
+    let own = json!({"spec": {"tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}]}});
+    let manifest = workload("DaemonSet", "kube-system", "kube-proxy", &own).to_string();
+    plane.kubectl("apply -f -", &manifest);
+    api.expect_on("kube-system", "kube-proxy", "plain");
+    assert_eq!(api.wanted_by_daemon_set("kube-system", "kube-proxy"), 1);
+
+    plane.install(&on_aks(preset("system-daemonsets")));
+    plane.kubectl("rollout restart daemonset/kube-proxy -n kube-system", "");
+    api.expect_on("kube-system", "kube-proxy", "gpu");
+
+    let generation = || api.get("DaemonSet", "kube-system", "kube-proxy")["metadata"]["generation"].clone();
+    let settled = generation();
+    plane.kubectl("apply -f -", &manifest);
+    plane.kubectl("apply --server-side --force-conflicts -f -", &manifest);
+    assert_eq!(generation(), settled);
+
+    // The same re-apply is a real revert when nothing undoes it.
+    plane.uninstall();
+    plane.kubectl("apply --server-side --force-conflicts -f -", &manifest);
+    assert_ne!(generation(), settled);
+}
+
+#[test]
+fn an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    api.add_node("system", &tainted("CriticalAddonsOnly", "true"));
+    api.create(&workload("Deployment", "kube-system", "extension-agent", &json!({})));
+    api.expect_pending("kube-system", "extension-agent");
+
+    plane.install(&on_aks(merged(preset("critical-addons"), &preset("reserve-system-pool"))));
+    plane.kubectl("rollout restart deployment/extension-agent -n kube-system", "");
+    api.expect_on("kube-system", "extension-agent", "system");
+    api.create(&pod("default", "ordinary", &json!({})));
+    api.expect_pending("default", "ordinary");
+
+    let intruder = pod("default", "intruder", &json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    let refusal = api.try_create(&intruder, "").unwrap_err();
+    assert!(refusal.code == 403 && refusal.message.contains("CriticalAddonsOnly"), "{refusal:?}");
+
+    // A guard fails closed, but never on kube-system.
+    plane.stop_webhook();
+    assert_eq!(api.try_create(&intruder, "").unwrap_err().code, 500);
+    api.create(&pod("kube-system", "network", &json!({})));
+}
+
+#[test]
+fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    api.add_node("spot", &tainted(SPOT, "spot"));
+    let defaults = json!([{"Key": SPOT, "Value": "spot", "Effect": "NoSchedule"}]).to_string();
+    api.add_namespace("kubeflow", &json!({}));
+    api.add_namespace("batch", &json!({"annotations": {"scheduler.alpha.kubernetes.io/defaultTolerations": defaults}}));
+    for namespace in ["kubeflow", "batch"] {
+        api.create(&pod(namespace, "early", &json!({})));
+        api.expect_pending(namespace, "early");
+    }
+
+    plane.install(&merged(preset("spot"), &preset("namespace-annotations")));
+    for namespace in ["kubeflow", "batch"] {
+        api.create(&pod(namespace, "late", &json!({})));
+        api.expect_on(namespace, "late", "spot");
+        api.patch("Pod", namespace, "early", &json!({"metadata": {"annotations": {"any": "write"}}}));
+        api.expect_on(namespace, "early", "spot");
+    }
+    api.create(&pod("default", "other", &json!({})));
+    api.expect_pending("default", "other");
+}
+
+#[test]
+fn workloads_live_normal_lives() {
+    live_normal_lives(ControlPlane::start());
+}
+
+#[test]
+fn workloads_live_normal_lives_under_pod_toleration_restriction() {
+    live_normal_lives(ControlPlane::start_with(&[("ADMISSION_PLUGINS", "PodTolerationRestriction")]));
+}
+
+fn live_normal_lives(mut plane: ControlPlane) {
+    let api = plane.api.clone();
+    api.add_node("node", &json!({}));
+    let own = json!({"key": "team", "value": "a", "effect": "NoSchedule"});
+    let spec = |tolerations: Value| json!({"spec": {"tolerations": tolerations, "containers": [{"name": "main", "image": "pause", "resources": {"requests": {"cpu": "10m"}}}]}});
+    // Whatever adds a toleration to a Job, its manifest can then no longer be applied.
+    api.create(&workload("Job", "default", "old", &spec(json!([own, {"key": "added", "operator": "Exists"}]))));
+    let refusal = plane.try_kubectl("apply -f -", &workload("Job", "default", "old", &spec(json!([own]))).to_string());
+    assert!(refusal.unwrap_err().contains("field is immutable"));
+    let stuck = merged(spec(json!([own])), &json!({"spec": {"nodeSelector": {"no": "node"}}}));
+    api.create(&pod("default", "stuck", &stuck));
+
+    let rules = json!([
+        {"tolerations": "spot:NoSchedule, team:NoSchedule", "nodeSelector": {"kubernetes.io/os": "linux"}, "preferNodes": "a=b"},
+        {"tolerations": "node.kubernetes.io/unreachable:NoExecute for 30s", "onConflict": "replace"},
+    ]);
+    plane.install(&json!({"kinds": ["Deployment", "ReplicaSet", "Job"], "pods": {"rules": rules}}));
+    let has_spot = |spec: &Value| items(&spec["tolerations"]).iter().any(|toleration| toleration["key"] == "spot");
+    assert!(has_spot(
+        &api.patch("Pod", "default", "stuck", &json!({"metadata": {"labels": {"any": "write"}}}))["spec"]
+    ));
+
+    for (side, apply) in [("client", "apply -f -"), ("server", "apply --server-side -f -")] {
+        let [job, deployment] = ["Job", "Deployment"]
+            .map(|kind| workload(kind, "default", &format!("{side}-{}", kind.to_lowercase()), &spec(json!([own]))));
+        for manifest in [pod("default", &format!("{side}-pod"), &spec(json!([own]))), job, deployment] {
+            plane.kubectl(apply, &manifest.to_string());
+            assert!(has_spot(
+                &api.expect_on("default", manifest["metadata"]["name"].as_str().unwrap(), "node")["spec"]
+            ));
+            plane.kubectl(apply, &manifest.to_string());
+            plane.kubectl(apply, &merged(manifest, &json!({"metadata": {"labels": {"applied": "again"}}})).to_string());
+        }
+        let deployment = api.get("Deployment", "default", &format!("{side}-deployment"));
+        assert!(has_spot(&deployment["spec"]["template"]["spec"]));
+        assert_eq!(api.list("ReplicaSet", "default", &format!("app={side}-deployment")).len(), 1);
+    }
+
+    for job in ["old", "client-job", "server-job"] {
+        let name = api.expect_on("default", job, "node")["metadata"]["name"].as_str().unwrap().to_owned();
+        api.patch("Pod", "default", &format!("{name}/status"), &json!({"status": {"phase": "Succeeded"}}));
+        eventually("the Job is complete", || api.get("Job", "default", job)["status"]["completionTime"].is_string());
+        // Foreground deletion adds a finalizer, which must come off again.
+        plane.kubectl(&format!("delete job {job} --cascade=foreground --timeout=120s"), "");
+        assert_eq!(api.pods_of("default", job), Vec::<Value>::new());
+    }
+}

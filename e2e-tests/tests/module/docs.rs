@@ -1,0 +1,68 @@
+//! The manual is true of the module.
+
+use e2e_tests::{POLICY, files, path, read, yaml};
+
+use crate::schema::schema;
+
+fn pages() -> Vec<std::path::PathBuf> {
+    [files("", "md"), files("docs", "md")].concat()
+}
+
+#[test]
+fn every_settings_snippet_is_valid() {
+    let usage = yaml(&read("metadata.yml"))["annotations"]["io.kubewarden.policy.usage"].as_str().unwrap().to_owned();
+    let mut checked = 0;
+    for text in pages().into_iter().map(read).chain([usage]) {
+        for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            let settings = yaml(block);
+            // The only other YAML in the docs is a test case.
+            let settings = settings.get(0).map_or(&settings, |case| &case["settings"]);
+            assert_eq!(POLICY.settings_problems(settings).unwrap(), None, "{block}");
+            assert!(jsonschema::is_valid(&schema(), settings), "{block}");
+            checked += 1;
+        }
+    }
+    assert!(checked >= 10, "only {checked} snippets were found");
+}
+
+#[test]
+fn the_reference_names_every_key() {
+    let reference = read("docs/settings.md");
+    for definition in schema()["definitions"].as_object().unwrap().values() {
+        for key in definition["properties"].as_object().into_iter().flat_map(|properties| properties.keys()) {
+            assert!(reference.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+}
+
+#[test]
+fn every_preset_has_a_recipe_and_a_row_in_the_readme() {
+    for file in files("policy-settings", "yaml") {
+        let link = format!("policy-settings/{}", file.file_name().unwrap().display());
+        assert!(read("README.md").contains(&link) && read("docs/recipes.md").contains(&link), "{link}");
+    }
+}
+
+#[test]
+fn every_link_to_a_file_or_heading_leads_somewhere() {
+    let anchor = |heading: &str| {
+        heading
+            .trim_start_matches(['#', ' '])
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    for page in pages() {
+        for target in read(&page)
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|target| !target.contains("://"))
+        {
+            let (file, heading) = target.split_once('#').unwrap_or((target, ""));
+            let file = if file.is_empty() { page.clone() } else { path(page.with_file_name(file)) };
+            let is_there = || read(&file).lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            assert!(file.exists() && (heading.is_empty() || is_there()), "{}: {target}", page.display());
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use e2e_tests::worst_cases::{self, MOST_BYTES, Outcome};
+use e2e_tests::{POLICY, captured, merged, module_bytes};
+use policy_host::{Lookups, Policy, payload};
+use serde_json::{Value, json};
+
+/// docs/performance.md has the times that go with such counts.
+const MOST_INSTRUCTIONS: u64 = 2_000_000_000;
+
+#[test]
+fn no_request_within_the_limits_runs_long() {
+    let policy = Policy::load(&module_bytes()).unwrap().with_instruction_limit(MOST_INSTRUCTIONS);
+    for case in worst_cases::all() {
+        assert!(case.request.to_string().len() <= MOST_BYTES, "{}", case.name);
+        assert_eq!(policy.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
+        let review = policy.review(&case.request, &case.settings, &Lookups::none()).expect(case.name);
+        let outcome = match (&review.rejection, &review.mutated_object, review.warnings.as_slice()) {
+            (Some(_), ..) => Outcome::Rejected,
+            (_, Some(_), _) => Outcome::Changed,
+            (.., [warning]) if warning.contains("more comparisons") => Outcome::TooCostly,
+            _ => Outcome::Unchanged,
+        };
+        assert_eq!(outcome, case.outcome, "{}: {:?}", case.name, review.warnings);
+    }
+}
+
+/// The reply as text: serde_json, like policy-server, cannot hold such an object.
+fn reply_for_nesting(levels: usize, json_path: &str) -> String {
+    let request = merged(captured("pod-create"), &json!({"object": {"spec": {"deep": "DEEP"}}}));
+    let settings = json!({"pods": {"rules": {"match": {"jsonPath": json_path}, "tolerations": "a"}}});
+    // The object and its spec are the first two levels.
+    let lists = format!("{}{}", "[".repeat(levels - 2), "]".repeat(levels - 2));
+    let payload = String::from_utf8(payload(&request, &settings)).unwrap().replace("\"DEEP\"", &lists);
+    String::from_utf8(POLICY.call("validate", payload.into(), &Lookups::none()).unwrap()).unwrap()
+}
+
+#[test]
+fn nesting_past_128_levels_is_unreadable_only_where_a_json_path_must_read_it() {
+    assert!(reply_for_nesting(128, "$..image").contains("mutated_object"));
+    assert!(reply_for_nesting(100_000, "$.spec.containers[0]").contains("mutated_object"));
+    for levels in [129, 100_000] {
+        let reply: Value = serde_json::from_str(&reply_for_nesting(levels, "$..image")).unwrap();
+        let warning = "accepted unchanged: cannot read the request: spec.deep is nested more than 128 levels deep";
+        assert_eq!(reply, json!({"accepted": true, "warnings": [warning]}));
+    }
+}
+
+#[test]
+fn a_thousand_entries_are_the_most() {
+    let settings = |rules| json!({"pods": {"rules": vec![json!({"tolerations": "a"}); rules]}, "nodes": {"removeTaints": {"taints": "b"}}});
+    assert_eq!(POLICY.settings_problems(&settings(999)).unwrap(), None);
+    assert!(POLICY.settings_problems(&settings(1000)).unwrap().unwrap().contains("the limit is 1,000"));
+}

@@ -1,0 +1,8 @@
+//! The built module, in our host. These need nothing but Rust.
+
+mod cases;
+mod docs;
+mod limits;
+mod packaging;
+mod schema;
+mod wire;
