@@ -1,0 +1,70 @@
+use crate::{POD, SPOT, assert_has, folder};
+
+#[test]
+fn every_problem_has_its_file_and_line() {
+    let settings = "pods:\n  rules:\n    - tolerations:\n        - ok\n        - a:NoSchedul\n    - toleration: b\nnodes:\n  wake: sure\n";
+    let run = folder(settings, SPOT).run("check s.yaml in.yaml");
+    assert_eq!(run.status, 1);
+    assert_has(
+        &run.out,
+        &[
+            "s.yaml:5: error: pods.rules[0].tolerations[1]: \"NoSchedul\" is not an effect: did you mean \"NoSchedule\"?",
+            "s.yaml:6: error: pods.rules[1].toleration: unknown key",
+            "s.yaml:8: error: nodes.wake",
+            "in.yaml: valid",
+        ],
+    );
+}
+
+#[test]
+fn settings_may_be_values_or_policies() {
+    let policy = |settings: &str| {
+        format!(
+            "apiVersion: policies.kubewarden.io/v1\nkind: ClusterAdmissionPolicy\nspec:\n  settings:\n    {settings}"
+        )
+    };
+    let clean = folder(SPOT, POD).run("diff -s s.yaml in.yaml");
+    assert_eq!(clean.status, 1);
+    let values = format!("image: a/b\naks: {{enabled: true}}\n{SPOT}");
+    for settings in [values, policy(SPOT), format!("{POD}---\n{}---\n{}", policy(SPOT), policy("nodes: {}"))] {
+        assert_eq!(folder(&settings, POD).run("diff -s s.yaml in.yaml"), clean, "{settings}");
+    }
+    assert_has(&folder(&policy("pods: {rule: []}"), "").run("check s.yaml").out, &["s.yaml:5: error: pods.rule"]);
+    assert_has(&folder("pod: {}", "").run("check s.yaml").out, &["did you mean \"pods\""]);
+    assert_has(&folder(POD, "").run("check s.yaml").err, &["no settings"]);
+    assert_has(&folder(&format!("{SPOT}---\npods: {{}}"), POD).run("diff -s s.yaml").err, &["pods twice"]);
+}
+
+#[test]
+fn what_is_legal_but_will_hurt_is_a_warning() {
+    let good = "taints: 'startup-taint.cluster-autoscaler.kubernetes.io/a:NoSchedule'";
+    let warnings = |gate: &str| {
+        let run = folder(&format!("nodes: {{gates: {{name: a, {gate}}}}}"), "").run("check s.yaml");
+        assert_eq!(run.status, 0);
+        run.out.lines().filter(|line| line.contains("warning")).collect::<Vec<_>>().join("\n")
+    };
+    let pass = "toleratedBy: {workloads: DaemonSet}";
+    assert_eq!(warnings(&format!("{good}, {pass}, readyWhen: {{labels: a}}")), "");
+    assert_has(
+        &warnings(&format!("taints: 'a:NoSchedule', {pass}, readyWhen: {{labels: a}}")),
+        &["gates[0].taints", "cluster-autoscaler"],
+    );
+    assert_has(&warnings("cordon: true, readyWhen: {labels: a}"), &["gates[0].cordon", "cluster-autoscaler"]);
+    assert_has(&warnings(&format!("{good}, readyWhen: {{labels: a}}")), &["lets nothing pass"]);
+    for ready in [
+        "readyWhen: {conditions: '!KernelDeadlock'}",
+        "match: {labels: a=b}, readyWhen: {labels: a=b, allocatable: cpu}",
+    ] {
+        assert_has(&warnings(&format!("{good}, {pass}, {ready}")), &["at birth"]);
+    }
+}
+
+#[test]
+fn yamls_traps_are_named() {
+    let run = folder("pods:\n  rules:\n    nodeSelector: {ssd: yes, rack: 010}\n", "").run("check s.yaml");
+    assert_has(&run.out, &["s.yaml:3: warning: kubectl reads yes as true", "reads 010 as 8"]);
+    let run =
+        folder("nodes:\n  gates:\n    readyWhen:\n      conditions: !KernelDeadlock, Ready\n", "").run("check s.yaml");
+    assert_eq!(run.status, 2);
+    assert_has(&run.err, &["s.yaml:4:", "in quotes"]);
+}

@@ -1,0 +1,102 @@
+use serde_json::{Value, json};
+
+use crate::{assert_has, folder};
+
+const SETTINGS: &str = "
+pods:
+  rules:
+    - {name: spot, match: {workloads: [Deployment/web, Deployment/done, CronJob]}, tolerations: 'spot:NoSchedule'}
+    - {name: typo, match: {namespaces: shopp}, tolerations: a}
+nodes:
+  gates:
+    - {name: warm, match: {labels: pool=games}, readyWhen: {pods: {namespace: games, labels: app=warmer}}, taints: 'warm:NoSchedule'}
+";
+
+const DUMP: &str = "
+- {apiVersion: v1, kind: Node, metadata: {name: plain}}
+- {apiVersion: v1, kind: Node, metadata: {name: spot}, spec: {taints: [{key: spot, effect: NoSchedule}]}}
+- {apiVersion: v1, kind: Node, metadata: {name: drained}, spec: {unschedulable: true}}
+- {apiVersion: v1, kind: Node, metadata: {name: old, uid: '1', labels: {pool: games}}}
+- &held {apiVersion: v1, kind: Node, metadata: {name: cold, uid: '2', labels: {pool: games}}, spec: {taints: [{key: warm, effect: NoSchedule}]}}
+- {<<: *held, metadata: {name: warmed, uid: '3', labels: {pool: games}}}
+- {apiVersion: v1, kind: Pod, metadata: {name: w, namespace: games, uid: '4', labels: {app: warmer}}, spec: {nodeName: warmed}, status: {conditions: [{type: Ready, status: 'True'}]}}
+- &web {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {}}}}
+- {<<: *web, metadata: {name: done}}
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: done-1-a, labels: {pod-template-hash: '1'}, ownerReferences: [{kind: ReplicaSet, name: done-1, controller: true}]}
+  spec: {tolerations: [{key: spot, operator: Exists}]}
+- {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs}, spec: {template: {spec: {}}}}
+- {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: elsewhere}, spec: {template: {spec: {nodeSelector: {pool: db}}}}}
+- {apiVersion: batch/v1, kind: CronJob, metadata: {name: report}, spec: {jobTemplate: {spec: {template: {spec: {}}}}}}
+- {apiVersion: batch/v1, kind: Job, metadata: {name: report-29000000}, spec: {template: {spec: {}}}}
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: other}}
+";
+
+fn report(settings: &str, dump: &str) -> Value {
+    let run = folder(settings, dump).run("explain -s s.yaml -n shop -o json");
+    serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{run:?}"))
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
+}
+
+#[test]
+fn each_workload_has_its_reach_and_what_still_blocks_it() {
+    let workloads = &report(SETTINGS, DUMP)["workloads"];
+    let names: Vec<_> =
+        workloads.as_array().unwrap().iter().map(|workload| workload["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["w", "report", "elsewhere", "logs", "done", "web"]);
+    let web = named(workloads, "web");
+    assert_eq!(web["before"]["nodes"], json!(["plain", "old"]));
+    let blocked = json!({"cordon": ["drained"], "taint warm:NoSchedule": ["cold"]});
+    assert_eq!(web["after"], json!({"nodes": ["plain", "spot", "old", "warmed"], "blockedBy": blocked}));
+    assert_eq!(named(workloads, "logs")["after"]["nodes"], json!(["plain", "drained", "old", "warmed"]));
+    assert_eq!(
+        named(workloads, "elsewhere")["after"]["blockedBy"]["nodeSelector pool=db"].as_array().unwrap().len(),
+        6
+    );
+}
+
+#[test]
+fn each_node_has_its_gates_and_what_they_wait_for() {
+    let nodes = &report(SETTINGS, DUMP)["nodes"];
+    let wait = json!([{"gate": "warm", "waitsFor": "a Ready Pod app=warmer in namespace games"}]);
+    let gates = |name| json!([named(nodes, name)["heldBy"], named(nodes, name)["wouldHoldIfNew"]]);
+    assert_eq!(
+        [gates("cold"), gates("old"), gates("warmed"), gates("plain")],
+        [json!([wait, []]), json!([[], wait]), json!([[], []]), json!([[], []])]
+    );
+}
+
+#[test]
+fn it_names_idle_rules_locked_out_daemon_sets_and_restarts() {
+    let report = report(SETTINGS, DUMP);
+    assert_eq!(report["unmatched"], json!(["typo (pods.rules[1])"]));
+    let logs = json!({"namespace": "shop", "kind": "DaemonSet", "name": "logs"});
+    assert_eq!(report["lockedOut"], json!([{"gate": "warm", "daemonSet": logs, "taint": "warm:NoSchedule"}]));
+    assert_eq!(report["restartCommands"], json!(["kubectl rollout restart deployment/web -n shop"]));
+    assert_has(
+        &folder(SETTINGS, DUMP).run("explain -s s.yaml -n shop").out,
+        &["typo", "shop/logs does not tolerate", "rollout restart", "Resources are not counted"],
+    );
+}
+
+#[test]
+fn a_name_stays_one_word_of_the_command() {
+    let dump = r#"{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: "a'; b"}, spec: {template: {spec: {}}}}"#;
+    assert_eq!(
+        report("pods: {rules: {tolerations: a}}", dump)["restartCommands"],
+        json!([r"kubectl rollout restart 'daemonset/a'\''; b' -n shop"])
+    );
+}
+
+#[test]
+fn an_unreadable_workload_does_not_stop_the_report() {
+    let dump = format!("{DUMP}- {{apiVersion: v1, kind: Pod, metadata: {{name: odd}}, spec: {{tolerations: 7}}}}\n");
+    assert_has(
+        &named(&report(SETTINGS, &dump)["workloads"], "odd")["warnings"].to_string(),
+        &["spec.tolerations", "reach is unknown"],
+    );
+}

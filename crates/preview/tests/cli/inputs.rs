@@ -1,0 +1,61 @@
+use crate::{POD, SPOT, assert_has, folder};
+
+#[test]
+fn every_way_of_saving_gives_the_same_result() {
+    let hunks = |input: &[u8]| {
+        let run = folder(SPOT, input).run("diff -s s.yaml in.yaml");
+        (run.status, run.out.split_once('\n').map(|(_, hunks)| hunks.to_owned()))
+    };
+    let windows = POD.replace('\n', "\r\n");
+    let json = kube_yaml::from_str(POD).unwrap();
+    let clean = hunks(POD.as_bytes());
+    assert_eq!(clean.0, 1);
+    for input in [
+        windows.clone().into_bytes(),
+        format!("\u{feff}{POD}").into_bytes(),
+        format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("---\n# Source: chart/templates/empty.yaml\n---\n# Source: chart/templates/pod.yaml\n{POD}---\n")
+            .into_bytes(),
+        format!("{json:#}").replace("  ", "\t").into_bytes(),
+        format!("apiVersion: v1\nkind: List\nitems:\n- {json}\n").into_bytes(),
+        format!("apiVersion: v1\nkind: List\nbase: &pod {json}\nitems:\n- <<: *pod\n").into_bytes(),
+    ] {
+        assert_eq!(hunks(&input), clean, "{}", String::from_utf8_lossy(&input));
+    }
+}
+
+#[test]
+fn a_broken_document_is_an_error_with_its_place_and_nothing_is_rendered() {
+    for (broken, place) in
+        [("a: b: c\n", "in.yaml:9:"), ("just words\n", "in.yaml:9:"), ("a: 1\nb: *gone\n", "in.yaml:10:")]
+    {
+        let run = folder(SPOT, format!("{POD}---\n{broken}")).run("render -s s.yaml in.yaml");
+        assert_eq!((run.status, run.out.as_str()), (2, ""));
+        assert_has(&run.err, &[place]);
+    }
+    assert_has(&folder(SPOT, "").run("diff -s s.yaml missing.yaml").err, &["cannot read missing.yaml"]);
+}
+
+#[test]
+fn input_over_a_gibibyte_is_refused_unread() {
+    let folder = folder(SPOT, "");
+    std::fs::File::create(folder.0.path().join("huge.yaml")).unwrap().set_len((1 << 30) + 1).unwrap();
+    assert_has(&folder.run("diff -s s.yaml huge.yaml").err, &["over 1 GiB"]);
+}
+
+#[test]
+fn control_characters_never_get_through() {
+    let input = POD.replace("name: web", r#"name: "a\e]0;title\a\u009b\u202e""#).replace("[]", r#"["\e[2J"]"#);
+    let settings = format!("{SPOT}nodes: {{}}\n");
+    for arguments in ["diff --color always", "explain --color always", "explain -o json", "render"] {
+        let run = folder(&settings, &input).run(&format!("{arguments} -s s.yaml in.yaml"));
+        let text = run.out + &run.err;
+        assert!(
+            text.contains("title") && !["\u{1b}]", "\u{1b}[2J", "\u{7}"].iter().any(|sequence| text.contains(sequence)),
+            "{text:?}"
+        );
+        assert!(arguments.ends_with("json") || !text.contains('\u{9b}'), "{text:?}");
+    }
+    let run = folder("\"\\e[2J\": 1", "").run("check --color always s.yaml");
+    assert!(run.status == 1 && !run.out.contains("\u{1b}[2J"));
+}

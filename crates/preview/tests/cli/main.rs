@@ -1,0 +1,90 @@
+//! The command, as a user runs it.
+
+mod check;
+mod diff_and_render;
+mod explain;
+mod inputs;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const SPOT: &str = "pods: {rules: [{name: spot, match: {namespaces: shop}, tolerations: 'spot:NoSchedule'}]}\n";
+const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: web\n  namespace: shop\nspec:\n  containers: []\n";
+
+struct Folder(tempfile::TempDir);
+
+#[derive(Debug, PartialEq)]
+struct Run {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+/// With `s.yaml` as the settings and `in.yaml` as the input.
+fn folder(settings: &str, input: impl AsRef<[u8]>) -> Folder {
+    Folder(tempfile::tempdir().unwrap()).with("s.yaml", settings).with("in.yaml", input)
+}
+
+impl Folder {
+    fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let file = self.0.path().join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, content).unwrap();
+        self
+    }
+
+    fn run(&self, arguments: &str) -> Run {
+        finish(command(self.0.path(), arguments).stdin(fs::File::open(self.0.path().join("in.yaml")).unwrap()))
+    }
+}
+
+fn command(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_policy-preview"));
+    command.current_dir(folder).args(arguments.split(' ')).env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
+    command
+}
+
+fn finish(command: &mut Command) -> Run {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Run { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+#[track_caller]
+fn assert_has(text: &str, words: &[&str]) {
+    words.iter().for_each(|word| assert!(text.contains(word), "no {word:?} in:\n{text}"));
+}
+
+#[test]
+fn the_output_that_the_manual_shows_is_real() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut checked = 0;
+    for page in ["README.md", "docs/preview.md"] {
+        for block in fs::read_to_string(root.join(page)).unwrap().split("```console\n$ policy-preview ").skip(1) {
+            let (arguments, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
+            let run = finish(&mut command(&root, arguments));
+            assert_eq!(run.out + &run.err, shown, "{page}: {arguments}");
+            checked += 1;
+        }
+    }
+    assert!(checked >= 3);
+}
+
+#[test]
+fn help_has_examples_and_completions_exist() {
+    let folder = folder("", "");
+    for arguments in ["--help", "check --help", "diff --help", "render --help", "explain --help"] {
+        assert_has(&folder.run(arguments).out, &["Example"]);
+    }
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        assert_has(&folder.run(&format!("completions {shell}")).out, &["explain"]);
+    }
+}
+
+#[test]
+fn a_policy_that_is_no_module_is_an_error() {
+    let run = folder(SPOT, POD).run("--policy in.yaml check s.yaml");
+    assert_eq!(run.status, 2);
+    assert_has(&run.err, &["cannot load the policy in.yaml", "not a WebAssembly module"]);
+}
