@@ -13,8 +13,8 @@ const LABELS_AT_BIRTH: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os"
 const RESOURCES_AT_BIRTH: [&str; 3] = ["cpu", "memory", "pods"];
 
 /// Each piece of advice with its path; none for invalid settings.
-pub fn for_settings(settings: &Value) -> Vec<(String, String)> {
-    let (text, arena) = (settings.to_string(), Bump::new());
+pub fn for_settings(written: &Value) -> Vec<(String, String)> {
+    let (text, arena) = (written.to_string(), Bump::new());
     let Some(settings) = Json::parse(&text, &arena).ok().and_then(|json| Settings::read(json).ok()) else {
         return Vec::new();
     };
@@ -23,6 +23,7 @@ pub fn for_settings(settings: &Value) -> Vec<(String, String)> {
         return vec![("settings".into(), "these change nothing: add pods.rules or nodes.gates, say".into())];
     }
     let mut advice = Vec::new();
+    add_blank_matches(written, "", &mut advice);
     for gate in nodes.gates.iter().filter(|gate| !gate.retired) {
         let mut add =
             |key, text| advice.push((format!("{}.{key}", gate.source.path()), format!("gate {} {text}", gate.name)));
@@ -63,6 +64,25 @@ pub fn for_settings(settings: &Value) -> Vec<(String, String)> {
         }
     }
     advice
+}
+
+/// `namespaces:` with nothing after it is null, and so absent, and so every namespace.
+fn add_blank_matches(value: &Value, path: &str, advice: &mut Vec<(String, String)>) {
+    let is_in_match =
+        path.split(['.', '[']).any(|key| ["match", "exclude", "allow", "toleratedBy", "readyWhen"].contains(&key));
+    match value {
+        Value::Null if is_in_match => {
+            let text = "has no value, so it counts as absent and narrows nothing: give it one, or remove it";
+            advice.push((path.trim_start_matches('.').to_owned(), text.to_owned()));
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, item)| add_blank_matches(item, &format!("{path}[{at}]"), advice))
+        }
+        Value::Object(members) => {
+            members.iter().for_each(|(key, member)| add_blank_matches(member, &format!("{path}.{key}"), advice))
+        }
+        _ => {}
+    }
 }
 
 fn is_ready_at_birth(gate: &Gate<'_>) -> bool {

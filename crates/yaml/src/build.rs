@@ -28,7 +28,8 @@ pub(crate) fn document(
         Builder { part, open: Vec::new(), anchors: HashMap::new(), alias_budget, lines, root: None, traps: Vec::new() };
     let mut next_report = PROGRESS_EVERY_LINES;
     for event in Parser::new_from_str(part.text) {
-        let (event, span) = event.map_err(|error| builder.problem(error.marker().line(), broken(&error.info())))?;
+        let (event, span) =
+            event.map_err(|error| builder.problem(error.marker().line(), broken(&error.info(), part.text)))?;
         if span.start.line() > next_report {
             next_report += PROGRESS_EVERY_LINES;
             progress(part.offset + span.start.byte_offset().unwrap_or_default());
@@ -193,8 +194,14 @@ impl Builder<'_> {
     }
 }
 
-fn broken(cause: &str) -> String {
-    if cause.contains(" tag") { tag_trap("text that starts with !") } else { format!("broken YAML: {cause}") }
+fn broken(cause: &str, text: &str) -> String {
+    if cause.contains(" tag") {
+        return tag_trap("text that starts with !");
+    }
+    // Text that was copied from a web page has these, and no editor shows them.
+    let hint =
+        if text.contains('\u{a0}') { "; the document has non-breaking spaces: make them plain ones" } else { "" };
+    format!("broken YAML: {cause}{hint}")
 }
 
 fn tag_trap(text: &str) -> String {

@@ -15,7 +15,7 @@ pub(crate) fn parts(text: &str) -> Vec<Part<'_>> {
     let mut parts = Vec::new();
     let mut start = None;
     let mut offset = 0;
-    for (index, line) in text.split_inclusive('\n').enumerate() {
+    for (index, line) in lines(text).enumerate() {
         // Files that were joined keep their byte-order marks.
         let unmarked = line.trim_start_matches('\u{feff}');
         let after_marker = ["---", "..."].iter().find_map(|marker| unmarked.strip_prefix(marker));
@@ -33,6 +33,19 @@ pub(crate) fn parts(text: &str) -> Vec<Part<'_>> {
     }
     parts.extend(start.map(|(from, line)| Part { text: &text[from..], offset: from, line }));
     parts
+}
+
+/// With their ends. To YAML a carriage return alone ends a line too.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive('\n').flat_map(|line| {
+        let mut rest = line;
+        std::iter::from_fn(move || {
+            let end = rest.find('\r').filter(|&at| &rest[at..] != "\r\n").map_or(rest.len(), |at| at + 1);
+            let (line, later) = rest.split_at(end);
+            rest = later;
+            (!line.is_empty()).then_some(line)
+        })
+    })
 }
 
 impl Part<'_> {

@@ -36,6 +36,7 @@ fn what_would_be_misread_is_an_error_with_its_line() {
         ("a: 1\nb: {{ .Values.b }}\n", 2, "Helm"),
         ("a: 1\n---\n\nb: c: d\n", 4, "broken YAML"),
         ("{\"a\": 1}\n{\"b\": }\n", 2, "broken JSON"),
+        ("a:\u{a0}1\nb: 2\n", 2, "non-breaking"),
         ("a: .inf\n", 1, "quotes"),
         (&format!("{}{}", "[".repeat(200), "]".repeat(200)), 1, "128"),
     ] {
@@ -64,6 +65,13 @@ fn documents_keep_their_places() {
     let found: Vec<_> =
         documents(text).unwrap().into_iter().map(|document| (document.line, &text[document.span])).collect();
     assert_eq!(found, [(4, "a: 1\r\n"), (9, "{b: 2}\n"), (11, "{\"c\": 3}"), (11, "{\"d\": 4}")]);
+}
+
+#[test]
+fn a_carriage_return_alone_ends_a_comment() {
+    let found =
+        documents("# a\ra: 1\r---\rb: 2\r").unwrap().into_iter().map(|document| (document.line, document.value));
+    assert_eq!(found.collect::<Vec<_>>(), [(2, json!({"a": 1})), (4, json!({"b": 2}))]);
 }
 
 #[test]

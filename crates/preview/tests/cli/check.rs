@@ -60,6 +60,12 @@ fn what_is_legal_but_will_hurt_is_a_warning() {
 }
 
 #[test]
+fn a_match_key_without_a_value_is_a_warning() {
+    let run = folder("pods:\n  rules:\n  - tolerations: a\n    match:\n      namespaces:\n", "").run("check s.yaml");
+    assert_has(&run.out, &["s.yaml:5: warning: pods.rules[0].match.namespaces: has no value"]);
+}
+
+#[test]
 fn yamls_traps_are_named() {
     let run = folder("pods:\n  rules:\n    nodeSelector: {ssd: yes, rack: 010}\n", "").run("check s.yaml");
     assert_has(&run.out, &["s.yaml:3: warning: kubectl reads yes as true", "reads 010 as 8"]);
