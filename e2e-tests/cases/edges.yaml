@@ -19,6 +19,12 @@ cases:
   - {name: a Job's own edit is not undone, settings: *addA, kind: Job, pod: {spec: {tolerations: [b]}}, old: *gotA}
   - {name: a Pod is put back by a rule that reads nodeName, settings: {pods: {rules: {exclude: {jsonPath: $.spec.nodeName}, nodeSelector: {p: a}}}}, pod: {spec: {nodeName: node-1}}, old: &selected {pod: {spec: {nodeSelector: {p: a}}}}, want: *selected}
   - {name: no look-up for a rule that the Pod satisfies, settings: {pods: {rules: {match: {namespaceLabels: x}, tolerations: a}}}, pod: {spec: {tolerations: [a]}}, lookups: 0}
+  - {name: nor for one whose toleration is covered, settings: {pods: {rules: [{match: {namespaceLabels: x}, tolerations: "a=b", nodeSelector: {p: q}}, {match: {labels: x}, removeTolerations: a}]}}, pod: {spec: {tolerations: [a], nodeSelector: {p: q}}}, lookups: 0}
+  - {name: nor with nothing to remove, settings: {pods: {rules: {match: {namespaceLabels: x}, removeTolerations: op=Exists}}}, lookups: 0}
+  - {name: nor for steering on an UPDATE, settings: {pods: {rules: {match: {namespaceLabels: x}, requireNodes: a}}}, old: {}, lookups: 0}
+  - {name: a timed toleration that is there draws no warning, settings: {pods: {rules: {tolerations: "a:NoExecute for 60s"}}}, pod: {spec: {tolerations: ["a:NoExecute/600", "a:NoExecute/60"]}}, warns: []}
+  - {name: a bound Pod regains what it got while unbound, settings: {pods: {rules: [{exclude: {jsonPath: $.spec.nodeName}, tolerations: a=b}, {tolerations: a}]}}, pod: {spec: {nodeName: node-1}}, old: &both {pod: {spec: {tolerations: [a=b, a]}}}, want: *both}
+  - {name: an empty value reserves every value, settings: {pods: {reservedTaints: {taint: {key: a, value: "", effect: NoSchedule}}}}, pod: {spec: {tolerations: [a=b]}}, rejected: [reserved]}
   - {name: no look-up when an exclusion decides, settings: {pods: {rules: {match: {namespaceLabels: x}, exclude: {labels: app}, tolerations: a}}}, lookups: 0}
   - {name: an allow that cannot be decided does not allow, settings: {pods: {reservedTaints: {taint: "a:NoSchedule", allow: {namespaceLabels: x}}}}, pod: {spec: {tolerations: [a]}}, rejected: ["a:NoSchedule"], warns: [shop]}
 
@@ -47,7 +53,14 @@ cases:
     object: {spec: {pytorchReplicaSpecs: {Master: {template: {spec: {}}}, Idle: {}}, extra: [{spec: {}}]}}
     want: {<<: *gotA, object: {spec: {pytorchReplicaSpecs: {Master: {template: {spec: {tolerations: [a]}}}}, extra: [{spec: {tolerations: [{key: a, operator: Exists}]}}]}}}
   - {name: a custom resource is only put back, settings: {pods: {rules: {tolerations: a}, customResources: *training}}, kind: PyTorchJob, old: {pod: {spec: {containers: []}}}}
+  - {name: a malformed one can be repaired under a guard, settings: &guarded {pods: {reservedTaints: {taint: "z:NoSchedule"}, customResources: *training}}, kind: PyTorchJob, old: &malformed {pod: {spec: {tolerations: [{key: a, value: true}]}}}, warns: []}
+  - {name: or lose its finalizer, <<: *malformed, settings: *guarded, kind: PyTorchJob, old: {object: {metadata: {finalizers: [a]}}}, warns: []}
 
+  - {name: a stale claim does not make a pool's taint the gate's, settings: {nodes: {gates: {name: a, readyWhen: {names: "*"}, taints: "a:NoSchedule", cordon: true, adopt: false}}}, kind: Node, object: {metadata: {annotations: {taints-and-tolerations/cordoned-by: a}}, spec: {unschedulable: true, taints: ["a:NoSchedule"]}}, old: {object: {spec: {unschedulable: null}}}, want: {object: {metadata: {annotations: null}}}}
+  - {name: a node is not leaving by a taint that was stripped, settings: {nodes: {removeTaints: {taints: karpenter.sh/disrupted}, gates: {<<: *cordons, readyWhen: {names: "*"}}}}, kind: Node, object: {metadata: {annotations: {taints-and-tolerations/cordoned-by: a}}, spec: {unschedulable: true, taints: ["karpenter.sh/disrupted:NoSchedule"]}}, want: {object: {metadata: {annotations: null}, spec: {unschedulable: null, taints: null}}}}
+  - {name: a wake names only the gate that needs it, settings: {nodes: {gates: [*cordons, {<<: *cordons, name: b, readyWhen: {names: "*"}, labels: {ready: {b: c}}}]}}, kind: Node, kubelet: true, object: {metadata: {annotations: {node.alpha.kubernetes.io/ttl: "0"}}}, old: {}, want: {object: {metadata: {annotations: null}}}, applied: a}
+  - {name: marks are put in order, settings: {nodes: {gates: *byPod}}, kind: Node, pod: *held, object: {metadata: {annotations: {taints-and-tolerations/waiting-for: "z, a,a"}}}, old: {}, want: {object: {metadata: {annotations: {taints-and-tolerations/waiting-for: "a,z"}}}}, applied: nodes.gates}
+  - {name: a rule and a gate of one name are named once, settings: {pods: {rules: {name: a, tolerations: b}}, nodes: {gates: {<<: *byPod, toleratedBy: {labels: app}}}}, want: {pod: {spec: {tolerations: [b, "a:NoSchedule"]}}}, applied: a}
   - name: a second gate joins the claim
     settings: {nodes: {gates: [{<<: *cordons, name: b}, *cordons]}}
     kind: Node

@@ -53,7 +53,7 @@ pub fn all() -> Vec<WorstCase> {
     let rules = |rules: Value| json!({"pods": {"rules": rules}});
     let one_rule = |matcher: Value| rules(json!({"match": matcher, "tolerations": "a"}));
     let adding = || rules(thousand(|n| json!({"tolerations": format!("rule-{n:04}:NoExecute")})));
-    let tolerating = |bytes| pod(json!({"tolerations": filling(bytes, |n| json!({"key": format!("own-{n:05}")}))}));
+    let tolerating = |bytes| pod(json!({"tolerations": filling(bytes, |n| json!({"key": format!("own-{n:05}"), "operator": "Exists"}))}));
     let long_key = |n: usize| format!("{}/{}{n:05}", "a".repeat(253), "b".repeat(58));
     let container = captured("pod-create")["object"]["spec"]["containers"][0].clone();
     let containers = || pod(json!({"containers": filling(ROOM, |_| container.clone())}));
@@ -79,9 +79,10 @@ pub fn all() -> Vec<WorstCase> {
         case("1,000 rules that all prefer", pod(json!({})), rules(thousand(|n| json!({"preferNodes": format!("zone=z{n}")}))), Changed),
         case("2 MiB of tolerations, under one rule", tolerating(ROOM), one_rule(json!({})), Changed),
         case("2 MiB of tolerations, under 1,000 rules", tolerating(ROOM), adding(), TooCostly),
-        case("2 MiB of empty tolerations, under a guard", pod(json!({"tolerations": filling(ROOM, |_| json!({}))})), json!({"pods": {"reservedTaints": thousand(|n| json!({"taint": format!("r{n}=x:NoSchedule")}))}}), Rejected),
+        case("2 MiB of empty tolerations", pod(json!({"tolerations": filling(ROOM, |_| json!({}))})), one_rule(json!({})), TooCostly),
+        case("2 MiB of tolerations, under 1,000 guards", tolerating(ROOM), json!({"pods": {"reservedTaints": thousand(|n| json!({"taint": format!("r{n}=x:NoSchedule")}))}}), Rejected),
         case("long keys that differ at the end", pod(json!({"tolerations": filling(ROOM, |n| json!({"key": long_key(n)}))})), rules(thousand(|n| json!({"tolerations": long_key(90_000 + n), "onConflict": "replace"}))), TooCostly),
-        case("an UPDATE with 1 MiB of tolerations on each side", updated(tolerating(ROOM / 2)), merged(adding(), &json!({"pods": {"rules": {"removeTolerations": "own-00001="}}})), TooCostly),
+        case("an UPDATE with 1 MiB of tolerations on each side", updated(tolerating(ROOM / 2)), merged(adding(), &json!({"pods": {"rules": {"removeTolerations": "own-00001"}}})), TooCostly),
         case("2 MiB of affinity terms, under 1,000 rules", pod(json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})), rules(thousand(|n| json!({"requireNodes": format!("k{n}")}))), TooCostly),
         case("an UPDATE of 40,000 templates", updated(merged(pod(json!({})), &custom)), merged(one_rule(json!({})), &json!({"pods": {"customResources": {"group": "example.com", "kind": "Fleet", "templates": "$.spec.*"}}})), TooCostly),
         case("a Node with 2 MiB of labels, under 1,000 gates", node(json!({"metadata": {"labels": labels}})), gates(), Changed),

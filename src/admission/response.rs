@@ -38,7 +38,10 @@ pub(super) fn write(decision: Decision<'_>, object: Option<Json<'_>>) -> String 
 fn names_in_order(applied: Vec<Source<'_>>) -> String {
     let mut sources = BTreeSet::new();
     sources.extend(applied);
-    sources.iter().map(Source::to_string).collect::<Vec<_>>().join(",")
+    // A rule and a gate may share a name.
+    let mut seen = BTreeSet::new();
+    let distinct = sources.iter().filter(|source| source.name.is_none_or(|name| seen.insert(name)));
+    distinct.map(Source::to_string).collect::<Vec<_>>().join(",")
 }
 
 pub(super) fn settings_verdict(problems: Option<String>) -> String {

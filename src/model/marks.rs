@@ -12,3 +12,8 @@ pub const SKIP: &str = "taints-and-tolerations/skip";
 pub const TTL: &str = "node.alpha.kubernetes.io/ttl";
 /// AKS keeps its labels and taints under this prefix.
 pub const AKS_PREFIX: &str = "kubernetes.azure.com/";
+
+/// The gates that `WAITING_FOR` or `CORDONED_BY` names.
+pub fn names_in(mark: Option<&str>) -> impl Iterator<Item = &str> {
+    mark.unwrap_or_default().split(',').map(str::trim_ascii).filter(|name| !name.is_empty())
+}

@@ -55,7 +55,10 @@ pub struct Requirement<'a> {
 
 impl<'a> Requirement<'a> {
     pub fn new(key: &'a str, relation: Relation, mut values: Vec<&'a str>, subject: Subject) -> Result<Self, String> {
-        names::check_key(key)?;
+        // The API server lower-cases an annotation's key before it checks it.
+        if subject != Subject::Annotations || names::check_key(&key.to_ascii_lowercase()).is_err() {
+            names::check_key(key)?;
+        }
         match (relation, values.is_empty()) {
             (Relation::In | Relation::NotIn, true) => return Err(format!("{} needs at least one value", Quoted(key))),
             (Relation::Exists | Relation::DoesNotExist, false) => {
@@ -80,7 +83,10 @@ impl<'a> Requirement<'a> {
         };
         let (key, relation, values) = if let Some((head, set)) = cut(text, b'(') {
             let (key, word) = head.trim_ascii_end().rsplit_once([' ', '\t']).ok_or_else(malformed)?;
-            let relation = Relation::parse(word).map_err(|_| malformed())?;
+            let relation = Relation::parse(word)
+                .ok()
+                .filter(|it| matches!(it, Relation::In | Relation::NotIn))
+                .ok_or_else(malformed)?;
             let set = set.strip_suffix(')').ok_or_else(malformed)?.trim_ascii();
             (key, relation, if set.is_empty() { Vec::new() } else { set.split(',').map(str::trim_ascii).collect() })
         } else if let Some((key, value)) = cut(text, b'=') {
@@ -205,7 +211,7 @@ mod tests {
         for (typed, subject, printed) in [
             ("a == b , c != d", Subject::Labels, "a=b,c!=d"),
             ("a in ( y , x ),b notin(z), ! c, d, e=", Subject::Labels, "a in (y,x),b!=z,!c,d,e="),
-            ("url=https://example.com/a", Subject::Annotations, "url=https://example.com/a"),
+            ("A.io/url=https://a.io/b", Subject::Annotations, "A.io/url=https://a.io/b"),
             ("Ready, !KernelDeadlock, Disk=false", Subject::Conditions, "Ready=True,KernelDeadlock!=True,Disk=False"),
         ] {
             assert_eq!(Selector::parse(typed, subject).unwrap().to_string(), printed);
@@ -214,8 +220,21 @@ mod tests {
 
     #[test]
     fn malformed_text_is_refused() {
-        for text in ["a,", ",a", "a in ()", "a in (x", "a (x)", "a on (x)", "a in x", "!a=b", "=b", "a=b=c", "a>1", "!"]
-        {
+        for text in [
+            "a,",
+            ",a",
+            "a in ()",
+            "a in (x",
+            "a (x)",
+            "a on (x)",
+            "a exists ()",
+            "a in x",
+            "!a=b",
+            "=b",
+            "a=b=c",
+            "a>1",
+            "!",
+        ] {
             assert!(Selector::parse(text, Subject::Labels).is_err(), "{text}");
         }
         assert!(Selector::parse("Ready=Yes", Subject::Conditions).is_err());

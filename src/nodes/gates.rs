@@ -28,20 +28,22 @@ pub(super) fn run<'a>(
     let was_cordoned = write.old.as_ref().map(|old| old.is_unschedulable()).transpose();
     let was_cordoned = was_cordoned.map_err(|cause| cause.under("oldObject"))?;
     let is_cordoned = state.unschedulable;
+    // Whoever cordons a schedulable node means it, whatever stale claim their copy of the node carries.
+    let claims_are_stale = is_cordoned && was_cordoned == Some(false);
     if !is_cordoned {
         state.drop_all_claims(gates);
     }
 
     let is_on_aks = write.node.labels()?.had_key_under(marks::AKS_PREFIX);
-    let mut run = Run { write, readiness: Readiness::new(write), is_on_aks, decision };
+    let mut run = Run { write, readiness: Readiness::new(write), is_on_aks, claims_are_stale, decision };
     let steps = gates.iter().map(|gate| run.plan(gate, state)).collect::<Result<Vec<_>, _>>()?;
     for (gate, step) in gates.iter().zip(&steps) {
         let would_cordon = gate.cordon && *step == Step::Hold;
-        // Whoever cordons a schedulable node means it, whatever stale claim their copy of the node carries.
-        if is_cordoned && was_cordoned == Some(false) && !would_cordon {
+        if claims_are_stale && !would_cordon {
             state.act_for(gate.source).void_claim(gate.name);
         }
-        if would_cordon && gate.mode == Mode::Continuous && !is_cordoned && was_cordoned == Some(true) {
+        let was_held = || write.old.as_ref().is_some_and(|old| old.is_waiting_for(gate.name));
+        if would_cordon && gate.mode == Mode::Continuous && !is_cordoned && was_cordoned == Some(true) && was_held() {
             run.warn_of_change(format_args!(
                 "gate {} cordoned the node again, since it is not ready; to free it, annotate it {}=true",
                 gate.name,
@@ -56,13 +58,14 @@ struct Run<'w, 'a> {
     write: &'w Write<'a>,
     readiness: Readiness<'w, 'a>,
     is_on_aks: bool,
+    claims_are_stale: bool,
     decision: &'w mut Decision<'a>,
 }
 
 impl<'a> Run<'_, 'a> {
     fn plan(&mut self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<Step, Unreadable> {
         let Write { node, old, effort, .. } = self.write;
-        let is_marked = state.is_waiting_for(gate.name) || state.has_claim(gate.name);
+        let is_marked = state.is_waiting_for(gate.name) || (state.has_claim(gate.name) && !self.claims_are_stale);
         if gate.retired || !node.matches(&gate.matcher, effort)? {
             return Ok(if is_marked { Step::LetGo } else { Step::LeaveAlone });
         }

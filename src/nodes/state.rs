@@ -15,7 +15,7 @@ const LEAVING_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.
 pub(super) struct NodeState<'a> {
     pub unschedulable: bool,
     was_unschedulable: bool,
-    is_leaving: bool,
+    is_being_deleted: bool,
     /// With each taint, the entry as the Node has it; `None` for one that we add.
     taints: Vec<(Taint<'a>, Option<Json<'a>>)>,
     taints_changed: bool,
@@ -25,6 +25,8 @@ pub(super) struct NodeState<'a> {
     claims: BTreeSet<&'a str>,
     actor: Source<'a>,
     changed_by: Vec<Source<'a>>,
+    /// Those of `changed_by` that changed taints or cordon.
+    spec_changed_by: Vec<Source<'a>>,
 }
 
 impl<'a> NodeState<'a> {
@@ -41,7 +43,7 @@ impl<'a> NodeState<'a> {
         Ok(Self {
             unschedulable,
             was_unschedulable: unschedulable,
-            is_leaving: node.is_being_deleted || taints.iter().any(|(taint, _)| LEAVING_TAINTS.contains(&taint.key)),
+            is_being_deleted: node.is_being_deleted,
             taints,
             taints_changed: false,
             labels: node.labels()?.clone(),
@@ -50,6 +52,7 @@ impl<'a> NodeState<'a> {
             annotations,
             actor: Source::whole(Section::Gates),
             changed_by: Vec::new(),
+            spec_changed_by: Vec::new(),
         })
     }
 
@@ -63,8 +66,13 @@ impl<'a> NodeState<'a> {
         self.changed_by.extend(changed.then_some(self.actor));
     }
 
+    fn note_spec_change(&mut self) {
+        self.note(true);
+        self.spec_changed_by.push(self.actor);
+    }
+
     pub fn has_any_taint(&self, wanted: &[Taint<'a>], effort: &Effort) -> Result<bool, Unreadable> {
-        effort.spend_each(self.taints.len(), wanted.iter().map(Taint::cost).sum())?;
+        effort.spend_each(self.taints.len(), wanted.iter().map(Taint::cost).sum::<usize>() + 1)?;
         Ok(self.taints.iter().any(|(taint, _)| wanted.iter().any(|wanted| wanted.names(taint))))
     }
 
@@ -73,7 +81,7 @@ impl<'a> NodeState<'a> {
             if !self.has_any_taint(&[*taint], effort)? {
                 self.taints.push((*taint, None));
                 self.taints_changed = true;
-                self.note(true);
+                self.note_spec_change();
             }
         }
         Ok(())
@@ -83,7 +91,7 @@ impl<'a> NodeState<'a> {
         if self.has_any_taint(patterns, effort)? {
             self.taints.retain(|(taint, _)| !patterns.iter().any(|pattern| pattern.names(taint)));
             self.taints_changed = true;
-            self.note(true);
+            self.note_spec_change();
         }
         Ok(())
     }
@@ -122,7 +130,9 @@ impl<'a> NodeState<'a> {
     /// A cordon without a claim is somebody else's, and is never claimed.
     pub fn cordon(&mut self, gate: &'a str) {
         if !self.unschedulable || !self.claims.is_empty() {
-            self.unschedulable = true;
+            if !std::mem::replace(&mut self.unschedulable, true) {
+                self.note_spec_change();
+            }
             let changed = self.claims.insert(gate);
             self.note(changed);
         }
@@ -130,9 +140,14 @@ impl<'a> NodeState<'a> {
 
     /// The last claim to go lifts the cordon.
     pub fn give_up_claim(&mut self, gate: &str) {
-        if !self.is_leaving && self.void_claim(gate) && self.claims.is_empty() {
+        if self.has_claim(gate) && !self.is_leaving() && self.void_claim(gate) && self.claims.is_empty() {
             self.unschedulable = false;
+            self.note_spec_change();
         }
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.is_being_deleted || self.taints.iter().any(|(taint, _)| LEAVING_TAINTS.contains(&taint.key))
     }
 
     /// Drops the claim and leaves the cordon.
@@ -151,12 +166,8 @@ impl<'a> NodeState<'a> {
 
     pub fn write_marks(&mut self, arena: &'a Bump) {
         for (key, names) in [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)] {
-            if names.is_empty() {
-                self.annotations.set(key, None);
-            } else if *names != names_in(self.annotations.get(key)) {
-                let text = names.iter().copied().collect::<Vec<_>>().join(",");
-                self.annotations.set(key, Some(arena.alloc_str(&text)));
-            }
+            let text = names.iter().copied().collect::<Vec<_>>().join(",");
+            self.annotations.set(key, (!text.is_empty()).then(|| &*arena.alloc_str(&text)));
         }
         self.labels.set(marks::WAITING, (!self.waiting_for.is_empty()).then_some("true"));
     }
@@ -171,6 +182,7 @@ impl<'a> NodeState<'a> {
             (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
             (self.labels, self.annotations) = (StringMap::default(), node.annotations()?.clone());
             self.annotations.set(marks::TTL, None);
+            self.changed_by = std::mem::take(&mut self.spec_changed_by);
             self.write(node, decision);
         }
         Ok(())
@@ -205,7 +217,6 @@ impl<'a> NodeState<'a> {
 
 fn names_in(mark: Option<&str>) -> BTreeSet<&str> {
     let mut names = BTreeSet::new();
-    names
-        .extend(mark.into_iter().flat_map(|mark| mark.split(',')).map(str::trim_ascii).filter(|name| !name.is_empty()));
+    names.extend(marks::names_in(mark));
     names
 }

@@ -77,6 +77,11 @@ impl<'a> NodeView<'a> {
         unreadable::once(&self.annotations.1, || StringMap::read(self.annotations.0, "metadata.annotations"))
     }
 
+    pub fn is_waiting_for(&self, gate: &str) -> bool {
+        self.annotations()
+            .is_ok_and(|annotations| marks::names_in(annotations.get(marks::WAITING_FOR)).any(|name| name == gate))
+    }
+
     pub fn is_unschedulable(&self) -> Result<bool, Unreadable> {
         unreadable::flag(self.spec.and_then(|spec| spec.get("unschedulable")), "spec.unschedulable")
     }

@@ -10,7 +10,6 @@ use super::stand_ins;
 use super::templates::Template;
 use super::tolerations::{Asks, Tolerations};
 use super::view::PodView;
-use crate::model::unreadable::{self, Lazy};
 use crate::model::wording::Quoted;
 use crate::model::{Decision, Toleration, Unreadable};
 use crate::settings::Response;
@@ -18,7 +17,7 @@ use crate::settings::Response;
 /// The tolerations of the old object, in any of its templates.
 pub(super) struct OldTolerations<'t, 'a> {
     templates: &'t [Template<'a>],
-    all: Lazy<BTreeSet<Toleration<'a>>>,
+    all: OnceCell<BTreeSet<Toleration<'a>>>,
 }
 
 impl<'t, 'a> OldTolerations<'t, 'a> {
@@ -26,18 +25,17 @@ impl<'t, 'a> OldTolerations<'t, 'a> {
         Self { templates, all: OnceCell::new() }
     }
 
-    /// Shortening a stay asks for nothing new.
-    pub fn had(&self, toleration: &Toleration<'a>) -> Result<bool, Unreadable> {
-        let all = unreadable::once(&self.all, || {
+    /// Shortening a stay asks for nothing new. An unreadable old template had nothing.
+    pub fn had(&self, toleration: &Toleration<'a>) -> bool {
+        let all = self.all.get_or_init(|| {
             let mut all = BTreeSet::new();
-            for Template { path, pod } in self.templates {
-                let tolerations = PodView::read(*pod).and_then(|pod| pod.tolerations());
-                all.extend(tolerations.map_err(|cause| cause.under(path).under("oldObject"))?.iter());
+            for template in self.templates {
+                all.extend(PodView::read(template.pod).and_then(|pod| pod.tolerations()).unwrap_or_default().iter());
             }
-            Ok(all)
-        })?;
+            all
+        });
         let next_longer = all.range(*toleration..).next().filter(|_| toleration.seconds.is_some());
-        Ok(all.contains(&toleration.untimed()) || next_longer.is_some_and(|old| old.untimed() == toleration.untimed()))
+        all.contains(&toleration.untimed()) || next_longer.is_some_and(|old| old.untimed() == toleration.untimed())
     }
 }
 
@@ -57,7 +55,7 @@ impl<'a> Review<'_, 'a> {
         let mut judged = Vec::new();
         for toleration in result.iter() {
             if !toleration.is_kubernetes_own(self.workload.is_daemon())
-                && !self.old_tolerations.had(toleration)?
+                && !self.old_tolerations.had(toleration)
                 && !granted.covers(toleration)?
             {
                 judged.push(toleration);

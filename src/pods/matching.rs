@@ -36,21 +36,26 @@ impl<'m, 'a> Matcher<'m, 'a> {
         Self { is_bound: false, ..Self::new(self.context, self.workload, self.pod) }
     }
 
-    /// The matching rules, in order. A rule that needs the Namespace is left out unasked if `is_moot` says so.
+    /// The matching rules, in order. A rule that needs the Namespace is left out unasked if `is_moot` says that it
+    /// would make no difference. That is also told whether any rule that may match can take a toleration away.
     pub fn rules(
         &self,
-        is_moot: impl Fn(&Rule<'a>) -> Result<bool, Unreadable>,
+        is_moot: impl Fn(&'a Rule<'a>, bool) -> Result<bool, Unreadable>,
     ) -> Result<Vec<&'a Rule<'a>>, Unreadable> {
-        let mut matching = Vec::new();
+        let mut candidates = Vec::new();
         for rule in &self.context.settings.rules {
             let matched = self.answer(&rule.matches)?;
-            if matches!(matched, Answer::No) {
-                continue;
+            let excluded = if matches!(matched, Answer::No) { Answer::Yes } else { self.answer(&rule.exclude)? };
+            if !matches!(excluded, Answer::Yes) {
+                candidates.push((rule, matched, excluded));
             }
-            let applies = match (matched, self.answer(&rule.exclude)?) {
-                (_, Answer::Yes) => false,
+        }
+        let any_takes_away = candidates.iter().any(|(rule, ..)| rule.can_take_tolerations_away());
+        let mut matching = Vec::new();
+        for (rule, matched, excluded) in candidates {
+            let applies = match (matched, excluded) {
                 (Answer::Yes, Answer::No) => true,
-                _ if is_moot(rule)? => false,
+                _ if is_moot(rule, any_takes_away)? => false,
                 (matched, excluded) => self.settle(matched)? == Some(true) && self.settle(excluded)? == Some(false),
             };
             if applies {

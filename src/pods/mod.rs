@@ -99,8 +99,8 @@ fn review_all<'a>(context: &Context<'a>, layout: &templates::Layout<'a>) -> Resu
     for template in layout.templates(object, &context.effort)? {
         context.effort.spend_each(old_templates.len(), 1 + template.path.len() / 4)?;
         let old = old_templates.iter().find(|old| old.path == template.path);
-        let rolls = matches!(layout.kind, WorkloadKind::Rolling | WorkloadKind::Replicating);
-        if rolls && old.is_some_and(|old| json::same(old.pod, template.pod)) {
+        // Changing a template that the request leaves alone would start a rollout, or be refused.
+        if layout.kind != WorkloadKind::Pod && old.is_some_and(|old| json::same(old.pod, template.pod)) {
             continue;
         }
         let review = Review { context, workload: &workload, old_tolerations: &old_tolerations };
@@ -119,7 +119,7 @@ fn adds_a_toleration<'a>(request: &Request<'a>, layout: &templates::Layout<'a>) 
     let old = OldTolerations::new(&old_templates);
     for template in layout.templates(request.object()?, &Effort::default())? {
         for toleration in PodView::read(template.pod)?.tolerations()?.iter() {
-            if !old.had(toleration)? {
+            if !old.had(toleration) {
                 return Ok(true);
             }
         }
@@ -152,7 +152,7 @@ pub fn survey<'a>(
     let mut matching = Vec::new();
     for template in &templates {
         let pod = PodView::read(template.pod)?;
-        let rules = Matcher::new(&context, &workload, &pod).rules(|_| Ok(false))?;
+        let rules = Matcher::new(&context, &workload, &pod).rules(|_, _| Ok(false))?;
         matching.extend(rules.iter().map(|rule| rule.source));
     }
     Ok(Some(Survey { workloads: workload.names().collect(), templates, matching }))

@@ -33,9 +33,17 @@ impl<'a> Placement<'a> {
     }
 
     pub fn equals(&self, other: &Self) -> bool {
-        self.tolerations.equals_in_any_order(&other.tolerations)
-            && self.node_selector.equals(&other.node_selector)
-            && self.affinity.equals(&other.affinity)
+        self.tolerations.equals_in_any_order(&other.tolerations) && self.is_steered_like(other)
+    }
+
+    pub fn is_steered_like(&self, other: &Self) -> bool {
+        self.node_selector.equals(&other.node_selector) && self.affinity.equals(&other.affinity)
+    }
+
+    /// The steps that copying and reading it can take.
+    pub fn cost(&self) -> usize {
+        let steered = [&self.node_selector, &self.affinity].map(|field| field.value.map_or(0, |json| json.raw().len()));
+        4 * (self.tolerations.iter().count() + steered.iter().sum::<usize>())
     }
 
     /// Puts back each field of `old` that `created` equals and `requested` does not.

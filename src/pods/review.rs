@@ -32,7 +32,11 @@ impl<'a> Review<'_, 'a> {
         let is_pod = self.workload.kind == WorkloadKind::Pod;
         let is_pending = is_pod && !pod.is_bound && !self.workload.is_being_deleted;
         let is_fixed = request.is_update && (is_pod || self.workload.kind == WorkloadKind::Fixed);
-        let old = old.filter(|_| is_fixed).map(read_old).transpose()?;
+        let old = match old.filter(|_| is_fixed).map(read_old).transpose() {
+            // A custom resource may have stored anything, and must stay open to repair.
+            Err(_) if !is_pod => None,
+            old => old?,
+        };
         if let Some(old) = &old {
             if !is_pending && placement.equals(old) {
                 return Ok(());
@@ -43,7 +47,7 @@ impl<'a> Review<'_, 'a> {
 
         let matcher = Matcher::new(self.context, self.workload, &pod);
         let stand_ins = stand_ins::rules(self.context, &pod)?;
-        let mut rules = self.matching_rules(&matcher, &placement)?;
+        let mut rules = self.matching_rules(&matcher, &placement, old.as_ref())?;
         let granting = rules.len();
         rules.extend(&stand_ins);
         let asks = Asks { rules: &rules, effort };
@@ -74,22 +78,24 @@ impl<'a> Review<'_, 'a> {
         &self,
         matcher: &Matcher<'_, 'a>,
         requested: &Placement<'a>,
+        old: Option<&Placement<'a>>,
     ) -> Result<Vec<&'a Rule<'a>>, Unreadable> {
         let Context { settings, effort, .. } = self.context;
-        // A rule that the Pod satisfies already needs no look-up, unless it could spare or grant a toleration.
-        matcher.rules(|rule| {
-            if rule.steers() && !matcher.is_bound && !self.workload.is_daemon_pod() {
+        matcher.rules(|rule, any_takes_away| {
+            // Merely by matching, such a rule spares or grants a toleration, or keeps others from a key.
+            let speaks_for_others = rule.on_conflict == OnConflict::Replace
+                || (!rule.tolerations.is_empty() && (any_takes_away || !settings.reserved_taints.is_empty()));
+            if speaks_for_others || settings.namespace_annotations {
                 return Ok(false);
             }
-            for toleration in &rule.tolerations {
-                if !requested.tolerations.contains(toleration, effort)? {
-                    return Ok(false);
-                }
+            effort.spend(requested.cost())?;
+            let (mut alone, asks) = (requested.clone(), Asks { rules: &[rule], effort });
+            if let Some(old) = old {
+                alone.tolerations.regain(&old.tolerations, asks)?;
             }
-            effort.spend(settings.rules.len())?;
-            Ok(settings.reserved_taints.is_empty()
-                && !settings.namespace_annotations
-                && !settings.rules.iter().any(Rule::can_take_tolerations_away))
+            self.create(&mut alone, matcher.is_bound, asks, &mut Decision::default())?;
+            let steers = !alone.is_steered_like(requested) && old.is_none_or(|old| !old.is_steered_like(requested));
+            Ok(alone.tolerations.changed_by.is_empty() && !steers)
         })
     }
 
@@ -134,9 +140,11 @@ impl<'a> Review<'_, 'a> {
         if is_pod {
             placement.tolerations.regain(&old.tolerations, asks)?;
         }
-        let regained = placement.clone();
         let mut try_as_created = |is_bound, asks| -> Result<_, Unreadable> {
-            let mut created = regained.clone();
+            let mut created = requested.clone();
+            if is_pod {
+                created.tolerations.regain(&old.tolerations, asks)?;
+            }
             let conflicts = self.create(&mut created, is_bound, asks, &mut Decision::default())?;
             placement.restore(old, created, &requested);
             Ok(conflicts)
@@ -145,7 +153,7 @@ impl<'a> Review<'_, 'a> {
             decision.warn(format_args!("{conflict}"));
         }
         if is_pod && matcher.is_bound {
-            let mut rules: Vec<&Rule<'a>> = self.matching_rules(&matcher.without_node_name(), &requested)?;
+            let mut rules: Vec<&Rule<'a>> = self.matching_rules(&matcher.without_node_name(), &requested, Some(old))?;
             rules.extend(stand_ins);
             try_as_created(false, Asks { rules: &rules, ..asks })?;
         }

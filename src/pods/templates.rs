@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::json::Json;
-use crate::model::{Effort, Request, TemplatePath, Unreadable, WorkloadKind, unreadable};
+use crate::model::{Effort, Request, TemplatePath, Unreadable, WorkloadKind};
 use crate::settings::PodSettings;
 
 const STEPS_PER_MEMBER: usize = 8;
@@ -66,7 +66,6 @@ impl<'a> Layout<'a> {
             effort.spend(here.path.len() + here.pod.raw().len() / STEPS_PER_MEMBER + STEPS_PER_MEMBER)?;
         }
         let Some((key, below)) = keys.split_first() else {
-            unreadable::object(Some(here.pod), &here.path)?;
             if !self.is_custom || here.pod.get("spec").is_some() {
                 effort.spend(STEPS_PER_TEMPLATE)?;
                 found.push(here);

@@ -117,7 +117,7 @@ impl<'a> Tolerations<'a> {
         Ok(self.iter())
     }
 
-    pub fn contains(&self, toleration: &Toleration<'a>, effort: &Effort) -> Result<bool, Unreadable> {
+    fn contains(&self, toleration: &Toleration<'a>, effort: &Effort) -> Result<bool, Unreadable> {
         Ok(self.scan(toleration, effort)?.any(|entry| entry == toleration))
     }
 
@@ -196,7 +196,9 @@ impl<'a> Tolerations<'a> {
                     continue;
                 }
                 if self.scan(new, asks.effort)?.any(|entry| entry.covers(new)) {
-                    if self.iter().any(|entry| entry.stay() > new.stay() && entry.key == new.key && entry.covers(new)) {
+                    let outlasts =
+                        |entry: &Toleration<'a>| entry.stay() > new.stay() && entry.key == new.key && entry.covers(new);
+                    if self.iter().any(outlasts) && !self.contains(new, asks.effort)? {
                         outlasted(rule, new);
                     }
                     continue;

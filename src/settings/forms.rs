@@ -62,7 +62,7 @@ fn taint_object<'a>(field: &Field<'a, '_>) -> Option<Taint<'a>> {
         let [key, value, effect, _] = field.fields_in_any_case(["key", "value", "effect", "timeAdded"]);
         Taint {
             key: key.required("the taint's key").text().unwrap_or_default(),
-            value: value.text(),
+            value: value.text().filter(|value| !value.is_empty()),
             effect: unless_blank(&effect, Effect::parse),
         }
     });

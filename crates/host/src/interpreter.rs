@@ -6,12 +6,11 @@ use wasmi::{Caller, Config, Engine, Error, Extern, Linker, Module, Store, Val};
 use crate::abi::{ENTRY_POINT, Exchange, INITIALISERS};
 
 /// Stands in for policy-server's timeout, so that a module that loops ends.
-const FUEL: u64 = 10_000_000_000;
+const FUEL: u64 = 50_000_000_000;
 
 pub(crate) struct Interpreter {
     module: Module,
     linker: Linker<Exchange>,
-    pub fuel: u64,
 }
 
 impl Interpreter {
@@ -28,7 +27,7 @@ impl Interpreter {
                 Ok(())
             })?;
         }
-        Ok(Self { module, linker, fuel: FUEL })
+        Ok(Self { module, linker })
     }
 
     pub fn custom_section(&self, name: &str) -> Option<&[u8]> {
@@ -38,7 +37,7 @@ impl Interpreter {
     pub fn call(&self, exchange: Exchange) -> Result<Vec<u8>> {
         let arguments = exchange.arguments()?;
         let mut store = Store::new(self.module.engine(), exchange);
-        store.set_fuel(self.fuel)?;
+        store.set_fuel(FUEL)?;
         let instance = self.linker.instantiate_and_start(&mut store, &self.module)?;
         for name in INITIALISERS {
             if let Some(initialise) = instance.get_func(&store, name) {

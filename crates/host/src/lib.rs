@@ -22,12 +22,6 @@ impl Policy {
         interpreter::Interpreter::new(wasm).map(Self)
     }
 
-    /// Makes a call trap after about this many instructions.
-    pub fn with_instruction_limit(mut self, limit: u64) -> Self {
-        self.0.fuel = limit;
-        self
-    }
-
     /// The annotation that policy-server requires, if the module has one.
     pub fn metadata(&self) -> Result<Option<Value>> {
         let section = self.0.custom_section(METADATA_SECTION);

@@ -3,7 +3,8 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use e2e_tests::path;
+use e2e_tests::{path, worst_cases};
+use policy_host::payload;
 
 use crate::meter::Meter;
 use crate::workloads::Request::{Pod, StatusReport};
@@ -12,11 +13,16 @@ use crate::workloads::Request::{Pod, StatusReport};
 const PEER_POD: u64 = 2_381_400;
 const PEER_STATUS_REPORT: u64 = 1_698_168;
 const PEER_BYTES: u64 = 1_673_509;
+/// docs/performance.md has the times that go with such counts.
+const FAR_FROM_THE_TIMEOUT: u64 = 2_000_000_000;
 
 pub fn run() -> Result<()> {
     let meter = Meter::new(&fs::read(path("policy.wasm"))?)?;
     let pod = |scale, rules| Pod.count(&meter, &Pod.at_scale(scale), rules);
+    let worst = worst_cases::all().into_iter().map(|case| meter.count(&payload(&case.request, &case.settings)));
+    let worst = worst.map(|cost| Ok(cost?.instructions)).collect::<Result<Vec<_>>>()?.into_iter().max();
     let rows = [
+        ("the costliest request: instructions", worst.unwrap_or(u64::MAX), FAR_FROM_THE_TIMEOUT),
         ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 10),
         (
             "status report, one gate: instructions",
@@ -29,7 +35,7 @@ pub fn run() -> Result<()> {
         ("a Pod of 1.4 MB: bytes of memory", pod(160, 1)?.memory as u64, 8 << 20),
     ];
     for (name, measured, budget) in rows {
-        println!("{name:42}{measured:>10}  budget {budget:>8}{}", if measured > budget { "  OVER" } else { "" });
+        println!("{name:42}{measured:>10}  budget {budget:>10}{}", if measured > budget { "  OVER" } else { "" });
     }
     ensure!(rows.iter().all(|(_, measured, budget)| measured <= budget), "the module is over a budget");
     Ok(())

@@ -1,18 +1,15 @@
 use e2e_tests::worst_cases::{self, MOST_BYTES, Outcome};
-use e2e_tests::{POLICY, captured, merged, module_bytes};
-use policy_host::{Lookups, Policy, payload};
+use e2e_tests::{POLICY, captured, merged};
+use policy_host::{Lookups, payload};
 use serde_json::{Value, json};
 
-/// docs/performance.md has the times that go with such counts.
-const MOST_INSTRUCTIONS: u64 = 2_000_000_000;
-
+/// `make budgets` bounds the instructions that they take.
 #[test]
-fn no_request_within_the_limits_runs_long() {
-    let policy = Policy::load(&module_bytes()).unwrap().with_instruction_limit(MOST_INSTRUCTIONS);
+fn the_costliest_requests_are_answered() {
     for case in worst_cases::all() {
         assert!(case.request.to_string().len() <= MOST_BYTES, "{}", case.name);
-        assert_eq!(policy.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
-        let review = policy.review(&case.request, &case.settings, &Lookups::none()).expect(case.name);
+        assert_eq!(POLICY.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
+        let review = POLICY.review(&case.request, &case.settings, &Lookups::none()).expect(case.name);
         let outcome = match (&review.rejection, &review.mutated_object, review.warnings.as_slice()) {
             (Some(_), ..) => Outcome::Rejected,
             (_, Some(_), _) => Outcome::Changed,

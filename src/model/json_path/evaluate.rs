@@ -15,6 +15,12 @@ pub(super) fn select<'v>(steps: &[Step<'_>], root: &'v Value, effort: &Effort) -
         let mut next = Vec::new();
         for value in current {
             match step {
+                Step::Select { choice: Choice::Indexes(indexes), descends: false, .. } => {
+                    effort.spend_each(indexes.len(), STEPS_PER_VALUE)?;
+                    let items = value.as_array().map(Vec::as_slice).unwrap_or_default();
+                    let place = |index| usize::try_from(index).ok().or(items.len().checked_add_signed(index));
+                    next.extend(indexes.iter().filter_map(|&index| items.get(place(index)?)));
+                }
                 Step::Select { choice, descends, compiled } => {
                     effort.spend(STEPS_PER_CALL)?;
                     effort.spend_each(visits(choice, *descends, value), cost(choice))?;
@@ -51,8 +57,7 @@ fn visits(choice: &Choice<'_>, descends: bool, value: &Value) -> usize {
 fn cost(choice: &Choice<'_>) -> usize {
     match choice {
         Choice::Keys(keys) => keys.iter().map(|key| 3 * STEPS_PER_VALUE + key.len() / 4).sum(),
-        Choice::All => 4 * STEPS_PER_VALUE,
-        Choice::Positions(text) => 3 * STEPS_PER_VALUE + text.len(),
+        _ => 4 * STEPS_PER_VALUE,
     }
 }
 

@@ -1,7 +1,8 @@
 //! JSONPath, with jsonpath_lib kept behind this module.
 //!
-//! The library takes each step of a path, one value at a time, so that the work can be counted. Filters are judged
-//! here: the library's can panic, take quadratic time, and misjudge `||` and nested keys.
+//! The library takes each step of a path, one value at a time, so that the work can be counted. Filters and
+//! indexes are judged here. The library's filters can panic, take quadratic time, and misjudge `||` and nested keys;
+//! its indexes find items in maps, and before the start of a list.
 
 mod document;
 mod evaluate;
@@ -32,8 +33,10 @@ enum Step<'a> {
 enum Choice<'a> {
     Keys(Vec<&'a str>),
     All,
-    /// An index, a union of them or a slice, in the library's syntax.
-    Positions(String),
+    /// A negative one counts from the end.
+    Indexes(Vec<isize>),
+    /// In the library's syntax.
+    Slice(String),
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +101,7 @@ fn names(steps: &[Step<'_>], field: &[&str]) -> bool {
                 match choice {
                     Choice::Keys(keys) => keys.contains(key) && (below.is_empty() || names(later, below)),
                     Choice::All => names(later, below),
-                    Choice::Positions(_) => false,
+                    Choice::Indexes(_) | Choice::Slice(_) => false,
                 }
             })
         }
@@ -140,6 +143,8 @@ mod tests {
             ("$.spec.hostPID", false),
             ("$.spec['hostPID','priority']", true),
             ("$.spec.containers[-1].image", true),
+            ("$.spec.containers[-3]", false),
+            ("$.spec[0].name", false),
             ("$.spec.containers[1:].args", false),
             ("$.spec.containers[0, 1].args", true),
             ("$.spec.containers[::2].image", false),

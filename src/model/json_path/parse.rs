@@ -90,37 +90,34 @@ impl<'a> Parser<'a> {
         if self.eat_spaced("*") {
             return Ok(Choice::All);
         }
-        let (choice, several) = if self.rest.starts_with(['\'', '"']) {
-            let keys = self.separated(",", Self::quoted)?;
-            let several = keys.len() > 1;
-            (Choice::Keys(keys), several)
+        let choice = if self.rest.starts_with(['\'', '"']) {
+            Choice::Keys(self.separated(",", Self::quoted)?)
         } else {
-            let positions = self.positions()?;
-            let several = positions.contains([',', ':']);
-            (Choice::Positions(positions), several)
+            self.positions()?
         };
-        if several && self.nesting > 0 {
+        if choice.is_several() && self.nesting > 0 {
             return Err("name one key or index: a filter takes no unions or ranges");
         }
         Ok(choice)
     }
 
-    fn positions(&mut self) -> Parsed<String> {
+    fn positions(&mut self) -> Parsed<Choice<'a>> {
         const FORMS: &str = "write ['key'], [0], [0,1], [1:3], [*] or a filter";
         let text = self.take_while(|c| matches!(c, '0'..='9' | '-' | ',' | ':' | ' '));
-        let separator = if text.contains(':') { ":" } else { "," };
-        let number = |part: &str| match part.trim_ascii() {
-            "" if separator == ":" => Ok(String::new()),
-            // Half the range of the module's `isize`, so that the library's sums cannot overflow.
-            digits => {
-                digits.parse::<i32>().ok().filter(|n| n.unsigned_abs() < 1 << 30).map(|n| n.to_string()).ok_or(FORMS)
-            }
+        // Half the range of the module's `isize`, so that the library's sums cannot overflow.
+        let number =
+            |part: &str| part.trim_ascii().parse().ok().filter(|n: &isize| n.unsigned_abs() < 1 << 30).ok_or(FORMS);
+        if !text.contains(':') {
+            return text.split(',').map(number).collect::<Parsed<_>>().map(Choice::Indexes);
+        }
+        let bound = |part: &str| {
+            if part.trim_ascii().is_empty() { Ok(String::new()) } else { number(part).map(|n| n.to_string()) }
         };
-        let parts = text.split(separator).map(number).collect::<Parsed<Vec<_>>>()?;
-        match (separator, parts.as_slice()) {
-            (":", [_, _, step]) if step.starts_with(['0', '-']) => Err("give the slice a step above zero"),
-            (":", [_, _, _, _, ..]) => Err(FORMS),
-            _ => Ok(parts.join(separator)),
+        let parts = text.split(':').map(bound).collect::<Parsed<Vec<_>>>()?;
+        match parts.as_slice() {
+            [_, _, step] if step.starts_with(['0', '-']) => Err("give the slice a step above zero"),
+            [_, _, _, _, ..] => Err(FORMS),
+            _ => Ok(Choice::Slice(parts.join(":"))),
         }
     }
 
@@ -204,6 +201,18 @@ impl<'a> Parser<'a> {
     }
 }
 
+impl Choice<'_> {
+    /// A union or a range.
+    fn is_several(&self) -> bool {
+        match self {
+            Self::Keys(keys) => keys.len() > 1,
+            Self::Indexes(indexes) => indexes.len() > 1,
+            Self::Slice(_) => true,
+            Self::All => false,
+        }
+    }
+}
+
 fn select(choice: Choice<'_>, descends: bool) -> Parsed<Step<'_>> {
     let inside = match &choice {
         Choice::Keys(keys) if keys.iter().any(|key| key.contains(['\\', '\''])) => {
@@ -211,14 +220,12 @@ fn select(choice: Choice<'_>, descends: bool) -> Parsed<Step<'_>> {
         }
         Choice::Keys(keys) => format!("'{}'", keys.join("','")),
         Choice::All => "*".to_owned(),
-        Choice::Positions(positions) => positions.clone(),
+        // The library reads an index only after `..`, where there is one.
+        Choice::Indexes(indexes) => indexes.first().map(isize::to_string).unwrap_or_default(),
+        Choice::Slice(slice) => slice.clone(),
     };
     // After `..` the library reads unions and ranges as if there were no `..`, and a negative index as 0.
-    let is_single = match &choice {
-        Choice::Keys(keys) => keys.len() == 1,
-        _ => !inside.contains([',', ':', '-']),
-    };
-    if descends && !is_single {
+    if descends && (choice.is_several() || inside.starts_with('-')) {
         return Err("put one key, one index from 0 up, * or a filter after ..");
     }
     let text = format!("${}[{inside}]", if descends { ".." } else { "" });

@@ -45,6 +45,25 @@ proptest! {
     }
 
     #[test]
+    fn skipping_a_look_up_never_changes_the_result(mut world in world(), kind in kind(), new in template(), old in weighted(0.5, template())) {
+        world.namespace = Some(json!({"labels": {"tier": "batch"}}));
+        for rule in world.settings["pods"]["rules"].as_array_mut().unwrap().iter_mut().step_by(2) {
+            rule["match"] = json!({"namespaceLabels": "tier=batch"});
+        }
+        let mut decided = world.clone();
+        let settings = world.settings.to_string().replace(r#""namespaceLabels":"tier=batch""#, r#""namespaces":"shop""#);
+        decided.settings = serde_json::from_str(&settings).unwrap();
+        // A look-up is skipped where a rule has nothing left to do, so the policy's own results are the hard inputs.
+        let new = object(kind, &new);
+        let stored = decided.admit(&request(&new, None));
+        for old in [None, old.map(|old| object(kind, &old)), stored.clone()] {
+            for request in stored.iter().chain([&new]).map(|object| request(object, old.as_ref())) {
+                prop_assert_eq!(world.answer(&request), decided.answer(&request));
+            }
+        }
+    }
+
+    #[test]
     fn a_pod_update_never_loses_a_toleration(world in world(), old in template(), added in tolerations(2)) {
         let old = object("Pod", &old);
         let mut new = old.clone();

@@ -58,11 +58,7 @@ fn report(simulation: &Simulation, settings: &NodeSettings<'_>, manifest: &Manif
     // The module's warning already says why a node is unreadable.
     let survey = nodes::survey(&native::request(manifest, after, &arena), settings, &cluster).unwrap_or_default();
 
-    let holders: Vec<_> = after["metadata"]["annotations"][marks::WAITING_FOR]
-        .as_str()
-        .into_iter()
-        .flat_map(|mark| mark.split(','))
-        .collect();
+    let holders: Vec<_> = marks::names_in(after["metadata"]["annotations"][marks::WAITING_FOR].as_str()).collect();
     let wait = |gate: &str| {
         let unmet = survey.unmet.iter().find(|(unready, _)| unready.name == gate).map(|(_, unmet)| unmet.to_string());
         let otherwise = match settings.gates.iter().any(|known| known.name == gate) {
