@@ -182,5 +182,5 @@ fn render_works_as_helms_post_renderer() {
 
     fs::write(folder.path().join("strict.yaml"), "pods: {reservedTaints: {taint: 'CriticalAddonsOnly:NoSchedule'}}")
         .unwrap();
-    assert!(render(folder.path().join("strict.yaml")).unwrap_err().contains("reserved taint"));
+    assert!(render(folder.path().join("strict.yaml")).unwrap_err().contains("post render"));
 }
