@@ -162,7 +162,7 @@ impl<'a> Review<'_, 'a> {
 }
 
 fn read_old<'a>(old: &Template<'a>) -> Result<Placement<'a>, Unreadable> {
-    PodView::read(old.pod).and_then(|pod| Placement::read(&pod)).map_err(|cause| cause.under("(in oldObject)"))
+    PodView::read(old.pod).and_then(|pod| Placement::read(&pod)).map_err(|cause| cause.under("oldObject"))
 }
 
 fn warn_outlasted(rule: &Rule<'_>, skipped: &Toleration<'_>, decision: &mut Decision<'_>) {

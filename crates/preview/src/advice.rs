@@ -2,8 +2,8 @@
 
 use bumpalo::Bump;
 use policy_native::json::Json;
-use policy_native::model::{Effect, Relation, Requirement, Selector};
-use policy_native::settings::{Gate, Mode, Settings};
+use policy_native::model::{Effect, Relation, Requirement, Section, Selector, Toleration};
+use policy_native::settings::{Gate, Mode, Rule, Settings};
 use serde_json::Value;
 
 const TEMPORARY_PREFIXES: [&str; 2] =
@@ -11,6 +11,16 @@ const TEMPORARY_PREFIXES: [&str; 2] =
 /// What every kubelet registers its node with.
 const LABELS_AT_BIRTH: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
 const RESOURCES_AT_BIRTH: [&str; 3] = ["cpu", "memory", "pods"];
+
+const KINDS_WITH_SHORT_NAMES: [(&str, &str); 7] = [
+    ("Pod", "po"),
+    ("DaemonSet", "ds"),
+    ("Deployment", "deploy"),
+    ("StatefulSet", "sts"),
+    ("ReplicaSet", "rs"),
+    ("CronJob", "cj"),
+    ("Job", "jobs"),
+];
 
 /// Each piece of advice with its path; none for invalid settings.
 pub fn for_settings(written: &Value) -> Vec<(String, String)> {
@@ -24,6 +34,9 @@ pub fn for_settings(written: &Value) -> Vec<(String, String)> {
     }
     let mut advice = Vec::new();
     add_blank_matches(written, "", &mut advice);
+    for rule in pods.rules.iter().filter(|rule| rule.source.section == Section::Rules) {
+        advice.extend(slips(rule).map(|(key, text)| (format!("{}.{key}", rule.source.path()), text)));
+    }
     for gate in nodes.gates.iter().filter(|gate| !gate.retired) {
         let mut add =
             |key, text| advice.push((format!("{}.{key}", gate.source.path()), format!("gate {} {text}", gate.name)));
@@ -56,6 +69,14 @@ pub fn for_settings(written: &Value) -> Vec<(String, String)> {
                     .into(),
             );
         }
+        if let Some(slip) =
+            gate.ready_when.conditions.0.iter().find(|one| one.key != "Ready" && one.key.eq_ignore_ascii_case("Ready"))
+        {
+            add(
+                "readyWhen.conditions",
+                format!("reads the condition {}, which no kubelet reports: write Ready", slip.key),
+            );
+        }
         if gate.mode == Mode::Startup && is_ready_at_birth(gate) {
             add(
                 "readyWhen",
@@ -64,6 +85,21 @@ pub fn for_settings(written: &Value) -> Vec<(String, String)> {
         }
     }
     advice
+}
+
+/// Valid text that surely means something else, each with its key.
+fn slips(rule: &Rule<'_>) -> impl Iterator<Item = (&'static str, String)> {
+    let effects = rule.tolerations.iter().filter(|toleration| Effect::parse(toleration.key).is_ok());
+    let effects =
+        effects.map(|Toleration { key, .. }| ("tolerations", format!("{key} is read as a key: write KEY:{key}")));
+    let kinds = rule.matches.iter().flat_map(|matcher| &matcher.workloads).filter_map(|workload| {
+        let is_alias = |(kind, short): &&(&str, &str)| {
+            workload.kind.is_exactly(short) || workload.kind.is_exactly(&format!("{kind}s"))
+        };
+        let (kind, _) = KINDS_WITH_SHORT_NAMES.iter().find(is_alias)?;
+        Some(("match.workloads", format!("kubectl's plurals and short names match nothing here: write {kind}")))
+    });
+    effects.chain(kinds)
 }
 
 /// `namespaces:` with nothing after it is null, and so absent, and so every namespace.

@@ -2,9 +2,9 @@ use anyhow::Result;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::Status;
 use crate::simulation::Simulation;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED};
+use crate::{Status, manifests};
 
 pub fn run(simulation: &Simulation) -> Result<Status> {
     let reviews = simulation.review_all()?;
@@ -15,7 +15,10 @@ pub fn run(simulation: &Simulation) -> Result<Status> {
         changed += 1;
         page.gap();
         let by = review.applied().map(|names| format!(", changed by {}", names.replace(',', ", "))).unwrap_or_default();
-        page.line(BOLD, format_args!("{} ({}){by}", manifest.identity, simulation.location(manifest)));
+        let is_fixed = ["Pod", "Job"].contains(&manifest.identity.kind.as_str()) && manifest.request_pointer.is_none();
+        let when =
+            if is_fixed && manifests::is_stored(simulation.object(manifest)) { " when it is next created" } else { "" };
+        page.line(BOLD, format_args!("{} ({}){by}{when}", manifest.identity, simulation.location(manifest)));
         add_hunks(&mut page, simulation.object(manifest), mutated);
     }
     page.gap();
@@ -31,6 +34,10 @@ pub fn run(simulation: &Simulation) -> Result<Status> {
         PLAIN,
         format_args!("{changed} changed, {rejected} rejected, {} unchanged", reviews.len() - changed - rejected),
     );
+    let has_gates = !simulation.settings["nodes"]["gates"].is_null();
+    if changed == 0 && has_gates && simulation.manifests.iter().any(|manifest| simulation.is_existing_node(manifest)) {
+        summary.line(PLAIN, "A startup gate holds only new nodes; add --new-nodes to treat these as new.");
+    }
     summary.print_aside();
     Ok(match (rejected, changed) {
         (0, 0) => Status::Success,

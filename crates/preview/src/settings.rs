@@ -82,8 +82,15 @@ fn without_chart_values(mut values: Value) -> Value {
     values
 }
 
+/// What is previewed.
+pub struct Loaded {
+    pub settings: Value,
+    /// The chart's `excludeNamespaces`.
+    pub excluded_namespaces: Vec<String>,
+}
+
 /// The valid settings in a file. The chart spreads them over several policies, which are joined again.
-pub fn load(path: &Path, policy: &Policy) -> Result<Value> {
+pub fn load(path: &Path, policy: &Policy) -> Result<Loaded> {
     let file = TextFile::read(path, files::MOST_BYTES)?;
     file.traps().for_each(|trap| terminal::warn(format_args!("{}:{}: {}", file.name, trap.line, trap.message)));
     let mut joined = json!({});
@@ -99,5 +106,10 @@ pub fn load(path: &Path, policy: &Policy) -> Result<Value> {
             joined[key] = half.clone();
         }
     }
-    Ok(joined)
+    let excluded =
+        file.documents.iter().filter_map(|document| document.value["excludeNamespaces"].as_array()).flatten();
+    Ok(Loaded {
+        settings: joined,
+        excluded_namespaces: excluded.filter_map(Value::as_str).map(str::to_owned).collect(),
+    })
 }

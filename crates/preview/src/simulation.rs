@@ -20,6 +20,7 @@ pub struct Simulation {
     pub files: Vec<TextFile>,
     pub manifests: Vec<Manifest>,
     policy: Policy,
+    excluded_namespaces: Vec<String>,
     new_nodes: bool,
     /// Places in `manifests`. A request is shown only what it could ask for, so that its cost does not grow with the input.
     namespaces: HashMap<String, usize>,
@@ -35,14 +36,26 @@ impl Simulation {
         let paths = if inputs.files.is_empty() { &["-".into()][..] } else { &inputs.files };
         let from_stdin = paths.iter().chain([&inputs.settings]).filter(|path| files::is_stdin(path)).count();
         ensure!(from_stdin <= 1, "standard input can be read only once: put the settings or the manifests in a file");
-        let settings = settings::load(&inputs.settings, &policy)?;
+        let settings::Loaded { settings, excluded_namespaces } = settings::load(&inputs.settings, &policy)?;
         let files = files::read_all(paths)?;
         for file in &files {
             file.traps().for_each(|trap| terminal::warn(format_args!("{}:{}: {}", file.name, trap.line, trap.message)));
         }
         let manifests = manifests::find(&files, &inputs.namespace)?;
-        let (namespaces, pods_by_node) = Default::default();
-        Ok(Self { settings, files, manifests, policy, new_nodes: inputs.new_nodes, namespaces, pods_by_node }.indexed())
+        if manifests.is_empty() {
+            terminal::warn("there is no Kubernetes object among the inputs; did the command that gives them fail?");
+        }
+        let (new_nodes, namespaces, pods_by_node) = (inputs.new_nodes, HashMap::new(), HashMap::new());
+        let simulation =
+            Self { settings, files, manifests, policy, excluded_namespaces, new_nodes, namespaces, pods_by_node };
+        let simulation = simulation.indexed();
+        let acts_at_registration = !simulation.settings["nodes"]["removeTaints"].is_null();
+        if acts_at_registration && simulation.manifests.iter().any(|manifest| simulation.is_existing_node(manifest)) {
+            terminal::warn(
+                "removeTaints acts only as a node registers; add --new-nodes to see that for nodes that exist",
+            );
+        }
+        Ok(simulation)
     }
 
     fn indexed(mut self) -> Self {
@@ -67,10 +80,16 @@ impl Simulation {
         document.value.pointer(pointer).expect("the pointer was made from this document")
     }
 
-    /// The file and line of the object's document.
+    /// The file and line of the object's document and, in a list, its place.
     pub fn location(&self, manifest: &Manifest) -> String {
         let file = &self.files[manifest.place.file];
-        format!("{}:{}", file.name, file.documents[manifest.place.document].line)
+        let index = manifest.place.pointer.rsplit('/').find_map(|step| step.parse::<usize>().ok());
+        let item = index.map(|index| format!(", item {}", index + 1)).unwrap_or_default();
+        format!("{}:{}{item}", file.name, file.documents[manifest.place.document].line)
+    }
+
+    pub fn is_existing_node(&self, manifest: &Manifest) -> bool {
+        manifest.is_core("Node") && manifests::is_stored(self.object(manifest)) && !self.new_nodes
     }
 
     /// A captured request as it is; an empty write to a Node that exists; and the creation of anything else.
@@ -79,7 +98,7 @@ impl Simulation {
             return self.pointed(manifest, pointer).clone();
         }
         let object = self.object(manifest);
-        let is_update = manifest.is_core("Node") && manifests::is_stored(object) && !self.new_nodes;
+        let is_update = self.is_existing_node(manifest);
         let (group, version) = manifest.group_and_version();
         let kind = &manifest.identity.kind;
         let mut request = json!({
@@ -121,11 +140,17 @@ impl Simulation {
     }
 
     pub fn review(&self, manifest: &Manifest, request: &Value) -> Result<Review> {
+        if self.excluded_namespaces.contains(&manifest.identity.namespace) {
+            return Ok(Review::default());
+        }
         let lookups = Lookups::new(Arc::new(self.visible_to(manifest)), Grant::namespaces_and_pods());
         let review = self.policy.review(request, &self.settings, &lookups);
         let mut review = review.with_context(|| format!("{}: {}", self.location(manifest), manifest.identity))?;
         if let Some(mutated) = &mut review.mutated_object {
             keep_key_order(mutated, &request["object"]);
+        }
+        for message in review.warnings.iter_mut().chain(&mut review.rejection) {
+            *message = message.replace("Host error: cannot find", "the inputs must include");
         }
         Ok(review)
     }

@@ -106,6 +106,7 @@ fn mistakes_stop_the_install_and_say_why() {
     let refusal = |text| chart::try_render(&merged(preset("spot"), &yaml(text))).unwrap_err();
     assert!(refusal("pod: {}").contains("pod"));
     assert!(refusal("nodes: {gate: []}").contains("gate"));
+    assert!(refusal("aks: {enabled: true, caBundle: '-----BEGIN'}").contains("caBundle"));
     assert!(refusal("aks: {enabled: true}").contains("aks.caBundle"));
     let mut helm = std::process::Command::new("helm");
     helm.args(["template", "--values", "-"]).arg(path("deploy/chart"));

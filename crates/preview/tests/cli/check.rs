@@ -66,6 +66,14 @@ fn a_match_key_without_a_value_is_a_warning() {
 }
 
 #[test]
+fn slips_that_are_valid_text_are_warnings() {
+    let settings = "pods: {rules: {match: {workloads: [Deployments, ds/a]}, tolerations: NoSchedule}}
+nodes: {gates: {name: a, cordon: true, readyWhen: {conditions: ready}}}";
+    let words = ["write Deployment", "write DaemonSet", "write KEY:NoSchedule", "write Ready"];
+    assert_has(&folder(settings, "").run("check s.yaml").out, &words);
+}
+
+#[test]
 fn yamls_traps_are_named() {
     let run = folder("pods:\n  rules:\n    nodeSelector: {ssd: yes, rack: 010}\n", "").run("check s.yaml");
     assert_has(&run.out, &["s.yaml:3: warning: kubectl reads yes as true", "reads 010 as 8"]);

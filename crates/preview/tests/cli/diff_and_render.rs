@@ -61,7 +61,7 @@ fn namespaces_among_the_inputs_answer_look_ups() {
     assert_eq!(folder(settings, format!("{POD}---\n{namespace}")).run("diff -s s.yaml").status, 1);
     assert_has(
         &folder(settings, POD).run("diff -s s.yaml").out,
-        &["warning: Pod shop/web", "cannot find Namespace shop"],
+        &["warning: Pod shop/web", "the inputs must include Namespace shop"],
     );
 }
 
@@ -72,6 +72,23 @@ fn a_startup_gate_holds_a_stored_node_only_when_asked() {
         "{apiVersion: v1, kind: Node, metadata: {name: a, uid: '1'}}",
     );
     assert_eq!([folder.run("diff -s s.yaml").status, folder.run("diff -s s.yaml --new-nodes").status], [0, 1]);
+}
+
+#[test]
+fn the_charts_excluded_namespaces_are_left_alone() {
+    assert_eq!(folder(&format!("{SPOT}excludeNamespaces: [shop]"), POD).run("diff -s s.yaml").status, 0);
+}
+
+#[test]
+fn a_diff_says_what_it_cannot_show() {
+    let pod = "[null, {apiVersion: v1, kind: Pod, metadata: {name: a, uid: '1'}, spec: {}}]";
+    let header = "Pod shop/a (in.yaml:1, item 2), changed by spot when it is next created";
+    assert_has(&folder(SPOT, pod).run("diff -s s.yaml -n shop in.yaml").out, &[header]);
+    assert_has(&folder(SPOT, "").run("diff -s s.yaml").err, &["no Kubernetes object"]);
+    for nodes in ["removeTaints: {taints: a}", "gates: {name: a, readyWhen: {labels: a}, cordon: true}"] {
+        let run = folder(&format!("nodes: {{{nodes}}}"), pod.replace("Pod", "Node")).run("diff -s s.yaml");
+        assert_has(&run.err, &["--new-nodes"]);
+    }
 }
 
 #[test]
