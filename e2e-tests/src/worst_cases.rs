@@ -75,6 +75,7 @@ pub fn all() -> Vec<WorstCase> {
         case("unions that multiply", pod(json!({"x": (0..40).fold(json!(1), |inner, _| json!([inner]))})), one_rule(json!({"jsonPath": format!("$.spec.x{}", "[0,0,0,0]".repeat(40))})), TooCostly),
         case("a long name, under globs of stars", merged(pod(json!({})), &json!({"object": {"metadata": {"ownerReferences": null, "name": "a".repeat(ROOM)}}})), rules(thousand(|_| json!({"match": {"workloads": format!("Pod/{}b*", "*a".repeat(120))}, "tolerations": "a"}))), TooCostly),
         case("2 MiB of labels, under 1,000 selectors", merged(pod(json!({})), &json!({"object": {"metadata": {"labels": labels}}})), rules(thousand(|n| json!({"match": {"labels": format!("x{n}")}, "tolerations": "a"}))), Unchanged),
+        case("a 2 MiB annotation of escapes, under 1,000 selectors", merged(pod(json!({})), &json!({"object": {"metadata": {"annotations": {"a": "\"".repeat(ROOM / 2)}}}})), rules(thousand(|_| json!({"match": {"annotations": "a=b"}, "tolerations": "a"}))), Unchanged),
         case("1,000 rules that all add", pod(json!({})), adding(), Changed),
         case("1,000 rules that all prefer", pod(json!({})), rules(thousand(|n| json!({"preferNodes": format!("zone=z{n}")}))), Changed),
         case("2 MiB of tolerations, under one rule", tolerating(ROOM), one_rule(json!({})), Changed),

@@ -3,31 +3,28 @@ use std::collections::BTreeMap;
 use super::{Effort, Selector, Unreadable, unreadable};
 use crate::json::{Edit, Json};
 
-/// Labels, annotations or a node selector, with the changes made to them. Values are decoded only when read.
+/// Labels, annotations or a node selector, with the changes made to them.
 #[derive(Clone, Default)]
 pub struct StringMap<'a> {
     source: Option<Json<'a>>,
-    original: BTreeMap<&'a str, Json<'a>>,
+    original: BTreeMap<&'a str, &'a str>,
     /// Only what differs from the original; `None` is a removal.
     changes: BTreeMap<&'a str, Option<&'a str>>,
 }
 
 impl<'a> StringMap<'a> {
     pub fn read(source: Option<Json<'a>>, field: &str) -> Result<Self, Unreadable> {
-        let original = unreadable::object(source, field)?.map(Json::member_map).unwrap_or_default();
-        if !original.values().all(|value| value.is_string() || value.is_null()) {
-            return Err(Unreadable::new(field, "has a value that is not a string"));
+        let mut original = BTreeMap::new();
+        for (key, value) in unreadable::object(source, field)?.into_iter().flat_map(Json::members) {
+            // The API server reads `null` as the empty string.
+            let text = value.as_str().or(value.is_null().then_some(""));
+            original.insert(key, text.ok_or_else(|| Unreadable::new(field, "has a value that is not a string"))?);
         }
         Ok(Self { source, original, changes: BTreeMap::new() })
     }
 
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.changes.get(key).copied().unwrap_or_else(|| self.original_value(key))
-    }
-
-    /// The API server reads a `null` value as the empty string.
-    fn original_value(&self, key: &str) -> Option<&'a str> {
-        self.original.get(key).map(|value| value.as_str().unwrap_or_default())
+        self.changes.get(key).copied().unwrap_or_else(|| self.original.get(key).copied())
     }
 
     pub fn had_key_under(&self, prefix: &str) -> bool {
@@ -44,7 +41,7 @@ impl<'a> StringMap<'a> {
         if self.get(key) == value {
             return false;
         }
-        if self.original_value(key) == value {
+        if self.original.get(key).copied() == value {
             self.changes.remove(key);
         } else {
             self.changes.insert(key, value);

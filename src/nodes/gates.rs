@@ -30,6 +30,8 @@ pub(super) fn run<'a>(
     let is_cordoned = state.unschedulable;
     // Whoever cordons a schedulable node means it, whatever stale claim their copy of the node carries.
     let claims_are_stale = is_cordoned && was_cordoned == Some(false);
+    let uncordoned = write.old.as_ref().filter(|_| !is_cordoned && was_cordoned == Some(true));
+    let overruled = uncordoned.and_then(|old| old.names_in(marks::WAITING_FOR).ok()).unwrap_or_default();
     if !is_cordoned {
         state.drop_all_claims(gates);
     }
@@ -42,8 +44,7 @@ pub(super) fn run<'a>(
         if claims_are_stale && !would_cordon {
             state.act_for(gate.source).void_claim(gate.name);
         }
-        let was_held = || write.old.as_ref().is_some_and(|old| old.is_waiting_for(gate.name));
-        if would_cordon && gate.mode == Mode::Continuous && !is_cordoned && was_cordoned == Some(true) && was_held() {
+        if would_cordon && gate.mode == Mode::Continuous && overruled.contains(gate.name) {
             run.warn_of_change(format_args!(
                 "gate {} cordoned the node again, since it is not ready; to free it, annotate it {}=true",
                 gate.name,
@@ -99,11 +100,8 @@ impl<'a> Run<'_, 'a> {
 
     fn has_timed_out(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
         let Some(timeout) = gate.timeout_seconds else { return Ok(false) };
-        Ok(self
-            .write
-            .node
-            .created_at()?
-            .is_some_and(|created| self.write.cluster.now().saturating_sub(created) > timeout))
+        let Write { node, cluster, .. } = self.write;
+        Ok(node.created_at()?.is_some_and(|created| cluster.now().saturating_sub(created) > timeout))
     }
 
     fn take(&mut self, step: Step, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {

@@ -47,8 +47,8 @@ impl<'a> NodeState<'a> {
             taints,
             taints_changed: false,
             labels: node.labels()?.clone(),
-            waiting_for: names_in(annotations.get(marks::WAITING_FOR)),
-            claims: names_in(annotations.get(marks::CORDONED_BY)),
+            waiting_for: node.names_in(marks::WAITING_FOR)?,
+            claims: node.names_in(marks::CORDONED_BY)?,
             annotations,
             actor: Source::whole(Section::Gates),
             changed_by: Vec::new(),
@@ -103,7 +103,7 @@ impl<'a> NodeState<'a> {
         unwanted: &[(&'a str, &'a str)],
         effort: &Effort,
     ) -> Result<(), Unreadable> {
-        effort.spend_each(wanted.len() * unwanted.len(), 16)?;
+        effort.spend_each(wanted.len().saturating_mul(unwanted.len()), 16)?;
         let others = unwanted.iter().filter(|(key, _)| !wanted.iter().any(|(kept, _)| kept == key));
         for (key, value) in
             others.map(|&(key, _)| (key, None)).chain(wanted.iter().map(|&(key, value)| (key, Some(value))))
@@ -213,10 +213,4 @@ impl<'a> NodeState<'a> {
         decision.applied =
             if self.changed_by.is_empty() { vec![Source::whole(Section::Gates)] } else { self.changed_by };
     }
-}
-
-fn names_in(mark: Option<&str>) -> BTreeSet<&str> {
-    let mut names = BTreeSet::new();
-    names.extend(marks::names_in(mark));
-    names
 }

@@ -1,7 +1,7 @@
 //! A Node as matches see it, parsed only as far as somebody asks.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::json::Json;
@@ -18,10 +18,10 @@ pub(super) struct NodeView<'a> {
     pub is_being_deleted: bool,
     settings: &'a NodeSettings<'a>,
     status: Option<Json<'a>>,
-    created: Option<Json<'a>>,
+    created: (Option<Json<'a>>, Lazy<Option<i64>>),
     labels: (Option<Json<'a>>, Lazy<StringMap<'a>>),
     annotations: (Option<Json<'a>>, Lazy<StringMap<'a>>),
-    conditions: Lazy<BTreeMap<&'a str, Json<'a>>>,
+    conditions: Lazy<BTreeMap<&'a str, &'a str>>,
     allocatable: Lazy<BTreeMap<&'a str, Json<'a>>>,
     document: OnceCell<Document<'a>>,
 }
@@ -51,7 +51,7 @@ impl<'a> NodeView<'a> {
             is_being_deleted: deleted.is_some(),
             settings,
             status,
-            created,
+            created: (created, OnceCell::new()),
             labels: (labels, OnceCell::new()),
             annotations: (annotations, OnceCell::new()),
             conditions: OnceCell::new(),
@@ -62,7 +62,7 @@ impl<'a> NodeView<'a> {
 
     /// Takes from the stored Node what this write cannot change, whatever it says.
     pub fn take_stored_fields(&mut self, old: &Self, is_status_write: bool) {
-        self.created = old.created.or(self.created);
+        self.created.0 = old.created.0.or(self.created.0);
         self.is_being_deleted |= old.is_being_deleted;
         if !is_status_write {
             self.status = old.status;
@@ -77,9 +77,11 @@ impl<'a> NodeView<'a> {
         unreadable::once(&self.annotations.1, || StringMap::read(self.annotations.0, "metadata.annotations"))
     }
 
-    pub fn is_waiting_for(&self, gate: &str) -> bool {
-        self.annotations()
-            .is_ok_and(|annotations| marks::names_in(annotations.get(marks::WAITING_FOR)).any(|name| name == gate))
+    /// The gates that one of the marks names.
+    pub fn names_in(&self, mark: &str) -> Result<BTreeSet<&'a str>, Unreadable> {
+        let mut names = BTreeSet::new();
+        names.extend(marks::names_in(self.annotations()?.get(mark)));
+        Ok(names)
     }
 
     pub fn is_unschedulable(&self) -> Result<bool, Unreadable> {
@@ -88,9 +90,10 @@ impl<'a> NodeView<'a> {
 
     /// Seconds since the Unix epoch.
     pub fn created_at(&self) -> Result<Option<i64>, Unreadable> {
-        let parse = |text: Json<'_>| timestamp::parse_seconds(text.as_str()?);
+        let parse = |text: Json<'_>| text.as_str().and_then(timestamp::parse_seconds);
         let unreadable = || Unreadable::new("metadata.creationTimestamp", "is not a time");
-        self.created.map(|text| parse(text).ok_or_else(unreadable)).transpose()
+        unreadable::once(&self.created.1, || self.created.0.map(|text| parse(text).ok_or_else(unreadable)).transpose())
+            .copied()
     }
 
     pub fn matches(&self, matcher: &'a NodeMatch<'a>, effort: &Effort) -> Result<bool, Unreadable> {
@@ -114,7 +117,7 @@ impl<'a> NodeView<'a> {
             }
         }
         for requirement in &matcher.conditions.0 {
-            let status = self.conditions()?.get(requirement.key).and_then(|status| status.as_str());
+            let status = self.conditions()?.get(requirement.key).copied();
             if !requirement.holds(status) {
                 return Ok(Some(Unmet::Condition(requirement)));
             }
@@ -141,14 +144,13 @@ impl<'a> NodeView<'a> {
     }
 
     /// Each condition's status, by type.
-    fn conditions(&self) -> Result<&BTreeMap<&'a str, Json<'a>>, Unreadable> {
+    fn conditions(&self) -> Result<&BTreeMap<&'a str, &'a str>, Unreadable> {
         unreadable::once(&self.conditions, || {
             let mut statuses = BTreeMap::new();
             for condition in unreadable::objects(self.status_member("conditions")?, "status.conditions")? {
                 let [name, status] = condition.pick(["type", "status"]);
                 let name = unreadable::text(name, "status.conditions.type")?;
-                unreadable::text(status, "status.conditions.status")?;
-                statuses.extend(status.map(|status| (name, status)));
+                statuses.insert(name, unreadable::text(status, "status.conditions.status")?);
             }
             Ok(statuses)
         })

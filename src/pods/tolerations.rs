@@ -160,7 +160,7 @@ impl<'a> Tolerations<'a> {
                     continue;
                 }
                 let own: Vec<_> = rule.tolerations.iter().filter(|own| same_slot(own, slot)).collect();
-                asks.effort.spend_each(own.len() * (self.entries.len() + own.len()), slot.cost())?;
+                asks.effort.spend_each(own.len().saturating_mul(self.entries.len() + own.len()), slot.cost())?;
                 let is_foreign =
                     |entry: &Entry<'a>| same_slot(&entry.toleration, slot) && !own.contains(&&entry.toleration);
                 let Some(mut place) = self.entries.iter().position(is_foreign) else { continue };
