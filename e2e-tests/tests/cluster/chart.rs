@@ -165,11 +165,11 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
     let mut plane = ControlPlane::start();
     let api = plane.api.clone();
     let reports = [
-        ("heartbeat", "conditions: [{type: Ready, lastHeartbeatTime: '2030-01-01T00:00:00Z'}]"),
-        ("reason", "conditions: [{type: Ready, reason: Other}]"),
-        ("condition", "conditions: [{type: Custom, status: 'True'}]"),
-        ("allocatable", "allocatable: {example.com/gpu: '1'}"),
-        ("version", "nodeInfo: {kubeletVersion: v2}"),
+        ("heartbeat", "conditions: [{type: Ready, lastHeartbeatTime: '203#-01-01T00:00:00Z'}]"),
+        ("reason", "conditions: [{type: Ready, reason: Other#}]"),
+        ("condition", "conditions: [{type: Custom#, status: 'True'}]"),
+        ("allocatable", "allocatable: {example.com/gpu: '#'}"),
+        ("version", "nodeInfo: {kubeletVersion: v#}"),
     ];
     let all = reports.map(|(name, _)| name);
     for (index, (gate, expected)) in [
@@ -186,10 +186,13 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
         plane.install(&json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule'}"), &yaml(gate))}}));
         let node = format!("node-{index}");
         api.add_node(&node, &json!({}));
+        // The counter also sees the controller manager's writes, but those do not keep step with every report.
         let reaches = |(_, status): &&(&str, &str)| {
-            let before = plane.calls_to("placement-nodes");
-            api.report(&node, &yaml(status));
-            plane.calls_to("placement-nodes") > before
+            (1..=9).all(|round| {
+                let before = plane.calls_to("placement-nodes");
+                api.report(&node, &yaml(&status.replace('#', &round.to_string())));
+                plane.calls_to("placement-nodes") > before
+            })
         };
         let reached: BTreeSet<_> = reports.iter().filter(reaches).map(|(name, _)| *name).collect();
         assert_eq!(reached, expected.iter().copied().collect(), "{gate}");
