@@ -7,7 +7,7 @@ TESTED := --locked --workspace --exclude policy-bench
 SCRIPTS := .ci/run $(wildcard scripts/*)
 FUZZ_SECONDS ?= 300
 
-.PHONY: fmt lint test e2e-tests demo bench budgets bench-cluster baselines fuzz push artifacthub clean wasm-target need-image
+.PHONY: generate fmt lint test e2e-tests demo bench budgets bench-cluster baselines fuzz push artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -16,6 +16,9 @@ policy.wasm: wasm-target
 
 annotated-policy.wasm: policy.wasm metadata.yml
 	$(XTASK) annotate metadata.yml policy.wasm $@
+
+generate:
+	$(XTASK) generate
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM_TARGET))" || rustup target add $(WASM_TARGET)
@@ -73,6 +76,7 @@ push: need-image annotated-policy.wasm
 
 artifacthub: need-image
 	$(XTASK) artifacthub artifacthub-pkg.yml -- "$${IMAGE#registry://}" >target/artifacthub-pkg.yml
+	cp target/artifacthub-pkg.yml artifacthub-pkg.yml
 
 clean:
 	cargo clean

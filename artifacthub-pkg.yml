@@ -1,4 +1,4 @@
-# `make artifacthub IMAGE=…` completes this with the image, which exists only once it is published.
+# Artifact Hub reads this file in Git. Before a release, `make artifacthub IMAGE=…` writes its image here.
 version: 0.1.0
 name: taints-and-tolerations-policy
 displayName: Taints and tolerations
@@ -8,18 +8,18 @@ license: Apache-2.0
 keywords: [taints, tolerations, cordon, scheduling, aks]
 containersImages:
   - name: policy
-    image: ${IMAGE}
+    image: registry.example/taints-and-tolerations-policy:v0.1.0
 install: |
   Try it with kwctl:
 
   ```console
-  kwctl pull registry://${IMAGE}
+  kwctl pull registry://registry.example/taints-and-tolerations-policy:v0.1.0
   ```
 
   Install it with the chart in the source:
 
   ```console
-  helm install placement deploy/chart -f policy-settings/spot.yaml --set image=${IMAGE}
+  helm install placement deploy/chart -f policy-settings/spot.yaml --set image=registry.example/taints-and-tolerations-policy:v0.1.0
   ```
 annotations:
   kubewarden/mutation: "true"

@@ -6,5 +6,9 @@ pods:
     - name: drainable
       match:
         workloads: Deployment
+      # Nodes turn ready only after the network's operator has run on them, so it must keep its wildcard.
+      exclude:
+        - workloads: [Deployment/cilium-operator, Deployment/tigera-operator, Deployment/calico-typha]
+        - labels: io.cilium/app=operator
       # Either of these tolerates a cordon.
       removeTolerations: [op=Exists, ":NoSchedule"]

@@ -4,8 +4,14 @@ pods:
   # Stands in for ExtendedResourceToleration: nvidia.com/gpu:NoSchedule, and likewise for other devices.
   extendedResources: true
   rules:
-    # For pools that are tainted under another key.
     - name: gpu-pool
       match:
-        requests: nvidia.com/gpu
+        # Whole GPUs, shared ones, and MIG's slices such as nvidia.com/mig-1g.5gb.
+        requests: nvidia.com/*
+      # AKS suggests this taint for a GPU pool.
       tolerations: ["sku=gpu:NoSchedule"]
+    # A node that offers slices or shares is still tainted nvidia.com/gpu.
+    - name: gpu-slices
+      match:
+        requests: [nvidia.com/mig-*, nvidia.com/gpu.*]
+      tolerations: ["nvidia.com/gpu:NoSchedule"]

@@ -6,9 +6,18 @@ pods:
   rules:
     - name: training-on-spot
       match:
-        workloads: [PyTorchJob, TFJob, MPIJob]
-      tolerations: ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]
+        workloads: [PyTorchJob, TFJob, MPIJob, XGBoostJob, PaddleJob, JAXJob]
+      tolerations: &spot ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]
+    # A TrainJob has no template: it makes a JobSet, which makes Jobs. Their Pods do not name the TrainJob, so this
+    # takes the Pods of every JobSet. If you run other JobSets, add your training namespaces.
+    - name: trainer-on-spot
+      match:
+        labels: jobset.sigs.k8s.io/jobset-name
+      tolerations: *spot
   customResources:
     - {group: kubeflow.org, kind: PyTorchJob, templates: "$.spec.pytorchReplicaSpecs.*.template"}
     - {group: kubeflow.org, kind: TFJob, templates: "$.spec.tfReplicaSpecs.*.template"}
     - {group: kubeflow.org, kind: MPIJob, templates: "$.spec.mpiReplicaSpecs.*.template"}
+    - {group: kubeflow.org, kind: XGBoostJob, templates: "$.spec.xgbReplicaSpecs.*.template"}
+    - {group: kubeflow.org, kind: PaddleJob, templates: "$.spec.paddleReplicaSpecs.*.template"}
+    - {group: kubeflow.org, kind: JAXJob, templates: "$.spec.jaxReplicaSpecs.*.template"}

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
-# Provider-managed DaemonSets reach every tainted node. When the add-on manager reverts the change, it is made again.
+# Provider-managed DaemonSets reach every tainted node.
+# When the add-on manager reverts the change, it is made again.
 # On AKS this does nothing without the chart's aks.enabled=true: AKS hides kube-system from webhooks.
 pods:
   rules:
@@ -8,6 +9,7 @@ pods:
         namespaces: kube-system
         workloads:
           - DaemonSet/kube-proxy
+          - DaemonSet/kube-svc-redirect
           - DaemonSet/nmi
           - DaemonSet/aad-pod-identity-nmi
           - DaemonSet/*secrets-store*

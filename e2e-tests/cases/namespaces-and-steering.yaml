@@ -59,7 +59,7 @@ cases:
   - {name: a namespace's node selector, settings: *annotations, cluster: *poolA, want: {pod: {spec: {nodeSelector: {pool: a}}}}}
   - {name: a conflict with it, settings: *annotations, cluster: *poolA, pod: {spec: {nodeSelector: {pool: b}}}, rejected: [pool]}
   - {name: it does not strand a DaemonSet's Pod, settings: *annotations, cluster: *poolA, object: *daemon}
-  - {name: nor touch an existing Pod, settings: *annotations, cluster: *poolA, pod: {spec: {nodeSelector: {pool: b}}}, old: {}}
+  - {name: nor touch an existing Pod, settings: *annotations, cluster: *poolA, pod: {spec: {nodeSelector: {pool: b}}}, old: {}, warns: [pool]}
   - name: a Pod that names its node gets the namespace's selector, not a rule's
     settings: &both {pods: {namespaceAnnotations: true, rules: [{nodeSelector: {os: linux}, requireNodes: zone=a}]}}
     cluster: *poolA

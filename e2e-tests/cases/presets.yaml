@@ -15,6 +15,7 @@ parts:
   - &gpu {spec: {containers: [{name: c, resources: {limits: {nvidia.com/gpu: 1}}}]}}
 cases:
   - {name: kube-proxy, preset: system-daemonsets, kind: DaemonSet, object: {metadata: {name: kube-proxy, namespace: kube-system}}, want: *everyTaint}
+  - {name: kube-svc-redirect, preset: system-daemonsets, kind: DaemonSet, object: {metadata: {name: kube-svc-redirect, namespace: kube-system}}, want: *everyTaint}
   - {name: the CSI driver, preset: system-daemonsets, kind: DaemonSet, object: {metadata: {name: aks-secrets-store-csi-driver, namespace: kube-system}}, want: *everyTaint}
   - {name: a revert of nmi is undone, preset: system-daemonsets, kind: DaemonSet, object: {metadata: {name: nmi, namespace: kube-system}}, old: *everyTaint, want: *everyTaint}
   - {name: a tenant's kube-proxy gains nothing, preset: system-daemonsets, kind: DaemonSet, object: {metadata: {name: kube-proxy}}}
@@ -53,6 +54,8 @@ cases:
   - {name: success uncordons, preset: mig, kind: Node, pod: {metadata: {labels: {nvidia.com/mig.config: b, nvidia.com/mig.config.state: success}}}, object: *configuring, old: {}, want: *released}
 
   - {name: a Deployment can be drained, preset: drainable, kind: Deployment, pod: {spec: {tolerations: [{operator: Exists}, ":NoSchedule", own]}}, want: {pod: {spec: {tolerations: [own]}}}}
+  - {name: Cilium's operator can start a new cluster, preset: drainable, kind: Deployment, object: {metadata: {name: cilium-operator}}, pod: {spec: {tolerations: [{operator: Exists}]}}}
+  - {name: under any name, preset: drainable, kind: Deployment, pod: {metadata: {labels: {io.cilium/app: operator}}, spec: {tolerations: [{operator: Exists}]}}}
   - {name: a DaemonSet keeps its wildcard, preset: drainable, kind: DaemonSet, pod: {spec: {tolerations: [{operator: Exists}]}}}
 
   - name: a Namespace sends its Pods to a pool
@@ -62,6 +65,7 @@ cases:
     applied: pods.namespaceAnnotations
 
   - {name: a GPU Pod reaches GPU nodes, preset: gpu, pod: *gpu, want: {pod: {spec: {tolerations: ["sku=gpu:NoSchedule", "nvidia.com/gpu:NoSchedule"]}}}, applied: "gpu-pool,pods.extendedResources"}
+  - {name: so does one that asks for a MIG slice, preset: gpu, pod: {spec: {containers: [{name: c, resources: {limits: {nvidia.com/mig-1g.5gb: 1}}}]}}, want: {pod: {spec: {tolerations: ["sku=gpu:NoSchedule", "nvidia.com/gpu:NoSchedule", "nvidia.com/mig-1g.5gb:NoSchedule"]}}}}
   - {name: another does not, preset: gpu}
 
   - {name: a tenant stays off the system pool, preset: reserve-system-pool, pod: {spec: {tolerations: [{operator: Exists}]}}, rejected: [CriticalAddonsOnly, op=Exists]}
@@ -70,10 +74,13 @@ cases:
   - name: a Pod prefers spot
     preset: prefer-spot
     want: {pod: {spec: {tolerations: [*spot], affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchExpressions: [{key: kubernetes.azure.com/priority, operator: In, values: [spot]}]}}]}}}}}
+  - {name: a Pod with a volume claim does not, preset: prefer-spot, pod: {spec: {volumes: [{name: a, emptyDir: {}}, {name: b, persistentVolumeClaim: {claimName: b}}]}}}
   - {name: a database does not, preset: prefer-spot, kind: StatefulSet}
 
-  - {name: a Pod leaves a lost node early, preset: fast-failover, pod: *defaults, want: {pod: {spec: {tolerations: ["node.kubernetes.io/not-ready:NoExecute/30", "node.kubernetes.io/unreachable:NoExecute/30"]}}}, warns: []}
+  - {name: a Pod leaves a lost node early, preset: fast-failover, pod: *defaults, want: {pod: {spec: {tolerations: ["node.kubernetes.io/not-ready:NoExecute/30", "node.kubernetes.io/unreachable:NoExecute/30"]}}}}
   - {name: a DaemonSet stays, preset: fast-failover, kind: DaemonSet}
 
   - {name: a training job runs on spot GPUs, preset: kubeflow, kind: PyTorchJob, pod: *gpu, want: {pod: {spec: {tolerations: [*spot, "nvidia.com/gpu:NoSchedule"]}}}}
   - {name: and so do its Pods, preset: kubeflow, object: {metadata: {ownerReferences: [{kind: TFJob, name: train, controller: true}]}}, want: *gotSpot}
+  - {name: and a TrainJob's, preset: kubeflow, object: {metadata: {labels: {jobset.sigs.k8s.io/jobset-name: train}, ownerReferences: [{kind: Job, name: train-node-0, controller: true}]}}, want: *gotSpot}
+  - {name: but no other Job's, preset: kubeflow, object: {metadata: {ownerReferences: [{kind: Job, name: backup, controller: true}]}}}

@@ -49,3 +49,16 @@ cases:
   - {name: a JSONPath that would panic, settings: {pods: {rules: {match: {jsonPath: "$.a[?(@[0:1])]"}, tolerations: a}}}, invalid: [jsonPath, ranges]}
   - {name: a custom resource that is built in, settings: {pods: {customResources: {group: apps, kind: Deployment, templates: $.spec.template}}}, invalid: ["pods.customResources[0]"]}
   - {name: a group with its version, settings: {pods: {customResources: {group: kubeflow.org/v1, kind: TFJob, templates: $.a}}}, invalid: [group, without a version]}
+  - {name: two faults in one toleration, settings: {pods: {rules: {tolerations: {key: a b, effect: NoShedule}}}}, invalid: [not a valid key, not an effect]}
+  - {name: and in its text, settings: {pods: {rules: {tolerations: "a=-b:NoShedule"}}}, invalid: [not a valid value, not an effect]}
+  - {name: beside an unknown key, settings: {pods: {rules: {tolerations: {key: a b, operator: Exist, efect: x}}}}, invalid: [not a valid key, not an operator, efect]}
+  - {name: two faults in one taint, settings: {nodes: {gates: {<<: *gate, taints: "a b:NoShedule"}}}, invalid: [not a valid key, not an effect]}
+  - {name: two faults in one selector, settings: {pods: {rules: {requireNodes: "a b, c=d e"}}}, invalid: ['"a b"', '"d e"']}
+  - {name: a wildcard is refused at its own place, settings: {pods: {rules: {tolerations: [null, a b, op=Exists]}}}, invalid: ["tolerations[1]", 'tolerations[2]: "op=Exists" has no key']}
+  - {name: a number to compare has no sign, settings: {pods: {rules: {requireNodes: "a>-1"}}}, invalid: [requireNodes, sign]}
+  - {name: an empty alternative, settings: {pods: {rules: {requireNodes: {anyOf: [a, {}]}}}}, invalid: ["requireNodes.anyOf[1]", empty]}
+  - {name: alternatives inside alternatives, settings: {pods: {rules: {requireNodes: {anyOf: [{anyOf: [a]}]}}}}, invalid: ["requireNodes.anyOf[0]", outer]}
+  - {name: an empty alternative to wait for, settings: {nodes: {gates: {<<: *gate, readyWhen: {anyOf: [{}]}}}}, invalid: ["readyWhen.anyOf[0]", empty]}
+  - {name: maxAge may not evict, settings: {nodes: {gates: {<<: *gate, mode: continuous, allowEviction: true, taints: "a:NoExecute", readyWhen: {anyOf: {conditions: a, maxAge: 1m}}}}}, invalid: ["taints[0]", NoExecute]}
+  - {name: a resource's glob must be able to match, settings: {pods: {rules: {match: {requests: "a/b/*"}, tolerations: a}}}, invalid: ["requests[0]"]}
+  - {name: a whitelist's match may not read tolerations, settings: {pods: {allowedTolerations: {match: {jsonPath: $.spec.tolerations}, tolerations: []}}}, invalid: ["pods.allowedTolerations[0].match.jsonPath"]}

@@ -114,11 +114,15 @@ impl Case {
         self.spec.get("request").into_iter().fold(request, merged)
     }
 
-    pub fn review(&self, policy: &Policy, request: &Value) -> Result<(Review, Arc<RecordedCluster>)> {
+    pub fn cluster(&self) -> RecordedCluster {
         let objects = self.spec.get("cluster").map(|objects| {
             Objects(items(objects).iter().map(|object| merged(json!({"apiVersion": "v1"}), object)).collect())
         });
-        let cluster = Arc::new(RecordedCluster { objects, exchanges: Mutex::default() });
+        RecordedCluster { objects, exchanges: Mutex::default() }
+    }
+
+    pub fn review(&self, policy: &Policy, request: &Value) -> Result<(Review, Arc<RecordedCluster>)> {
+        let cluster = Arc::new(self.cluster());
         let lookups = Lookups::new(cluster.clone(), Grant::namespaces_and_pods());
         Ok((policy.review(request, &self.settings(), &lookups)?, cluster))
     }
@@ -139,7 +143,10 @@ impl Case {
             "a query names the node, which leaks a watch"
         );
         self.has_words("warns", &review.warnings.join(" "))?;
-        ensure!(self.spec["warns"] != json!([]) || review.warnings.is_empty(), "warned: {:?}", review.warnings);
+        let is_expected =
+            |warning: &&String| items(&self.spec["warns"]).iter().any(|word| warning.contains(word.as_str().unwrap()));
+        let unexpected = review.warnings.iter().find(|warning| !is_expected(warning));
+        ensure!(unexpected.is_none(), "warned: {unexpected:?}");
         match (&review.rejection, self.spec.get("rejected")) {
             (Some(_), Some(_)) if review.code != Some(403) => bail!("rejected with code {:?}", review.code),
             (Some(reason), Some(_)) => self.has_words("rejected", reason),

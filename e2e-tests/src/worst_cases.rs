@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::{captured, merged};
 
 /// policy-server's cap on a request's body.
-pub const MOST_BYTES: usize = 2 << 20;
-const ROOM: usize = MOST_BYTES - 30_000;
+pub const MAX_BYTES: usize = 2 << 20;
+const ROOM: usize = MAX_BYTES - 30_000;
 
 pub struct WorstCase {
     pub name: &'static str,
@@ -58,10 +58,15 @@ pub fn all() -> Vec<WorstCase> {
     let container = captured("pod-create")["object"]["spec"]["containers"][0].clone();
     let containers = || pod(json!({"containers": filling(ROOM, |_| container.clone())}));
     let labels: Value = (0..ROOM / 16).map(|n| (format!("l{n:07}"), json!("v"))).collect();
+    let resources: Value = (0..ROOM / 16).map(|n| (format!("r{n:07}"), json!("1"))).collect();
     let gates = || json!({"nodes": {"gates": thousand(|n| {
         json!({"name": format!("g{n}"), "readyWhen": {"labels": "ready"}, "taints": format!("gate-{n:05}:NoSchedule"), "labels": {"waiting": {format!("w{n}"): "1"}}})
     })}});
     let node = |object: Value| merged(captured("node-create"), &json!({"object": object}));
+    let mut stale_copy = updated(node(json!({"spec": {"taints": filling(ROOM / 2, |n| json!({"key": format!("own-{n:06}")}))}})));
+    stale_copy["userInfo"] = Value::Null;
+    stale_copy["oldObject"]["spec"]["taints"][0] = json!({"key": "a", "effect": "NoSchedule"});
+    stale_copy["object"]["spec"]["taints"].as_array_mut().unwrap().rotate_left(1);
     let terms = filling(ROOM, |_| json!({"matchExpressions": [{"key": "a", "operator": "Exists"}]}));
     let nested = (0..120).fold(filling(ROOM / 8, |_| json!({"a": 1})), |inner, _| json!({"a": inner}));
     let templates: Value = (0..ROOM / 2 / 24).map(|n| (format!("t{n:06}"), json!({"spec": {}}))).collect();
@@ -85,8 +90,12 @@ pub fn all() -> Vec<WorstCase> {
         case("long keys that differ at the end", pod(json!({"tolerations": filling(ROOM, |n| json!({"key": long_key(n)}))})), rules(thousand(|n| json!({"tolerations": long_key(90_000 + n), "onConflict": "replace"}))), TooCostly),
         case("an UPDATE with 1 MiB of tolerations on each side", updated(tolerating(ROOM / 2)), merged(adding(), &json!({"pods": {"rules": {"removeTolerations": "own-00001"}}})), TooCostly),
         case("2 MiB of affinity terms, under 1,000 rules", pod(json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})), rules(thousand(|n| json!({"requireNodes": format!("k{n}")}))), TooCostly),
+        case("1,000 rules that each double the affinity terms", pod(json!({})), rules(thousand(|n| json!({"requireNodes": {"anyOf": [format!("a{n}"), format!("b{n}")]}}))), TooCostly),
+        case("2 MiB of resources, under 1,000 globs", pod(json!({"containers": [{"resources": {"limits": resources}}]})), rules(thousand(|n| json!({"match": {"requests": format!("*x{n}")}, "tolerations": "a"}))), TooCostly),
+        case("2 MiB of tolerations, under 1,000 whitelists", tolerating(ROOM), json!({"pods": {"allowedTolerations": thousand(|_| json!({"match": {"namespaceLabels": "a"}, "tolerations": "op=Exists"}))}}), Rejected),
         case("an UPDATE of 40,000 templates", updated(merged(pod(json!({})), &custom)), merged(one_rule(json!({})), &json!({"pods": {"customResources": {"group": "example.com", "kind": "Fleet", "templates": "$.spec.*"}}})), TooCostly),
         case("a Node with 2 MiB of labels, under 1,000 gates", node(json!({"metadata": {"labels": labels}})), gates(), Changed),
+        case("a stale copy of 1 MiB of taints", stale_copy, json!({"nodes": {"gates": {"name": "a", "readyWhen": {"labels": "a"}, "taints": "a:NoSchedule"}}}), TooCostly),
         case("a Node with 2 MiB of taints, under 1,000 gates", node(json!({"spec": {"taints": filling(ROOM, |n| json!({"key": format!("own-{n:06}")}))}})), gates(), TooCostly),
     ]
 }

@@ -2,13 +2,13 @@
 
 #![no_main]
 
-use bumpalo::Bump;
-use policy_native::json::{self, Edit, Json, Replacement};
+use policy_core::fuzzing::{self, Edit, Replacement};
+use policy_core::{Arena, Json};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let arena = Bump::new();
+    let arena = Arena::new();
     let ours = Json::parse(text, &arena);
     assert_eq!(ours.is_ok(), serde_json::from_str::<IgnoredAny>(text).is_ok());
     let (Ok(root), Ok(mut expected)) = (ours, serde_json::from_str::<Value>(text)) else { return };
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(target) = root.get("spec").filter(|spec| spec.is_object()) else { return };
     let edit = Edit::object(Some(target), [("a", None), ("b", Some(Edit::List(vec![Edit::String(text)])))]);
     let mut out = String::new();
-    json::splice(&mut out, root, &[Replacement { target, edit }]);
+    fuzzing::splice(&mut out, root, &[Replacement { target, edit }]);
     expected["spec"].as_object_mut().unwrap().remove("a");
     expected["spec"]["b"] = json!([text]);
     assert_eq!(serde_json::from_str::<Value>(&out).unwrap(), expected);

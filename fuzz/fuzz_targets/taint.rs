@@ -1,6 +1,6 @@
 #![no_main]
 
-use policy_native::model::Taint;
+use policy_core::model::Taint;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(taint) = Taint::parse(text) {

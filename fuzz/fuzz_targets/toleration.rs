@@ -1,6 +1,6 @@
 #![no_main]
 
-use policy_native::model::Toleration;
+use policy_core::model::Toleration;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(toleration) = Toleration::parse(text) {

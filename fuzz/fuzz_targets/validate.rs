@@ -1,9 +1,8 @@
-//! Any bytes get a well-formed answer and, under valid settings, a result that needs no further change.
+//! Any payload gets a well-formed result. Under valid settings it needs no further change, and they can be written back.
 
 #![no_main]
 
-use policy_native::admission::{validate, validate_settings};
-use policy_native::cluster::{Cluster, Metadata, Pod};
+use policy_core::{Arena, Cluster, Json, Metadata, Pod, Request, Settings, decide};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -24,17 +23,33 @@ impl Cluster for InPayload {
     }
 }
 
+/// Whether the request is accepted, and the changed object.
+fn answer(payload: &[u8], cluster: &InPayload) -> Option<(bool, Option<String>)> {
+    let arena = Arena::new();
+    let [request, settings] = Json::parse_bytes(payload, &arena).ok()?.pick(["request", "settings"]);
+    let request = Request::read(request).ok()??;
+    let settings = Settings::read_for(settings, &request).ok()?;
+    let decision = decide(&request, &settings, cluster, &arena);
+    Some((decision.rejection.is_none(), decision.changed_object()))
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let cluster = InPayload(serde_json::from_slice(bytes).unwrap_or_default());
-    let response = validate(bytes, &cluster);
-    serde_json::from_str::<IgnoredAny>(&response).unwrap();
-    let verdict: Value =
-        serde_json::from_str(&validate_settings(cluster.0["settings"].to_string().as_bytes())).unwrap();
-    let Ok(mut response) = serde_json::from_str::<Value>(&response) else { return };
-    if cluster.0.is_object() && verdict["valid"] == true && response["mutated_object"].is_object() {
+    let (arena, cluster) = (Arena::new(), InPayload(serde_json::from_slice(bytes).unwrap_or_default()));
+    let changed = answer(bytes, &cluster).and_then(|(_, changed)| changed);
+    changed.iter().for_each(|text| drop(serde_json::from_str::<IgnoredAny>(text).unwrap()));
+
+    let written = Json::from_value(&cluster.0["settings"], &arena).unwrap();
+    Settings::check(written);
+    let Ok(settings) = Settings::read(written) else { return };
+    let canonical = settings.to_value();
+    assert_eq!(
+        Settings::read(Json::from_value(&canonical, &arena).unwrap()).map(|read| read.to_value()),
+        Ok(canonical)
+    );
+
+    if let Some(object) = changed.and_then(|text| serde_json::from_str(&text).ok()).filter(|_| cluster.0.is_object()) {
         let mut payload = cluster.0.clone();
-        payload["request"]["object"] = response["mutated_object"].take();
-        let again: Value = serde_json::from_str(&validate(payload.to_string().as_bytes(), &cluster)).unwrap();
-        assert!(again["accepted"] == true && again["mutated_object"].is_null(), "{again}");
+        payload["request"]["object"] = object;
+        assert_eq!(answer(payload.to_string().as_bytes(), &cluster), Some((true, None)));
     }
 });

@@ -1,39 +1,65 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Result;
-use kube_yaml::Problem;
-use policy_host::Policy;
+use anyhow::{Result, ensure};
+use policy_core::settings::Severity;
 
+use crate::Status;
+use crate::cli::Check;
 use crate::files::{self, TextFile};
+use crate::module::Module;
+use crate::settings::{self, Finding};
 use crate::terminal::{self, GREEN, Page, RED, YELLOW};
-use crate::{Status, advice, settings};
 
-pub fn run(policy: &Policy, paths: &[PathBuf]) -> Result<Status> {
-    let mut status = Status::Success;
-    for path in files::expand(paths)? {
-        status = status.max(check_file(policy, &path).unwrap_or_else(|error| {
+pub fn run(check: &Check, module: Option<&Module>) -> Result<Status> {
+    ensure!(
+        !check.files.is_empty() || !check.joined.is_empty(),
+        "nothing to check: name a file, or a preset with --preset"
+    );
+    let alone = |path: &Path| {
+        let file = TextFile::read(path, files::MAX_BYTES)?;
+        let findings = settings::check_each(&settings::find(&file)?, module)?;
+        report(&[file], findings, check.strict)
+    };
+    let together = || {
+        let files = check.joined.read()?;
+        report(&files, settings::join(&files, module)?.1, check.strict)
+    };
+    let paths = files::expand(&check.files)?;
+    let results = paths
+        .iter()
+        .map(|path| alone(path))
+        .chain((!check.joined.is_empty()).then_some(()).into_iter().map(|()| together()));
+    let statuses = results.map(|result| {
+        result.unwrap_or_else(|error| {
             terminal::report(&error);
             Status::Error
-        }));
-    }
-    Ok(status)
+        })
+    });
+    Ok(statuses.max().unwrap_or(Status::Success))
 }
 
-fn check_file(policy: &Policy, path: &Path) -> Result<Status> {
-    let file = TextFile::read(path, files::MOST_BYTES)?;
-    let (mut errors, mut warnings): (Vec<Problem>, Vec<Problem>) = (Vec::new(), file.traps().cloned().collect());
-    for found in settings::find(&file)? {
-        errors.extend(found.problems(policy)?);
-        warnings.extend(advice::for_settings(&found.value).iter().map(|(path, advice)| found.at(path, advice)));
+fn report(files: &[TextFile], mut findings: Vec<Finding>, is_strict: bool) -> Result<Status> {
+    for file in files {
+        findings.extend(file.surprises().map(|problem| Finding {
+            severity: Severity::Warning,
+            location: format!("{}:{}", file.name, problem.line),
+            line: problem.line,
+            message: problem.message.clone(),
+        }));
     }
+    findings.sort_by_key(|finding| finding.severity);
     let mut page = Page::default();
-    for (problems, style, level) in [(&errors, RED, "error"), (&warnings, YELLOW, "warning")] {
-        for Problem { line, message } in problems {
-            page.line(style, format_args!("{}:{line}: {level}: {message}", file.name));
-        }
+    for Finding { severity, location, message, .. } in &findings {
+        let style = if *severity == Severity::Error { RED } else { YELLOW };
+        page.line(style, format_args!("{location}: {severity}: {message}"));
     }
-    if errors.is_empty() {
-        page.line(GREEN, format_args!("{}: valid", file.name));
+    let is_valid = findings.iter().all(|finding| finding.severity != Severity::Error);
+    let names = files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(" + ");
+    let passes = is_valid && (findings.is_empty() || !is_strict);
+    if passes {
+        page.line(GREEN, format_args!("{names}: valid"));
+    } else if is_valid {
+        page.line(RED, format_args!("{names}: valid, but --strict allows no warning"));
     }
-    page.print().map(|()| if errors.is_empty() { Status::Success } else { Status::Found })
+    page.print().map(|()| if passes { Status::Success } else { Status::Found })
 }

@@ -1,6 +1,9 @@
 use std::path::PathBuf;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+
+use crate::settings::{Sources, presets};
 
 /// Shows what taints-and-tolerations-policy would do, without a cluster
 #[derive(Parser)]
@@ -16,7 +19,7 @@ Examples:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Run this module instead of the built-in one
+    /// Decide with this built module, and not with the command's own code
     #[arg(long, global = true, value_name = "FILE.wasm")]
     pub policy: Option<PathBuf>,
     /// When to use colour; auto follows the terminal and NO_COLOR
@@ -28,15 +31,11 @@ pub struct Cli {
 pub enum Command {
     /// Report every problem in settings, and what is legal but will hurt
     #[command(after_help = "\
-Exit status: 0 valid, with or without warnings; 1 invalid; 2 a file cannot be read.
+Exit status: 0 valid; 1 invalid or, with --strict, a warning; 2 a file cannot be read.
 
 Example:
   policy-preview check policy-settings/*.yaml")]
-    Check {
-        /// Presets, values files of the chart, or ClusterAdmissionPolicies
-        #[arg(required = true)]
-        settings: Vec<PathBuf>,
-    },
+    Check(Check),
     /// Show a diff for each object that would change
     #[command(after_help = "\
 Exit status: 0 nothing changes; 1 something does; 2 an error; 3 something is rejected.
@@ -63,16 +62,33 @@ Example:
         #[arg(short, long, default_value = "table")]
         output: Format,
     },
+    /// List the ready-made settings, or print one
+    #[command(after_help = "Example:\n  policy-preview presets spot > placement.yaml")]
+    Presets {
+        #[arg(value_parser = PossibleValuesParser::new(presets::names()), hide_possible_values = true)]
+        name: Option<String>,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(policy-preview completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
+pub struct Check {
+    /// Files or folders of settings, each of which is checked alone
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub joined: Sources,
+    /// Exit with 1 on a warning too
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Args)]
 pub struct Inputs {
-    /// A preset, a values file of the chart, or a ClusterAdmissionPolicy
-    #[arg(short, long)]
-    pub settings: PathBuf,
+    #[command(flatten)]
+    pub settings: Sources,
     /// The namespace of objects that have none
     #[arg(short, long, default_value = "default")]
     pub namespace: String,

@@ -2,29 +2,32 @@ use anyhow::Result;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::simulation::Simulation;
+use crate::Status;
+use crate::inputs::Run;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED};
-use crate::{Status, manifests};
 
-pub fn run(simulation: &Simulation) -> Result<Status> {
-    let reviews = simulation.review_all()?;
+pub fn run(run: &Run<'_>) -> Result<Status> {
+    let verdicts = run.simulation.verdicts()?;
     let mut page = Page::default();
     let mut changed = 0;
-    for (manifest, review) in simulation.manifests.iter().zip(&reviews) {
-        let Some(mutated) = review.mutated_object.as_ref().filter(|_| !review.patch.is_empty()) else { continue };
+    for (object, verdict) in run.simulation.snapshot.objects.iter().zip(&verdicts) {
+        let Some(result) = &verdict.changed else { continue };
         changed += 1;
         page.gap();
-        let by = review.applied().map(|names| format!(", changed by {}", names.replace(',', ", "))).unwrap_or_default();
-        let is_fixed = ["Pod", "Job"].contains(&manifest.identity.kind.as_str()) && manifest.request_pointer.is_none();
-        let when =
-            if is_fixed && manifests::is_stored(simulation.object(manifest)) { " when it is next created" } else { "" };
-        page.line(BOLD, format_args!("{} ({}){by}{when}", manifest.identity, simulation.location(manifest)));
-        add_hunks(&mut page, simulation.object(manifest), mutated);
+        let by = if verdict.applied.is_empty() {
+            String::new()
+        } else {
+            format!(", changed by {}", verdict.applied.join(", "))
+        };
+        let is_fixed = ["Pod", "Job"].contains(&object.identity.kind.as_str()) && object.request.is_none();
+        let when = if is_fixed && object.is_stored() { " when it is next created" } else { "" };
+        page.line(BOLD, format_args!("{object}{by}{when}"));
+        add_hunks(&mut page, object.value, result);
     }
     page.gap();
-    simulation.list_messages(&reviews, &mut page);
-    let rejected = reviews.iter().filter(|review| review.rejection.is_some()).count();
-    let is_quiet = changed == 0 && rejected == 0 && reviews.iter().all(|review| review.warnings.is_empty());
+    run.list_messages(&verdicts, &mut page);
+    let rejected = verdicts.iter().filter(|verdict| verdict.rejection.is_some()).count();
+    let is_quiet = changed == 0 && rejected == 0 && verdicts.iter().all(|verdict| verdict.warnings.is_empty());
     if !is_quiet {
         page.print()?;
     }
@@ -32,13 +35,13 @@ pub fn run(simulation: &Simulation) -> Result<Status> {
     let mut summary = Page::default();
     summary.line(
         PLAIN,
-        format_args!("{changed} changed, {rejected} rejected, {} unchanged", reviews.len() - changed - rejected),
+        format_args!("{changed} changed, {rejected} rejected, {} unchanged", verdicts.len() - changed - rejected),
     );
-    let has_gates = !simulation.settings["nodes"]["gates"].is_null();
-    if changed == 0 && has_gates && simulation.manifests.iter().any(|manifest| simulation.is_existing_node(manifest)) {
+    let has_gates = run.settings.as_ref().is_ok_and(|settings| !settings.nodes.gates.is_empty());
+    if changed == 0 && has_gates && run.simulation.has_existing_nodes() {
         summary.line(PLAIN, "A startup gate holds only new nodes; add --new-nodes to treat these as new.");
     }
-    summary.print_aside();
+    summary.print_to_stderr();
     Ok(match (rejected, changed) {
         (0, 0) => Status::Success,
         (0, _) => Status::Found,
@@ -46,7 +49,7 @@ pub fn run(simulation: &Simulation) -> Result<Status> {
     })
 }
 
-fn add_hunks(page: &mut Page, before: &Value, after: &Value) {
+pub fn add_hunks(page: &mut Page, before: &Value, after: &Value) {
     let (before, after) = (kube_yaml::to_yaml(before), kube_yaml::to_yaml(after));
     let diff = TextDiff::from_lines(&before, &after);
     for hunk in diff.unified_diff().iter_hunks() {

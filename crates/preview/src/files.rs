@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube_yaml::{Document, Problem};
+use policy_analysis::Progress;
+use walkdir::{DirEntry, WalkDir};
 
-use crate::terminal::Progress;
+use crate::terminal::{self, ProgressBar};
 
-pub const MOST_BYTES: u64 = 1 << 30;
+pub const MAX_BYTES: u64 = 1 << 30;
 const TOO_LARGE: &str = "the input is over 1 GiB: split it, by namespace for example";
 
 pub struct TextFile {
@@ -19,36 +21,64 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn read(path: &Path, most_bytes: u64) -> Result<Self> {
+    pub fn read(path: &Path, max_bytes: u64) -> Result<Self> {
         let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-        let bytes = read_bytes(path, most_bytes).with_context(|| format!("cannot read {name}"))?;
-        let located = |problem: Problem| anyhow!("{name}:{}: {}", problem.line, problem.message);
-        let text = kube_yaml::decode(bytes).map_err(located)?;
-        let progress = Progress::new(&format!("reading {name}"), text.len());
-        let documents = kube_yaml::documents_with_progress(&text, &mut |read| progress.reach(read)).map_err(located)?;
-        Ok(Self { name, text, documents })
+        let bytes = read_bytes(path, max_bytes).with_context(|| format!("cannot read {name}"))?;
+        let text = kube_yaml::decode(bytes).map_err(|problem| located(&name, problem))?;
+        Self::parse(name, text)
     }
 
-    /// What kubectl reads otherwise than it looks, each with its line.
-    pub fn traps(&self) -> impl Iterator<Item = &Problem> {
-        self.documents.iter().flat_map(|document| &document.traps)
+    pub fn parse(name: String, text: String) -> Result<Self> {
+        let progress = ProgressBar::default();
+        progress.start(&format!("reading {name}"), text.len());
+        let documents = kube_yaml::documents_with_progress(&text, &mut |read| progress.reach(read));
+        progress.finish();
+        Ok(Self { documents: documents.map_err(|problem| located(&name, problem))?, name, text })
     }
+
+    /// What kubectl reads otherwise than it looks, where that can matter to the policy. A file's mode cannot.
+    pub fn surprises(&self) -> impl Iterator<Item = &Problem> {
+        const READ_BY_THE_POLICY: [&str; 11] = [
+            "pods",
+            "nodes",
+            "excludeNamespaces",
+            "labels",
+            "annotations",
+            "namespace",
+            "nodeName",
+            "nodeSelector",
+            "affinity",
+            "tolerations",
+            "taints",
+        ];
+        let matters = |keys: &Vec<String>| keys.iter().any(|key| READ_BY_THE_POLICY.contains(&key.as_str()));
+        let surprises = self.documents.iter().flat_map(|document| &document.surprises);
+        surprises.filter(move |surprise| surprise.keys.as_ref().is_none_or(matters)).map(|surprise| &surprise.problem)
+    }
+
+    pub fn warn_of_surprises(&self) {
+        self.surprises().for_each(|problem| terminal::warn(located(&self.name, problem.clone())));
+    }
+}
+
+fn located(file: &str, problem: Problem) -> anyhow::Error {
+    anyhow!("{file}:{}: {}", problem.line, problem.message)
 }
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub fn read_bytes(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
+pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let source: Box<dyn Read> = if is_stdin(path) {
         Box::new(io::stdin())
     } else {
-        ensure!(fs::metadata(path)?.len() <= most_bytes, TOO_LARGE);
+        ensure!(fs::metadata(path)?.len() <= max_bytes, TOO_LARGE);
         Box::new(File::open(path)?)
     };
     let mut bytes = Vec::new();
-    source.take(most_bytes + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= most_bytes, TOO_LARGE);
+    source.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= max_bytes, TOO_LARGE);
     Ok(bytes)
 }
 
@@ -56,8 +86,8 @@ pub fn read_bytes(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<TextFile>> {
     let paths = expand(paths)?;
     let known_bytes: u64 = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|found| found.len()).sum();
-    ensure!(known_bytes <= MOST_BYTES, TOO_LARGE);
-    let mut left = MOST_BYTES;
+    ensure!(known_bytes <= MAX_BYTES, TOO_LARGE);
+    let mut left = MAX_BYTES;
     let read =
         |path: &PathBuf| TextFile::read(path, left).inspect(|file| left = left.saturating_sub(file.text.len() as u64));
     paths.iter().map(read).collect()
@@ -70,26 +100,20 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             files.push(path.clone());
             continue;
         }
-        let before = files.len();
-        walk(path, &mut files).with_context(|| format!("cannot read the folder {}", path.display()))?;
-        ensure!(files.len() > before, "{} has no .yaml, .yml or .json file: name the files instead", path.display());
+        let found = in_folder(path).with_context(|| format!("cannot read the folder {}", path.display()))?;
+        ensure!(!found.is_empty(), "{} has no .yaml, .yml or .json file: name the files instead", path.display());
+        files.extend(found);
     }
     Ok(files)
 }
 
 /// Passes over hidden entries, and over links to folders, which could loop.
-fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries {
-        let path = entry.path();
+fn in_folder(folder: &Path) -> walkdir::Result<Vec<PathBuf>> {
+    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let is_manifest = |path: &PathBuf| {
         let has_extension = |wanted| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
-        if entry.file_type()?.is_dir() {
-            walk(&path, files)?;
-        } else if ["yaml", "yml", "json"].into_iter().any(has_extension) {
-            files.push(path);
-        }
-    }
-    Ok(())
+        ["yaml", "yml", "json"].into_iter().any(has_extension) && !path.is_dir()
+    };
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_shown);
+    entries.map(|entry| entry.map(DirEntry::into_path)).filter(|path| path.as_ref().map_or(true, is_manifest)).collect()
 }

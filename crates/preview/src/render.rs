@@ -1,37 +1,35 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use kube_yaml::Document;
 use serde_json::Value;
 
 use crate::Status;
 use crate::files::TextFile;
-use crate::simulation::Simulation;
+use crate::inputs::Run;
 use crate::terminal::{self, Page};
 
-pub fn run(simulation: &Simulation) -> Result<Status> {
-    let reviews = simulation.review_all()?;
+pub fn run(run: &Run<'_>) -> Result<Status> {
+    let verdicts = run.simulation.verdicts()?;
     let mut messages = Page::default();
-    simulation.list_messages(&reviews, &mut messages);
-    messages.print_aside();
+    run.list_messages(&verdicts, &mut messages);
+    messages.print_to_stderr();
     // Part of a release is worse than none.
-    if reviews.iter().any(|review| review.rejection.is_some()) {
+    if verdicts.iter().any(|verdict| verdict.rejection.is_some()) {
         return Ok(Status::Rejected);
     }
 
     let mut changed: HashMap<(usize, usize), Value> = HashMap::new();
-    for (manifest, review) in simulation.manifests.iter().zip(reviews) {
-        let Some(mutated) = review.mutated_object.filter(|_| !review.patch.is_empty()) else { continue };
-        let place = &manifest.place;
-        let original = || simulation.files[place.file].documents[place.document].value.clone();
+    for (place, verdict) in run.places.iter().zip(verdicts) {
+        let Some(result) = verdict.changed else { continue };
+        let original = || run.files[place.file].documents[place.document].value.clone();
         let document = changed.entry((place.file, place.document)).or_insert_with(original);
-        *document.pointer_mut(&place.pointer).expect("the pointer was made from this document") = mutated;
+        *document.pointer_mut(&place.pointer).expect("the pointer was made from this document") = result;
     }
 
     // kubectl reads a stream as JSON or as YAML, and only YAML has separators.
-    let is_json = simulation.files.iter().all(is_plain_json);
+    let is_json = run.files.iter().all(is_plain_json);
     let mut out = String::new();
-    for (index, file) in simulation.files.iter().enumerate() {
+    for (index, file) in run.files.iter().enumerate() {
         if !out.is_empty() && !out.ends_with('\n') {
             out.push('\n');
         }
@@ -65,24 +63,11 @@ fn write_file<'a>(
         if separates_values {
             out.push_str(if is_mid_line { "\n---\n" } else { "---\n" });
         }
-        let original = &file.text[document.span.clone()];
         match changed(index) {
-            Some(value) => out.push_str(&rewritten(document, original, value, is_mid_line)),
-            None => out.push_str(original),
+            Some(value) => out.push_str(&kube_yaml::edit(&file.text, document, value)),
+            None => out.push_str(&file.text[document.span.clone()]),
         }
         copied = document.span.end;
     }
     out.push_str(&file.text[copied..]);
-}
-
-/// The document in the format and with the line ends that it had.
-fn rewritten(document: &Document, original: &str, value: &Value, is_mid_line: bool) -> String {
-    let text = match (document.is_json, is_mid_line) {
-        (true, _) if original.contains('\n') => format!("{value:#}"),
-        (true, _) => value.to_string(),
-        // Block style cannot start on the line of its `---`.
-        (false, true) => format!("\n{}", kube_yaml::to_yaml(value)),
-        (false, false) => kube_yaml::to_yaml(value),
-    };
-    if original.contains("\r\n") { text.replace('\n', "\r\n") } else { text }
 }

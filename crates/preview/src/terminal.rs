@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressDrawTarget, ProgressStyle};
+use policy_analysis::Progress;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -25,7 +26,7 @@ pub fn choose_colour(choice: clap::ColorChoice) {
 }
 
 /// Escapes control characters, and those that reverse the direction of text.
-pub fn harmless(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     escape(text, |_| false)
 }
 
@@ -48,7 +49,7 @@ pub struct Page(String);
 
 impl Page {
     pub fn line(&mut self, style: Style, text: impl Display) {
-        let _ = writeln!(self.0, "{style}{}{style:#}", harmless(&text.to_string()));
+        let _ = writeln!(self.0, "{style}{}{style:#}", escape_controls(&text.to_string()));
     }
 
     /// A blank line, unless this is the top.
@@ -58,16 +59,43 @@ impl Page {
         }
     }
 
+    /// Adds nothing if there are no rows.
+    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: Vec<[String; N]>) {
+        if rows.is_empty() {
+            return;
+        }
+        let rows = std::iter::once(header.map(str::to_owned)).chain(rows);
+        let rows: Vec<_> = rows.map(|row| row.map(|cell| escape_controls(&cell))).collect();
+        let widths: [usize; N] =
+            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
+        self.gap();
+        for (index, row) in rows.iter().enumerate() {
+            // `format!` refuses a width that does not fit 16 bits.
+            let line: String =
+                row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(256))).collect();
+            self.line(if index == 0 { BOLD } else { PLAIN }, line.trim_end());
+        }
+    }
+
+    /// Adds nothing if there are no items.
+    pub fn list(&mut self, title: &str, items: &[impl Display]) {
+        if !items.is_empty() {
+            self.gap();
+            self.line(BOLD, title);
+            items.iter().for_each(|item| self.line(PLAIN, format_args!("  {item}")));
+        }
+    }
+
     pub fn print(self) -> Result<()> {
         write_out(anstream::stdout().lock(), &self.0)
     }
 
-    pub fn print_aside(self) {
+    pub fn print_to_stderr(self) {
         let _ = anstream::stderr().write_all(self.0.as_bytes());
     }
 }
 
-/// Text for programs: exact in a pipe or file, and harmless on a terminal.
+/// Text for programs: exact in a pipe or file, and with control characters escaped on a terminal.
 pub fn print_data(text: &str) -> Result<()> {
     let stdout = io::stdout().lock();
     if stdout.is_terminal() {
@@ -86,35 +114,53 @@ fn write_out(mut out: impl Write, text: &str) -> Result<()> {
 pub fn warn(message: impl Display) {
     let mut page = Page::default();
     page.line(YELLOW, format_args!("warning: {message}"));
-    page.print_aside();
+    page.print_to_stderr();
 }
 
 pub fn report(error: &anyhow::Error) {
     let mut page = Page::default();
     format!("{error:#}").lines().for_each(|line| page.line(RED, format_args!("error: {line}")));
-    page.print_aside();
+    page.print_to_stderr();
 }
 
 /// A bar on standard error, if that is a terminal. It shows only once the work has proved long.
-pub struct Progress(ProgressBar);
+pub struct ProgressBar(indicatif::ProgressBar);
 
-impl Progress {
-    const PATIENCE: Duration = Duration::from_millis(500);
-
-    pub fn new(activity: &str, total: usize) -> Self {
+impl Default for ProgressBar {
+    fn default() -> Self {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
-        let bar = ProgressBar::with_draw_target(Some(total as u64), ProgressDrawTarget::hidden());
-        Self(bar.with_style(style).with_message(harmless(activity)).with_finish(ProgressFinish::AndClear))
+        Self(indicatif::ProgressBar::hidden().with_style(style))
     }
+}
 
-    pub fn advance(&self, steps: usize) {
-        if self.0.is_hidden() && self.0.elapsed() > Self::PATIENCE && io::stderr().is_terminal() {
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
-        }
-        self.0.inc(steps as u64);
-    }
+impl ProgressBar {
+    const SHOWN_AFTER: Duration = Duration::from_millis(500);
 
     pub fn reach(&self, position: usize) {
-        self.advance(position.saturating_sub(self.0.position() as usize));
+        self.0.set_position(position as u64);
+        self.show_if_slow();
+    }
+
+    fn show_if_slow(&self) {
+        if self.0.is_hidden() && self.0.elapsed() > Self::SHOWN_AFTER && io::stderr().is_terminal() {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        }
+    }
+}
+
+impl Progress for ProgressBar {
+    fn start(&self, activity: &str, steps: usize) {
+        self.0.reset();
+        self.0.set_length(steps as u64);
+        self.0.set_message(escape_controls(activity));
+    }
+
+    fn advance(&self) {
+        self.0.inc(1);
+        self.show_if_slow();
+    }
+
+    fn finish(&self) {
+        self.0.finish_and_clear();
     }
 }

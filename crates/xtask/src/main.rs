@@ -1,5 +1,7 @@
 //! Packaging steps that need no kwctl.
 
+mod schema;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +18,9 @@ enum Task {
     Annotate { metadata: PathBuf, module: PathBuf, output: PathBuf },
     /// Print the manifest's annotations, for `oras push --annotation-file`
     OciAnnotations { metadata: PathBuf },
-    /// Print the Artifact Hub package with its image filled in
+    /// Write the files that are made from others
+    Generate,
+    /// Print the Artifact Hub package with its image
     Artifacthub { package: PathBuf, image: String },
 }
 
@@ -29,17 +33,32 @@ fn main() -> Result<()> {
         Task::OciAnnotations { metadata } => {
             println!("{}", json!({"$manifest": oci_annotations(&read_map(&metadata)?)}))
         }
+        Task::Generate => {
+            for (path, text) in generated(Path::new("."))? {
+                fs::write(path, text)?;
+            }
+        }
         Task::Artifacthub { package, image } => {
-            print!("{}", kube_yaml::to_yaml(&with_image(read_map(&package)?, &image)))
+            print!("{}", with_image(&fs::read_to_string(package)?, &image)?)
         }
     }
     Ok(())
 }
 
-fn with_image(mut package: Value, image: &str) -> Value {
-    package["containersImages"][0]["image"] = image.into();
-    package["install"] = package["install"].as_str().unwrap_or_default().replace("${IMAGE}", image).into();
-    package
+/// Each generated file of the project at `root`, with its text.
+fn generated(root: &Path) -> Result<[(PathBuf, String); 2]> {
+    let manual = fs::read_to_string(root.join(schema::MANUAL))?;
+    let [settings, values] = schema::generate(&manual, read_map(&root.join(schema::VALUES_SCHEMA))?)?;
+    Ok([(schema::SETTINGS_SCHEMA, settings), (schema::VALUES_SCHEMA, values)]
+        .map(|(path, schema)| (root.join(path), schema::to_text(&schema))))
+}
+
+fn with_image(package: &str, image: &str) -> Result<String> {
+    let is_reference = !image.is_empty() && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+    ensure!(is_reference, "{image:?} is not an image reference: write it like REGISTRY/NAME:TAG");
+    let read = kube_yaml::from_str(package)?;
+    let earlier = read["containersImages"][0]["image"].as_str().context("the package names no image")?;
+    Ok(package.replace(earlier, image))
 }
 
 fn read_map(path: &Path) -> Result<Value> {
@@ -76,9 +95,18 @@ mod tests {
 
     #[test]
     fn the_package_names_its_image_everywhere() {
-        let package = read_map(Path::new("../../artifacthub-pkg.yml")).unwrap();
-        let completed = with_image(package, "localhost/policy:v1").to_string();
-        assert_eq!((completed.matches("localhost/policy:v1").count(), completed.contains("${")), (3, false));
+        let package = fs::read_to_string("../../artifacthub-pkg.yml").unwrap();
+        let completed = with_image(&package, "localhost/policy:v1").unwrap();
+        assert_eq!((completed.matches("localhost/policy:v1").count(), package.contains("${")), (3, false));
+        assert_eq!(with_image(&completed, "localhost/policy:v1").unwrap(), completed);
+        assert!(with_image(&package, "a: b").is_err());
+    }
+
+    #[test]
+    fn the_generated_files_are_up_to_date() {
+        for (path, text) in generated(Path::new("../..")).unwrap() {
+            assert!(fs::read_to_string(&path).unwrap() == text, "{} is out of date: run make generate", path.display());
+        }
     }
 
     #[test]

@@ -1,15 +1,16 @@
 //! From the parser's events to a value.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use granit_parser::{Event, Parser, ScalarStyle, Span, Tag};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
 use serde_json::{Map, Value};
 
+use crate::outline::{self, Entry, Outline};
+use crate::repair::Source;
 use crate::split::Part;
-use crate::{Document, Problem, scalar};
+use crate::{Document, MAX_DEPTH, Problem, Surprise, scalar};
 
-/// As deep as serde_json reads, and so as deep as policy-server does.
-const MOST_DEPTH: usize = 128;
 const BYTES_PER_VALUE: usize = 64;
 const PROGRESS_EVERY_LINES: usize = 10_000;
 
@@ -18,42 +19,61 @@ pub(crate) fn alias_budget(text: &str) -> usize {
     (32 << 20) + text.len() * 8
 }
 
+/// Reads one part, and outlines it `outline_depth` levels down.
 pub(crate) fn document(
     part: &Part<'_>,
     alias_budget: &mut usize,
-    lines: Option<&mut HashMap<String, usize>>,
+    outline_depth: usize,
     progress: &mut dyn FnMut(usize),
 ) -> Result<Option<Document>, Problem> {
-    let mut builder =
-        Builder { part, open: Vec::new(), anchors: HashMap::new(), alias_budget, lines, root: None, traps: Vec::new() };
-    let mut next_report = PROGRESS_EVERY_LINES;
-    for event in Parser::new_from_str(part.text) {
-        let (event, span) =
-            event.map_err(|error| builder.problem(error.marker().line(), broken(&error.info(), part.text)))?;
-        if span.start.line() > next_report {
-            next_report += PROGRESS_EVERY_LINES;
-            progress(part.offset + span.start.byte_offset().unwrap_or_default());
+    let mut source = Source::new(part.text);
+    loop {
+        let mut builder = Builder {
+            part,
+            source: &source,
+            outline_depth,
+            alias_budget: *alias_budget,
+            open: Vec::new(),
+            anchors: HashMap::new(),
+            root: None,
+            surprises: Vec::new(),
+        };
+        let Some(error) = builder.read(progress)? else {
+            *alias_budget = builder.alias_budget;
+            let (span, line, surprises) = (part.offset..part.offset + part.text.len(), part.line, builder.surprises);
+            return Ok(builder.root.map(|(value, outline)| Document {
+                value,
+                span,
+                line,
+                is_json: false,
+                surprises,
+                outline,
+            }));
+        };
+        let line = builder.line(error.marker().line());
+        if !source.repair(&error) {
+            return Err(Problem { line, message: broken(&error.info(), part.text) });
         }
-        let line = span.tag_start().unwrap_or(span.start).line();
-        builder.take(event, span).map_err(|message| builder.problem(line, message))?;
     }
-    let span = part.offset..part.offset + part.text.len();
-    Ok(builder.root.map(|value| Document { value, span, line: part.line, is_json: false, traps: builder.traps }))
 }
 
 struct Builder<'b> {
     part: &'b Part<'b>,
+    source: &'b Source<'b>,
+    outline_depth: usize,
+    alias_budget: usize,
     open: Vec<Open>,
     anchors: HashMap<usize, Value>,
-    alias_budget: &'b mut usize,
-    lines: Option<&'b mut HashMap<String, usize>>,
-    root: Option<Value>,
-    traps: Vec<Problem>,
+    root: Option<(Value, Outline)>,
+    surprises: Vec<Surprise>,
 }
 
+/// A map or list whose end has not been read yet.
 struct Open {
     anchor: usize,
+    is_flow: bool,
     content: Content,
+    outline: Outline,
 }
 
 enum Content {
@@ -66,18 +86,60 @@ enum Content {
     },
 }
 
-enum Key {
-    Merge,
-    Named(String),
+/// A key whose value has not been read yet.
+struct Key {
+    /// `None` is the merge key, `<<`.
+    name: Option<String>,
+    outline: Outline,
 }
 
 impl Builder<'_> {
-    fn problem(&self, line_in_part: usize, message: String) -> Problem {
-        Problem { line: self.part.line + line_in_part.saturating_sub(1), message }
+    /// Gives the parser's error, if there is one.
+    fn read(&mut self, progress: &mut dyn FnMut(usize)) -> Result<Option<ScanError>, Problem> {
+        let mut next_report = PROGRESS_EVERY_LINES;
+        for event in Parser::new_from_str(&self.source.text) {
+            let (event, span) = match event {
+                Ok(found) => found,
+                Err(error) => return Ok(Some(error)),
+            };
+            let place = self.place(span);
+            if span.start.line() > next_report {
+                next_report += PROGRESS_EVERY_LINES;
+                progress(place.span.start);
+            }
+            let line = self.line(span.tag_start().unwrap_or(span.start).line());
+            self.take(event, place).map_err(|message| Problem { line, message })?;
+        }
+        Ok(None)
     }
 
-    fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), String> {
-        let line = span.start.line();
+    fn line(&self, line_in_part: usize) -> usize {
+        self.part.line + line_in_part.saturating_sub(1)
+    }
+
+    /// A block scalar's span has the line ends after it, which are left out here.
+    fn place(&self, span: Span) -> Outline {
+        let [start, end] =
+            [span.start, span.end].map(|mark| self.source.offset_in_original(mark.byte_offset().unwrap_or_default()));
+        let length = self.part.text.get(start..end).unwrap_or_default().trim_ascii_end().len();
+        let start = self.part.offset + start;
+        Outline { line: self.line(span.start.line()), span: start..start + length, content: outline::Content::Opaque }
+    }
+
+    fn original(&self, span: &Range<usize>) -> &str {
+        &self.part.text[span.start - self.part.offset..span.end - self.part.offset]
+    }
+
+    /// The parser places an omitted value at whatever follows. It belongs just after its colon or dash.
+    fn omitted(&self, place: Outline) -> Outline {
+        let Some(parent) = self.open.last() else { return place };
+        let rest = &self.part.text[parent.outline.span.end - self.part.offset..];
+        let after = rest.trim_ascii_start().strip_prefix([':', '-']).unwrap_or(rest);
+        let end = parent.outline.span.end + rest.len() - after.len();
+        Outline { span: end..end, ..place }
+    }
+
+    fn take(&mut self, event: Event<'_>, place: Outline) -> Result<(), String> {
         match event {
             Event::Scalar { value: text, style, anchor_id, tag, .. } => {
                 let is_plain = matches!(style, ScalarStyle::Plain { .. });
@@ -85,7 +147,7 @@ impl Builder<'_> {
                     && is_plain
                     && text == "<<"
                 {
-                    *key = Some(Key::Merge);
+                    *key = Some(Key { name: None, outline: place });
                     return Ok(());
                 }
                 let value = match core_type(tag.as_deref())? {
@@ -93,110 +155,136 @@ impl Builder<'_> {
                     None if !is_plain => Value::from(&*text),
                     _ => scalar::resolve(&text)?,
                 };
-                self.traps.extend(scalar::trap(&text, &value).map(|message| self.problem(line, message)));
-                self.close(value, anchor_id, line)?;
-                self.note_key_line(line);
-                Ok(())
-            }
-            Event::SequenceStart { anchor_id, tag, .. } => {
-                self.start(Content::List(Vec::new()), anchor_id, tag.as_deref(), line)
-            }
-            Event::MappingStart { anchor_id, tag, .. } => self.start(
-                Content::Map { members: Map::new(), key: None, merged: Vec::new() },
-                anchor_id,
-                tag.as_deref(),
-                line,
-            ),
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match self.open.pop() {
-                Some(Open { anchor, content: Content::List(items) }) => self.close(Value::Array(items), anchor, line),
-                Some(Open { anchor, content: Content::Map { members, .. } }) => {
-                    self.close(Value::Object(members), anchor, line)
+                if let Some(message) = scalar::surprise(&text, &value) {
+                    let problem = Problem { line: place.line, message };
+                    self.surprises.push(Surprise { problem, keys: Some(self.open_keys()) });
                 }
-                None => Ok(()),
-            },
+                let is_omitted = is_plain && value.is_null() && (text.is_empty() || self.original(&place.span) != text);
+                self.close(value, anchor_id, if is_omitted { self.omitted(place) } else { place })
+            }
+            Event::SequenceStart { style, anchor_id, tag, .. } => {
+                self.start(Content::List(Vec::new()), style, anchor_id, tag.as_deref(), place)
+            }
+            Event::MappingStart { style, anchor_id, tag, .. } => {
+                let content = Content::Map { members: Map::new(), key: None, merged: Vec::new() };
+                self.start(content, style, anchor_id, tag.as_deref(), place)
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { anchor, is_flow, content, mut outline }) = self.open.pop() else { return Ok(()) };
+                // A block ends with the last thing that it holds, and the parser only notices at the next.
+                if is_flow {
+                    outline.span.end = outline.span.end.max(place.span.end);
+                }
+                match content {
+                    Content::List(items) => self.close(Value::Array(items), anchor, outline),
+                    Content::Map { members, .. } => self.close(Value::Object(members), anchor, outline),
+                }
+            }
             Event::Alias { anchor_id, .. } => {
                 let value = self.anchors.get(&anchor_id).ok_or("an alias stands inside its own anchor: move it out")?;
-                let copy = copy(value, self.open.len(), self.alias_budget)?;
-                self.close(copy, 0, line)
+                let copy = copy(value, self.open.len(), &mut self.alias_budget)?;
+                self.close(copy, 0, place)
             }
             _ => Ok(()),
         }
     }
 
-    fn start(&mut self, content: Content, anchor: usize, tag: Option<&Tag>, line: usize) -> Result<(), String> {
+    fn open_keys(&self) -> Vec<String> {
+        let name = |open: &Open| match &open.content {
+            Content::Map { key: Some(key), .. } => key.name.clone(),
+            _ => None,
+        };
+        self.open.iter().filter_map(name).collect()
+    }
+
+    fn start(
+        &mut self,
+        content: Content,
+        style: StructureStyle,
+        anchor: usize,
+        tag: Option<&Tag>,
+        mut outline: Outline,
+    ) -> Result<(), String> {
         core_type(tag)?;
         check_depth(self.open.len())?;
-        self.note_item_line(line);
-        self.open.push(Open { anchor, content });
+        let is_flow = matches!(style, StructureStyle::Flow);
+        if let Some(parent) =
+            self.open.last().filter(|parent| !is_flow && matches!(parent.content, Content::Map { .. }))
+        {
+            // The parser starts a list that is not indented under its key only after the first dash.
+            let since_key = self.original(&(parent.outline.span.end..outline.span.start.max(parent.outline.span.end)));
+            let last_line = since_key.rsplit(['\n', '\r']).next().unwrap_or_default().trim_ascii_start();
+            let start = outline.span.start - if last_line.starts_with('-') { last_line.len() } else { 0 };
+            outline.span = start..start;
+        }
+        if self.open.len() < self.outline_depth {
+            outline.content = match content {
+                Content::List(_) => outline::Content::List { is_flow, items: Vec::new() },
+                Content::Map { .. } => outline::Content::Map { is_flow, entries: Vec::new() },
+            };
+        }
+        self.open.push(Open { anchor, is_flow, content, outline });
         Ok(())
     }
 
     /// Puts a finished value into what is open.
-    fn close(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), String> {
+    fn close(&mut self, value: Value, anchor: usize, outline: Outline) -> Result<(), String> {
         if anchor != 0 {
-            self.anchors.insert(anchor, copy(&value, 0, self.alias_budget)?);
+            self.anchors.insert(anchor, copy(&value, 0, &mut self.alias_budget)?);
         }
-        self.note_item_line(line);
-        match self.open.last_mut().map(|open| &mut open.content) {
-            None if self.root.is_some() => {
-                return Err("a second document starts here: put --- on a line before it".into());
+        let Some(parent) = self.open.last_mut() else {
+            let earlier = self.root.replace((value, outline));
+            return earlier
+                .map_or(Ok(()), |_| Err("a second document starts here: put --- on a line before it".into()));
+        };
+        parent.outline.span.end = outline.span.end;
+        match &mut parent.content {
+            Content::List(items) => {
+                items.push(value);
+                if let outline::Content::List { items, .. } = &mut parent.outline.content {
+                    items.push(outline);
+                }
             }
-            None => self.root = Some(value),
-            Some(Content::List(items)) => items.push(value),
-            Some(Content::Map { members, key, merged }) => match key.take() {
-                None => {
-                    let name = key_text(value)?;
-                    if members.contains_key(&name) && !merged.contains(&name) {
-                        let message = format!(
-                            "the key {name:?} is given twice, and kubectl reads only the last; \
-                             keep one, or put --- between two objects"
-                        );
-                        self.traps.push(Problem { line: self.part.line + line - 1, message });
-                    }
-                    *key = Some(Key::Named(name));
+            Content::Map { members, key: key @ None, merged } => {
+                let name = key_text(value)?;
+                if members.contains_key(&name) && !merged.contains(&name) {
+                    let message = format!(
+                        "the key {name:?} is given twice, and kubectl reads only the last; \
+                         keep one, or put --- between two objects"
+                    );
+                    self.surprises.push(Surprise { problem: Problem { line: outline.line, message }, keys: None });
                 }
-                Some(Key::Named(name)) => drop(members.insert(name, value)),
-                // kubectl lets a merge override the keys above it, and an earlier map in a list override a later one.
-                Some(Key::Merge) => {
-                    let maps = if let Value::Array(maps) = value { maps } else { vec![value] };
-                    for map in maps.into_iter().rev() {
-                        let Value::Object(map) = map else { return Err("<< merges maps only".into()) };
-                        merged.extend(map.keys().cloned());
-                        members.extend(map);
-                    }
+                *key = Some(Key { name: Some(name), outline });
+            }
+            Content::Map { members, key, merged } => {
+                let Some(Key { name, outline: key }) = key.take() else { return Ok(()) };
+                if let outline::Content::Map { entries, .. } = &mut parent.outline.content {
+                    entries.push(Entry { key: name.clone(), start: key.span.start, line: key.line, value: outline });
                 }
-            },
+                match name {
+                    Some(name) => drop(members.insert(name, value)),
+                    None => merge(value, members, merged)?,
+                }
+            }
         }
         Ok(())
     }
+}
 
-    fn note_item_line(&mut self, line: usize) {
-        if matches!(self.open.last(), Some(Open { content: Content::List(_), .. })) {
-            self.note_line(line);
-        }
+/// kubectl lets a merge override the keys above it, and an earlier map in a list override a later one.
+fn merge(value: Value, members: &mut Map<String, Value>, merged: &mut Vec<String>) -> Result<(), String> {
+    let maps = if let Value::Array(maps) = value { maps } else { vec![value] };
+    for map in maps.into_iter().rev() {
+        let Value::Object(map) = map else { return Err("<< merges maps only".into()) };
+        merged.extend(map.keys().cloned());
+        members.extend(map);
     }
-
-    fn note_key_line(&mut self, line: usize) {
-        if matches!(self.open.last(), Some(Open { content: Content::Map { key: Some(_), .. }, .. })) {
-            self.note_line(line);
-        }
-    }
-
-    fn note_line(&mut self, line: usize) {
-        let Some(lines) = &mut self.lines else { return };
-        let step = |open: &Open| match &open.content {
-            Content::List(items) => format!("[{}]", items.len()),
-            Content::Map { key: Some(Key::Named(name)), .. } => format!(".{name}"),
-            Content::Map { .. } => String::new(),
-        };
-        let path: String = self.open.iter().map(step).collect();
-        lines.entry(path.strip_prefix('.').unwrap_or(&path).to_owned()).or_insert(self.part.line + line - 1);
-    }
+    Ok(())
 }
 
 fn broken(cause: &str, text: &str) -> String {
     if cause.contains(" tag") {
-        return tag_trap("text that starts with !");
+        return dropped_tag("text that starts with !");
     }
     // Text that was copied from a web page has these, and no editor shows them.
     let hint =
@@ -204,7 +292,7 @@ fn broken(cause: &str, text: &str) -> String {
     format!("broken YAML: {cause}{hint}")
 }
 
-fn tag_trap(text: &str) -> String {
+fn dropped_tag(text: &str) -> String {
     format!("{text} is a YAML tag, which kubectl would drop: put a selector that starts with ! in quotes")
 }
 
@@ -213,7 +301,7 @@ fn core_type(tag: Option<&Tag>) -> Result<Option<&str>, String> {
     match tag {
         None => Ok(None),
         Some(tag) if tag.handle() == "tag:yaml.org,2002:" => Ok(Some(tag.suffix())),
-        Some(tag) => Err(tag_trap(&format!("!{}", tag.suffix()))),
+        Some(tag) => Err(dropped_tag(&format!("!{}", tag.suffix()))),
     }
 }
 
@@ -226,7 +314,7 @@ fn key_text(key: Value) -> Result<String, String> {
 }
 
 fn check_depth(depth: usize) -> Result<(), String> {
-    if depth < MOST_DEPTH { Ok(()) } else { Err(format!("nested more than {MOST_DEPTH} levels deep: flatten it")) }
+    if depth < MAX_DEPTH { Ok(()) } else { Err(format!("nested more than {MAX_DEPTH} levels deep: flatten it")) }
 }
 
 fn copy(value: &Value, depth: usize, budget: &mut usize) -> Result<Value, String> {

@@ -1,19 +1,27 @@
-//! Reads YAML and JSON as kubectl does, keeping lines for messages, and writes YAML that reads back the same.
+//! YAML and JSON as kubectl reads them, with the place of each value, and edits that keep a document's text.
+//!
+//! [`decode`] a file's bytes, and read its [`documents`]. Then [`edit`] one, or write a value anew with [`to_yaml`].
 
 mod build;
-mod encoding;
+mod edit;
+mod outline;
+mod repair;
 mod scalar;
 mod split;
 mod write;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
+pub use edit::edit;
+pub use outline::Outline;
 use serde_json::Value;
-
-pub use encoding::decode;
 pub use write::to_yaml;
+
+/// As deep as serde_json reads, and so as deep as policy-server does.
+const MAX_DEPTH: usize = 128;
+/// Deep enough for the items of a `List`.
+const SHALLOW: usize = 2;
 
 /// A problem at a line, counted from 1.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,8 +46,46 @@ pub struct Document {
     pub span: Range<usize>,
     pub line: usize,
     pub is_json: bool,
-    /// Places that kubectl reads as something other than what they look like.
-    pub traps: Vec<Problem>,
+    pub surprises: Vec<Surprise>,
+    /// The top two levels; see `full_outline` for more.
+    pub outline: Outline,
+}
+
+/// Text that kubectl reads as something other than what it looks like.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Surprise {
+    pub problem: Problem,
+    /// For a scalar, the keys that lead to it. A repeated key has none, since it can hide a whole object.
+    pub keys: Option<Vec<String>>,
+}
+
+impl Document {
+    /// Reads the document again, from the `text` that it came from.
+    pub fn full_outline(&self, text: &str) -> Outline {
+        if self.is_json {
+            return Outline::of_json(text, self.span.clone(), self.line, MAX_DEPTH);
+        }
+        let part = split::Part { text: &text[self.span.clone()], offset: self.span.start, line: self.line };
+        let read = build::document(&part, &mut build::alias_budget(text), MAX_DEPTH, &mut |_| {});
+        read.ok().flatten().expect("the document was read from this text before").outline
+    }
+}
+
+/// The text of a file in UTF-8 or UTF-16, without its byte-order mark.
+pub fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+    // A byte-order mark overrides this. Without one, YAML tells UTF-16 by the zero in its first character.
+    let encoding = match bytes.as_slice() {
+        [1..=0x7f, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=0x7f, ..] => encoding_rs::UTF_16BE,
+        _ => encoding_rs::UTF_8,
+    };
+    let (text, _, is_malformed) = encoding.decode(&bytes);
+    if is_malformed {
+        let read = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let message = "this is not UTF-8 or UTF-16 text: save the file as UTF-8".into();
+        return Err(Problem { line: 1 + read.matches('\n').count(), message });
+    }
+    Ok(text.into_owned())
 }
 
 /// The documents of a text, in order. Empty ones are left out.
@@ -57,9 +103,9 @@ pub fn documents_with_progress(text: &str, progress: &mut dyn FnMut(usize)) -> R
     let mut documents = Vec::new();
     let mut alias_budget = build::alias_budget(text);
     for part in split::parts(text) {
-        match part.json_documents() {
+        match part.json_documents(text) {
             Some(found) => documents.extend(found?),
-            None => documents.extend(build::document(&part, &mut alias_budget, None, progress)?),
+            None => documents.extend(build::document(&part, &mut alias_budget, SHALLOW, progress)?),
         }
         progress(part.offset + part.text.len());
     }
@@ -70,39 +116,4 @@ pub fn documents_with_progress(text: &str, progress: &mut dyn FnMut(usize)) -> R
 /// The first document of a text; `null` if there is none.
 pub fn from_str(text: &str) -> Result<Value, Problem> {
     Ok(documents(text)?.into_iter().next().map_or(Value::Null, |document| document.value))
-}
-
-/// The line of each path in a document, such as `pods.rules[1].name`.
-pub struct Lines {
-    by_path: HashMap<String, usize>,
-    first: usize,
-}
-
-impl Lines {
-    /// `document` must come from `text`.
-    pub fn of(document: &Document, text: &str) -> Self {
-        let part = split::Part { text: &text[document.span.clone()], offset: document.span.start, line: document.line };
-        let mut by_path = HashMap::new();
-        // It was read before. JSON that is not also YAML keeps the lines found up to there.
-        let _ = build::document(&part, &mut build::alias_budget(text), Some(&mut by_path), &mut |_| {});
-        Self { by_path, first: document.line }
-    }
-
-    /// The line of the path or of its nearest ancestor. An index is passed over where one item stands for a list.
-    pub fn nearest(&self, path: &str) -> usize {
-        let (mut known, mut line) = (String::new(), self.first);
-        let mut rest = path;
-        while let Some(first) = rest.chars().next() {
-            let from = first.len_utf8();
-            let (step, later) = rest.split_at(rest[from..].find(['.', '[']).map_or(rest.len(), |at| at + from));
-            rest = later;
-            match self.by_path.get(&format!("{known}{step}")) {
-                Some(found) => line = *found,
-                None if first == '[' => continue,
-                None => {}
-            }
-            known.push_str(step);
-        }
-        line
-    }
 }

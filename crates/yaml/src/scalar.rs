@@ -34,7 +34,7 @@ fn number(text: &str) -> Option<Number> {
 }
 
 /// A warning for a scalar whose value is not what it looks like.
-pub(crate) fn trap(text: &str, value: &Value) -> Option<String> {
+pub(crate) fn surprise(text: &str, value: &Value) -> Option<String> {
     let surprises = match value {
         Value::Bool(flag) => !text.eq_ignore_ascii_case(&flag.to_string()),
         Value::Number(number) => !number.is_f64() && number.to_string() != text,

@@ -2,7 +2,7 @@
 
 use serde_json::{Deserializer, Value};
 
-use crate::{Document, Problem};
+use crate::{Document, Outline, Problem, SHALLOW};
 
 /// One document's text, from its first line of content to its last.
 pub(crate) struct Part<'a> {
@@ -50,7 +50,7 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 impl Part<'_> {
     /// `None` unless this is JSON: one value, or several in a row as `jq` prints them.
-    pub fn json_documents(&self) -> Option<Result<Vec<Document>, Problem>> {
+    pub fn json_documents(&self, whole_text: &str) -> Option<Result<Vec<Document>, Problem>> {
         if !self.text.trim_ascii_start().starts_with(['{', '[']) {
             return None;
         }
@@ -65,7 +65,8 @@ impl Part<'_> {
                 None => return Some(Ok(documents)),
                 Some(Ok(value)) => {
                     let span = self.offset + start..self.offset + stream.byte_offset();
-                    documents.push(Document { value, span, line, is_json: true, traps: Vec::new() });
+                    let outline = Outline::of_json(whole_text, span.clone(), line, SHALLOW);
+                    documents.push(Document { value, span, line, is_json: true, surprises: Vec::new(), outline });
                 }
                 // YAML's flow style, or JSON with a comment after it.
                 Some(Err(_)) if documents.is_empty() || self.text[start..].starts_with('#') => return None,

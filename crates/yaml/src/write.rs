@@ -12,6 +12,30 @@ pub fn to_yaml(value: &Value) -> String {
     out
 }
 
+/// On one line, in flow style.
+pub(crate) fn to_flow(value: &Value) -> String {
+    let text = |text: &str| {
+        let mut out = String::new();
+        // Readers differ on a colon in a plain scalar here.
+        if text.contains(':') {
+            write_quoted(&mut out, text)
+        } else {
+            write_string(&mut out, text)
+        }
+        out
+    };
+    match value {
+        Value::Object(members) => {
+            let members: Vec<_> =
+                members.iter().map(|(key, member)| format!("{}: {}", text(key), to_flow(member))).collect();
+            format!("{{{}}}", members.join(", "))
+        }
+        Value::Array(items) => format!("[{}]", items.iter().map(to_flow).collect::<Vec<_>>().join(", ")),
+        Value::String(string) => text(string),
+        _ => value.to_string(),
+    }
+}
+
 /// Goes on from the end of `out`, which is at column `indent` if the value takes several lines.
 fn write_value(out: &mut String, value: &Value, indent: usize) {
     match value {
@@ -70,9 +94,10 @@ fn fits_a_block(text: &str) -> bool {
 }
 
 fn write_string(out: &mut String, text: &str) {
-    if can_be_plain(text) {
-        return out.push_str(text);
-    }
+    if can_be_plain(text) { out.push_str(text) } else { write_quoted(out, text) }
+}
+
+fn write_quoted(out: &mut String, text: &str) {
     out.push('"');
     for character in text.chars() {
         match character {

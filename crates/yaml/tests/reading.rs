@@ -1,4 +1,4 @@
-use kube_yaml::{Lines, decode, documents, from_str, to_yaml};
+use kube_yaml::{decode, documents, from_str, to_yaml};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -12,18 +12,19 @@ fn scalars_are_yaml_1_1() {
 }
 
 #[test]
-fn traps_are_named_with_their_lines() {
-    let traps = documents("# a\n---\na: true\nb: yes\nc: 010\nd: 10\n").unwrap().remove(0).traps;
-    let traps: Vec<_> = traps.iter().map(ToString::to_string).collect();
-    assert_eq!(traps[0], r#"line 4: kubectl reads yes as true; if you mean the text, write "yes""#);
-    assert_eq!(traps[1..], [r#"line 5: kubectl reads 010 as 8; if you mean the text, write "010""#]);
+fn surprises_are_named_with_their_lines() {
+    let found = documents("# a\n---\na: true\nb: yes\nc: 010\nd: 10\n").unwrap().remove(0).surprises;
+    assert_eq!(found[0].keys, Some(vec!["b".to_owned()]));
+    let messages: Vec<_> = found.iter().map(|surprise| surprise.problem.to_string()).collect();
+    assert_eq!(messages[0], r#"line 4: kubectl reads yes as true; if you mean the text, write "yes""#);
+    assert_eq!(messages[1..], [r#"line 5: kubectl reads 010 as 8; if you mean the text, write "010""#]);
 }
 
 #[test]
 fn of_a_repeated_key_the_last_counts() {
     let document = documents("a: 1\nb: 2\na: 3\n").unwrap().remove(0);
     assert_eq!(document.value, json!({"a": 3, "b": 2}));
-    assert!(document.traps[0].to_string().starts_with(r#"line 3: the key "a" is given twice"#));
+    assert!(document.surprises[0].problem.to_string().starts_with(r#"line 3: the key "a" is given twice"#));
 }
 
 #[test]
@@ -75,17 +76,24 @@ fn a_carriage_return_alone_ends_a_comment() {
 }
 
 #[test]
-fn a_path_finds_its_line_or_its_parents() {
-    let text = "---\npods:\n  rules:\n  - name: a\n  - match:\n      labels:\n        a.b/c: d\n    exclude:\n      jsonPath: x\n";
-    let lines = Lines::of(&documents(text).unwrap()[0], text);
-    let paths = [
-        "pods.rules[1]",
-        "pods.rules[1].match.labels.a.b/c",
-        "pods.rules[1].exclude[0].jsonPath[0]",
-        "pods.rules[0].x",
-        "x",
-    ];
-    assert_eq!(paths.map(|path| lines.nearest(path)), [5, 7, 9, 4, 2]);
+fn each_item_of_a_list_has_its_line() {
+    for text in [
+        "---\nkind: List\nitems:\n- a: 1\n  b: 2\n- a: 3\n",
+        "\n{\"kind\": \"List\",\n\"items\": [\n{\"a\": 1,\n\"b\": 2},\n{\"a\": 3}]}",
+    ] {
+        let document = documents(text).unwrap().remove(0);
+        let (line, items) = document.outline.member("items").unwrap();
+        assert_eq!([line, items.item(0).unwrap().line, items.item(1).unwrap().line], [3, 4, 6], "{text}");
+        let outline = document.full_outline(text);
+        assert_eq!(outline.member("items").unwrap().1.item(0).unwrap().member("b").unwrap().0, 5, "{text}");
+    }
+}
+
+#[test]
+fn what_only_kubectls_reader_accepts_is_read() {
+    let text = "args: [apply, -f, -]\nimage: \"kubectl\"# pinned\nmore: [-,{a: -}]#é\nsay: \"it\\'s \\\\'\"\nrun: |# shell\n  ls\n";
+    let expected = json!({"args": ["apply", "-f", "-"], "image": "kubectl", "more": ["-", {"a": "-"}], "say": "it's \\'", "run": "ls\n"});
+    assert_eq!(from_str(text).unwrap(), expected);
 }
 
 #[test]
@@ -97,6 +105,7 @@ fn every_encoding_gives_the_same_text() {
         units().flat_map(u16::to_le_bytes).collect(),
         units().flat_map(u16::to_be_bytes).collect(),
         units().skip(1).flat_map(u16::to_le_bytes).collect(),
+        units().skip(1).flat_map(u16::to_be_bytes).collect(),
     ] {
         assert_eq!(decode(bytes).unwrap(), text);
     }

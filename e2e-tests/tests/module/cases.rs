@@ -1,9 +1,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
-use e2e_tests::case::{self, Case};
+use e2e_tests::case::{self, Case, RecordedCluster};
 use e2e_tests::kwctl::{self, Kwctl};
 use e2e_tests::{MODULE, POLICY, announce, files, items, path};
+use policy_analysis::Verdict;
+use policy_core::{Arena, Cluster, Json, Metadata, Pod, Settings};
+use policy_host::Cluster as _;
+use serde_json::{Value, json};
 
 fn check_all(runner: &str, check: impl Fn(&Case) -> Result<()>) {
     let cases = case::all();
@@ -16,6 +20,59 @@ fn check_all(runner: &str, check: impl Fn(&Case) -> Result<()>) {
 #[test]
 fn every_case_passes() {
     check_all("in our host", |case| case.check(&POLICY));
+}
+
+/// The case's cluster as `policy_core` asks it, with errors in our host's words.
+struct Native(RecordedCluster);
+
+impl Native {
+    fn find(&self, query: Value) -> Result<Vec<Value>, String> {
+        self.0.find(&serde_json::from_value(query).unwrap()).map_err(|error| format!("Host error: {error}"))
+    }
+}
+
+impl Cluster for Native {
+    fn namespace(&self, name: &str) -> Result<Metadata, String> {
+        let found = self.find(json!({"api_version": "v1", "kind": "Namespace", "name": name}))?.pop();
+        let mut namespace = found.ok_or(format!("Host error: cannot find Namespace {name}"))?;
+        Ok(serde_json::from_value(namespace["metadata"].take()).unwrap())
+    }
+
+    fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Pod>, String> {
+        let query = json!({"api_version": "v1", "kind": "Pod", "namespace": namespace, "label_selector": selector});
+        Ok(serde_json::from_value(self.find(query)?.into()).unwrap())
+    }
+}
+
+/// The module reads only the settings that a request needs, and the command all of them.
+#[test]
+fn the_command_answers_every_case_as_the_module_does() {
+    check_all("alike natively and in the module", |case| {
+        let arena = Arena::new();
+        let read = |settings: &Value| Settings::read(Json::from_value(settings, &arena).unwrap());
+        let settings = read(&case.settings());
+        let errors =
+            settings.as_ref().err().map(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+        ensure!(errors == POLICY.settings_problems(&case.settings())?, "natively: {errors:?}");
+        let Ok(settings) = settings else { return Ok(()) };
+
+        let (request, cluster) = (case.request(), Native(case.cluster()));
+        let (review, asked) = case.review(&POLICY, &request)?;
+        let applied = review.applied().into_iter().flat_map(|names| names.split(',')).map(str::to_owned).collect();
+        let expected =
+            Verdict { changed: review.mutated_object, applied, warnings: review.warnings, rejection: review.rejection };
+        let native = policy_analysis::admit(&request, &settings, &cluster)?;
+        ensure!(native == expected, "natively: {native:?}");
+        ensure!(cluster.0.exchanges.lock().unwrap().len() == asked.exchanges.lock().unwrap().len(), "other look-ups");
+
+        let rewritten = read(&settings.to_value()).map_err(|errors| anyhow!("written back: {errors:?}"))?;
+        let again = policy_analysis::admit(&request, &rewritten, &cluster)?;
+        ensure!(
+            again.changed == native.changed && again.rejection.is_some() == native.rejection.is_some(),
+            "written back: {again:?}"
+        );
+        Ok(())
+    });
 }
 
 #[test]

@@ -26,16 +26,6 @@ fn every_settings_snippet_is_valid() {
 }
 
 #[test]
-fn the_reference_names_every_key() {
-    let reference = read("docs/settings.md");
-    for definition in schema()["definitions"].as_object().unwrap().values() {
-        for key in definition["properties"].as_object().into_iter().flat_map(|properties| properties.keys()) {
-            assert!(reference.contains(&format!("`{key}`")), "{key}");
-        }
-    }
-}
-
-#[test]
 fn every_preset_has_a_recipe_and_a_row_in_the_readme() {
     for file in files("policy-settings", "yaml") {
         let link = format!("policy-settings/{}", file.file_name().unwrap().display());

@@ -1,4 +1,4 @@
-use e2e_tests::worst_cases::{self, MOST_BYTES, Outcome};
+use e2e_tests::worst_cases::{self, MAX_BYTES, Outcome};
 use e2e_tests::{POLICY, captured, merged};
 use policy_host::{Lookups, payload};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 #[test]
 fn the_costliest_requests_are_answered() {
     for case in worst_cases::all() {
-        assert!(case.request.to_string().len() <= MOST_BYTES, "{}", case.name);
+        assert!(case.request.to_string().len() <= MAX_BYTES, "{}", case.name);
         assert_eq!(POLICY.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
         let review = POLICY.review(&case.request, &case.settings, &Lookups::none()).expect(case.name);
         let outcome = match (&review.rejection, &review.mutated_object, review.warnings.as_slice()) {

@@ -4,5 +4,6 @@ mod cases;
 mod docs;
 mod limits;
 mod packaging;
+mod released;
 mod schema;
 mod wire;

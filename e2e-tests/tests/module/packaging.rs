@@ -3,8 +3,6 @@
 use e2e_tests::{POLICY, items, merged, read, yaml};
 use serde_json::{Value, json};
 
-use crate::schema::schema;
-
 #[test]
 fn the_module_carries_its_metadata() {
     let expected = merged(yaml(&read("metadata.yml")), &json!({"protocolVersion": "v1"}));
@@ -76,8 +74,7 @@ fn the_form_gives_valid_settings() {
 }
 
 #[test]
-fn the_charts_schema_has_the_settings_schema_and_every_value() {
+fn the_charts_schema_has_every_value() {
     let chart = yaml(&read("deploy/chart/values.schema.json"));
-    assert_eq!(chart["definitions"], schema()["definitions"], "copy definitions from settings.schema.json");
     assert!(jsonschema::is_valid(&chart, &yaml(&read("deploy/chart/values.yaml"))));
 }

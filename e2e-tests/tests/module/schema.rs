@@ -1,21 +1,26 @@
-use std::collections::BTreeSet;
-
-use e2e_tests::{POLICY, case, files, read, yaml};
+use e2e_tests::{announce, case, files, read, yaml};
+use fastrand::Rng;
+use policy_core::{Arena, Json, Settings};
 use serde_json::{Value, json};
 
 pub fn schema() -> Value {
     yaml(&read("settings.schema.json"))
 }
 
+fn valid_settings() -> Vec<Value> {
+    let presets = files("policy-settings", "yaml").into_iter().map(|file| yaml(&read(file)));
+    let mut all: Vec<_> =
+        presets.chain(case::all().iter().filter(|case| !case.is_invalid()).map(|case| case.settings())).collect();
+    all.sort_by_key(Value::to_string);
+    all.dedup();
+    all
+}
+
 #[test]
 fn it_accepts_every_preset_and_every_valid_case() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
-    let presets =
-        files("policy-settings", "yaml").into_iter().map(|file| (file.display().to_string(), yaml(&read(file))));
-    let cases =
-        case::all().into_iter().filter(|case| !case.is_invalid()).map(|case| (case.name.clone(), case.settings()));
-    for (name, settings) in presets.chain(cases) {
-        assert_eq!(validator.validate(&settings).map_err(|error| error.to_string()), Ok(()), "{name}");
+    for settings in valid_settings() {
+        assert_eq!(validator.validate(&settings).map_err(|error| error.to_string()), Ok(()), "{settings}");
     }
 }
 
@@ -28,6 +33,11 @@ fn it_refuses_typos_and_wrong_types() {
         "pods: {rules: {tolerations: {kee: a}}}",
         "nodes: {wake: 'no'}",
         "nodes: {gates: [{name: a}]}",
+        "pods: {rules: {tolerations: 'a:NoShedule'}}",
+        "pods: {rules: {tolerations: op=Exists}}",
+        "pods: {rules: [{name: a}]}",
+        "nodes: {gates: {name: a, readyWhen: {labels: a}, taints: b}}",
+        "nodes: {gates: {name: a, readyWhen: {labels: a}, taints: 'b:NoExecute'}}",
     ] {
         assert!(!validator.is_valid(&yaml(text)), "{text}");
     }
@@ -44,28 +54,85 @@ fn every_preset_points_to_it() {
     }
 }
 
-/// The module lists the keys that it knows when it meets one that is far from all of them.
-#[test]
-fn it_has_the_keys_that_the_module_knows() {
-    let definitions = &schema()["definitions"];
-    for (path, definition) in [
-        ("pods", &definitions["pods"]),
-        ("pods.rules", &definitions["rule"]),
-        ("pods.rules.match", &definitions["podMatch"]),
-        ("pods.reservedTaints", &definitions["reservedTaint"]),
-        ("pods.customResources", &definitions["customResource"]),
-        ("nodes", &definitions["nodes"]),
-        ("nodes.removeTaints", &definitions["taintRemoval"]),
-        ("nodes.addTaints", &definitions["taintAddition"]),
-        ("nodes.gates", &definitions["gate"]),
-        ("nodes.gates.match", &definitions["nodeMatch"]),
-        ("nodes.gates.readyWhen", &definitions["gate"]["properties"]["readyWhen"]),
-        ("nodes.gates.readyWhen.pods", &definitions["podQuery"]),
-    ] {
-        let settings = path.rsplit('.').fold(json!({"0000000000": 1}), |inner, key| json!({key: inner}));
-        let problems = POLICY.settings_problems(&settings).unwrap().unwrap();
-        let known = problems.lines().find_map(|line| line.split_once("\"0000000000\": use one of ")).unwrap().1;
-        let described: BTreeSet<_> = definition["properties"].as_object().unwrap().keys().map(String::as_str).collect();
-        assert_eq!(described, known.split(", ").collect(), "{path}");
+/// The JSON Pointer of each value, the top aside.
+fn pointers(value: &Value, at: &str, found: &mut Vec<String>) {
+    let members = value.as_object().into_iter().flatten().map(|(key, member)| (key.replace('/', "~1"), member));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (index.to_string(), item));
+    for (step, child) in members.chain(items) {
+        found.push(format!("{at}/{step}"));
+        pointers(child, &format!("{at}/{step}"), found);
     }
+}
+
+fn any_place(settings: &Value, random: &mut Rng) -> Option<String> {
+    let mut found = Vec::new();
+    pointers(settings, "", &mut found);
+    random.choice(found)
+}
+
+/// One slip: a mistyped text, a value of another kind, a value or a key from other settings, or a repeated item.
+fn slip(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> {
+    #[rustfmt::skip]
+    const TYPED: [&str; 22] = [
+        "", " ", ",", ":", "=", "!", "*", "/", "-", ".", "(", ")", "A", "e", "0", ">3", ":NoExecute", " for 5m",
+        " op=Exists", " op=Equal", " op=Gt", "kubernetes.azure.com/",
+    ];
+    let other = random.choice(others)?;
+    let borrowed_from = any_place(other, random)?;
+    let borrowed = other.pointer(&borrowed_from)?.clone();
+    let target = settings.pointer_mut(&any_place(settings, random)?)?;
+    match (random.usize(..6), &mut *target) {
+        (0..3, Value::String(text)) if text.is_ascii() => {
+            let at = [0, text.len(), random.usize(..=text.len())][random.usize(..3)];
+            text.replace_range(at..text.len().min(at + random.usize(..2)), random.choice(TYPED)?);
+        }
+        (0..3, Value::Object(members)) => {
+            drop(members.insert(borrowed_from.rsplit('/').next()?.replace("~1", "/"), borrowed))
+        }
+        (0..2, Value::Array(items)) => items.push(items.first()?.clone()),
+        (..4, _) => {
+            *target = random.choice([
+                json!(null),
+                json!([]),
+                json!({}),
+                json!(""),
+                json!(true),
+                json!(7),
+                json!(-1),
+                json!([*target]),
+            ])?
+        }
+        _ => *target = borrowed,
+    }
+    Some(())
+}
+
+/// docs/settings.md gives the share that this prints.
+#[test]
+fn it_refuses_nearly_all_slips_and_no_valid_settings() {
+    let (validator, valid) = (jsonschema::validator_for(&schema()).unwrap(), valid_settings());
+    let mut random = Rng::with_seed(std::env::var("PROPERTY_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let (mut accepted, mut invalid, mut caught) = (0, 0, 0);
+    for _ in 0..20_000 {
+        let mut settings = random.choice(&valid).unwrap().clone();
+        for _ in 0..random.usize(1..3) {
+            slip(&mut settings, &valid, &mut random);
+        }
+        let arena = Arena::new();
+        match Settings::read(Json::from_value(&settings, &arena).unwrap()) {
+            Ok(read) => {
+                accepted += 1;
+                assert_eq!(validator.validate(&settings).map_err(|error| error.to_string()), Ok(()), "{settings}");
+                let written = read.to_value();
+                let again = Settings::read(Json::from_value(&written, &arena).unwrap());
+                assert_eq!(again.map(|again| again.to_value()), Ok(written), "{settings}");
+            }
+            Err(_) => {
+                invalid += 1;
+                caught += usize::from(!validator.is_valid(&settings));
+            }
+        }
+    }
+    announce(&format!("the schema refuses {caught} of {invalid} invalid settings, and none of {accepted} valid ones"));
+    assert!(accepted > 2000 && caught * 100 >= invalid * 98);
 }

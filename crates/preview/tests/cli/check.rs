@@ -82,3 +82,36 @@ fn yamls_traps_are_named() {
     assert_eq!(run.status, 2);
     assert_has(&run.err, &["s.yaml:4:", "in quotes"]);
 }
+
+#[test]
+fn more_slips_are_warnings_and_strict_fails_on_them() {
+    let gate = |text| format!("nodes: {{gates: {{name: a, cordon: true, {text}}}}}");
+    let system =
+        "pods: {rules: {match: {namespaces: kube-system}, tolerations: kubernetes.azure.com/scalesetpriority}}";
+    for (settings, words) in [
+        (
+            "pods: {rules: {match: {jsonPath: '$.spec.containers[*].resources.limits.nvidia.com/gpu'}, tolerations: a}}".to_owned(),
+            "write ['nvidia.com/gpu']",
+        ),
+        (gate("readyWhen: {jsonPath: '$.metadata[?(@.labels.a.b/c == 1)]'}"), "write ['a.b/c']"),
+        ("pods: {rules: {exclude: {workloads: Deploymnet}, tolerations: a}}".to_owned(), "write Deployment"),
+        ("pods: {rules: {tolerations: sla=9 op=Gt}}".to_owned(), "feature gate"),
+        ("pods: {rules: {tolerations: op=Gt}}".to_owned(), "read as the key op"),
+        (gate("readyWhen: {conditions: a, maxAge: 9m}"), "readyWhen.maxAge: is under 10 minutes"),
+        ("pods: {rules: {nodeSelector: {id: 12345678901234567890}}}".to_owned(), "Helm would change"),
+        (gate("match: {allocatable: a.com/b}, readyWhen: {labels: a}"), "status report cannot start"),
+        (system.to_owned(), "aks: {enabled: true}"),
+    ] {
+        let folder = folder(&settings, "");
+        let (run, strict) = (folder.run("check s.yaml"), folder.run("check --strict s.yaml"));
+        assert_has(&run.out, &[words]);
+        assert_eq!((run.status, strict.status), (0, 1), "{settings}");
+    }
+    for settings in [
+        format!("{system}\naks: {{enabled: true}}"),
+        "pods: {rules: {match: {workloads: 'TFJob, JobSet, Rollout, CloneSet'}, tolerations: a}}".to_owned(),
+        "pods: {rules: {match: {jsonPath: $.spec.containers.*.resources.limits.cpu}, tolerations: a}}".to_owned(),
+    ] {
+        assert_eq!(folder(&settings, "").run("check --strict s.yaml").out, "s.yaml: valid\n");
+    }
+}

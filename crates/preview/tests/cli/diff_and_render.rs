@@ -111,3 +111,11 @@ fn a_closed_pipe_is_quiet() {
     let run = finish(command(folder.0.path(), "render -s s.yaml in.yaml").stdout(Stdio::from(writer)));
     assert_eq!((run.status, run.err.as_str()), (0, ""));
 }
+
+#[test]
+fn in_a_changed_document_only_the_changed_fields_are_rewritten() {
+    let pod = format!(
+        "{POD}  # why\n  replicas: ${{COUNT}}\n  data: !!binary aGk=\n  args: [apply, -f, -]\n  image: \"kubectl\"# pinned\n"
+    );
+    assert_eq!(folder(SPOT, &pod).run("render -s s.yaml").out, format!("{pod}{ADDED}"));
+}

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::{assert_has, folder};
 
-const SETTINGS: &str = "
+pub const SETTINGS: &str = "
 pods:
   rules:
     - {name: spot, match: {workloads: [Deployment/web, Deployment/done, CronJob]}, tolerations: 'spot:NoSchedule'}
@@ -12,7 +12,7 @@ nodes:
     - {name: warm, match: {labels: pool=games}, readyWhen: {pods: {namespace: games, labels: app=warmer}}, taints: 'warm:NoSchedule'}
 ";
 
-const DUMP: &str = "
+pub const DUMP: &str = "
 - {apiVersion: v1, kind: Node, metadata: {name: plain}}
 - {apiVersion: v1, kind: Node, metadata: {name: spot}, spec: {taints: [{key: spot, effect: NoSchedule}]}}
 - {apiVersion: v1, kind: Node, metadata: {name: drained}, spec: {unschedulable: true}}
@@ -99,4 +99,19 @@ fn an_unreadable_workload_does_not_stop_the_report() {
         &named(&report(SETTINGS, &dump)["workloads"], "odd")["warnings"].to_string(),
         &["spec.tolerations", "reach is unknown"],
     );
+}
+
+#[test]
+fn a_node_that_joined_tainted_in_an_outage_is_shown() {
+    let on_aks =
+        "- {<<: *held, metadata: {name: pooled, uid: '9', labels: {pool: games, kubernetes.azure.com/cluster: c}}}\n";
+    let nodes = &report(SETTINGS, &format!("{DUMP}{on_aks}"))["nodes"];
+    for name in ["cold", "warmed"] {
+        assert_has(
+            &named(nodes, name)["warnings"].to_string(),
+            &["none of its marks", &format!("annotate node {name}")],
+        );
+    }
+    assert_has(&named(nodes, "pooled")["heldBy"].to_string(), &["warm", "adopt: true"]);
+    assert_eq!(named(nodes, "old")["warnings"], json!([]));
 }

@@ -59,3 +59,42 @@ fn control_characters_never_get_through() {
     let run = folder("\"\\e[2J\": 1", "").run("check --color always s.yaml");
     assert!(run.status == 1 && !run.out.contains("\u{1b}[2J"));
 }
+
+#[test]
+fn a_files_mode_draws_no_warning_and_a_label_does() {
+    let pod = format!("{POD}  volumes: [{{secret: {{defaultMode: 0400}}}}]\n");
+    assert_eq!(folder(SPOT, &pod).run("render -s s.yaml").err, "");
+    assert_has(&folder(SPOT, pod + "  nodeSelector: {rack: 010}\n").run("render -s s.yaml").err, &["reads 010 as 8"]);
+}
+
+#[test]
+fn an_item_of_a_list_is_told_by_its_line() {
+    let list = "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: a}\n  spec: {}\n- metadata: {name: b}\n  spec: {tolerations: 7}\n";
+    assert_has(
+        &folder(SPOT, list).run("diff -s s.yaml -n shop in.yaml").out,
+        &["shop/a (in.yaml:4)", "warning: Pod shop/b (in.yaml:6)"],
+    );
+    assert_has(
+        &folder(SPOT, format!("{list}- words\n")).run("diff -s s.yaml in.yaml").err,
+        &["in.yaml:8: this is not"],
+    );
+}
+
+#[test]
+fn what_the_policy_passes_over_by_a_slip_is_a_warning() {
+    let warnings = |settings: &str, input: &str| folder(settings, input).run("render -s s.yaml").err;
+    assert_has(&warnings(SPOT, &POD.replace("Pod", "pod")), &["write kind: Pod"]);
+    assert_has(&warnings(SPOT, &POD.replace("Pod", "Deployment")), &["the API group apps"]);
+    assert_eq!(warnings(SPOT, &POD.replace("Pod", "Job").replace("v1", "batch.volcano.sh/v1alpha1")), "");
+
+    let settings = |path| {
+        format!("pods: {{rules: {{tolerations: a}}, customResources: {{group: a.io, kind: Box, templates: {path}}}}}")
+    };
+    let boxes =
+        "- {apiVersion: a.io/v1, kind: Box, spec: {template: {spec: {}}}}\n- {apiVersion: a.io/v1, kind: Box}\n";
+    assert_has(
+        &warnings(&settings("$.spec.template.spec"), boxes),
+        &["$.spec.template.spec of pods.customResources[0] finds no Pod spec"],
+    );
+    assert_eq!(warnings(&settings("$.spec.template"), boxes), "");
+}

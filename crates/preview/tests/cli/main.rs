@@ -4,6 +4,8 @@ mod check;
 mod diff_and_render;
 mod explain;
 mod inputs;
+mod settings;
+mod snapshots;
 
 use std::fs;
 use std::path::Path;

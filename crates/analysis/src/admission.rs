@@ -1,0 +1,45 @@
+use anyhow::Result;
+use policy_core::{Arena, Cluster, Decision, Json, Request, Settings};
+use serde_json::Value;
+
+use crate::Surroundings;
+
+/// The answer to one admission request.
+#[derive(Debug, Default, PartialEq)]
+pub struct Verdict {
+    /// The object as it would be stored, if that is not as it was sent.
+    pub changed: Option<Value>,
+    /// The rules and gates behind the change.
+    pub applied: Vec<String>,
+    pub warnings: Vec<String>,
+    pub rejection: Option<String>,
+}
+
+/// Something that answers the `request` of an AdmissionReview.
+pub trait Admission: Sync {
+    fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict>;
+}
+
+impl Admission for Settings<'_> {
+    fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
+        admit(request, self, surroundings)
+    }
+}
+
+/// What the module would answer, worked out natively.
+pub fn admit(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
+    let arena = Arena::new();
+    let decision = match Request::read(Some(Json::from_value(request, &arena)?).filter(|json| !json.is_null())) {
+        Ok(Some(request)) => policy_core::decide(&request, settings, cluster, &arena),
+        Ok(None) => Decision::default(),
+        Err(cause) => Decision::unreadable(&cause),
+    };
+    let changed: Option<Value> = decision.changed_object().map(|text| serde_json::from_str(&text)).transpose()?;
+    let applied = changed.as_ref().map(|_| decision.applied().split(',').map(str::to_owned).collect());
+    Ok(Verdict {
+        changed,
+        applied: applied.unwrap_or_default(),
+        warnings: decision.warnings,
+        rejection: decision.rejection,
+    })
+}

@@ -1,0 +1,91 @@
+//! The one way in which the policy reads the cluster and the clock.
+
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::Deserialize;
+
+/// An error says why the look-up failed, and goes into a warning.
+pub trait Cluster {
+    fn namespace(&self, name: &str) -> Result<Metadata, String>;
+
+    /// Gives at least those Pods of the namespace that meet the selector and are on the node at hand.
+    ///
+    /// The query never names the node, because Kubewarden starts a watch for each distinct one and never stops it.
+    fn pods(&self, namespace: &str, label_selector: &str) -> Result<Vec<Pod>, String>;
+
+    /// Seconds since the Unix epoch.
+    fn now(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs().cast_signed())
+    }
+}
+
+/// Every look-up fails.
+pub struct NoCluster;
+
+impl Cluster for NoCluster {
+    fn namespace(&self, _: &str) -> Result<Metadata, String> {
+        Err("there is no cluster".to_owned())
+    }
+
+    fn pods(&self, _: &str, _: &str) -> Result<Vec<Pod>, String> {
+        Err("there is no cluster".to_owned())
+    }
+}
+
+/// The parts of an object's `metadata` that decisions read.
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub labels: Option<BTreeMap<String, String>>,
+    pub annotations: Option<BTreeMap<String, String>>,
+    pub deletion_timestamp: Option<String>,
+}
+
+impl Metadata {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+}
+
+/// The few fields of a Pod that say whether it is ready on a node.
+#[derive(Clone, Deserialize)]
+pub struct Pod {
+    metadata: Option<Metadata>,
+    spec: Option<PodSpec>,
+    status: Option<PodStatus>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+struct PodStatus {
+    conditions: Option<Vec<PodCondition>>,
+}
+
+#[derive(Clone, Deserialize)]
+struct PodCondition {
+    r#type: String,
+    status: String,
+}
+
+impl Pod {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.as_ref()?.label(key)
+    }
+
+    pub fn is_ready_on(&self, node: &str) -> bool {
+        let conditions = self.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
+        self.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node))
+            && self.metadata.as_ref().is_none_or(|metadata| metadata.deletion_timestamp.is_none())
+            && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+}

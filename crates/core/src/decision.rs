@@ -1,0 +1,173 @@
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::json::{self, Json, Replacement};
+use crate::model::{Taint, Toleration, Unreadable};
+use crate::settings::Path;
+
+/// Nobody would read more, and the API server truncates them.
+const MAX_WARNINGS: usize = 20;
+/// Room for the usual additions, so that the object is copied only once.
+const SPARE_BYTES: usize = 1024;
+
+/// The parts of the settings that act on an object, in the order in which they act.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Section {
+    #[default]
+    Rules,
+    RemoveTaints,
+    AddTaints,
+    Gates,
+    ExtendedResources,
+    NamespaceAnnotations,
+    AllowedTolerations,
+    ReservedTaints,
+    CustomResources,
+}
+
+impl Section {
+    fn keys(self) -> [&'static str; 2] {
+        match self {
+            Self::Rules => ["pods", "rules"],
+            Self::RemoveTaints => ["nodes", "removeTaints"],
+            Self::AddTaints => ["nodes", "addTaints"],
+            Self::Gates => ["nodes", "gates"],
+            Self::ExtendedResources => ["pods", "extendedResources"],
+            Self::NamespaceAnnotations => ["pods", "namespaceAnnotations"],
+            Self::AllowedTolerations => ["pods", "allowedTolerations"],
+            Self::ReservedTaints => ["pods", "reservedTaints"],
+            Self::CustomResources => ["pods", "customResources"],
+        }
+    }
+}
+
+/// An entry of the settings. It prints as its name or, lacking one, as its path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source<'a> {
+    pub section: Section,
+    pub index: Option<usize>,
+    pub name: Option<&'a str>,
+}
+
+impl Source<'_> {
+    pub const fn whole(section: Section) -> Self {
+        Self { section, index: None, name: None }
+    }
+
+    pub fn path(&self) -> Path {
+        let [half, key] = self.section.keys();
+        let section = Path::default().key(half).key(key);
+        self.index.into_iter().fold(section, Path::index)
+    }
+}
+
+impl fmt::Display for Source<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name {
+            Some(name) => f.write_str(name),
+            None => self.path().fmt(f),
+        }
+    }
+}
+
+/// One part of a change to an object, with the entry of the settings behind it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change<'a> {
+    pub source: Source<'a>,
+    pub action: Action<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action<'a> {
+    AddToleration(Toleration<'a>),
+    RemoveToleration(Toleration<'a>),
+    SetNodeSelector {
+        key: &'a str,
+        value: &'a str,
+    },
+    RequireNodes,
+    PreferNodes,
+    AddTaint(Taint<'a>),
+    RemoveTaint(Taint<'a>),
+    Cordon,
+    Uncordon,
+    /// One of a gate's labels is set or, for `None`, removed.
+    SetLabel {
+        key: &'a str,
+        value: Option<&'a str>,
+    },
+    SetMarks,
+    /// The TTL annotation is removed, to prompt a write that may change taints or cordon.
+    Wake,
+}
+
+/// What to do with a request. The default accepts it unchanged.
+#[derive(Default)]
+pub struct Decision<'a> {
+    /// In the order in which they were made.
+    pub changes: Vec<Change<'a>>,
+    pub warnings: Vec<String>,
+    /// The first reason to reject. A rejected object is not changed.
+    pub rejection: Option<String>,
+    object: Option<Json<'a>>,
+    pub(crate) replacements: Vec<Replacement<'a>>,
+}
+
+impl<'a> Decision<'a> {
+    pub(crate) fn about(object: Json<'a>) -> Self {
+        Self { object: Some(object), ..Self::default() }
+    }
+
+    pub fn unchanged_because(reason: impl fmt::Display) -> Self {
+        Self { warnings: vec![format!("accepted unchanged: {reason}")], ..Self::default() }
+    }
+
+    pub fn unreadable(cause: &Unreadable) -> Self {
+        Self::unchanged_because(format_args!("cannot read the request: {cause}"))
+    }
+
+    pub fn changes_object(&self) -> bool {
+        self.rejection.is_none() && !self.replacements.is_empty()
+    }
+
+    /// The object's JSON with the changes made, if there are any. All other text is copied as it was.
+    pub fn changed_object(&self) -> Option<String> {
+        self.changes_object().then(|| {
+            let mut text = String::new();
+            self.write_object(&mut text);
+            text
+        })
+    }
+
+    /// Appends what [`Self::changed_object`] gives.
+    pub fn write_object(&self, out: &mut String) {
+        if let Some(object) = self.object {
+            out.reserve(object.raw().len() + SPARE_BYTES);
+            json::splice(out, object, &self.replacements);
+        }
+    }
+
+    /// The audit annotation: the rules and gates behind the changes, in the order of the settings.
+    pub fn applied(&self) -> String {
+        let mut sources = BTreeSet::new();
+        sources.extend(self.changes.iter().map(|change| change.source));
+        // A rule and a gate may share a name.
+        let mut seen = BTreeSet::new();
+        let distinct = sources.iter().filter(|source| source.name.is_none_or(|name| seen.insert(name)));
+        distinct.map(Source::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// Takes the arguments unformatted, so that a warning past the limit costs nothing.
+    pub(crate) fn warn(&mut self, warning: fmt::Arguments<'_>) {
+        if self.warnings.len() < MAX_WARNINGS {
+            let warning = warning.to_string();
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    pub(crate) fn reject(&mut self, reason: fmt::Arguments<'_>) {
+        self.rejection.get_or_insert_with(|| reason.to_string());
+    }
+}

@@ -1,0 +1,283 @@
+//! JSON that is read in place and never rebuilt.
+//!
+//! One pass checks the text and notes where each object and list ends. After that, reading a field costs only the
+//! members beside it, and what nobody reads is copied through byte for byte.
+
+mod compare;
+mod scan;
+mod splice;
+mod strings;
+
+use bumpalo::Bump;
+
+pub(crate) use compare::same;
+pub use scan::SyntaxError;
+pub use splice::{Edit, Replacement, splice, write_string};
+
+use scan::Container;
+
+struct Document<'a> {
+    text: &'a str,
+    containers: &'a [Container],
+    /// Holds unescaped strings, so that every string can be borrowed.
+    arena: &'a Bump,
+}
+
+/// One value in a document that is known to be well formed.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    document: &'a Document<'a>,
+    start: usize,
+    end: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Null,
+    Bool,
+    Number,
+    Text { escaped: bool },
+    List { container: usize },
+    Object { container: usize },
+}
+
+impl<'a> Json<'a> {
+    pub fn parse(text: &'a str, arena: &'a Bump) -> Result<Self, SyntaxError> {
+        let containers = scan::index(text.as_bytes(), arena)?;
+        let document = arena.alloc(Document { text, containers, arena });
+        Cursor { document, at: 0, container: 0 }.value().ok_or(SyntaxError { offset: 0 })
+    }
+
+    pub fn parse_bytes(bytes: &'a [u8], arena: &'a Bump) -> Result<Self, SyntaxError> {
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| SyntaxError { offset: error.valid_up_to() })?;
+        Self::parse(text, arena)
+    }
+
+    /// Copies a value's text into the arena, and reads it there.
+    pub fn from_value(value: &serde_json::Value, arena: &'a Bump) -> Result<Self, SyntaxError> {
+        Self::parse(arena.alloc_str(&value.to_string()), arena)
+    }
+
+    /// The value as it was written.
+    pub fn raw(self) -> &'a str {
+        self.document.text.get(self.start..self.end).unwrap_or_default()
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self.kind, Kind::Null)
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self.kind, Kind::Number)
+    }
+
+    pub fn is_string(self) -> bool {
+        matches!(self.kind, Kind::Text { .. })
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.kind, Kind::List { .. })
+    }
+
+    pub fn is_object(self) -> bool {
+        matches!(self.kind, Kind::Object { .. })
+    }
+
+    /// Whether this is `{}` or `[]`.
+    pub fn is_empty(self) -> bool {
+        (self.is_object() || self.is_list()) && self.inside().value().is_none()
+    }
+
+    pub fn as_bool(self) -> Option<bool> {
+        matches!(self.kind, Kind::Bool).then(|| self.raw() == "true")
+    }
+
+    pub fn as_i64(self) -> Option<i64> {
+        self.is_number().then(|| self.raw().parse().ok()).flatten()
+    }
+
+    #[inline]
+    pub fn as_str(self) -> Option<&'a str> {
+        match self.kind {
+            Kind::Text { escaped: false } => self.document.text.get(self.start + 1..self.end - 1),
+            Kind::Text { escaped: true } => Some(self.unescaped()),
+            _ => None,
+        }
+    }
+
+    /// A lone surrogate has no decoding. Left as written, it equals no valid name.
+    #[cold]
+    fn unescaped(self) -> &'a str {
+        serde_json::from_str::<String>(self.raw()).map_or(self.raw(), |text| self.document.arena.alloc_str(&text))
+    }
+
+    /// The members of an object, in order; nothing for any other value.
+    pub fn members(self) -> Members<'a> {
+        Members(if self.is_object() { self.inside() } else { self.exhausted() })
+    }
+
+    /// The items of a list; nothing for any other value.
+    pub fn items(self) -> Items<'a> {
+        Items(if self.is_list() { self.inside() } else { self.exhausted() })
+    }
+
+    /// Finds several members in one pass. `null` counts as absent, and of a repeated key the last counts.
+    pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Option<Self>; N] {
+        let mut found = [None; N];
+        self.pick_into(&keys, &mut found);
+        found
+    }
+
+    fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
+        for (key, value) in self.members() {
+            if let Some(slot) = keys.iter().position(|wanted| same_key(wanted, key)).and_then(|at| found.get_mut(at)) {
+                *slot = (!value.is_null()).then_some(value);
+            }
+        }
+    }
+
+    pub fn get(self, key: &str) -> Option<Self> {
+        let [value] = self.pick([key]);
+        value
+    }
+
+    /// Where the value lies in its document's text.
+    pub fn span(self) -> std::ops::Range<usize> {
+        self.start..self.end
+    }
+
+    fn inside(self) -> Cursor<'a> {
+        match self.kind {
+            Kind::List { container } | Kind::Object { container } => {
+                Cursor { document: self.document, at: self.start + 1, container: container + 1 }
+            }
+            _ => self.exhausted(),
+        }
+    }
+
+    fn exhausted(self) -> Cursor<'a> {
+        Cursor { document: self.document, at: self.document.text.len(), container: 0 }
+    }
+}
+
+/// Most keys of one length differ in their first byte, which costs far less to see than a call to `memcmp`.
+#[inline(always)]
+fn same_key(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.bytes().next() == b.bytes().next() && a == b
+}
+
+/// Steps over values in checked text, so it may pass separators without judging them.
+struct Cursor<'a> {
+    document: &'a Document<'a>,
+    at: usize,
+    /// The next container that the cursor will meet.
+    container: usize,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn key(&mut self) -> Option<&'a str> {
+        let text = self.document.text;
+        let at = self.at + usize::from(text.as_bytes().get(self.at) == Some(&b','));
+        let Some(length) = strings::short_key_length(text.as_bytes(), at) else { return self.value()?.as_str() };
+        self.at = at + length + r#""":"#.len();
+        text.get(at + 1..at + 1 + length)
+    }
+
+    #[inline(always)]
+    fn value(&mut self) -> Option<Json<'a>> {
+        let bytes = self.document.text.as_bytes();
+        let mut start = self.at;
+        let (end, kind) = loop {
+            match *bytes.get(start)? {
+                b'"' => {
+                    let (end, escaped) = strings::end(bytes, start + 1)?;
+                    break (end, Kind::Text { escaped });
+                }
+                b'{' if scan::is_empty_object(bytes, start) => break (start + 2, Kind::Object { container: 0 }),
+                opener @ (b'{' | b'[') => {
+                    let container = self.container;
+                    let &Container { end, next } = self.document.containers.get(container)?;
+                    self.container = next;
+                    break (end, if opener == b'{' { Kind::Object { container } } else { Kind::List { container } });
+                }
+                b'}' | b']' => return None,
+                b'n' => break (start + 4, Kind::Null),
+                b't' => break (start + 4, Kind::Bool),
+                b'f' => break (start + 5, Kind::Bool),
+                b'-' | b'0'..=b'9' => break (scan::number_end(bytes, start)?, Kind::Number),
+                _ => start += 1,
+            }
+        };
+        self.at = end;
+        Some(Json { document: self.document, start, end, kind })
+    }
+}
+
+pub struct Members<'a>(Cursor<'a>);
+
+impl<'a> Iterator for Members<'a> {
+    type Item = (&'a str, Json<'a>);
+
+    #[inline(never)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.0.key()?, self.0.value()?))
+    }
+}
+
+pub struct Items<'a>(Cursor<'a>);
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Json<'a>;
+
+    #[inline(never)]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.value()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_are_found_past_nested_values_and_whitespace() {
+        let arena = Bump::new();
+        let text = r#" { "a" : [ {"x":"]}"}, [] ] , "b\u0062" : { "c" : -1.5e3, "d": "\"\n" }, "e" : true } "#;
+        let [a, bb, e, missing] = Json::parse(text, &arena).unwrap().pick(["a", "bb", "e", "x"]);
+        assert_eq!(a.unwrap().items().map(Json::raw).collect::<Vec<_>>(), [r#"{"x":"]}"}"#, "[]"]);
+        assert_eq!(bb.unwrap().get("c").unwrap().raw(), "-1.5e3");
+        assert_eq!(bb.unwrap().get("d").unwrap().as_str(), Some("\"\n"));
+        assert_eq!(e.unwrap().as_bool(), Some(true));
+        assert!(missing.is_none());
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_key_counts_and_null_is_absent() {
+        let arena = Bump::new();
+        let json = Json::parse(r#"{"a":1,"a":2,"b":1,"b":null}"#, &arena).unwrap();
+        assert_eq!(json.get("a").and_then(Json::as_i64), Some(2));
+        assert!(json.get("b").is_none());
+    }
+
+    #[test]
+    fn malformed_text_is_refused() {
+        let arena = Bump::new();
+        #[rustfmt::skip]
+        let malformed = [
+            "", " ", "{", "[1,]", "[,1]", "[1 2]", "{\"a\"}", "{\"a\":}", "{\"a\":1,}", "{1:2}", "[}", "{]", "1,2", "[]]",
+            "01", "1.", "-", "1e", "+1", "tru", "nul", "\"a", "\"\\x\"", "\"\\u12g4\"", "\"\n\"", "1\0", "[1\0",
+        ];
+        for text in malformed {
+            assert!(Json::parse(text, &arena).is_err(), "{text:?}");
+        }
+        assert_eq!(Json::parse_bytes(b"\"a\xff\"", &arena).err().map(|error| error.offset), Some(2));
+    }
+
+    #[test]
+    fn depth_costs_no_stack() {
+        let text = format!("{}{}", "[".repeat(1_000_000), "]".repeat(1_000_000));
+        assert_eq!(Json::parse(&text, &Bump::new()).unwrap().items().count(), 1);
+    }
+}

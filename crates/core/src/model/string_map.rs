@@ -1,0 +1,62 @@
+use std::collections::BTreeMap;
+
+use super::{Budget, Selector, Unreadable, unreadable};
+use crate::json::{Edit, Json};
+
+/// Labels, annotations or a node selector, with the changes made to them.
+#[derive(Clone, Default)]
+pub struct StringMap<'a> {
+    source: Option<Json<'a>>,
+    original: BTreeMap<&'a str, &'a str>,
+    /// Only what differs from the original; `None` is a removal.
+    changes: BTreeMap<&'a str, Option<&'a str>>,
+}
+
+impl<'a> StringMap<'a> {
+    pub fn read(source: Option<Json<'a>>, field: &str) -> Result<Self, Unreadable> {
+        let mut original = BTreeMap::new();
+        for (key, value) in unreadable::object(source, field)?.into_iter().flat_map(Json::members) {
+            // The API server reads `null` as the empty string.
+            let text = value.as_str().or(value.is_null().then_some(""));
+            original.insert(key, text.ok_or_else(|| Unreadable::new(field, "has a value that is not a string"))?);
+        }
+        Ok(Self { source, original, changes: BTreeMap::new() })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.changes.get(key).copied().unwrap_or_else(|| self.original.get(key).copied())
+    }
+
+    pub fn had_key_under(&self, prefix: &str) -> bool {
+        self.original.keys().any(|key| key.starts_with(prefix))
+    }
+
+    pub fn satisfies(&self, selector: &Selector<'_>, budget: &Budget) -> Result<bool, Unreadable> {
+        budget.spend(selector.cost())?;
+        Ok(selector.first_unmet(|key| self.get(key)).is_none())
+    }
+
+    /// Sets a value or, for `None`, removes it. Returns whether that changed anything.
+    pub fn set(&mut self, key: &'a str, value: Option<&'a str>) -> bool {
+        if self.get(key) == value {
+            return false;
+        }
+        if self.original.get(key).copied() == value {
+            self.changes.remove(key);
+        } else {
+            self.changes.insert(key, value);
+        }
+        true
+    }
+
+    pub fn is_changed(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// The map as it is now, or `None` if it is empty, which Kubernetes leaves out.
+    pub fn to_edit(&self) -> Option<Edit<'a>> {
+        let is_empty = self.changes.len() == self.original.len() && self.changes.values().all(Option::is_none);
+        let changes = self.changes.iter().map(|(&key, value)| (key, value.map(Edit::String)));
+        (!is_empty).then(|| Edit::object(self.source, changes))
+    }
+}

@@ -1,0 +1,259 @@
+//! What a toleration tolerates, and for how long.
+
+mod text;
+
+use std::ops::RangeInclusive;
+
+use k8s_openapi::api::core::v1 as api;
+
+use super::messages::{Quoted, parse_choice};
+use super::{Effect, Invalid, Taint, Unreadable, names, unreadable};
+use crate::json::Json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operator<'a> {
+    Equal,
+    Exists,
+    Lt,
+    Gt,
+    /// Found on an object, perhaps from a later Kubernetes. Settings never hold one.
+    Unknown(&'a str),
+}
+
+impl<'a> Operator<'a> {
+    pub const KNOWN: [Operator<'static>; 4] = [Operator::Equal, Operator::Exists, Operator::Lt, Operator::Gt];
+
+    /// An operator as people type it, in any letter case.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        parse_choice(text, "an operator", &Self::KNOWN, Operator::as_str)
+    }
+
+    /// As `parse`, but keeps any other word as `Unknown`, so that it is reported beside the other faults.
+    pub(crate) fn typed(text: &'a str) -> Self {
+        Self::parse(text).unwrap_or(Self::Unknown(text))
+    }
+
+    /// An operator as an object spells it; an omitted one is Equal.
+    pub fn from_wire(text: &'a str) -> Self {
+        let known = Self::KNOWN.into_iter().find(|operator| text.is_empty() || operator.as_str() == text);
+        known.unwrap_or(Self::Unknown(text))
+    }
+
+    pub fn as_str(self) -> &'a str {
+        match self {
+            Self::Equal => "Equal",
+            Self::Exists => "Exists",
+            Self::Lt => "Lt",
+            Self::Gt => "Gt",
+            Self::Unknown(text) => text,
+        }
+    }
+}
+
+/// An empty key stands for any key, and no effect for any effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Toleration<'a> {
+    pub key: &'a str,
+    pub operator: Operator<'a>,
+    pub value: &'a str,
+    pub effect: Option<Effect<'a>>,
+    pub seconds: Option<i64>,
+}
+
+impl<'a> Toleration<'a> {
+    pub const fn exists(key: &'a str, effect: Option<Effect<'a>>) -> Self {
+        Self { key, operator: Operator::Exists, value: "", effect, seconds: None }
+    }
+
+    /// An entry of a Pod's `spec.tolerations`.
+    pub(crate) fn read(entry: Json<'a>) -> Result<Self, Unreadable> {
+        let [key, operator, value, effect, seconds] =
+            entry.pick(["key", "operator", "value", "effect", "tolerationSeconds"]);
+        Ok(Self {
+            key: unreadable::text(key, "key")?,
+            operator: Operator::from_wire(unreadable::text(operator, "operator")?),
+            value: unreadable::text(value, "value")?,
+            effect: Effect::from_wire(unreadable::text(effect, "effect")?),
+            seconds: unreadable::integer(seconds, "tolerationSeconds")?,
+        })
+    }
+
+    /// Refuses what the API server would, so that adding a toleration never makes an object invalid.
+    pub fn checked(self) -> Result<Self, Invalid> {
+        let effect = self.effect.and_then(Effect::fault);
+        // A misspelt effect may well be NoExecute.
+        let duration = self.duration_fault().filter(|_| effect.is_none());
+        Invalid::all([self.key_fault(), self.value_fault(), effect, duration]).map(|()| self)
+    }
+
+    /// As `checked`, for one that lacks a field that could not be read: each other field is judged alone.
+    pub(crate) fn check_spelling(&self) -> Result<(), Invalid> {
+        let key = self.key_fault().filter(|_| !self.key.is_empty());
+        let operator = self.value_fault().filter(|_| matches!(self.operator, Operator::Unknown(_)));
+        Invalid::all([key, operator, self.effect.and_then(Effect::fault)])
+    }
+
+    fn key_fault(&self) -> Option<Invalid> {
+        match self.operator {
+            _ if !self.key.is_empty() => names::check_key(self.key).err(),
+            Operator::Exists | Operator::Unknown(_) => None,
+            _ => {
+                Some(Invalid::new("a toleration without a key needs operator Exists", "add a key, or set the operator"))
+            }
+        }
+    }
+
+    fn value_fault(&self) -> Option<Invalid> {
+        let value = Quoted(self.value);
+        match self.operator {
+            Operator::Equal => names::check_value(self.value).err(),
+            Operator::Exists => (!self.value.is_empty())
+                .then(|| Invalid::new("operator Exists takes no value", format_args!("remove {value}, or use Equal"))),
+            Operator::Lt | Operator::Gt => canonical_integer(self.value)
+                .is_none()
+                .then(|| Invalid::new(format_args!("Lt and Gt need a whole number, not {value}"), "write it like 950")),
+            Operator::Unknown(text) => Operator::parse(text).err(),
+        }
+    }
+
+    fn duration_fault(&self) -> Option<Invalid> {
+        (self.seconds.is_some() && self.effect != Some(Effect::NoExecute)).then(|| {
+            let message = format_args!("\"{self}\" has a duration, which needs effect NoExecute");
+            Invalid::new(message, "set it, or drop the duration")
+        })
+    }
+
+    pub fn untimed(self) -> Self {
+        Self { seconds: None, ..self }
+    }
+
+    pub fn applies_to(&self, effect: Effect<'_>) -> bool {
+        self.effect.is_none_or(|own| own == effect)
+    }
+
+    /// How long it keeps a Pod on a node with a NoExecute taint; `u64::MAX` is for ever.
+    pub fn seconds_tolerated(&self) -> u64 {
+        self.seconds.map_or(u64::MAX, |seconds| seconds.max(0).unsigned_abs())
+    }
+
+    /// Whether this tolerates every taint that `other` does, for at least as long.
+    pub fn covers(&self, other: &Toleration<'_>) -> bool {
+        if !self.key.is_empty() && self.key != other.key {
+            return false;
+        }
+        let values = match self.operator {
+            Operator::Exists => true,
+            Operator::Equal => other.operator == Operator::Equal && self.value == other.value,
+            _ => return self == other,
+        };
+        values
+            && (self.effect.is_none() || self.effect == other.effect)
+            && (!other.applies_to(Effect::NoExecute) || self.seconds_tolerated() >= other.seconds_tolerated())
+    }
+
+    /// Whether some taint is tolerated by both. An unknown operator might tolerate any value.
+    pub fn shares_a_taint_with(&self, other: &Toleration<'_>) -> bool {
+        let any_value = |operator| matches!(operator, Operator::Exists | Operator::Unknown(_));
+        let values = || match (self.operator, other.operator) {
+            (ours, theirs) if any_value(ours) || any_value(theirs) => true,
+            (Operator::Equal, Operator::Equal) => self.value == other.value,
+            _ => self
+                .numbers()
+                .zip(other.numbers())
+                .is_some_and(|(a, b)| a.start().max(b.start()) <= a.end().min(b.end())),
+        };
+        (self.key.is_empty() || other.key.is_empty() || self.key == other.key)
+            && other.effect.is_none_or(|effect| self.applies_to(effect))
+            && values()
+    }
+
+    /// For a taint without a value: whether this tolerates it with some value.
+    pub fn tolerates(&self, taint: &Taint<'_>) -> bool {
+        let any_value = Toleration::exists(taint.key, taint.effect);
+        let exact = taint.value.map(|value| Toleration { operator: Operator::Equal, value, ..any_value });
+        self.shares_a_taint_with(&exact.unwrap_or(any_value))
+    }
+
+    /// Whether Kubernetes adds this to any Pod, or to a DaemonSet's, for some duration.
+    pub fn is_kubernetes_own(&self, is_daemon: bool) -> bool {
+        let effect = match self.key.strip_prefix("node.kubernetes.io/") {
+            Some("not-ready" | "unreachable") => Effect::NoExecute,
+            Some("memory-pressure") => Effect::NoSchedule,
+            Some("disk-pressure" | "pid-pressure" | "unschedulable" | "network-unavailable") if is_daemon => {
+                Effect::NoSchedule
+            }
+            _ => return false,
+        };
+        self.untimed() == Self::exists(self.key, Some(effect))
+    }
+
+    fn numbers(&self) -> Option<RangeInclusive<i64>> {
+        let number = canonical_integer(self.value)?;
+        Some(match self.operator {
+            Operator::Lt => i64::MIN..=number.checked_sub(1)?,
+            Operator::Gt => number.checked_add(1)?..=i64::MAX,
+            _ => number..=number,
+        })
+    }
+
+    /// The steps that one comparison with this toleration can take.
+    pub(crate) fn cost(&self) -> usize {
+        2 + (self.key.len() + self.value.len()) / 4
+    }
+
+    pub fn to_api(self) -> api::Toleration {
+        let unless_empty = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        api::Toleration {
+            key: unless_empty(self.key),
+            operator: Some(self.operator.as_str().to_owned()),
+            value: unless_empty(self.value),
+            effect: self.effect.map(|effect| effect.as_str().to_owned()),
+            toleration_seconds: self.seconds,
+        }
+    }
+}
+
+/// No plus sign, no leading zero and no `-0`.
+fn canonical_integer(text: &str) -> Option<i64> {
+    let canonical = text == "0" || text.strip_prefix('-').unwrap_or(text).starts_with(|c| matches!(c, '1'..='9'));
+    canonical.then(|| text.parse().ok()).flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn toleration(text: &str) -> Toleration<'_> {
+        Toleration::parse(text).unwrap()
+    }
+
+    #[test]
+    fn covering_needs_every_taint_for_at_least_as_long() {
+        for (wide, narrow, expected) in [
+            ("op=Exists", "a=b:NoExecute for 5s", true),
+            ("a", "a=5:NoSchedule op=Gt", true),
+            ("a=5 op=Gt", "a=5 op=Gt", true),
+            ("a:NoExecute for 0s", "a:NoExecute for -5s", true),
+            ("a=5 op=Gt", "a=6 op=Gt", false),
+            ("a=", "a", false),
+            ("a:NoSchedule", "a", false),
+            ("a:NoExecute for 300s", "a:NoExecute", false),
+        ] {
+            assert_eq!(toleration(wide).covers(&toleration(narrow)), expected, "{wide} covers {narrow}");
+        }
+    }
+
+    #[test]
+    fn a_taint_without_a_value_stands_for_any_value() {
+        for (text, taint, expected) in [
+            ("a=x", "a:NoSchedule", true),
+            ("a=x", "a=:NoSchedule", false),
+            ("a=5 op=Gt", "a=6:NoSchedule", true),
+            ("a=5 op=Gt", "a=5:NoSchedule", false),
+            ("a=5 op=Lt", "a=x:NoSchedule", false),
+            (":NoExecute", "a:NoSchedule", false),
+        ] {
+            assert_eq!(toleration(text).tolerates(&Taint::parse(taint).unwrap()), expected, "{text} and {taint}");
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What each gate does with one write.
+
+use std::collections::BTreeSet;
+
+use super::Write;
+use super::readiness::{AwaitedPods, ReadinessCheck};
+use super::state::NodeState;
+use crate::decision::Decision;
+use crate::model::{Taint, Unreadable, marks};
+use crate::settings::{Gate, Mode};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// Add the taints, the cordon and the waiting labels.
+    Hold,
+    /// Lift them, and set the ready labels.
+    Release,
+    /// Lift them, without calling the node ready.
+    LetGo,
+    /// A startup gate after the write that started it. What it does depends on what the gates before it have done.
+    FollowUp,
+    LeaveAlone,
+}
+
+/// Runs every gate. Returns the time at which the result may change without any write.
+pub(super) fn run<'a>(
+    write: &Write<'a>,
+    state: &mut NodeState<'a>,
+    decision: &mut Decision<'a>,
+) -> Result<Option<i64>, Unreadable> {
+    let gates = &write.settings.gates;
+    let old = write.old.as_ref();
+    let was_cordoned = old.map(|old| old.is_unschedulable()).transpose().map_err(|cause| cause.under("oldObject"))?;
+    let old_mark = |mark| old.and_then(|old| old.names_in(mark).ok()).unwrap_or_default();
+    let (stale_claims, overruled) = match (was_cordoned, state.unschedulable) {
+        // Whoever cordons a schedulable node means it, whatever claim an outage has left on the node.
+        (Some(false), true) => (old_mark(marks::CORDONED_BY), BTreeSet::new()),
+        (Some(true), false) => (BTreeSet::new(), old_mark(marks::WAITING_FOR)),
+        _ => (BTreeSet::new(), BTreeSet::new()),
+    };
+    if !state.unschedulable {
+        state.drop_all_claims(gates);
+    }
+
+    let is_in_aks_pool = write.node.is_in_aks_pool()?;
+    let mut run = Run { write, readiness: ReadinessCheck::new(write), is_in_aks_pool, stale_claims, decision };
+    let steps = gates.iter().map(|gate| run.plan(gate, state)).collect::<Result<Vec<_>, _>>()?;
+    for (gate, step) in gates.iter().zip(&steps) {
+        let would_cordon = gate.cordon && *step == Step::Hold;
+        if run.stale_claims.contains(gate.name) && !would_cordon {
+            state.act_for(gate.source).void_claim(gate.name);
+        }
+        if would_cordon && gate.mode == Mode::Continuous && overruled.contains(gate.name) {
+            run.warn_of_change(format_args!(
+                "gate {} cordoned the node again, since it is not ready; to free it, annotate it {}=true",
+                gate.name,
+                marks::SKIP
+            ));
+        }
+    }
+    gates.iter().zip(steps).try_for_each(|(gate, step)| run.take(step, gate, state.act_for(gate.source)))?;
+    Ok(run.readiness.changes_at)
+}
+
+struct Run<'w, 'a> {
+    write: &'w Write<'a>,
+    readiness: ReadinessCheck<'w, 'a>,
+    is_in_aks_pool: bool,
+    stale_claims: BTreeSet<&'a str>,
+    decision: &'w mut Decision<'a>,
+}
+
+impl<'a> Run<'_, 'a> {
+    fn plan(&mut self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<Step, Unreadable> {
+        let Write { node, old, budget, .. } = self.write;
+        let is_marked =
+            state.is_waiting_for(gate.name) || (state.has_claim(gate.name) && !self.stale_claims.contains(gate.name));
+        let meets_match = node.first_unmet(&gate.matcher, budget)?.is_none();
+        if !meets_match {
+            return Ok(if is_marked { Step::LetGo } else { Step::LeaveAlone });
+        }
+        let has_taint = state.has_any_taint(&gate.taints, budget)?;
+        if gate.retired || node.is_skipped()? {
+            // A node that joined with the taint during an outage has no marks.
+            let is_held = is_marked || (has_taint && old.is_some() && self.adopts(gate));
+            return Ok(if is_held { Step::LetGo } else { Step::LeaveAlone });
+        }
+        if has_taint && !is_marked && !self.adopts(gate) {
+            return self.plan_for_foreign_taint(gate);
+        }
+        let pods = match gate.mode {
+            Mode::Startup if self.starts_matching(gate)? && !self.has_timed_out(gate)? => AwaitedPods::LookUp,
+            Mode::Startup if old.is_some() => return Ok(Step::FollowUp),
+            // So that a failed look-up cannot taint a healthy cluster.
+            Mode::Continuous
+                if gate.ready_when.has_pods() && !is_marked && !has_taint && !self.starts_matching(gate)? =>
+            {
+                AwaitedPods::Assume
+            }
+            _ => AwaitedPods::LookUp,
+        };
+        Ok(if self.is_ready(gate, pods)? { Step::Release } else { Step::Hold })
+    }
+
+    /// In an AKS node pool the taint may be the pool's, and lifting it would get somebody else's write refused.
+    fn adopts(&self, gate: &Gate<'a>) -> bool {
+        gate.adopt.unwrap_or(!self.is_in_aks_pool)
+    }
+
+    /// For a node that has the gate's taint without its marks, where the gate does not adopt.
+    fn plan_for_foreign_taint(&mut self, gate: &'a Gate<'a>) -> Result<Step, Unreadable> {
+        if self.write.old.is_none() {
+            self.decision.warn(format_args!(
+                "gate {} leaves this node alone, since it came with the gate's taint; \
+                 if that is not a node pool's taint, set adopt: true",
+                gate.name
+            ));
+            return Ok(Step::LeaveAlone);
+        }
+        // A taint that is not stored is not the pool's: it comes back with somebody's stale copy of the list.
+        if gate.adopt.is_some() || self.had_taint(&gate.taints)? {
+            return Ok(Step::LeaveAlone);
+        }
+        Ok(self.end_of_hold(gate)?.unwrap_or(Step::LeaveAlone))
+    }
+
+    /// For a node that matches: whether it registers, or this is the ordinary write that makes it match.
+    fn starts_matching(&self, gate: &'a Gate<'a>) -> Result<bool, Unreadable> {
+        let Some(old) = &self.write.old else { return Ok(true) };
+        let matched = || old.matches(&gate.matcher, &self.write.budget).map_err(|cause| cause.under("oldObject"));
+        Ok(!self.write.is_restricted && !matched()?)
+    }
+
+    fn is_ready(&mut self, gate: &'a Gate<'a>, pods: AwaitedPods) -> Result<bool, Unreadable> {
+        Ok(self.readiness.first_unmet(gate, pods, self.decision)?.is_none())
+    }
+
+    /// The first second at which the node is older than the gate's timeout.
+    fn deadline(&self, gate: &Gate<'a>) -> Result<Option<i64>, Unreadable> {
+        let Some(timeout) = gate.timeout else { return Ok(None) };
+        Ok(self.write.node.created_at()?.map(|created| created.saturating_add(timeout.seconds).saturating_add(1)))
+    }
+
+    fn has_timed_out(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
+        Ok(self.write.old.is_some() && self.deadline(gate)?.is_some_and(|at| self.write.cluster.now() >= at))
+    }
+
+    /// How the gate's hold ends, if it does.
+    fn end_of_hold(&mut self, gate: &'a Gate<'a>) -> Result<Option<Step>, Unreadable> {
+        if self.is_ready(gate, AwaitedPods::LookUp)? {
+            return Ok(Some(Step::Release));
+        }
+        Ok(self.has_timed_out(gate)?.then_some(Step::LetGo))
+    }
+
+    fn take(&mut self, step: Step, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
+        let (budget, labels) = (&self.write.budget, &gate.labels);
+        match step {
+            Step::Hold => {
+                state.add_taints(&gate.taints, budget)?;
+                state.set_labels(&labels.waiting, &labels.ready, budget)?;
+                if gate.cordon {
+                    state.cordon(gate.name);
+                }
+                self.keep_waiting(gate, state);
+            }
+            Step::Release | Step::LetGo => {
+                state.remove_taints(&gate.taints, budget)?;
+                state.set_labels(if step == Step::Release { &labels.ready } else { &[] }, &labels.waiting, budget)?;
+                state.set_waiting(gate.name, false);
+                state.give_up_claim(gate.name);
+            }
+            Step::FollowUp => self.follow_up(gate, state)?,
+            Step::LeaveAlone => {}
+        }
+        Ok(())
+    }
+
+    fn keep_waiting(&mut self, gate: &'a Gate<'a>, state: &mut NodeState<'a>) {
+        state.set_waiting(gate.name, true);
+        if let Ok(Some(deadline)) = self.deadline(gate) {
+            self.readiness.may_change_at(deadline);
+        }
+    }
+
+    fn follow_up(&mut self, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
+        let budget = &self.write.budget;
+        let is_waiting = state.is_waiting_for(gate.name);
+        let is_dropped_by_mistake = (is_waiting || self.adopts(gate)) && self.is_stale_copy(gate, state)?;
+        let has_taint = is_dropped_by_mistake || state.has_any_taint(&gate.taints, budget)?;
+        if !has_taint && !state.has_claim(gate.name) {
+            // If there was a hold, somebody has lifted it by hand.
+            return self.take(if is_waiting { Step::LetGo } else { Step::LeaveAlone }, gate, state);
+        }
+        let Some(step) = self.end_of_hold(gate)? else {
+            if is_dropped_by_mistake {
+                state.add_taints(&gate.taints, budget)?;
+            }
+            self.keep_waiting(gate, state);
+            return Ok(());
+        };
+        if step == Step::LetGo && (has_taint || is_waiting) {
+            self.warn_of_change(format_args!("gate {} timed out, and released a node that is not ready", gate.name));
+        }
+        self.take(step, gate, state)
+    }
+
+    /// Whether this write drops a taint of the gate while it adds another.
+    ///
+    /// `kubectl taint` writes the whole list from the copy that it read, which may be older than the gate's taint.
+    fn is_stale_copy(&self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<bool, Unreadable> {
+        if self.write.is_restricted {
+            return Ok(false);
+        }
+        for taint in &gate.taints {
+            if !state.has_any_taint(&[*taint], &self.write.budget)? && self.had_taint(&[*taint])? {
+                return self.write.adds_a_foreign_taint();
+            }
+        }
+        Ok(false)
+    }
+
+    fn had_taint(&self, wanted: &[Taint<'a>]) -> Result<bool, Unreadable> {
+        let stored = self.write.stored_taints()?;
+        Taint::any_named(wanted, stored.iter().map(|(taint, _)| taint), &self.write.budget)
+    }
+
+    /// A restricted write changes nothing. The write that it wakes will carry the warning.
+    fn warn_of_change(&mut self, warning: std::fmt::Arguments<'_>) {
+        if !self.write.is_restricted {
+            self.decision.warn(warning);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Nodes: lasting taints, gates, and the writes that must be left alone.
+
+mod gates;
+mod readiness;
+mod state;
+mod unmet;
+mod view;
+
+use bumpalo::Bump;
+pub use unmet::Unmet;
+
+use crate::cluster::Cluster;
+use crate::decision::{Decision, Source};
+use crate::json::Json;
+use crate::model::{Budget, Taint, Unreadable, marks};
+use crate::request::Request;
+use crate::settings::{Gate, NodeSettings};
+use readiness::{AwaitedPods, ReadinessCheck};
+use state::NodeState;
+use view::NodeView;
+
+/// What to do with a write to a Node, which is never rejected.
+#[derive(Default)]
+pub struct Plan<'a> {
+    pub decision: Decision<'a>,
+    /// When a `timeout` or a `maxAge` next runs out, in seconds since the Unix epoch.
+    pub look_again_at: Option<i64>,
+}
+
+pub fn plan<'a>(
+    request: &Request<'a>,
+    settings: &'a NodeSettings<'a>,
+    cluster: &'a dyn Cluster,
+    arena: &'a Bump,
+) -> Plan<'a> {
+    let strips = !request.is_update && !settings.remove_taints.is_empty();
+    if !strips && settings.add_taints.is_empty() && settings.gates.is_empty() {
+        return Plan::default();
+    }
+    let plan = Write::read(request, settings, cluster).and_then(|write| write.plan(arena));
+    plan.unwrap_or_else(|cause| Plan { decision: Decision::unreadable(&cause), look_again_at: None })
+}
+
+/// One write to a Node.
+struct Write<'a> {
+    settings: &'a NodeSettings<'a>,
+    node: NodeView<'a>,
+    /// `None` at registration.
+    old: Option<NodeView<'a>>,
+    /// A kubelet's UPDATE, whose change to taints the API server would refuse, or a status write, whose spec it drops.
+    is_restricted: bool,
+    cluster: &'a dyn Cluster,
+    budget: Budget,
+}
+
+impl<'a> Write<'a> {
+    fn read(
+        request: &Request<'a>,
+        settings: &'a NodeSettings<'a>,
+        cluster: &'a dyn Cluster,
+    ) -> Result<Self, Unreadable> {
+        let is_status = request.subresource == "status";
+        let mut node = NodeView::read(request.object()?, settings)?;
+        let old = request.old_object()?.map(|old| NodeView::read(old, settings)).transpose();
+        let old = old.map_err(|cause| cause.under("oldObject"))?;
+        if let Some(old) = &old {
+            node.take_stored_fields(old, is_status);
+        }
+        let is_restricted = is_status || (request.is_update && request.is_from_kubelet());
+        Ok(Self { settings, node, old, is_restricted, cluster, budget: Budget::default() })
+    }
+
+    fn plan(&self, arena: &'a Bump) -> Result<Plan<'a>, Unreadable> {
+        let mut plan = Plan { decision: Decision::about(self.node.object), look_again_at: None };
+        let mut state = NodeState::read(&self.node)?;
+        if self.is_restricted && !(self.settings.wake && state.can_wake()) {
+            return Ok(plan);
+        }
+        for entry in self.settings.remove_taints.iter().filter(|_| self.old.is_none()) {
+            if self.node.matches(&entry.matcher, &self.budget)? {
+                state.act_for(entry.source).remove_taints(&entry.taints, &self.budget)?;
+            }
+        }
+        for entry in &self.settings.add_taints {
+            if self.node.matches(&entry.matcher, &self.budget)? {
+                state.act_for(entry.source).add_taints(&entry.taints, &self.budget)?;
+            }
+        }
+        if !self.settings.gates.is_empty() {
+            plan.look_again_at = gates::run(self, &mut state, &mut plan.decision)?;
+            state.write_marks(arena);
+        }
+        if self.is_restricted {
+            state.wake(&self.node, &mut plan.decision)?;
+        } else {
+            state.write(&self.node, &mut plan.decision);
+        }
+        Ok(plan)
+    }
+
+    fn stored_taints(&self) -> Result<&[(Taint<'a>, Json<'a>)], Unreadable> {
+        let taints = self.old.as_ref().map(NodeView::taints).transpose();
+        Ok(taints.map_err(|cause| cause.under("oldObject"))?.unwrap_or_default())
+    }
+
+    /// Whether the request has a taint that the stored Node lacks.
+    ///
+    /// Those that these settings add do not count, so that a result that is sent again is judged as its request was.
+    fn adds_a_foreign_taint(&self) -> Result<bool, Unreadable> {
+        let stored = self.stored_taints()?;
+        for (taint, _) in self.node.taints()? {
+            self.budget.spend_each(stored.len(), taint.cost())?;
+            if !stored.iter().any(|(old, _)| old == taint) {
+                self.budget.spend_each(self.settings.added_taints().count(), taint.cost())?;
+                if !self.settings.added_taints().any(|own| own.names(taint)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// What the settings make of a stored Node, whether or not they would change it.
+#[derive(Default)]
+pub struct Inspection<'a> {
+    /// The entries of `removeTaints`, `addTaints` and `gates` that match it.
+    pub matching: Vec<Source<'a>>,
+    pub gates: Vec<GateState<'a>>,
+}
+
+pub struct GateState<'a> {
+    pub gate: &'a Gate<'a>,
+    pub matches: bool,
+    /// Whether the node's marks name the gate.
+    pub is_marked: bool,
+    /// The first of the gate's taints that the node has.
+    pub taint: Option<Taint<'a>>,
+    /// The first thing that the gate waits for; `None` on a node that is ready.
+    pub unmet: Option<Unmet<'a>>,
+}
+
+/// `request` should be [`Request::empty_update`], since a gate sees no Pods at registration.
+pub fn inspect<'a>(
+    request: &Request<'a>,
+    settings: &'a NodeSettings<'a>,
+    cluster: &'a dyn Cluster,
+) -> Result<Inspection<'a>, Unreadable> {
+    let write = Write::read(request, settings, cluster)?;
+    let (node, mut inspection) = (&write.node, Inspection::default());
+    let is_retired = |source| settings.gates.iter().any(|gate| gate.retired && gate.source == source);
+    for (source, matcher, _) in settings.entries() {
+        inspection.matching.extend((node.matches(matcher, &write.budget)? && !is_retired(source)).then_some(source));
+    }
+    let (waiting, claims, taints) =
+        (node.names_in(marks::WAITING_FOR)?, node.names_in(marks::CORDONED_BY)?, node.taints()?);
+    let mut readiness = ReadinessCheck::new(&write);
+    for gate in &settings.gates {
+        inspection.gates.push(GateState {
+            gate,
+            matches: inspection.matching.contains(&gate.source),
+            is_marked: waiting.contains(gate.name) || claims.contains(gate.name),
+            taint: gate.taints.iter().copied().find(|own| taints.iter().any(|(taint, _)| own.names(taint))),
+            unmet: readiness.first_unmet(gate, AwaitedPods::LookUp, &mut Decision::default())?,
+        });
+    }
+    Ok(inspection)
+}

@@ -1,0 +1,119 @@
+//! Whether a gate's `readyWhen` holds. Pods are looked up last, and each query is made once.
+
+use super::{Unmet, Write};
+use crate::decision::Decision;
+use crate::model::Unreadable;
+use crate::model::messages::Plain;
+use crate::settings::{Gate, PodQuery, Readiness};
+
+/// How to learn whether the Pods that a gate waits for are Ready.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AwaitedPods {
+    LookUp,
+    /// Take them to be.
+    Assume,
+}
+
+pub(super) struct ReadinessCheck<'w, 'a> {
+    write: &'w Write<'a>,
+    answers: Vec<(&'a PodQuery<'a>, Result<bool, String>)>,
+    /// The earliest time at which something that was checked changes by itself, in seconds since the Unix epoch.
+    pub changes_at: Option<i64>,
+}
+
+impl<'w, 'a> ReadinessCheck<'w, 'a> {
+    pub fn new(write: &'w Write<'a>) -> Self {
+        Self { write, answers: Vec::new(), changes_at: None }
+    }
+
+    pub fn may_change_at(&mut self, time: i64) {
+        self.changes_at = Some(self.changes_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn first_unmet(
+        &mut self,
+        gate: &'a Gate<'a>,
+        pods: AwaitedPods,
+        decision: &mut Decision<'a>,
+    ) -> Result<Option<Unmet<'a>>, Unreadable> {
+        let ready_when = &gate.ready_when;
+        if let Some(unmet) = self.unmet_on_node(&ready_when.all)? {
+            return Ok(Some(unmet));
+        }
+        let (mut unmet, mut open) = (Vec::new(), Vec::new());
+        for alternative in &ready_when.any_of {
+            match self.unmet_on_node(alternative)? {
+                Some(reason) => unmet.push(reason),
+                None => open.push(alternative),
+            }
+        }
+        if open.is_empty() && !unmet.is_empty() {
+            return Ok(Some(Unmet::AnyOf(unmet)));
+        }
+        if pods == AwaitedPods::Assume {
+            return Ok(None);
+        }
+        let missing = self.missing_pod(gate, &ready_when.all, decision)?;
+        if missing.is_some() || open.is_empty() || open.iter().any(|alternative| alternative.pods.is_empty()) {
+            return Ok(missing);
+        }
+        for alternative in open {
+            let Some(missing) = self.missing_pod(gate, alternative, decision)? else { return Ok(None) };
+            unmet.push(missing);
+        }
+        Ok(Some(Unmet::AnyOf(unmet)))
+    }
+
+    /// Everything but `pods`.
+    fn unmet_on_node(&mut self, part: &'a Readiness<'a>) -> Result<Option<Unmet<'a>>, Unreadable> {
+        let Write { node, budget, cluster, .. } = self.write;
+        let unmet = node.first_unmet(&part.node, budget)?;
+        let Some(max_age) = part.max_age.filter(|_| unmet.is_none()) else { return Ok(unmet) };
+        for requirement in &part.node.conditions.0 {
+            let Some(condition) = node.conditions()?.get(requirement.key) else { continue };
+            let stale_at = condition.heartbeat().map(|time| time.saturating_add(max_age.seconds).saturating_add(1));
+            match stale_at.filter(|&time| time > cluster.now()) {
+                Some(time) => self.may_change_at(time),
+                None => return Ok(Some(Unmet::Heartbeat(requirement.key, max_age))),
+            }
+        }
+        Ok(None)
+    }
+
+    fn missing_pod(
+        &mut self,
+        gate: &Gate<'a>,
+        part: &'a Readiness<'a>,
+        decision: &mut Decision<'a>,
+    ) -> Result<Option<Unmet<'a>>, Unreadable> {
+        for query in &part.pods {
+            // No Pod can be ready on a node that is only now registering.
+            let answer = if self.write.old.is_some() { self.answer(query)? } else { Ok(false) };
+            if let Err(cause) = &answer {
+                decision.warn(format_args!(
+                    "gate {}: cannot list Pods in namespace {}, so they count as not ready: {}",
+                    gate.name,
+                    query.namespace,
+                    Plain(cause)
+                ));
+            }
+            if answer != Ok(true) {
+                return Ok(Some(Unmet::Pod(query)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn answer(&mut self, query: &'a PodQuery<'a>) -> Result<Result<bool, String>, Unreadable> {
+        self.write.budget.spend_each(self.answers.len(), query.labels.cost())?;
+        if let Some((_, answer)) = self.answers.iter().find(|(asked, _)| *asked == query) {
+            return Ok(answer.clone());
+        }
+        let answer = self.write.cluster.pods(query.namespace, &query.labels.to_string()).map(|pods| {
+            let mut here = pods.iter().filter(|pod| pod.is_ready_on(self.write.node.name));
+            here.any(|pod| query.labels.first_unmet(|key| pod.label(key)).is_none())
+        });
+        self.answers.push((query, answer.clone()));
+        Ok(answer)
+    }
+}

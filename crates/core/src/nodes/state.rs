@@ -1,0 +1,217 @@
+//! The parts of a Node that the policy changes, with the rules of the cordon's ownership and of the marks.
+
+use std::collections::BTreeSet;
+
+use bumpalo::Bump;
+
+use super::view::NodeView;
+use crate::decision::{Action, Change, Decision, Section, Source};
+use crate::json::{Edit, Json, Replacement};
+use crate::model::{Budget, StringMap, Taint, Unreadable, marks};
+use crate::settings::Gate;
+
+pub(super) struct NodeState<'a> {
+    pub unschedulable: bool,
+    was_unschedulable: bool,
+    is_being_deleted: bool,
+    /// With each taint, the entry as the Node has it; `None` for one that we add.
+    taints: Vec<(Taint<'a>, Option<Json<'a>>)>,
+    taints_changed: bool,
+    labels: StringMap<'a>,
+    annotations: StringMap<'a>,
+    waiting_for: BTreeSet<&'a str>,
+    claims: BTreeSet<&'a str>,
+    actor: Source<'a>,
+    changes: Vec<Change<'a>>,
+}
+
+impl<'a> NodeState<'a> {
+    pub fn read(node: &NodeView<'a>) -> Result<Self, Unreadable> {
+        let taints = node.taints()?.iter().map(|&(taint, written)| (taint, Some(written))).collect();
+        let (unschedulable, annotations) = (node.is_unschedulable()?, node.annotations()?.clone());
+        Ok(Self {
+            unschedulable,
+            was_unschedulable: unschedulable,
+            is_being_deleted: node.is_being_deleted,
+            taints,
+            taints_changed: false,
+            labels: node.labels()?.clone(),
+            waiting_for: node.names_in(marks::WAITING_FOR)?,
+            claims: node.names_in(marks::CORDONED_BY)?,
+            annotations,
+            actor: Source::whole(Section::Gates),
+            changes: Vec::new(),
+        })
+    }
+
+    /// Names the entry of the settings that the next changes are put down to.
+    pub fn act_for(&mut self, source: Source<'a>) -> &mut Self {
+        self.actor = source;
+        self
+    }
+
+    fn note(&mut self, action: Action<'a>) {
+        self.changes.push(Change { source: self.actor, action });
+    }
+
+    pub fn has_any_taint(&self, wanted: &[Taint<'a>], budget: &Budget) -> Result<bool, Unreadable> {
+        Taint::any_named(wanted, self.taints.iter().map(|(taint, _)| taint), budget)
+    }
+
+    pub fn add_taints(&mut self, taints: &[Taint<'a>], budget: &Budget) -> Result<(), Unreadable> {
+        for taint in taints {
+            if !self.has_any_taint(&[*taint], budget)? {
+                self.taints.push((*taint, None));
+                self.taints_changed = true;
+                self.note(Action::AddTaint(*taint));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove_taints(&mut self, patterns: &[Taint<'a>], budget: &Budget) -> Result<(), Unreadable> {
+        if self.has_any_taint(patterns, budget)? {
+            for (taint, written) in std::mem::take(&mut self.taints) {
+                if patterns.iter().any(|pattern| pattern.names(&taint)) {
+                    self.note(Action::RemoveTaint(taint));
+                } else {
+                    self.taints.push((taint, written));
+                }
+            }
+            self.taints_changed = true;
+        }
+        Ok(())
+    }
+
+    /// Sets `wanted`, and removes the other keys of `unwanted`.
+    pub fn set_labels(
+        &mut self,
+        wanted: &[(&'a str, &'a str)],
+        unwanted: &[(&'a str, &'a str)],
+        budget: &Budget,
+    ) -> Result<(), Unreadable> {
+        budget.spend_each(wanted.len().saturating_mul(unwanted.len()), 16)?;
+        let others = unwanted.iter().filter(|(key, _)| !wanted.iter().any(|(kept, _)| kept == key));
+        for (key, value) in
+            others.map(|&(key, _)| (key, None)).chain(wanted.iter().map(|&(key, value)| (key, Some(value))))
+        {
+            if self.labels.set(key, value) {
+                self.note(Action::SetLabel { key, value });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_waiting_for(&self, gate: &str) -> bool {
+        self.waiting_for.contains(gate)
+    }
+
+    pub fn set_waiting(&mut self, gate: &'a str, waiting: bool) {
+        let changed = if waiting { self.waiting_for.insert(gate) } else { self.waiting_for.remove(gate) };
+        if changed {
+            self.note(Action::SetMarks);
+        }
+    }
+
+    pub fn has_claim(&self, gate: &str) -> bool {
+        self.claims.contains(gate)
+    }
+
+    /// A cordon without a claim is somebody else's, and is never claimed.
+    pub fn cordon(&mut self, gate: &'a str) {
+        if !self.unschedulable {
+            self.unschedulable = true;
+            self.claims.insert(gate);
+            self.note(Action::Cordon);
+        } else if !self.claims.is_empty() && self.claims.insert(gate) {
+            self.note(Action::SetMarks);
+        }
+    }
+
+    /// The last claim to go lifts the cordon.
+    pub fn give_up_claim(&mut self, gate: &str) {
+        if self.has_claim(gate) && !self.is_leaving() && self.void_claim(gate) && self.claims.is_empty() {
+            self.unschedulable = false;
+            self.note(Action::Uncordon);
+        }
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.is_being_deleted || self.taints.iter().any(|(taint, _)| marks::LEAVING_TAINTS.contains(&taint.key))
+    }
+
+    /// Drops the claim and leaves the cordon.
+    pub fn void_claim(&mut self, gate: &str) -> bool {
+        let had_claim = self.claims.remove(gate);
+        if had_claim {
+            self.note(Action::SetMarks);
+        }
+        had_claim
+    }
+
+    pub fn drop_all_claims(&mut self, gates: &[Gate<'a>]) {
+        for gate in gates {
+            self.act_for(gate.source).void_claim(gate.name);
+        }
+        self.claims.clear();
+    }
+
+    pub fn write_marks(&mut self, arena: &'a Bump) {
+        for (key, names) in [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)] {
+            let text = names.iter().copied().collect::<Vec<_>>().join(",");
+            self.annotations.set(key, (!text.is_empty()).then(|| &*arena.alloc_str(&text)));
+        }
+        self.labels.set(marks::WAITING, (!self.waiting_for.is_empty()).then_some("true"));
+    }
+
+    pub fn can_wake(&self) -> bool {
+        self.annotations.get(marks::TTL).is_some()
+    }
+
+    /// Drops every change. If taints or cordon were among them, prompts a write that can carry them.
+    pub fn wake(mut self, node: &NodeView<'a>, decision: &mut Decision<'a>) -> Result<(), Unreadable> {
+        if self.taints_changed || self.unschedulable != self.was_unschedulable {
+            (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
+            (self.labels, self.annotations) = (StringMap::default(), node.annotations()?.clone());
+            self.annotations.set(marks::TTL, None);
+            let needs_the_spec = |change: &Change<'a>| {
+                matches!(
+                    change.action,
+                    Action::AddTaint(_) | Action::RemoveTaint(_) | Action::Cordon | Action::Uncordon
+                )
+            };
+            self.changes.retain(needs_the_spec);
+            self.changes.iter_mut().for_each(|change| change.action = Action::Wake);
+            self.write(node, decision);
+        }
+        Ok(())
+    }
+
+    /// Adds the fields that changed to the decision.
+    pub fn write(self, node: &NodeView<'a>, decision: &mut Decision<'a>) {
+        let maps = [("labels", &self.labels), ("annotations", &self.annotations)];
+        let metadata: Vec<_> =
+            maps.iter().filter(|(_, map)| map.is_changed()).map(|(key, map)| (*key, map.to_edit())).collect();
+        let mut spec = Vec::new();
+        if self.taints_changed {
+            let entries =
+                self.taints.iter().map(|(taint, written)| written.map_or_else(|| taint.to_edit(), Edit::kept));
+            spec.push(("taints", Edit::list_unless_empty(entries.collect())));
+        }
+        if self.unschedulable != self.was_unschedulable {
+            spec.push(("unschedulable", self.unschedulable.then_some(Edit::Raw("true"))));
+        }
+        if metadata.is_empty() && spec.is_empty() {
+            return;
+        }
+        let parts = [("metadata", node.metadata, metadata), ("spec", node.spec, spec)];
+        let changed = parts.into_iter().filter(|(.., changes)| !changes.is_empty());
+        let changes = changed.map(|(key, base, changes)| (key, Some(Edit::object(base, changes))));
+        decision.replacements.push(Replacement { target: node.object, edit: Edit::object(Some(node.object), changes) });
+        decision.changes = self.changes;
+        if decision.changes.is_empty() {
+            // The marks were only put in order, which is no single gate's doing.
+            decision.changes.push(Change { source: Source::whole(Section::Gates), action: Action::SetMarks });
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! A list of tolerations, and what rules do to it.
+
+use std::collections::BTreeSet;
+
+use crate::decision::{Action, Change, Source};
+use crate::json::{Edit, Json};
+use crate::model::{Budget, Effect, Toleration, Unreadable, unreadable};
+use crate::settings::{OnConflict, Rule};
+
+/// Bounds the memory that a list takes. No valid object has more and fits twice into a request, as in an UPDATE.
+const MAX_ENTRIES: usize = 100_000;
+
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    toleration: Toleration<'a>,
+    /// As the object has it, unknown fields included; `None` for one that we add.
+    written: Option<Json<'a>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Tolerations<'a> {
+    entries: Vec<Entry<'a>>,
+    /// Empty until the list changes.
+    pub changes: Vec<Change<'a>>,
+}
+
+/// The matching rules and stand-ins, in order.
+#[derive(Clone, Copy)]
+pub(super) struct MatchingRules<'r, 'a> {
+    pub rules: &'r [&'r Rule<'a>],
+    pub budget: &'r Budget,
+}
+
+impl<'r, 'a> MatchingRules<'r, 'a> {
+    /// The first rule that passes `test` with one of the tolerations that `list` gives, compared with `toleration`.
+    fn find(
+        self,
+        mut rules: impl Iterator<Item = &'r &'r Rule<'a>>,
+        toleration: &Toleration<'_>,
+        list: impl Fn(&'r Rule<'a>) -> &'r [Toleration<'a>],
+        test: impl Fn(&Toleration<'a>) -> bool,
+    ) -> Result<Option<Source<'a>>, Unreadable> {
+        let mut compared = 0;
+        let found = rules.find(|rule| {
+            compared += 1 + list(rule).len();
+            list(rule).iter().any(&test)
+        });
+        self.budget.spend_each(compared, toleration.cost().min(MAX_STEPS_AGAINST_SETTINGS))?;
+        Ok(found.map(|rule| rule.source))
+    }
+
+    /// The first rule that lists this very toleration, whether or not it would add it.
+    fn listed_by(self, toleration: &Toleration<'a>) -> Result<Option<Source<'a>>, Unreadable> {
+        self.find(self.rules.iter(), toleration, |rule| &rule.tolerations, |listed| listed == toleration)
+    }
+
+    fn removed_by(self, toleration: &Toleration<'a>) -> Result<Option<Source<'a>>, Unreadable> {
+        let named = |listed: &Toleration<'a>| listed.untimed() == toleration.untimed();
+        self.find(self.rules.iter(), toleration, |rule| &rule.remove_tolerations, named)
+    }
+
+    /// The last `replace` rule that names this key and effect.
+    fn owned_by(self, toleration: &Toleration<'a>) -> Result<Option<Source<'a>>, Unreadable> {
+        let owned = |rule: &'r Rule<'a>| if rule.on_conflict == OnConflict::Replace { &*rule.tolerations } else { &[] };
+        self.find(self.rules.iter().rev(), toleration, owned, |listed| same_key_and_effect(listed, toleration))
+    }
+
+    pub fn covers(self, toleration: &Toleration<'a>) -> Result<bool, Unreadable> {
+        Ok(self
+            .find(self.rules.iter(), toleration, |rule| &rule.tolerations, |listed| listed.covers(toleration))?
+            .is_some())
+    }
+}
+
+/// A comparison ends with the shorter text, and a valid key and value have at most 380 bytes.
+const MAX_STEPS_AGAINST_SETTINGS: usize = 100;
+
+fn same_key_and_effect(a: &Toleration<'_>, b: &Toleration<'_>) -> bool {
+    a.key == b.key && a.effect == b.effect
+}
+
+impl<'a> Tolerations<'a> {
+    pub fn read(list: Option<Json<'a>>) -> Result<Self, Unreadable> {
+        const FIELD: &str = "spec.tolerations";
+        let is_long = |list: Json<'_>| list.raw().len() > MAX_ENTRIES && list.items().count() > MAX_ENTRIES;
+        if list.is_some_and(is_long) {
+            return Err(Unreadable::TooCostly);
+        }
+        let mut entries = Vec::new();
+        for (index, written) in unreadable::objects(list, FIELD)?.into_iter().enumerate() {
+            let toleration = Toleration::read(written).map_err(|cause| cause.under(&format!("{FIELD}[{index}]")))?;
+            entries.push(Entry { toleration, written: Some(written) });
+        }
+        Ok(Self { entries, changes: Vec::new() })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Toleration<'a>> {
+        self.entries.iter().map(|entry| &entry.toleration)
+    }
+
+    fn to_set(&self) -> BTreeSet<Toleration<'a>> {
+        let mut set = BTreeSet::new();
+        set.extend(self.iter());
+        set
+    }
+
+    pub fn equals_in_any_order(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter()) || self.to_set() == other.to_set()
+    }
+
+    /// Charges for one pass over the entries with `toleration`.
+    fn scan(
+        &self,
+        toleration: &Toleration<'_>,
+        budget: &Budget,
+    ) -> Result<impl Iterator<Item = &Toleration<'a>> + use<'_, 'a>, Unreadable> {
+        budget.spend_each(self.entries.len(), toleration.cost())?;
+        Ok(self.iter())
+    }
+
+    fn contains(&self, toleration: &Toleration<'a>, budget: &Budget) -> Result<bool, Unreadable> {
+        Ok(self.scan(toleration, budget)?.any(|entry| entry == toleration))
+    }
+
+    /// Takes back each entry of the old Pod that is missing and that somebody asks for.
+    pub fn regain(&mut self, old: &Self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
+        for entry in &old.entries {
+            if let Some(source) = matching.listed_by(&entry.toleration)?
+                && !self.contains(&entry.toleration, matching.budget)?
+            {
+                self.insert(*entry, source, matching.budget)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies `removeTolerations`, sparing what `old` has for any duration.
+    pub fn remove_named(&mut self, old: &Self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
+        if matching.rules.iter().all(|rule| rule.remove_tolerations.is_empty()) {
+            return Ok(());
+        }
+        let mut spared = BTreeSet::new();
+        spared.extend(old.iter().map(|toleration| toleration.untimed()));
+        for entry in std::mem::take(&mut self.entries) {
+            let toleration = &entry.toleration;
+            match matching.removed_by(toleration)? {
+                Some(source)
+                    if matching.listed_by(toleration)?.is_none() && !spared.contains(&toleration.untimed()) =>
+                {
+                    self.changes.push(Change { source, action: Action::RemoveToleration(*toleration) });
+                }
+                _ => self.entries.push(entry),
+            }
+        }
+        Ok(())
+    }
+
+    /// For each key and effect that a `replace` rule owns, puts the rule's tolerations in the place of the others.
+    pub fn replace(&mut self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
+        for rule in matching.rules.iter().filter(|rule| rule.on_conflict == OnConflict::Replace) {
+            for owned in &rule.tolerations {
+                if matching.owned_by(owned)? != Some(rule.source) {
+                    continue;
+                }
+                let own: Vec<_> = rule.tolerations.iter().filter(|own| same_key_and_effect(own, owned)).collect();
+                matching.budget.spend_each(own.len().saturating_mul(self.entries.len() + own.len()), owned.cost())?;
+                let is_foreign = |entry: &Entry<'a>| {
+                    same_key_and_effect(&entry.toleration, owned) && !own.contains(&&entry.toleration)
+                };
+                let Some(mut place) = self.entries.iter().position(is_foreign) else { continue };
+                let change = |action| Change { source: rule.source, action };
+                let removed = self.entries.iter().filter(|entry| is_foreign(entry));
+                self.changes.extend(removed.map(|entry| change(Action::RemoveToleration(entry.toleration))));
+                self.entries.retain(|entry| !is_foreign(entry));
+                for &toleration in &own {
+                    if !self.iter().any(|entry| entry == toleration) {
+                        self.entries.insert(place, Entry { toleration: *toleration, written: None });
+                        self.changes.push(change(Action::AddToleration(*toleration)));
+                        place += 1;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what the rules list, except one that covers an entry of `old`.
+    /// `outlasted` hears of each timed toleration that is skipped because an entry with its key lasts longer.
+    pub fn add(
+        &mut self,
+        old: &Self,
+        matching: MatchingRules<'_, 'a>,
+        outlasted: &mut dyn FnMut(&Rule<'a>, &Toleration<'a>),
+    ) -> Result<(), Unreadable> {
+        let any_owner = matching.rules.iter().any(|rule| rule.on_conflict == OnConflict::Replace);
+        for rule in matching.rules {
+            let kept = if rule.on_conflict == OnConflict::Keep { self.clone() } else { Self::default() };
+            matching.budget.spend(kept.entries.len())?;
+            for new in &rule.tolerations {
+                if (any_owner && matching.owned_by(new)?.is_some_and(|owner| owner != rule.source))
+                    || kept.scan(new, matching.budget)?.any(|entry| entry.key == new.key)
+                {
+                    continue;
+                }
+                if self.scan(new, matching.budget)?.any(|entry| entry.covers(new)) {
+                    let outlasts = |entry: &Toleration<'a>| {
+                        entry.seconds_tolerated() > new.seconds_tolerated() && entry.key == new.key && entry.covers(new)
+                    };
+                    if self.iter().any(outlasts) && !self.contains(new, matching.budget)? {
+                        outlasted(rule, new);
+                    }
+                    continue;
+                }
+                // PodTolerationRestriction would drop a covered entry, and the API server then refuses the update.
+                if !old.scan(new, matching.budget)?.any(|entry| new.covers(entry)) {
+                    self.insert(Entry { toleration: *new, written: None }, rule.source, matching.budget)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The first match decides the eviction time, so the entry goes before one that would cut it short, or else last.
+    fn insert(&mut self, entry: Entry<'a>, source: Source<'a>, budget: &Budget) -> Result<(), Unreadable> {
+        let new = &entry.toleration;
+        let mut place = None;
+        if new.applies_to(Effect::NoExecute) {
+            for (index, rival) in self.scan(new, budget)?.enumerate() {
+                if !rival.applies_to(Effect::NoExecute) || !rival.shares_a_taint_with(new) {
+                    continue;
+                }
+                if rival.seconds_tolerated() < new.seconds_tolerated() {
+                    place.get_or_insert(index);
+                } else if rival.seconds_tolerated() > new.seconds_tolerated() && place.is_some() {
+                    place = None;
+                    break;
+                }
+            }
+        }
+        self.entries.insert(place.unwrap_or(self.entries.len()), entry);
+        self.changes.push(Change { source, action: Action::AddToleration(entry.toleration) });
+        Ok(())
+    }
+
+    pub fn to_edit(&self) -> Option<Edit<'a>> {
+        let edit =
+            |entry: &Entry<'a>| entry.written.map_or_else(|| Edit::serialized(&entry.toleration.to_api()), Edit::kept);
+        Edit::list_unless_empty(self.entries.iter().map(edit).collect())
+    }
+}

@@ -1,0 +1,209 @@
+//! What is legal in the settings, but will hurt.
+
+use std::fmt::Display;
+
+use super::node_match::SAFE_MAX_AGE;
+use super::{Diagnostic, Gate, KUBELET_CONDITIONS, Mode, NodeMatch, Path, Readiness, Settings, Step};
+use crate::json::Json;
+use crate::model::messages::{Quoted, nearest};
+use crate::model::{Effect, Operator, Relation, Requirement, Selector, WorkloadKind};
+
+/// cluster-autoscaler waits for a taint under one of these to go.
+const TEMPORARY_PREFIXES: [&str; 2] =
+    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
+/// What every kubelet registers its node with.
+const LABELS_AT_BIRTH: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
+const RESOURCES_AT_BIRTH: [&str; 3] = ["cpu", "memory", "pods"];
+const SHORT_NAMES: [(&str, &str); 7] = [
+    ("Pod", "po"),
+    ("DaemonSet", "ds"),
+    ("Deployment", "deploy"),
+    ("StatefulSet", "sts"),
+    ("ReplicaSet", "rs"),
+    ("ReplicationController", "rc"),
+    ("CronJob", "cj"),
+];
+/// Helm reads every number as a 64-bit float, which keeps whole numbers only up to this.
+const MAX_EXACT_FLOAT: u128 = 1 << 53;
+
+/// `written` is the JSON that `settings` was read from.
+pub(super) fn for_settings(settings: &Settings<'_>, written: Json<'_>) -> Vec<Diagnostic> {
+    let mut advice = Advice { settings, found: Vec::new() };
+    if settings.is_idle() {
+        advice.add(Path::default(), &"these change nothing", &"add pods.rules or nodes.gates, say");
+    }
+    advice.check_spelling(written, &Path::default());
+    advice.check_tolerations();
+    advice.check_matches();
+    for gate in settings.nodes.gates.iter().filter(|gate| !gate.retired) {
+        advice.check_hold(gate);
+        advice.check_readiness(gate);
+    }
+    advice.found
+}
+
+struct Advice<'s, 'a> {
+    settings: &'s Settings<'a>,
+    found: Vec<Diagnostic>,
+}
+
+impl Advice<'_, '_> {
+    fn add(&mut self, path: Path, message: &dyn Display, help: &dyn Display) {
+        self.found.push(Diagnostic::warning(path, message, help));
+    }
+
+    /// Looks for what is lost in reading: a blank in a match, and a number's last digits.
+    fn check_spelling(&mut self, json: Json<'_>, path: &Path) {
+        const MATCHES: [&str; 5] = ["match", "exclude", "allow", "toleratedBy", "readyWhen"];
+        let is_in_match = || path.0.iter().any(|step| matches!(step, Step::Key(key) if MATCHES.contains(&&**key)));
+        if json.is_null() && is_in_match() {
+            let message = "has no value, so it counts as absent and narrows nothing";
+            self.add(path.clone(), &message, &"give it one, or remove it");
+        }
+        let digits = json.raw().trim_start_matches('-');
+        if json.is_number() && digits.parse::<u128>().is_ok_and(|number| number > MAX_EXACT_FLOAT) {
+            let is_seconds =
+                matches!(path.0.last(), Some(Step::Key(key)) if key.eq_ignore_ascii_case("tolerationSeconds"));
+            let help = if is_seconds { "to tolerate for ever, remove it" } else { "put it in quotes" };
+            self.add(path.clone(), &format_args!("Helm would change the last digits of {}", json.raw()), &help);
+        }
+        // A taint's `timeAdded` is the only place where valid settings can nest without end.
+        for (key, member) in json.members().filter(|(key, _)| !key.eq_ignore_ascii_case("timeAdded")) {
+            self.check_spelling(member, &path.clone().key(key));
+        }
+        json.items().enumerate().for_each(|(at, item)| self.check_spelling(item, &path.clone().index(at)));
+    }
+
+    fn check_tolerations(&mut self) {
+        for rule in &self.settings.pods.rules {
+            let path = || rule.source.path().key("tolerations");
+            for toleration in &rule.tolerations {
+                let key = toleration.key;
+                if Effect::parse(key).is_ok() {
+                    self.add(path(), &format_args!("{key} is read as a key"), &format_args!("write KEY:{key}"));
+                }
+                if matches!(toleration.operator, Operator::Lt | Operator::Gt) {
+                    let message = format_args!(
+                        "\"{toleration}\" gets every matching Pod refused, unless the API server has the alpha \
+                         feature gate TaintTolerationComparisonOperators on"
+                    );
+                    self.add(path(), &message, &"make sure that it has, or use Equal or Exists");
+                }
+                let says_operator = key.eq_ignore_ascii_case("op") && Operator::parse(toleration.value).is_ok();
+                if says_operator {
+                    let message = format_args!("\"{toleration}\" is read as the key {key} with a value");
+                    self.add(path(), &message, &"put the operator after a key, as in sla=950:NoSchedule op=Gt");
+                }
+            }
+        }
+    }
+
+    fn check_matches(&mut self) {
+        let (of_pods, of_nodes) = (self.settings.pod_matches(), self.settings.node_matches());
+        for (path, matcher) in &of_pods {
+            for kind in matcher.workloads.iter().filter_map(|workload| workload.kind.literal()) {
+                if let Some(meant) = self.kind_meant_by(kind) {
+                    let message =
+                        format_args!("{} is no kind that Kubernetes has, so it matches nothing", Quoted(kind));
+                    self.add(path.clone().key("workloads"), &message, &format_args!("write {meant}"));
+                }
+            }
+        }
+        let json_paths = of_pods.iter().map(|(path, matcher)| (path, &matcher.json_paths));
+        for (path, list) in json_paths.chain(of_nodes.iter().map(|(path, matcher)| (path, &matcher.json_paths))) {
+            for key in list.iter().filter_map(|json_path| json_path.split_key()) {
+                let message =
+                    format_args!("the dots in {} split it into several keys, so it never matches", Quoted(&key));
+                self.add(path.clone().key("jsonPath"), &message, &format_args!("write ['{key}']"));
+            }
+        }
+        for (path, matcher) in &of_nodes {
+            for Requirement { key, .. } in &matcher.conditions.0 {
+                if let Some(meant) = KUBELET_CONDITIONS.iter().find(|own| *own != key && own.eq_ignore_ascii_case(key))
+                {
+                    let message = format_args!("no kubelet reports the condition {key}");
+                    self.add(path.clone().key("conditions"), &message, &format_args!("write {meant}"));
+                }
+            }
+        }
+    }
+
+    /// The built-in kind that `typed` is a plural, a short name or a misspelling of.
+    fn kind_meant_by(&self, typed: &str) -> Option<&'static str> {
+        let built_in = WorkloadKind::BUILT_IN.map(|(_, kind, ..)| kind);
+        let custom = self.settings.pods.custom_resources.iter().map(|custom| custom.kind);
+        if built_in.into_iter().chain(custom).any(|kind| kind.eq_ignore_ascii_case(typed)) {
+            return None;
+        }
+        let by_short_name = SHORT_NAMES.iter().find(|(_, short)| short.eq_ignore_ascii_case(typed));
+        // Any owner's kind can be matched, and TFJob is near to Job, so only a slip of a letter or two counts.
+        let is_slip = |kind: &&str| {
+            strsim::osa_distance(&typed.to_ascii_lowercase(), &kind.to_ascii_lowercase()) <= 1 + kind.len() / 9
+        };
+        by_short_name.map(|(kind, _)| *kind).or_else(|| nearest(typed, &built_in).filter(is_slip))
+    }
+
+    fn check_hold(&mut self, gate: &Gate<'_>) {
+        const UNKNOWN: &str =
+            "which cluster-autoscaler does not treat as temporary, so it may add surplus nodes or none";
+        let (name, path) = (gate.name, |key| gate.source.path().key(key));
+        let blocking = || gate.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule));
+        if let Some(taint) = blocking().find(|taint| !TEMPORARY_PREFIXES.iter().any(|it| taint.key.starts_with(it))) {
+            let [prefix, _] = TEMPORARY_PREFIXES;
+            let message = format_args!("gate {name} uses {taint}, {UNKNOWN}");
+            self.add(path("taints"), &message, &format_args!("use a key under {prefix}"));
+        }
+        if gate.cordon {
+            let help = "with an autoscaler, use a startup taint";
+            self.add(path("cordon"), &format_args!("gate {name} cordons, {UNKNOWN}"), &help);
+        }
+        let granted = || self.settings.pods.rules.iter().flat_map(|rule| &rule.tolerations);
+        let is_granted = |taint| granted().any(|toleration| toleration.tolerates(taint));
+        if gate.toleration_rule().is_none() && !blocking().all(is_granted) {
+            let message =
+                format_args!("gate {name} lets nothing pass, not even the agent that would make the node ready");
+            self.add(path("toleratedBy"), &message, &"list that agent in toleratedBy");
+        }
+    }
+
+    fn check_readiness(&mut self, gate: &Gate<'_>) {
+        let name = gate.name;
+        for (path, _) in gate.readiness().filter(|(_, part)| part.max_age.is_some_and(|age| age < SAFE_MAX_AGE)) {
+            let message = "is under 10 minutes, and many reporters renew an unchanged condition only every 5";
+            self.add(path.key("maxAge"), &message, &"make sure that yours is quicker, or use 10m");
+        }
+        if gate.mode != Mode::Startup {
+            return;
+        }
+        let (ready, at_birth) = (&gate.ready_when, |part: &Readiness<'_>| holds_at_birth(part, &gate.matcher));
+        if at_birth(&ready.all) && (ready.any_of.is_empty() || ready.any_of.iter().any(at_birth)) {
+            let message = format_args!("gate {name} is passed by every node at birth, so it never holds one");
+            self.add(gate.source.path().key("readyWhen"), &message, &"wait for something that appears later");
+        }
+        if gate.matcher.reads_status() {
+            let message = format_args!(
+                "gate {name} reads the status, and a status report cannot start a startup gate, so it holds only \
+                 a node that matches as it registers"
+            );
+            self.add(gate.source.path().key("match"), &message, &"match on labels, or use mode: continuous");
+        }
+    }
+}
+
+/// Whether every node that `matcher` matches is ready when it registers.
+fn holds_at_birth(ready: &Readiness<'_>, matcher: &NodeMatch<'_>) -> bool {
+    let is_given = |wanted: &Selector<'_>, matched: &Selector<'_>, always: &[&str]| {
+        let is_always_there = |one: &Requirement<'_>| one.relation == Relation::Exists && always.contains(&one.key);
+        wanted.0.iter().all(|one| one.holds(None) || matched.0.contains(one) || is_always_there(one))
+    };
+    let node = &ready.node;
+    let is_allocatable =
+        |glob| matcher.allocatable.contains(glob) || RESOURCES_AT_BIRTH.iter().any(|it| glob.matches(it));
+    is_given(&node.labels, &matcher.labels, &LABELS_AT_BIRTH)
+        && is_given(&node.annotations, &matcher.annotations, &[])
+        && is_given(&node.conditions, &matcher.conditions, &[])
+        && node.allocatable.iter().all(is_allocatable)
+        && (node.names.is_empty() || node.names.iter().any(|glob| glob.matches("")))
+        && node.json_paths.is_empty()
+        && ready.pods.is_empty()
+}

@@ -1,0 +1,114 @@
+use super::forms::{Choice, Flag, Optional, Required, comma_list, dns_label};
+use super::keys::{Map, keys, map};
+use super::node_match::{positive_duration, some_nodes};
+use super::pod_match::some_pods;
+use super::reader::{Field, Scope};
+use super::selectors::LabelMap;
+use super::taints::{ASK_FOR_EVICTION, TaintForm, refuse_evicting};
+use super::{NodeMatch, Path, PodMatch, Readiness, ReadyWhen, Rule};
+use crate::decision::{Section, Source};
+use crate::json::Json;
+use crate::model::{Duration, Glob, Taint, Toleration};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Startup,
+    Continuous,
+}
+
+keys! {
+    /// Holds a node by taints or a cordon until it is ready.
+    pub struct Gate<'a> {
+        "name" => name: &'a str as Required(dns_label(), "a name, which marks the nodes that the gate holds");
+        "match" => matcher: NodeMatch<'a> as map();
+        "readyWhen" => ready_when: ReadyWhen<'a> as Required(
+            some_nodes("name what to wait for, such as {labels: warm=true}"),
+            "what to wait for, such as {labels: warm=true}",
+        );
+        "mode" => mode: Mode as Choice(&[("startup", Mode::Startup), ("continuous", Mode::Continuous)]);
+        "taints" => taints: Vec<Taint<'a>> as comma_list(TaintForm::Added);
+        "cordon" => cordon: bool as Flag;
+        "labels" => labels: GateLabels<'a> as map();
+        "toleratedBy" =>
+            /// `None` stands for the Pods that the gate waits for.
+            tolerated_by: Option<Vec<PodMatch<'a>>> as Optional(some_pods());
+        "allowEviction" => allow_eviction: bool as Flag;
+        "timeout" => timeout: Option<Duration> as positive_duration();
+        "adopt" =>
+            /// `None` stands for "except in an AKS node pool".
+            adopt: Option<bool> as Optional(Flag);
+        "retired" => retired: bool as Flag;
+    } with {
+        source: Source<'a>,
+    }
+}
+
+impl<'a> Map<'a> for Gate<'a> {
+    /// A Pod's request needs only the gates that some Pod may tolerate.
+    fn is_needed(json: Json<'a>, scope: Scope<'a>) -> bool {
+        let may_name_pods = || {
+            let [tolerated_by, ready_when] = json.pick(["toleratedBy", "readyWhen"]);
+            let awaited = ready_when.map(|ready_when| ready_when.pick(["pods", "anyOf"])).unwrap_or_default();
+            tolerated_by.is_some() || awaited.iter().any(Option::is_some)
+        };
+        !matches!(scope, Scope::Pod { .. }) || may_name_pods()
+    }
+
+    fn finish(&mut self, field: &Field<'a, '_>) {
+        let name = Some(self.name).filter(|name| !name.is_empty());
+        self.source = Source { section: Section::Gates, index: Some(field.index()), name };
+        if self.taints.is_empty() && !self.cordon && !field.had_problem_in(&["taints", "cordon"]) {
+            field.refuse(&"holds no node", &"add taints, or cordon: true");
+        }
+        if self.mode == Mode::Continuous && (self.ready_when.has_pods() || self.ready_when.has_max_age()) {
+            let help = "in a continuous gate with pods or maxAge, one bad rollout of the agent would then empty \
+                        the cluster, so use NoSchedule";
+            refuse_evicting(field, &self.taints, help);
+        } else if !self.allow_eviction {
+            refuse_evicting(field, &self.taints, ASK_FOR_EVICTION);
+        }
+        if self.mode == Mode::Continuous && self.timeout.is_some() {
+            let message = "counts from the node's birth, so it cannot go with mode: continuous";
+            field.member("timeout").refuse(&message, &"remove one of them");
+        }
+    }
+}
+
+impl<'a> Gate<'a> {
+    /// The parts of `readyWhen`, each with its path.
+    pub fn readiness(&self) -> impl Iterator<Item = (Path, &Readiness<'a>)> {
+        let path = || self.source.path().key("readyWhen");
+        let alternatives = self.ready_when.any_of.iter().map(move |part| (path().key("anyOf").index(part.index), part));
+        std::iter::once((path(), &self.ready_when.all)).chain(alternatives)
+    }
+
+    /// The Pod rule that `toleratedBy` is short for.
+    pub fn toleration_rule(&self) -> Option<Rule<'a>> {
+        let awaited = self.ready_when.pod_queries().map(|query| PodMatch {
+            namespaces: vec![Glob::new(query.namespace)],
+            labels: query.labels.clone(),
+            ..PodMatch::default()
+        });
+        let tolerated_by = self.tolerated_by.clone().unwrap_or_else(|| awaited.collect());
+        let tolerations: Vec<_> = self.taints.iter().map(|taint| Toleration::exists(taint.key, taint.effect)).collect();
+        let acts = !tolerated_by.is_empty() && !tolerations.is_empty();
+        acts.then(|| Rule { tolerated_by, ..Rule::adding(self.source, tolerations) })
+    }
+}
+
+keys! {
+    /// The labels that a gate sets, each sorted by key.
+    pub struct GateLabels<'a> {
+        "waiting" => waiting: Vec<(&'a str, &'a str)> as LabelMap::OfGate;
+        "ready" => ready: Vec<(&'a str, &'a str)> as LabelMap::OfGate;
+    }
+}
+
+impl<'a> Map<'a> for GateLabels<'a> {}
+
+impl<'a> GateLabels<'a> {
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> {
+        self.waiting.iter().chain(&self.ready).map(|(key, _)| *key)
+    }
+}

@@ -1,0 +1,79 @@
+//! The flags `-s` and `--preset`. They are read by hand, since the order between the two counts.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+
+use super::presets;
+use crate::files::{self, TextFile};
+
+pub struct Sources(Vec<Source>);
+
+enum Source {
+    File(PathBuf),
+    Preset(String),
+}
+
+impl Sources {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().filter_map(|source| match source {
+            Source::File(path) => Some(path.as_path()),
+            Source::Preset(_) => None,
+        })
+    }
+
+    pub fn read(&self) -> Result<Vec<TextFile>> {
+        let read = |source: &Source| match source {
+            Source::File(path) => TextFile::read(path, files::MAX_BYTES),
+            Source::Preset(name) => presets::read(name),
+        };
+        self.0.iter().map(read).collect()
+    }
+}
+
+impl Args for Sources {
+    fn augment_args(command: Command) -> Command {
+        let file =
+            Arg::new("settings").short('s').long("settings").value_name("FILE").value_parser(value_parser!(PathBuf));
+        let preset = Arg::new("preset")
+            .long("preset")
+            .value_name("NAME")
+            .value_parser(PossibleValuesParser::new(presets::names()));
+        command
+            .arg(
+                file.action(ArgAction::Append)
+                    .help("Settings, the chart's values, or manifests that hold them; repeat it to join several"),
+            )
+            .arg(
+                preset
+                    .action(ArgAction::Append)
+                    .hide_possible_values(true)
+                    .help("Ready-made settings; the command presets lists them"),
+            )
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Sources {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let places = |id| matches.indices_of(id).into_iter().flatten();
+        let files = matches.get_many("settings").into_iter().flatten().cloned().map(Source::File);
+        let presets = matches.get_many("preset").into_iter().flatten().cloned().map(Source::Preset);
+        let mut sources: Vec<_> = places("settings").zip(files).chain(places("preset").zip(presets)).collect();
+        sources.sort_by_key(|(place, _)| *place);
+        Ok(Self(sources.into_iter().map(|(_, source)| source).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|sources| *self = sources)
+    }
+}

@@ -1,0 +1,95 @@
+//! Where settings may come from.
+
+use std::path::Path;
+
+use crate::{POD, SPOT, assert_has, folder};
+
+fn indented(text: &str, columns: usize) -> String {
+    text.lines().map(|line| format!("{}{line}\n", " ".repeat(columns))).collect()
+}
+
+#[test]
+fn policies_of_other_modules_are_passed_over() {
+    let policy = |module, settings: &str| {
+        format!(
+            "- kind: ClusterAdmissionPolicy\n  spec:\n    module: {module}\n    settings:\n{}",
+            indented(settings, 6)
+        )
+    };
+    let others =
+        policy("safe-labels", "denied_labels: [a]") + &policy("quota", "pods: {most: 3}") + &policy("plain", "{}");
+    let list = |items: &str| folder(&format!("kind: List\nitems:\n{others}{items}"), POD);
+    assert_eq!(list(&policy("mine", SPOT)).run("diff -s s.yaml"), folder(SPOT, POD).run("diff -s s.yaml"));
+    assert_has(&list("").run("check s.yaml").err, &["no settings of this policy"]);
+    for misspelt in [policy("mine", "pod: {rules: []}"), policy("ghcr.io/a/taints-and-tolerations-policy", "pud: {}")] {
+        assert_has(&list(&misspelt).run("check s.yaml").out, &["s.yaml:22: error", "did you mean \"pods\""]);
+    }
+}
+
+#[test]
+fn two_documents_of_values_that_differ_are_an_error() {
+    let run = folder(&format!("{SPOT}---\nimage: a\npods: {{extendedResources: true}}\n"), "").run("check s.yaml");
+    assert_eq!(run.status, 1);
+    assert_has(&run.out, &["s.yaml:4: error", "pods twice, here and at s.yaml:1"]);
+    assert_eq!(folder(&format!("{SPOT}---\nnodes: {{wake: true}}\n---\n{SPOT}"), "").run("check s.yaml").status, 0);
+}
+
+#[test]
+fn flux_and_argo_cd_hold_values() {
+    let holders = |values: &str| {
+        [
+            format!("kind: HelmRelease\nspec:\n  interval: 1h\n  chart: {{}}\n  values:\n{}", indented(values, 4)),
+            format!("kind: Application\nspec:\n  source:\n    helm:\n      valuesObject:\n{}", indented(values, 8)),
+            format!("kind: Application\nspec:\n  sources:\n  - helm:\n      values: |\n{}", indented(values, 8)),
+        ]
+    };
+    let other = "---\nkind: HelmRelease\nspec: {values: {nodes: {count: 3}}}\n";
+    for holder in holders(&format!("image: a\n{SPOT}")) {
+        assert_eq!(folder(&(holder + other), POD).run("diff -s s.yaml"), folder(SPOT, POD).run("diff -s s.yaml"));
+    }
+    for holder in holders("pods:\n  rules:\n  - tolerations: a b\n") {
+        assert_has(&folder(&holder, "").run("check s.yaml").out, &["s.yaml:8: error: pods.rules[0].tolerations[0]"]);
+    }
+    let partial = format!("kind: HelmRelease\nspec:\n  valuesFrom: [{{name: more}}]\n  values:\n{}", indented(SPOT, 4));
+    assert_has(&folder(&partial, "").run("check s.yaml").err, &["valuesFrom are not read"]);
+}
+
+#[test]
+fn several_files_and_presets_are_joined_in_order() {
+    let folder = folder(SPOT, POD).with("b.yaml", "pods:\n  rules: {name: b, tolerations: b}\n");
+    let applied = |arguments| {
+        folder.run(&format!("diff {arguments}")).out.lines().next().unwrap().split("by ").nth(1).unwrap().to_owned()
+    };
+    assert_eq!(applied("-s s.yaml -s b.yaml"), "spot, b");
+    assert_eq!(applied("-s b.yaml --preset prefer-spot -s s.yaml"), "b, prefer-spot, spot");
+}
+
+#[test]
+fn a_clash_names_both_files() {
+    let first = format!("{SPOT}nodes: {{wake: true}}\n");
+    for (second, words) in [
+        (format!("# the same name\n{SPOT}"), ["b.yaml:2: pods.rules[0].name", "the other is at s.yaml:1"]),
+        ("nodes: {wake: false}".to_owned(), ["b.yaml:1: nodes.wake", "true in s.yaml:2"]),
+    ] {
+        let folder = folder(&first, POD).with("b.yaml", second);
+        let run = folder.run("diff -s s.yaml -s b.yaml");
+        assert_eq!(
+            (run.status, folder.run("check -s s.yaml -s b.yaml").status, folder.run("check s.yaml b.yaml").status),
+            (2, 1, 0)
+        );
+        assert_has(&run.err, &words);
+    }
+}
+
+#[test]
+fn the_command_carries_every_preset() {
+    let (folder, mut listed) = (folder("", ""), 0);
+    for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("../../policy-settings").read_dir().unwrap() {
+        let path = file.unwrap().path();
+        let printed = folder.run(&format!("presets {}", path.file_stem().unwrap().display())).out;
+        assert_eq!(kube_yaml::from_str(&printed), kube_yaml::from_str(&std::fs::read_to_string(path).unwrap()));
+        listed += 1;
+    }
+    assert_eq!(folder.run("presets").out.lines().count(), 1 + listed);
+    assert_has(&folder.run("diff --preset spott").err, &["spot"]);
+}

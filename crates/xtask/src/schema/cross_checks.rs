@@ -1,0 +1,114 @@
+//! What the keys of one map say about each other. No schema can set one entry of a list against another.
+
+use policy_core::model::WorkloadKind;
+use policy_core::settings::{KUBELET_CONDITIONS, Key, Shape};
+use serde_json::{Value, json};
+
+use super::build::{all, any, has, has_like, not, present, refuse, require, some_item, text_with, typed};
+use super::empty;
+use super::grammar::{END, START, any_case, field, whole};
+
+/// `name` is the Rust type's.
+pub fn for_map(name: &str, keys: &[Key]) -> Vec<Value> {
+    let filled = |names: &[&str]| {
+        any(keys.iter().filter(|key| names.contains(&key.name)).map(|key| has(key.name, not(empty(&key.shape)))))
+    };
+    let checks = match name {
+        "Rule" => {
+            let actions = filled(&["tolerations", "removeTolerations", "nodeSelector", "requireNodes", "preferNodes"]);
+            vec![require(actions, "a rule that does something: add tolerations, say"), wildcard_has_consent()]
+        }
+        "Gate" => {
+            let holds =
+                require(any([filled(&["taints"]), is_on("cordon")]), "a gate that holds: add taints, or cordon: true");
+            [holds, eviction_has_consent()].into_iter().chain(continuous_gate()).collect()
+        }
+        "TaintAddition" => vec![eviction_has_consent()],
+        "PodMatch" => vec![reads_no("tolerations")],
+        "NodeMatch" => vec![reads_no("taints|unschedulable")],
+        "Readiness" | "ReadyWhen" => [reads_no("taints|unschedulable")].into_iter().chain(max_age()).collect(),
+        "CustomResource" => vec![is_not_built_in()],
+        "PodSettings" | "NodeSettings" => {
+            keys.iter().filter(|key| matches!(key.shape, Shape::List { .. })).map(is_within_limit).collect()
+        }
+        _ => Vec::new(),
+    };
+    checks.into_iter().map(|check| json!({"if": typed("object"), "then": check})).collect()
+}
+
+fn is_on(key: &str) -> Value {
+    has(key, json!({"const": true}))
+}
+
+fn wildcard_has_consent() -> Value {
+    let in_text = text_with(&format!("{START}(?:[:=]|{}{END})", any_case(&["op=Exists"])));
+    let key = json!({"not": {"type": ["string", "null"], "pattern": r"^\s*$"}});
+    let is_wildcard = any([in_text, all([typed("object"), not(has_like(&field("key"), key))])]);
+    let daemon_sets = text_with(&format!(r"^(?:\s*(?:{}(?:/[^,]*)?)?{END})*$", any_case(&["DaemonSet"])));
+    let only_daemon_sets = json!({"if": typed("array"), "then": {"items": any([daemon_sets.clone(), typed("null")])}, "else": daemon_sets});
+    refuse(
+        all([
+            has("tolerations", some_item(is_wildcard)),
+            not(is_on("allowWildcard")),
+            not(has("match", has("workloads", only_daemon_sets))),
+        ]),
+        "for DaemonSets only, or have allowWildcard: true, since a toleration has no key",
+    )
+}
+
+fn evicts() -> Value {
+    let no_execute = any_case(&["NoExecute"]);
+    let is_evicting = any([text_with(&format!(":{no_execute}")), has_like(&field("effect"), text_with(&no_execute))]);
+    has("taints", some_item(is_evicting))
+}
+
+fn eviction_has_consent() -> Value {
+    refuse(all([evicts(), not(is_on("allowEviction"))]), "given allowEviction: true, since a taint is NoExecute")
+}
+
+fn continuous_gate() -> [Value; 2] {
+    let is_continuous = || has("mode", text_with(&whole("continuous")));
+    let follows_an_agent = || any([has("pods", present()), has("maxAge", present())]);
+    let ready_when = has("readyWhen", any([follows_an_agent(), has("anyOf", some_item(follows_an_agent()))]));
+    [
+        refuse(all([is_continuous(), has("timeout", present())]), "without a timeout, since it is continuous"),
+        refuse(
+            all([is_continuous(), ready_when, evicts()]),
+            "without a NoExecute taint, since it is continuous and has pods or maxAge",
+        ),
+    ]
+}
+
+fn max_age() -> [Value; 2] {
+    let own = KUBELET_CONDITIONS.join("|");
+    let of_kubelet =
+        any([text_with(&format!(r"{START}!?\s*(?:{own})(?:[\s!=,]|$)")), has_like(&format!("^(?:{own})$"), present())]);
+    let is_short = text_with(&whole("[0-9]m(?:[1-5]?[0-9]s)?|[1-5]?[0-9]?[0-9]s"));
+    [
+        refuse(
+            all([has("maxAge", present()), not(has("conditions", present()))]),
+            "given the conditions that maxAge is about",
+        ),
+        refuse(
+            all([has("maxAge", is_short), has("conditions", of_kubelet)]),
+            "given a maxAge of 10m or more, for a kubelet's condition",
+        ),
+    ]
+}
+
+/// `fields` are those of `spec` that any settings can write.
+fn reads_no(fields: &str) -> Value {
+    let reads = text_with(&format!(r"^\s*\$\.spec\.(?:{fields})(?:[.\[]|\s*$)"));
+    refuse(has("jsonPath", some_item(reads)), "a match on something that the policy does not write")
+}
+
+fn is_not_built_in() -> Value {
+    let built_in = WorkloadKind::BUILT_IN.iter().filter(|(group, ..)| !group.is_empty());
+    let is_it = built_in
+        .map(|(group, kind, ..)| all([has("group", json!({"const": group})), has("kind", json!({"const": kind}))]));
+    refuse(any(is_it), "a kind that is not built in")
+}
+
+fn is_within_limit(key: &Key) -> Value {
+    refuse(has(key.name, json!({"type": "array", "minItems": 1001, "items": present()})), "at most 1,000 entries")
+}

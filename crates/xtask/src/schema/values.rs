@@ -1,0 +1,289 @@
+//! The schema of each value that has a grammar of its own.
+
+use policy_core::model::{Subject, marks};
+use policy_core::settings::Syntax;
+use serde_json::{Value, json};
+
+use super::build::{all, any, each_item, has, has_like, not, present, refuse, require, some_item, text_with, typed};
+use super::grammar::{self, DNS_LABEL, DOMAIN, DURATION, END, GLOB, INTEGER, START, any_case, field, whole};
+
+const MANAGED_BY_KUBERNETES: &str = r"node\.(?:cloudprovider\.)?kubernetes\.io/";
+
+/// Its name among the definitions. Those of maps start with a capital.
+pub fn name(syntax: Syntax) -> String {
+    let name = match syntax {
+        Syntax::Selector(subject) => format!("{subject:?}Selector"),
+        _ => format!("{syntax:?}"),
+    };
+    name[..1].to_lowercase() + &name[1..]
+}
+
+pub fn schema(syntax: Syntax) -> Value {
+    if let Some(Text { pattern, must_be, faults }) = Text::of(syntax) {
+        let text = all([text(&pattern, must_be)].into_iter().chain(faults));
+        return match syntax {
+            Syntax::Toleration => json!({"if": typed("object"), "then": toleration_object(), "else": text}),
+            Syntax::ReservedTaint | Syntax::AddedTaint | Syntax::RemovedTaint => {
+                json!({"if": typed("object"), "then": taint_object(syntax), "else": text})
+            }
+            _ => text,
+        };
+    }
+    match syntax {
+        Syntax::Weight => json!({"type": ["integer", "null"], "minimum": 1, "maximum": 100}),
+        Syntax::Selector(subject) => selector(subject),
+        Syntax::Alternatives => alternatives(),
+        Syntax::LabelMap => label_map(Subject::Labels),
+        Syntax::GateLabels => gate_labels(),
+        _ => json!({"type": ["boolean", "null"]}),
+    }
+}
+
+/// One string that holds several items.
+pub fn comma_separated(syntax: Syntax) -> Value {
+    let Some(Text { pattern, must_be, faults }) = Text::of(syntax) else { return json!({}) };
+    let items =
+        require(text_with(&format!(r"^(?:\s*(?:{pattern})?{END})*$")), &format!("{must_be}, or several with commas"));
+    all([items].into_iter().chain(faults))
+}
+
+pub fn choice(words: &[&str]) -> Value {
+    let is_one = json!({"type": ["string", "null"], "pattern": whole(&words.join("|"))});
+    let mut schema = require(is_one, &format!("one of {}", words.join(", ")));
+    schema["examples"] = words.into();
+    schema
+}
+
+pub fn empty_map() -> Value {
+    json!({"type": ["object", "null"], "additionalProperties": typed("null")})
+}
+
+/// Holds for `null`, and for each way to write this with nothing in it.
+pub fn empty(syntax: Syntax) -> Value {
+    match syntax {
+        Syntax::Selector(_) | Syntax::Alternatives => json!({
+            "type": ["object", "string", "null"],
+            "pattern": r"^\s*$",
+            "properties": {"matchLabels": empty_map(), "matchExpressions": {"type": ["array", "null"], "items": typed("null")}},
+            "additionalProperties": typed("null"),
+        }),
+        Syntax::LabelMap | Syntax::GateLabels => empty_map(),
+        _ => typed("null"),
+    }
+}
+
+/// A value that is written as text.
+struct Text {
+    pattern: String,
+    must_be: &'static str,
+    /// Refusals that find their item in a comma-separated string too.
+    faults: Vec<Value>,
+}
+
+impl Text {
+    fn of(syntax: Syntax) -> Option<Self> {
+        let (key, value, effect) = (grammar::key(), grammar::value(), grammar::effect());
+        let taint = format!("{key}(?:={value})?:{effect}");
+        let (pattern, must_be) = match syntax {
+            Syntax::DnsLabel => (DNS_LABEL.to_owned(), "a name of lower-case letters, digits and -"),
+            Syntax::Name => (GLOB.to_owned(), "a name, with * for any run of characters"),
+            Syntax::Resource => (key.replace("0-9", "0-9*"), "a resource, such as nvidia.com/gpu or nvidia.com/*"),
+            Syntax::Workload => (format!("{GLOB}(?:/{GLOB})?"), "a workload, such as DaemonSet/kube-proxy"),
+            Syntax::Duration => (DURATION.to_owned(), "a duration, such as 90s, 10m or 1h30m"),
+            Syntax::JsonPath => (r"\$(?:[.\[][\s\S]*[^.\[\s])?".to_owned(), "a JSONPath, such as $.spec.hostNetwork"),
+            Syntax::TemplatePath => (
+                r#"\$(?:\.[^.\[\]\s]+|\.?\[\s*(?:\*|'[^']*'|"[^"]*")\s*\])*"#.to_owned(),
+                "a JSONPath of keys and *, such as $.spec.template",
+            ),
+            Syntax::ApiGroup => (DOMAIN.to_owned(), "an API group without a version, such as kubeflow.org"),
+            Syntax::Kind => (DNS_LABEL.replace("a-z", "A-Za-z"), "a kind, such as PyTorchJob"),
+            Syntax::Toleration => {
+                (grammar::toleration(), "a toleration, such as key=value:NoSchedule or key:NoExecute for 300s")
+            }
+            Syntax::ReservedTaint | Syntax::AddedTaint => {
+                (taint, "a taint with its effect, such as key=value:NoSchedule")
+            }
+            Syntax::RemovedTaint => {
+                (format!("{key}(?:={value})?(?::{effect})?-?"), "a taint, such as key or key:NoSchedule")
+            }
+            _ => return None,
+        };
+        let mut faults = match syntax {
+            Syntax::Duration => vec![refuse(text_with("^[^1-9]*$"), "longer than no time")],
+            Syntax::Toleration => toleration_faults(),
+            _ => managed_keys(syntax).into_iter().collect(),
+        };
+        use Syntax::{AddedTaint, Duration, JsonPath, ReservedTaint, TemplatePath};
+        let can_be_one_word = !matches!(syntax, Duration | JsonPath | TemplatePath | ReservedTaint | AddedTaint);
+        let wrong_words = if can_be_one_word {
+            json!({"type": "integer", "maximum": -1})
+        } else {
+            json!({"type": ["integer", "boolean"]})
+        };
+        // A name may start with a dash, and so may be a negative number.
+        faults.extend((!matches!(syntax, Syntax::Name | Syntax::Workload)).then(|| refuse(wrong_words, must_be)));
+        Some(Self { pattern, must_be, faults })
+    }
+}
+
+/// A boolean or a whole number is taken as its text.
+fn text(pattern: &str, must_be: &str) -> Value {
+    require(json!({"type": ["string", "integer", "boolean", "null"], "pattern": whole(pattern)}), must_be)
+}
+
+fn blank() -> Value {
+    json!({"type": ["string", "null"], "pattern": r"^\s*$"})
+}
+
+fn toleration_faults() -> Vec<Value> {
+    let (any_operator, lasting) = (grammar::operator(&["Equal", "Exists", "Lt", "Gt"]), any_case(&["for"]));
+    let other_effect = any_case(&["NoSchedule", "PreferNoSchedule"]);
+    let timed = format!(r"{START}(?:[^:,\s]+|[^:,\s]*:{other_effect})(?:{any_operator})?\s+{lasting}\s");
+    let valued = format!(r"=[^:,\s]+(?::\w+)?{}", grammar::operator(&["Exists"]));
+    let keyless =
+        format!(r"{START}(?:=[^,\s]*(?:\s+{lasting}\s[^,]*)?{END}|[:=][^,\s]*{})", grammar::operator(&["Equal"]));
+    vec![
+        refuse(text_with(&timed), "NoExecute, since it has a duration"),
+        refuse(text_with(&valued), "without a value, since its operator is Exists"),
+        refuse(text_with(&keyless), "of operator Exists, since it has no key"),
+    ]
+}
+
+fn managed_keys(syntax: Syntax) -> Option<Value> {
+    let prefixes = match syntax {
+        Syntax::AddedTaint => format!("{MANAGED_BY_KUBERNETES}|{}", marks::AKS_PREFIX.replace('.', r"\.")),
+        Syntax::RemovedTaint => MANAGED_BY_KUBERNETES.to_owned(),
+        _ => return None,
+    };
+    Some(refuse(text_with(&format!("{START}(?:{prefixes})")), "under a key that the platform does not manage"))
+}
+
+/// A Kubernetes object with these fields, in any letter case.
+fn object(fields: &[(&str, Value)], checks: Vec<Value>) -> Value {
+    let like: Value = fields.iter().map(|(name, schema)| (field(name), schema.clone())).collect();
+    // Editors complete only what is named in `properties`.
+    let named: Value = fields.iter().map(|(name, _)| (*name, json!({}))).collect();
+    json!({"properties": named, "patternProperties": like, "additionalProperties": false, "allOf": checks})
+}
+
+fn optional_word(words: &str, must_be: &str) -> Value {
+    require(json!({"type": ["string", "null"], "pattern": whole(&format!("(?:{words})?"))}), must_be)
+}
+
+fn effect_field() -> (&'static str, Value) {
+    ("effect", optional_word(&grammar::effect(), "NoSchedule, PreferNoSchedule or NoExecute"))
+}
+
+fn toleration_object() -> Value {
+    let is = |name, words: &[&str]| has_like(&field(name), text_with(&whole(&any_case(words))));
+    let filled = |name| has_like(&field(name), not(blank()));
+    let number = json!({"type": ["string", "integer"], "pattern": whole(INTEGER)});
+    let fields = [
+        ("key", text(&format!("(?:{})?", grammar::key()), "a key, such as example.com/pool")),
+        ("operator", optional_word(&any_case(&["Equal", "Exists", "Lt", "Gt"]), "Equal, Exists, Lt or Gt")),
+        ("value", text(&format!("{}|{INTEGER}", grammar::value()), "a label's value")),
+        effect_field(),
+        ("tolerationSeconds", json!({"type": ["integer", "null"]})),
+    ];
+    let checks = vec![
+        require(any([filled("key"), is("operator", &["Exists"])]), "of operator Exists, since it has no key"),
+        refuse(all([is("operator", &["Exists"]), filled("value")]), "without a value, since its operator is Exists"),
+        refuse(
+            all([is("operator", &["Lt", "Gt"]), not(has_like(&field("value"), number))]),
+            "given a whole number to compare with",
+        ),
+        refuse(
+            all([has_like(&field("tolerationSeconds"), present()), not(is("effect", &["NoExecute"]))]),
+            "NoExecute, since it has a duration",
+        ),
+    ];
+    object(&fields, checks)
+}
+
+fn taint_object(syntax: Syntax) -> Value {
+    let key = all([text(&grammar::key(), "a key, such as example.com/pool")].into_iter().chain(managed_keys(syntax)));
+    let fields =
+        [("key", key), ("value", text(&grammar::value(), "a label's value")), effect_field(), ("timeAdded", json!({}))];
+    let needed = if syntax == Syntax::RemovedTaint { &["key"][..] } else { &["key", "effect"] };
+    let checks = needed.iter().map(|name| require(has_like(&field(name), not(blank())), &format!("given its {name}")));
+    object(&fields, checks.collect())
+}
+
+fn selector_value(subject: Subject) -> Value {
+    match subject {
+        Subject::Annotations => json!({"type": ["string", "integer", "boolean", "null"]}),
+        Subject::Conditions => {
+            all([not(typed("integer")), text(&grammar::selector_value(subject), "True, False or Unknown")])
+        }
+        _ => text(&grammar::value(), "a label's value"),
+    }
+}
+
+fn label_map(subject: Subject) -> Value {
+    json!({
+        "type": ["object", "null"],
+        "patternProperties": {format!("^{}$", grammar::selector_key(subject)): selector_value(subject)},
+        "additionalProperties": require(typed("null"), "under a valid key, such as example.com/pool"),
+    })
+}
+
+fn gate_labels() -> Value {
+    let in_domain = |domains: &str| format!(r"^(?:[^/]*\.)?(?:{domains})\.io/");
+    let refused = require(typed("null"), "under a key of your own");
+    let own = format!("^(?:{}|{}$)", marks::AKS_PREFIX.replace('.', r"\."), marks::WAITING);
+    // A pattern cannot say "under kubernetes.io, but not under node.kubernetes.io", but a key's schema can.
+    let forbidden =
+        all([text_with(&in_domain("kubernetes|k8s")), not(text_with(&in_domain(r"(?:node|kubelet)\.kubernetes")))]);
+    let has_no_blank = json!({"additionalProperties": present()});
+    let for_kubelets =
+        json!({"if": has_no_blank, "then": {"propertyNames": refuse(forbidden, "a key that a kubelet may set")}});
+    all([label_map(Subject::Labels), json!({"patternProperties": {own: refused}}), for_kubelets])
+}
+
+fn selector(subject: Subject) -> Value {
+    let must_be = "a selector, such as app in (web, worker), !pinned";
+    let items = format!(r"^(?:\s*(?:{}){END})*\s*$", grammar::requirement(subject));
+    let text = require(all([text_with(&items), not(text_with(r",\s*$|\(\s*\)"))]), must_be);
+    let expression = expression(subject);
+    let structured = json!({
+        "properties": {
+            "matchLabels": label_map(subject),
+            "matchExpressions": {"if": typed("array"), "then": each_item(expression.clone()), "else": expression},
+        },
+        "additionalProperties": false,
+    });
+    let is_structured = any([has("matchLabels", json!({})), has("matchExpressions", json!({}))]);
+    json!({"if": typed("string"), "then": text, "else": {"if": is_structured, "then": structured, "else": label_map(subject)}})
+}
+
+fn expression(subject: Subject) -> Value {
+    let operators: Vec<_> = subject.relations().iter().map(|relation| relation.as_str()).collect();
+    let is = |words: &[&str]| has("operator", text_with(&whole(&any_case(words))));
+    let has_values = has("values", some_item(present()));
+    let number = json!({"type": ["string", "integer", "null"], "pattern": "^[0-9]+$", "minimum": 0});
+    let each = |schema: Value| json!({"if": typed("array"), "then": each_item(schema.clone()), "else": schema});
+    json!({
+        "type": ["object", "null"],
+        "required": ["key", "operator"],
+        "additionalProperties": false,
+        "properties": {
+            "key": all([present(), text(&grammar::selector_key(subject), "a key, such as example.com/pool")]),
+            "operator": require(text_with(&whole(&any_case(&operators))), &format!("one of {}", operators.join(", "))),
+            "values": each(selector_value(subject)),
+        },
+        "allOf": [
+            refuse(all([is(&["Exists", "DoesNotExist"]), has_values.clone()]), "without values"),
+            refuse(all([is(&["In", "NotIn", "Gt", "Lt"]), not(has_values)]), "given values"),
+            refuse(all([is(&["Gt", "Lt"]), not(has("values", each(number)))]), "given a whole number to compare with"),
+        ],
+    })
+}
+
+fn alternatives() -> Value {
+    let selector = json!({"$ref": format!("#/definitions/{}", name(Syntax::Selector(Subject::NodeAffinity)))});
+    let alternative = all([selector.clone(), refuse(all([present(), empty(Syntax::Alternatives)]), "not empty")]);
+    let list =
+        json!({"if": typed("array"), "then": {"items": alternative, "contains": present()}, "else": alternative});
+    let is_any_of = has("anyOf", json!({"type": ["array", "object"]}));
+    json!({"if": is_any_of, "then": {"properties": {"anyOf": list}, "additionalProperties": false}, "else": selector})
+}

@@ -1,0 +1,13 @@
+# A new node takes no workload until the image warmer's Pod on it is Ready, or ten minutes have passed.
+nodes:
+  gates:
+    - name: warm-cache
+      readyWhen:
+        pods: {namespace: games, labels: app=image-warmer}
+      # cluster-autoscaler treats a taint under this prefix as temporary, for 15 minutes.
+      taints: ["startup-taint.cluster-autoscaler.kubernetes.io/warm-cache:NoSchedule"]
+      timeout: 10m
+      toleratedBy:
+        - {namespaces: games, labels: app=image-warmer}
+        # The warmer needs the node's network. On AKS, this item needs the chart's aks.enabled=true.
+        - {namespaces: kube-system, workloads: DaemonSet}

@@ -1,0 +1,6 @@
+# Stands in for PodTolerationRestriction and PodNodeSelector. Annotate a Namespace with
+# scheduler.alpha.kubernetes.io/defaultTolerations, .../tolerationsWhitelist or .../node-selector.
+pods:
+  namespaceAnnotations: true
+  # With deny, a Pod is refused while its Namespace cannot be read, so that a whitelist never lapses.
+  onNamespaceError: allow

@@ -1,0 +1,9 @@
+# Only system namespaces may tolerate the system pool's taint, by name or by a wildcard.
+pods:
+  reservedTaints:
+    - taint: CriticalAddonsOnly=true:NoSchedule
+      # Add the namespaces of your monitoring and security agents.
+      allow:
+        - namespaces: [kube-system, calico-system, flux-system, gatekeeper-system, tigera-operator]
+      # Start with warn to learn who would be refused.
+      action: deny
