@@ -28,7 +28,10 @@ jobs:
         run: |
           oras login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           image="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
-          make push artifacthub IMAGE="$image"
+          # Artifact Hub reads the file in Git, so the tagged commit must name this image already.
+          make artifacthub IMAGE="$image"
+          git diff --exit-code artifacthub-pkg.yml
+          make push IMAGE="$image"
           echo "ARTIFACT=${image%:*}@$(oras resolve "$image")" >>"$GITHUB_ENV"
       - uses: anchore/sbom-action@v0
         with:

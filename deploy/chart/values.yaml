@@ -32,6 +32,9 @@ kubewarden:
 aks:
   # Adds a webhook configuration that lets the policy see kube-system, which AKS hides from Kubewarden's own.
   enabled: false
+  # Other namespaces for it to see. AKS also hides those that it labels kubernetes.azure.com/managedby=aks or
+  # control-plane=true.
+  namespaces: []
   # Kubewarden's CA, in base64. Empty means read it from the Secret kubewarden-ca, which `helm template` cannot.
   caBundle: ""
 
@@ -40,7 +43,7 @@ waker:
   enabled: true
   schedule: "* * * * *"
   image: registry.k8s.io/kubectl:v1.34.3
-  # Besides the gates' own taints and a cordon. A wildcard would let the job pick a dead node again and again.
+  # Besides the settings' own taints and a cordon. A wildcard would let the job pick a dead node again and again.
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
     - {key: kubernetes.azure.com/scalesetpriority, operator: Exists}

@@ -47,6 +47,19 @@ spec:
 {{- end }}
 {{- end -}}
 
+{{/* Spares the writes that the policy leaves alone, whatever its settings. */}}
+{{- define "placement.podConditions" -}}
+matchConditions:
+  - name: may-be-changed-or-refused
+    expression: >-
+      request.kind.group == '' && request.kind.kind == 'Pod'
+      ? !(has(object.metadata.annotations) && 'kubernetes.io/config.mirror' in object.metadata.annotations)
+      && (request.operation == 'CREATE' || !(has(object.spec.nodeName) || has(object.metadata.deletionTimestamp))
+      || ['tolerations', 'nodeSelector', 'affinity'].exists(k, k in object.spec ? !(k in oldObject.spec) || object.spec[k] != oldObject.spec[k] : k in oldObject.spec))
+      : request.operation == 'CREATE' || !(request.kind.group == 'apps' || request.kind.kind == 'Job' && request.kind.group == 'batch')
+      || object.spec.template != oldObject.spec.template
+{{- end -}}
+
 {{/* Kubewarden's controller usually drops matchLabels, so this uses matchExpressions. Takes an operator and names. */}}
 {{- define "placement.namespaces" -}}
 namespaceSelector:

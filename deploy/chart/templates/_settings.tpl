@@ -9,7 +9,12 @@
   {{- toJson $items -}}
 {{- end -}}
 
-{{/* The toleration for each of a gate's taints. */}}
+{{/* A scalar as text, and not JSON. Helm holds every number as a float, which toString would print as 1e+06. */}}
+{{- define "placement.text" -}}
+  {{- if kindIs "string" . }}{{ trim . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end -}}
+{{- end -}}
+
+{{/* The toleration for each taint of a gate, or of an entry of addTaints. */}}
 {{- define "placement.tolerations" -}}
   {{- $effects := dict "noschedule" "NoSchedule" "prefernoschedule" "PreferNoSchedule" "noexecute" "NoExecute" -}}
   {{- $taints := .taints -}}
@@ -18,7 +23,7 @@
   {{- range include "placement.list" $taints | fromJsonArray -}}
     {{- $taint := dict -}}
     {{- if kindIs "map" . -}}
-      {{- range $field, $value := . }}{{ $_ := set $taint (lower $field) (toString $value | trim) }}{{ end -}}
+      {{- range $field, $value := . }}{{ $_ := set $taint (lower $field) (include "placement.text" $value) }}{{ end -}}
     {{- else -}}
       {{- $parts := toString . | trim | splitList ":" -}}
       {{- $taint = dict "key" (first $parts | splitList "=" | first) "effect" (last $parts) -}}
@@ -35,7 +40,9 @@
 {{- define "placement.statusParts" -}}
   {{- $parts := list -}}
   {{- if .conditions }}{{ $parts = append $parts "conditions" }}{{ end -}}
-  {{- if .allocatable }}{{ $parts = append $parts "allocatable" }}{{ end -}}
+  {{- /* A condition goes stale by the clock, so any report may be the one that shows it. */ -}}
+  {{- if .maxAge }}{{ $parts = append $parts "time" }}{{ end -}}
+  {{- if not (kindIs "invalid" .allocatable) }}{{ $parts = append $parts "allocatable" }}{{ end -}}
   {{- range include "placement.list" .jsonPath | fromJsonArray -}}
     {{- if not (regexMatch `^\s*\$(\.(metadata|spec)([.\[]|\s*$)|\[['"](metadata|spec)['"]\])` (toString .)) -}}
       {{- $parts = append $parts "anything" -}}
@@ -50,6 +57,7 @@
   {{- $nodes := default dict .Values.nodes -}}
   {{- $rules := include "placement.list" $pods.rules | fromJsonArray -}}
   {{- $reserved := include "placement.list" $pods.reservedTaints | fromJsonArray -}}
+  {{- $allowed := include "placement.list" $pods.allowedTolerations | fromJsonArray -}}
   {{- $gates := include "placement.list" $nodes.gates | fromJsonArray -}}
   {{- $additions := include "placement.list" $nodes.addTaints | fromJsonArray -}}
   {{- $removals := include "placement.list" $nodes.removeTaints | fromJsonArray -}}
@@ -57,54 +65,92 @@
   {{- $podMatches := list -}}
   {{- $watched := list -}}
   {{- $tolerations := list -}}
+  {{- $lasting := list -}}
+  {{- $gateKeys := list -}}
 
-  {{- range $rules -}}
+  {{- range concat $rules $allowed -}}
     {{- $podMatches = concat $podMatches (include "placement.list" .match | fromJsonArray) (include "placement.list" .exclude | fromJsonArray) -}}
   {{- end -}}
   {{- range $reserved -}}
     {{- $podMatches = concat $podMatches (include "placement.list" .allow | fromJsonArray) -}}
-    {{- if ne (default "deny" .action) "warn" }}{{ $_ := set $needs "denies" true }}{{ end -}}
+  {{- end -}}
+  {{- range concat $reserved $allowed -}}
+    {{- if ne (include "placement.text" .action) "warn" }}{{ $_ := set $needs "denies" true }}{{ end -}}
   {{- end -}}
   {{- range $additions -}}
+    {{- $lasting = concat $lasting (include "placement.tolerations" . | fromJsonArray) -}}
     {{- $watched = concat $watched (include "placement.statusParts" (default dict .match) | fromJsonArray) -}}
   {{- end -}}
   {{- range $gates -}}
-    {{- $ready := default dict .readyWhen -}}
+    {{- $waitsForPods := false -}}
+    {{- $parts := include "placement.statusParts" (default dict .match) | fromJsonArray -}}
+    {{- range prepend (include "placement.list" .readyWhen.anyOf | fromJsonArray) .readyWhen -}}
+      {{- if .pods }}{{ $waitsForPods = true }}{{ end -}}
+      {{- $parts = concat $parts (include "placement.statusParts" . | fromJsonArray) -}}
+    {{- end -}}
     {{- $own := include "placement.tolerations" . | fromJsonArray -}}
     {{- $tolerations = concat $tolerations $own -}}
+    {{- range $own }}{{ $gateKeys = append $gateKeys .key }}{{ end -}}
     {{- if .cordon -}}
       {{- $tolerations = append $tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule") -}}
     {{- end -}}
-    {{- if and $own (ternary $ready.pods .toleratedBy (kindIs "invalid" .toleratedBy)) -}}
+    {{- if and $own (ternary $waitsForPods (include "placement.list" .toleratedBy | fromJsonArray) (kindIs "invalid" .toleratedBy)) -}}
       {{- $_ := set $needs "passes" true -}}
       {{- $podMatches = concat $podMatches (include "placement.list" .toleratedBy | fromJsonArray) -}}
     {{- end -}}
     {{- /* A retired gate keeps its waker, which is what releases the nodes that it still holds. */ -}}
-    {{- if or $ready.pods .timeout }}{{ $_ := set $needs "waker" true }}{{ end -}}
+    {{- if or $waitsForPods .timeout }}{{ $_ := set $needs "waker" true }}{{ end -}}
     {{- if not .retired -}}
-      {{- if $ready.pods }}{{ $_ := set $needs "readsPods" true }}{{ end -}}
-      {{- $parts := concat (include "placement.statusParts" $ready | fromJsonArray) (include "placement.statusParts" (default dict .match) | fromJsonArray) -}}
+      {{- if $waitsForPods }}{{ $_ := set $needs "readsPods" true }}{{ end -}}
       {{- if $parts }}{{ $_ := set $needs "status" true }}{{ end -}}
       {{- /* A startup gate can act on a status report only while it holds the node. */ -}}
-      {{- if eq (default "" .mode) "continuous" }}{{ $watched = concat $watched $parts }}{{ end -}}
+      {{- if eq (include "placement.text" .mode) "continuous" }}{{ $watched = concat $watched $parts }}{{ end -}}
     {{- end -}}
   {{- end -}}
   {{- range $podMatches -}}
     {{- if .namespaceLabels }}{{ $_ := set $needs "readsNamespaces" true }}{{ end -}}
   {{- end -}}
 
-  {{- if and $needs.readsNamespaces (eq (default "" $pods.onNamespaceError) "deny") }}{{ $_ := set $needs "denies" true }}{{ end -}}
+  {{- if and $needs.readsNamespaces (eq (include "placement.text" $pods.onNamespaceError) "deny") }}{{ $_ := set $needs "denies" true }}{{ end -}}
   {{- $_ := set $needs "changesPods" (not (empty (or $rules $pods.namespaceAnnotations $pods.extendedResources $needs.passes))) -}}
-  {{- $_ := set $needs "pods" (not (empty (or $needs.changesPods $reserved))) -}}
+  {{- $_ := set $needs "pods" (not (empty (or $needs.changesPods $reserved $allowed))) -}}
   {{- $_ := set $needs "nodeUpdates" (not (empty (or $gates $additions))) -}}
   {{- $_ := set $needs "nodes" (not (empty (or $needs.nodeUpdates $removals))) -}}
   {{- $_ := set $needs "status" (and (not (empty (or $needs.status $watched))) (ne (toString $nodes.wake) "false")) -}}
   {{- $_ := set $needs "watched" (uniq $watched) -}}
   {{- $_ := set $needs "tolerations" (uniq $tolerations) -}}
+  {{- $_ := set $needs "wakerTolerations" (concat $tolerations $lasting | uniq) -}}
+  {{- $_ := set $needs "gateKeys" (uniq $gateKeys) -}}
   {{- $byGuards := ternary "Fail" "Ignore" (and (not (empty $needs.denies)) (eq .Values.mode "protect")) -}}
   {{- $_ := set $needs "failurePolicy" (default $byGuards .Values.podFailurePolicy) -}}
   {{- /* Failing closed on kube-system could keep a node's network from starting, and the policy server with it. */ -}}
   {{- $seesSystem := and $needs.changesPods (not (has "kube-system" .Values.excludeNamespaces)) -}}
   {{- $_ := set $needs "systemPolicy" (ternary (ternary "system" "pods" (eq $needs.failurePolicy "Fail")) "" $seesSystem) -}}
   {{- toJson $needs -}}
+{{- end -}}
+
+{{/* A sentence for each gate whose name another policy in the cluster has too. `helm template` cannot look. */}}
+{{- define "placement.sharedGates" -}}
+  {{- $names := list -}}
+  {{- range include "placement.list" (default dict .Values.nodes).gates | fromJsonArray -}}
+    {{- $names = append $names (include "placement.text" .name) -}}
+  {{- end -}}
+  {{- $own := print (include "placement.name" .) "-nodes" -}}
+  {{- $found := list -}}
+  {{- if and $names (eq .Values.mode "protect") (.Capabilities.APIVersions.Has "policies.kubewarden.io/v1") -}}
+    {{- range $policy := (lookup "policies.kubewarden.io/v1" "ClusterAdmissionPolicy" "" "").items -}}
+      {{- $nodes := dig "spec" "settings" "nodes" nil $policy -}}
+      {{- $acts := and (contains `"nodes"` (toJson $policy.spec.rules)) (ne (toString $policy.spec.mode) "monitor") -}}
+      {{- if and (ne $policy.metadata.name $own) $acts (kindIs "map" $nodes) -}}
+        {{- range include "placement.list" $nodes.gates | fromJsonArray -}}
+          {{- if and (kindIs "map" .) (has (include "placement.text" .name) $names) -}}
+            {{- $found = append $found (printf "The policy %s has a gate %s too." $policy.metadata.name (include "placement.text" .name)) -}}
+          {{- end -}}
+        {{- end -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- with $found -}}
+    {{ join " " . }} Gates of one name undo each other's marks, even on different pools. Give this gate another name and other taints.
+  {{- end -}}
 {{- end -}}

@@ -1,12 +1,16 @@
 {{- $needs := include "placement.needs" . | fromJson }}
-{{- if and .Values.aks.enabled $needs.systemPolicy }}
+{{- $namespaces := list }}
+{{- range prepend (default list .Values.aks.namespaces) "kube-system" | uniq }}
+{{- if not (has . $.Values.excludeNamespaces) }}{{ $namespaces = append $namespaces . }}{{ end }}
+{{- end }}
+{{- if and .Values.aks.enabled $needs.changesPods $namespaces }}
 {{- $name := include "placement.name" . }}
 {{- $caBundle := .Values.aks.caBundle }}
 {{- if not $caBundle }}
 {{- $caBundle = dig "data" "ca.crt" "" (lookup "v1" "Secret" .Values.kubewarden.namespace "kubewarden-ca") }}
 {{- end -}}
-# AKS hides kube-system from every webhook that lacks the annotation below, and Kubewarden's controller overwrites the
-# annotations of its own.
+# AKS hides its own namespaces from every webhook that lacks the annotation below, and Kubewarden's controller
+# overwrites the annotations of its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -17,19 +21,23 @@ metadata:
     # Kubewarden's controller refreshes the CA bundle of whatever has this label.
     app.kubernetes.io/part-of: kubewarden
 webhooks:
-  - name: {{ $name }}.kube-system.taints-and-tolerations
+  # Kubewarden 1.37.2 renamed a policy's path. A path that a server lacks fails at once, and is ignored.
+  {{- range $webhook, $prefix := dict "kube-system" "clusterwide-" "kw-cap.kube-system" "kw.cap." }}
+  - name: {{ $name }}.{{ $webhook }}.taints-and-tolerations
     admissionReviewVersions: [v1]
     sideEffects: None
     # This can outlive the policy that it points to.
     failurePolicy: Ignore
-    timeoutSeconds: {{ .Values.timeoutSeconds }}
+    timeoutSeconds: {{ $.Values.timeoutSeconds }}
     clientConfig:
       service:
-        namespace: {{ .Values.kubewarden.namespace | quote }}
-        name: policy-server-{{ .Values.kubewarden.policyServer }}
+        namespace: {{ $.Values.kubewarden.namespace | quote }}
+        name: policy-server-{{ $.Values.kubewarden.policyServer }}
         port: 443
-        path: /validate/clusterwide-{{ $name }}-{{ $needs.systemPolicy }}
+        path: /validate/{{ $prefix }}{{ $name }}-{{ default "pods" $needs.systemPolicy }}
       caBundle: {{ required "aks.enabled needs Kubewarden's CA: install Kubewarden first and check kubewarden.namespace, or set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64" $caBundle | quote }}
-    {{- include "placement.namespaces" (list "In" (list "kube-system")) | nindent 4 }}
-    rules: {{- include "placement.podRules" . | trim | nindent 6 }}
+    {{- include "placement.namespaces" (list "In" $namespaces) | nindent 4 }}
+    rules: {{- include "placement.podRules" $ | trim | nindent 6 }}
+    {{- include "placement.podConditions" $ | nindent 4 }}
+  {{- end }}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- $needs := include "placement.needs" . | fromJson }}
+{{- if .Release.IsInstall }}{{ with include "placement.sharedGates" . }}{{ fail . }}{{ end }}{{ end }}
 {{- if $needs.nodes -}}
 {{ include "placement.policy" (list . "nodes") }}
   # With Fail, no node could join while the policy server is down, not even one for it to run on.
@@ -13,12 +14,17 @@
       apiVersions: [v1]
       resources: [nodes/status]
       operations: [UPDATE]
+  {{- end }}
+  {{- if and $needs.status (not (has "time" $needs.watched)) }}
   matchConditions:
-    # A status report is sent on only for a waiting node, or when it changes something that is watched.
+    # A status report is sent on only for a held node, or when it changes something that is watched.
     - name: not-a-routine-heartbeat
       expression: >-
         !has(request.subResource) || request.subResource != 'status'
         || (has(object.metadata.labels) && 'taints-and-tolerations/waiting' in object.metadata.labels)
+        {{- with $needs.gateKeys }}
+        || (has(object.spec.taints) && object.spec.taints.exists(t, t.key in {{ toJson . }}))
+        {{- end }}
         {{- if has "conditions" $needs.watched }}
         || (has(object.status.conditions) ? object.status.conditions : []).map(c, [c.type, c.status])
         != (has(oldObject.status.conditions) ? oldObject.status.conditions : []).map(c, [c.type, c.status])

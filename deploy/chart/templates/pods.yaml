@@ -22,6 +22,7 @@
   {{- end }}
   {{- end }}
   rules: {{- include "placement.podRules" $ | trim | nindent 4 }}
+  {{- include "placement.podConditions" $ | nindent 2 }}
   {{- if $needs.readsNamespaces }}
   contextAwareResources:
     - {apiVersion: v1, kind: Namespace}

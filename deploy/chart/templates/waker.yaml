@@ -49,8 +49,14 @@ spec:
           serviceAccountName: {{ $name }}
           restartPolicy: Never
           nodeSelector: {kubernetes.io/os: linux}
-          # It must run while every node is gated.
-          tolerations: {{- concat $needs.tolerations (default list .Values.waker.tolerations) | uniq | toYaml | nindent 12 }}
+          # It must be able to run while every node is held, but a held node may lack a network.
+          affinity:
+            nodeAffinity:
+              preferredDuringSchedulingIgnoredDuringExecution:
+                - weight: 100
+                  preference:
+                    matchExpressions: [{key: taints-and-tolerations/waiting, operator: DoesNotExist}]
+          tolerations: {{- concat $needs.wakerTolerations (default list .Values.waker.tolerations) | uniq | toYaml | nindent 12 }}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

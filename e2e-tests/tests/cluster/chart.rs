@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use e2e_tests::cluster::{ControlPlane, chart, eventually, pod, taint_keys};
-use e2e_tests::{POLICY, announce, files, items, merged, path, preset, read, run, yaml, yaml_documents};
+use e2e_tests::{POLICY, announce, case, files, items, merged, path, preset, read, run, yaml, yaml_documents};
 use serde_json::{Value, json};
 
 /// One line for each manifest, with what matters of a policy.
@@ -43,7 +43,7 @@ fn it_renders_only_what_the_settings_need() {
         (preset("reserve-system-pool"), vec!["Fail pods,daemonsets"]),
         (merged(preset("reserve-system-pool"), &yaml("mode: monitor")), vec![PODS]),
         (preset("namespace-annotations"), vec!["Fail pods,daemonsets Namespace", "Ignore pods,daemonsets Namespace"]),
-        (preset("kubeflow"), vec!["Ignore pods,daemonsets,pytorchjobs,tfjobs,mpijobs"]),
+        (preset("kubeflow"), vec!["Ignore pods,daemonsets,pytorchjobs,tfjobs,mpijobs,xgboostjobs,paddlejobs,jaxjobs"]),
         (
             yaml("pods: {reservedTaints: {taint: 'a:NoSchedule', action: warn, allow: {namespaceLabels: a}}}"),
             vec!["Ignore pods,daemonsets Namespace"],
@@ -61,6 +61,19 @@ fn it_renders_only_what_the_settings_need() {
         (merged(preset("mig"), &yaml("aks: {enabled: true}")), vec!["Ignore nodes"]),
         (gate("readyWhen: {conditions: Ready}"), vec!["Ignore nodes,nodes/status"]),
         (merged(gate("readyWhen: {conditions: Ready}"), &yaml("nodes: {wake: false}")), vec!["Ignore nodes"]),
+        (
+            gate("readyWhen: {labels: null, anyOf: [{labels: a}, {conditions: Ready}]}"),
+            vec!["Ignore nodes,nodes/status"],
+        ),
+        (
+            gate("{mode: continuous, readyWhen: {anyOf: {pods: {namespace: a, labels: a}}}}"),
+            vec!["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes Pod", PODS, "ServiceAccount"],
+        ),
+        (
+            yaml("pods: {allowedTolerations: {match: {namespaceLabels: a}, tolerations: []}}"),
+            vec!["Fail pods,daemonsets Namespace"],
+        ),
+        (yaml("pods: {allowedTolerations: {tolerations: [], action: warn}}"), vec![PODS]),
         (gate("readyWhen: {jsonPath: $.spec.podCIDR}"), vec!["Ignore nodes"]),
         (
             merged(
@@ -81,19 +94,22 @@ fn settings_pass_through_as_they_were_written() {
 }
 
 #[test]
-fn the_waker_tolerates_every_form_of_a_gates_taints() {
+fn the_waker_tolerates_every_form_of_the_settings_taints() {
     let gate = |name, taints| json!({"name": name, "readyWhen": {"labels": "a"}, "timeout": "1m", "taints": taints, "cordon": true});
     let gates = [
         gate("a", json!(" a=1:noschedule, b:NoSchedule")),
         gate("b", json!({"KEY": "c", "Effect": "preferNoSchedule"})),
     ];
-    let manifests = chart::render(&json!({"nodes": {"gates": gates}, "waker": {"tolerations": []}}));
+    let lasting = json!({"match": {"names": "*"}, "taints": {"key": 1_000_000, "value": null, "effect": "NoSchedule"}});
+    let manifests =
+        chart::render(&json!({"nodes": {"gates": gates, "addTaints": lasting}, "waker": {"tolerations": []}}));
     let job = &chart::of_kind(&manifests, "CronJob").next().unwrap()["spec"]["jobTemplate"]["spec"]["template"]["spec"];
     let expected = [
         ("a", "NoSchedule"),
         ("b", "NoSchedule"),
         ("node.kubernetes.io/unschedulable", "NoSchedule"),
         ("c", "PreferNoSchedule"),
+        ("1000000", "NoSchedule"),
     ];
     assert_eq!(
         job["tolerations"],
@@ -108,9 +124,44 @@ fn mistakes_stop_the_install_and_say_why() {
     assert!(refusal("nodes: {gate: []}").contains("gate"));
     assert!(refusal("aks: {enabled: true, caBundle: '-----BEGIN'}").contains("caBundle"));
     assert!(refusal("aks: {enabled: true}").contains("aks.caBundle"));
+    for (values, words) in [
+        ("pods: {rules: {tolerations: 'a:NoShedule'}}", "a toleration, such as"),
+        ("pods: {rules: {tolerations: op=Exists}}", "allowWildcard"),
+        ("pods: {rules: [{name: a}]}", "a rule that does something"),
+        ("nodes: {gates: {name: a, readyWhen: {labels: a}, taints: b}}", "a taint with its effect"),
+        ("nodes: {gates: {name: a, readyWhen: {labels: a}, taints: 'b:NoExecute'}}", "allowEviction"),
+    ] {
+        assert!(refusal(values).contains(words), "{}", refusal(values));
+    }
     let mut helm = std::process::Command::new("helm");
     helm.args(["template", "--values", "-"]).arg(path("deploy/chart"));
     assert!(e2e_tests::try_run(&mut helm, &preset("spot").to_string()).unwrap_err().contains("make push"));
+}
+
+/// Helm's patterns are Go's, which the other tests of the schema do not use.
+#[test]
+fn helm_accepts_the_settings_of_every_valid_case() {
+    let valid = case::all().into_iter().filter(|case| !case.is_invalid());
+    for settings in valid.map(|case| case.settings().to_string()).collect::<BTreeSet<_>>() {
+        chart::try_render(&yaml(&settings)).unwrap_or_else(|error| panic!("{settings}: {error}"));
+    }
+}
+
+#[test]
+fn the_aks_webhook_has_both_paths_and_the_named_namespaces() {
+    let values = yaml(
+        "{aks: {enabled: true, caBundle: Cg==, namespaces: [calico-system, left-out]}, excludeNamespaces: [left-out]}",
+    );
+    let manifests = chart::render(&merged(preset("spot"), &values));
+    let webhooks = items(&chart::of_kind(&manifests, "MutatingWebhookConfiguration").next().unwrap()["webhooks"]);
+    let paths: Vec<_> = webhooks.iter().map(|webhook| &webhook["clientConfig"]["service"]["path"]).collect();
+    assert_eq!(paths, ["/validate/clusterwide-placement-pods", "/validate/kw.cap.placement-pods"]);
+    for webhook in webhooks {
+        assert_eq!(
+            webhook["namespaceSelector"]["matchExpressions"][0]["values"],
+            json!(["kube-system", "calico-system"])
+        );
+    }
 }
 
 #[test]
@@ -148,6 +199,17 @@ fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
     let own = plane.api.get("MutatingWebhookConfiguration", "", "placement-kube-system");
     assert_eq!(own["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
     assert_eq!(own["webhooks"][0]["clientConfig"]["caBundle"], "Y2VydGlmaWNhdGU=");
+
+    // A second release may not take a gate's name, but one that has it already can still be upgraded.
+    let second = |arguments: &str, preset: &str| {
+        let mut helm = plane.command("helm");
+        helm.args([arguments, "second", "--set", "image=127.0.0.1/a:b"]).arg(path("deploy/chart"));
+        e2e_tests::try_run(helm.arg("-f").arg(path(format!("policy-settings/{preset}.yaml"))), "")
+    };
+    const SHARED: &str = "The policy placement-nodes has a gate warm-cache too";
+    assert!(second("install", "image-warmer").unwrap_err().contains(SHARED));
+    assert!(!second("install", "mig").unwrap().contains("WARNING"));
+    assert!(second("upgrade", "image-warmer").unwrap().contains(&format!("WARNING: {SHARED}")));
     run(plane.command("helm").args(["uninstall", "placement"]), "");
 
     plane.install_manifests(&yaml_documents(&read("deploy/pods-policy.yaml")));
@@ -177,6 +239,7 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
         ("readyWhen: {conditions: Never}", &all),
         ("{mode: continuous, readyWhen: {conditions: '!Broken'}}", &["condition"]),
         ("{mode: continuous, readyWhen: {allocatable: cpu}}", &["allocatable"]),
+        ("{mode: continuous, readyWhen: {anyOf: {conditions: '!Broken', maxAge: 1h}}}", &all),
         ("{mode: continuous, readyWhen: {jsonPath: $.status.allocatable}}", &all[1..]),
     ]
     .into_iter()

@@ -4,4 +4,5 @@ mod chart;
 mod node_scenarios;
 mod pod_scenarios;
 mod preview;
+mod races;
 mod registry;

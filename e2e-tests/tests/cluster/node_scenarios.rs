@@ -86,6 +86,9 @@ fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
     let warmer = api.expect_on("games", "image-warmer", "node-1");
     api.create(&pod("games", "game", &json!({})));
     api.expect_pending("games", "game");
+    assert!(
+        job["affinity"].to_string().contains(r#""key":"taints-and-tolerations/waiting","operator":"DoesNotExist""#)
+    );
     plane.kubectl("create job by-hand --from=cronjob/placement-waker -n kubewarden", "");
     eventually("the job runs on the gated node", || {
         api.list("Pod", "kubewarden", "").iter().any(|pod| pod["spec"]["nodeName"] == "node-1")
@@ -169,6 +172,31 @@ fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing() {
     for node in api.list("Node", "", "") {
         assert!(is_unmarked_and_open(&node) && node["metadata"]["labels"]["cache"].is_null(), "{node}");
     }
+}
+
+#[test]
+fn a_node_that_joins_tainted_in_an_outage_is_released_by_its_report() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let tainted = json!({"spec": {"taints": [{"key": WARM, "effect": "NoSchedule"}]}});
+    let karpenter =
+        json!({"metadata": {"labels": {"kubernetes.azure.com/cluster": "c", "karpenter.sh/nodepool": "a"}}});
+    api.add_node("plain", &tainted);
+    api.add_node("karpenter", &merged(tainted.clone(), &karpenter));
+    ["skipped", "retired"].iter().for_each(|name| api.add_node(name, &tainted));
+
+    plane.install(&with_gate(condition_gate()));
+    for name in ["plain", "karpenter"] {
+        let reported = api.report_condition(name, "example.com/Warm", "False");
+        assert!(is_held(&reported) && !reported["metadata"].to_string().contains("taints-and-tolerations/"));
+        api.report_condition(name, "example.com/Warm", "True");
+        eventually("the report releases the node", || is_unmarked_and_open(&api.node(name)));
+    }
+    plane.kubectl("annotate node skipped taints-and-tolerations/skip=true", "");
+    assert!(!is_held(&api.node("skipped")) && is_held(&api.node("retired")));
+    plane.install(&with_gate(merged(condition_gate(), &json!({"retired": true}))));
+    plane.kubectl("annotate nodes --all taints-and-tolerations/wake-", "");
+    assert!(is_unmarked_and_open(&api.node("retired")));
 }
 
 #[test]

@@ -136,6 +136,8 @@ keys: {1: a, yes: b, 010: c}
 a: &a {k: 1, p: 1}
 b: &b {k: 2, q: 2}
 merged: [{<<: [*a, *b], p: 3}, {k: 4, <<: *a}]
+lenient: [apply, -, "it\'s"]# and a comment
+tabs:	[a,	b]
 twice: 1
 twice: 2
 folded: >

@@ -1,0 +1,61 @@
+//! `kubectl taint` writes the whole list of taints from the copy that it read, with no precondition.
+
+use std::process::Stdio;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use e2e_tests::cluster::{ControlPlane, taint_keys};
+use e2e_tests::{announce, yaml};
+use serde_json::{Value, json};
+
+const GATE: &str = "{name: warm, match: {labels: gated}, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}";
+
+/// Each race is run this often, with and without AKS's label.
+fn rounds() -> usize {
+    std::env::var("RACE_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap())
+}
+
+#[test]
+fn kubectl_taint_neither_strands_a_node_nor_lets_one_go() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    plane.install(&json!({"nodes": {"gates": yaml(GATE)}}));
+    let (release, hold) = (json!({"gated": "1", "warm": "1"}), json!({"gated": "1", "warm": null}));
+    let idle = json!({"gated": null, "warm": null});
+
+    for (node, labels) in [("plain", json!({})), ("aks", json!({"kubernetes.azure.com/cluster": "c"}))] {
+        api.add_node(node, &json!({"metadata": {"labels": labels}}));
+        // The other write is sent at some point while kubectl runs.
+        let start = Instant::now();
+        plane.kubectl(&format!("taint node {node} first:NoSchedule"), "");
+        let (run_time, mut random) = (start.elapsed(), fastrand::Rng::with_seed(1));
+        for (race, before, during, is_held) in [("release", &hold, &release, false), ("hold", &idle, &hold, true)] {
+            for round in 0..rounds() {
+                api.patch("Node", "", node, &json!({"metadata": {"labels": idle}, "spec": {"taints": null}}));
+                let stale = api.label_node(node, before)["spec"]["taints"].take();
+                let mut kubectl = plane.command("kubectl");
+                let mut kubectl =
+                    kubectl.args(["taint", "node", node, "added:NoSchedule"]).stdout(Stdio::null()).spawn().unwrap();
+                thread::sleep(run_time.mul_f64(random.f64()).min(Duration::from_millis(150)));
+                api.label_node(node, during);
+                assert!(kubectl.wait().unwrap().success());
+                expect(&api.node(node), is_held, "added", &format!("{node}, {race}, round {round}"));
+
+                // Timing decides whether kubectl's copy was stale. This one surely is.
+                let taints = [e2e_tests::items(&stale), &[json!({"key": "late", "effect": "NoSchedule"})]].concat();
+                let written = api.patch("Node", "", node, &json!({"spec": {"taints": taints}}));
+                expect(&written, is_held, "late", &format!("{node}, {race}, round {round}, surely stale"));
+            }
+        }
+    }
+    announce(&format!(
+        "{} rounds of each race, with and without AKS's label, left no node stranded or let go",
+        rounds()
+    ));
+}
+
+fn expect(node: &Value, is_held: bool, added: &str, when: &str) {
+    let (taints, is_marked) =
+        (taint_keys(node), node["metadata"]["labels"]["taints-and-tolerations/waiting"] == "true");
+    assert_eq!((taints.contains(&"warm"), is_marked, taints.contains(&added)), (is_held, is_held, true), "{when}");
+}
