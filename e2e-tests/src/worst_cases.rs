@@ -95,7 +95,7 @@ pub fn all() -> Vec<WorstCase> {
         case("2 MiB of tolerations, under 1,000 whitelists", tolerating(ROOM), json!({"pods": {"allowedTolerations": thousand(|_| json!({"match": {"namespaceLabels": "a"}, "tolerations": "op=Exists"}))}}), Rejected),
         case("an UPDATE of 40,000 templates", updated(merged(pod(json!({})), &custom)), merged(one_rule(json!({})), &json!({"pods": {"customResources": {"group": "example.com", "kind": "Fleet", "templates": "$.spec.*"}}})), TooCostly),
         case("a Node with 2 MiB of labels, under 1,000 gates", node(json!({"metadata": {"labels": labels}})), gates(), Changed),
-        case("a stale copy of 1 MiB of taints", stale_copy, json!({"nodes": {"gates": {"name": "a", "readyWhen": {"labels": "a"}, "taints": "a:NoSchedule"}}}), TooCostly),
+        case("a stale copy of 1 MiB of taints", stale_copy, json!({"nodes": {"gates": {"name": "a", "adopt": true, "readyWhen": {"labels": "a"}, "taints": "a:NoSchedule"}}}), TooCostly),
         case("a Node with 2 MiB of taints, under 1,000 gates", node(json!({"spec": {"taints": filling(ROOM, |n| json!({"key": format!("own-{n:06}")}))}})), gates(), TooCostly),
     ]
 }
