@@ -36,7 +36,7 @@ fn answer(payload: &[u8], cluster: &InPayload) -> Option<(bool, Option<String>)>
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (arena, cluster) = (Arena::new(), InPayload(serde_json::from_slice(bytes).unwrap_or_default()));
     let changed = answer(bytes, &cluster).and_then(|(_, changed)| changed);
-    changed.iter().for_each(|text| drop(serde_json::from_str::<IgnoredAny>(text).unwrap()));
+    assert!(changed.iter().all(|text| serde_json::from_str::<IgnoredAny>(text).is_ok()));
 
     let written = Json::from_value(&cluster.0["settings"], &arena).unwrap();
     Settings::check(written);
