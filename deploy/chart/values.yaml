@@ -50,3 +50,16 @@ waker:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}
+
+# The optional controller, which takes the waker's place. See docs/controller.md.
+controller:
+  # Where `make push-controller IMAGE=…` published it. Empty means no controller.
+  image: ""
+  replicas: 1
+  # Besides the settings' own taints and a cordon. None may be a wildcard.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: kubernetes.azure.com/scalesetpriority, operator: Exists}
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 512Mi}

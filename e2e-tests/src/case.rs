@@ -54,7 +54,7 @@ impl Case {
         self.spec.get("invalid").is_some()
     }
 
-    fn kind(&self) -> &str {
+    pub fn kind(&self) -> &str {
         self.spec["kind"].as_str().unwrap_or("Pod")
     }
 
@@ -215,7 +215,7 @@ fn entry_of(text: &str, field: &str) -> Value {
 }
 
 /// Drops the spellings of "nothing" that the API server treats alike.
-fn plain(value: &Value) -> Value {
+pub fn plain(value: &Value) -> Value {
     let Value::Object(members) = value else { return value.clone() };
     let is_nothing = |key: &str, member: &Value| {
         ["taints", "tolerations", "annotations", "labels", "unschedulable"].contains(&key)

@@ -66,7 +66,7 @@ impl Api {
         }
     }
 
-    fn send_json(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, Refusal> {
+    pub fn send_json(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, Refusal> {
         self.send(method, path, &body.map(Value::to_string).unwrap_or_default())
             .map(|text| serde_json::from_str(&text).unwrap())
     }
@@ -109,6 +109,10 @@ impl Api {
         self.try_patch(kind, namespace, name, patch).unwrap()
     }
 
+    pub fn delete(&self, kind: &str, namespace: &str, name: &str) {
+        self.send("DELETE", &format!("{}/{name}?gracePeriodSeconds=0", collection(kind, namespace)), "").unwrap();
+    }
+
     pub fn delete_all(&self, kind: &str, namespace: &str) {
         self.send("DELETE", &format!("{}?gracePeriodSeconds=0", collection(kind, namespace)), "").unwrap();
     }
@@ -123,15 +127,22 @@ impl Api {
     }
 }
 
-fn collection(kind: &str, namespace: &str) -> String {
+/// The path under which objects of a kind are listed and created.
+pub fn collection(kind: &str, namespace: &str) -> String {
     let group = match kind {
-        "DaemonSet" | "Deployment" | "ReplicaSet" | "ControllerRevision" => "/apis/apps/v1",
-        "Job" => "/apis/batch/v1",
-        "MutatingWebhookConfiguration" => "/apis/admissionregistration.k8s.io/v1",
+        "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet" | "ControllerRevision" => "/apis/apps/v1",
+        "Job" | "CronJob" => "/apis/batch/v1",
+        "RuntimeClass" => "/apis/node.k8s.io/v1",
+        "PyTorchJob" => "/apis/kubeflow.org/v1",
+        "CustomResourceDefinition" => "/apis/apiextensions.k8s.io/v1",
+        "ClusterAdmissionPolicy" => "/apis/policies.kubewarden.io/v1",
+        _ if kind.starts_with("MutatingAdmissionPolicy") => "/apis/admissionregistration.k8s.io/v1beta1",
+        _ if kind.starts_with("Mutating") || kind.starts_with("Validating") => "/apis/admissionregistration.k8s.io/v1",
         _ => "/api/v1",
     };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("{group}{scope}/{}s", kind.to_lowercase())
+    let plural = (kind.to_lowercase() + "s").replace("policys", "policies").replace("classs", "classes");
+    format!("{group}{scope}/{plural}")
 }
 
 impl Cluster for Api {

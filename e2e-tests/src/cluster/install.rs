@@ -89,7 +89,7 @@ impl ControlPlane {
     }
 }
 
-fn webhook(Served { id, spec, .. }: &Served, hidden_namespaces: &[&str]) -> Value {
+pub(super) fn webhook(Served { id, spec, .. }: &Served, hidden_namespaces: &[&str]) -> Value {
     let mut expressions =
         vec![json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": hidden_namespaces})];
     expressions.extend_from_slice(items(&spec["namespaceSelector"]["matchExpressions"]));

@@ -2,8 +2,10 @@
 
 mod api;
 pub mod chart;
+pub mod engines;
 mod install;
 mod objects;
+pub mod recorder;
 pub mod server;
 
 use std::collections::BTreeSet;
@@ -14,7 +16,7 @@ use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub use api::{Api, Refusal};
+pub use api::{Api, Refusal, collection};
 pub use objects::{pod, taint_keys, workload};
 
 use crate::path;

@@ -106,6 +106,11 @@ fn our_host(plane: &ControlPlane, policies: &[Served], port: u16) -> tokio::runt
         (id.clone(), Arc::new(Hosted { policy, settings: spec["settings"].clone(), lookups }))
     };
     let router = Router::new().route("/validate/{id}", post(validate)).with_state(policies.iter().map(host).collect());
+    listen(plane, router, port)
+}
+
+/// Serves over HTTPS, with the control plane's certificate, until the result is dropped.
+pub(super) fn listen(plane: &ControlPlane, router: Router, port: u16) -> tokio::runtime::Runtime {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(8).build().unwrap();
     let tls = runtime.block_on(RustlsConfig::from_pem_file(plane.file("tls.crt"), plane.file("tls.key"))).unwrap();
     // The API server would choose HTTP/2, which this build does not speak.

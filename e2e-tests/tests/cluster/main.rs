@@ -2,6 +2,7 @@
 
 mod chart;
 mod node_scenarios;
+mod parity;
 mod pod_scenarios;
 mod preview;
 mod races;

@@ -9,7 +9,7 @@ pub(crate) mod json_path;
 pub mod marks;
 pub(crate) mod messages;
 pub mod names;
-pub(crate) mod quantity;
+pub mod quantity;
 mod selector;
 mod string_map;
 mod taint;

@@ -6,8 +6,11 @@ use super::Write;
 use super::readiness::{AwaitedPods, ReadinessCheck};
 use super::state::NodeState;
 use crate::decision::Decision;
-use crate::model::{Taint, Unreadable, marks};
+use crate::model::{Duration, Effect, Taint, Unreadable, marks};
 use crate::settings::{Gate, Mode};
+
+/// How long a startup gate without a `timeout` may still hold a node that registered unseen.
+const YOUNG: Duration = Duration { seconds: 600 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -72,7 +75,7 @@ struct Run<'w, 'a> {
 
 impl<'a> Run<'_, 'a> {
     fn plan(&mut self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<Step, Unreadable> {
-        let Write { node, old, budget, .. } = self.write;
+        let Write { node, old, watcher, budget, .. } = self.write;
         let is_marked =
             state.is_waiting_for(gate.name) || (state.has_claim(gate.name) && !self.stale_claims.contains(gate.name));
         let meets_match = node.first_unmet(&gate.matcher, budget)?.is_none();
@@ -89,7 +92,9 @@ impl<'a> Run<'_, 'a> {
             return self.plan_for_foreign_taint(gate);
         }
         let pods = match gate.mode {
-            Mode::Startup if self.starts_matching(gate)? && !self.has_timed_out(gate)? => AwaitedPods::LookUp,
+            Mode::Startup if self.starts_matching(gate)? && !self.write.has_timed_out(gate)? => AwaitedPods::LookUp,
+            Mode::Startup if !is_marked && self.is_late_for(gate)? => AwaitedPods::LookUp,
+            Mode::Continuous if watcher.is_some_and(|watcher| watcher.may_hold_for_pods(gate)) => AwaitedPods::LookUp,
             Mode::Startup if old.is_some() => return Ok(Step::FollowUp),
             // So that a failed look-up cannot taint a healthy cluster.
             Mode::Continuous
@@ -135,14 +140,18 @@ impl<'a> Run<'_, 'a> {
         Ok(self.readiness.first_unmet(gate, pods, self.decision)?.is_none())
     }
 
-    /// The first second at which the node is older than the gate's timeout.
-    fn deadline(&self, gate: &Gate<'a>) -> Result<Option<i64>, Unreadable> {
-        let Some(timeout) = gate.timeout else { return Ok(None) };
-        Ok(self.write.node.created_at()?.map(|created| created.saturating_add(timeout.seconds).saturating_add(1)))
-    }
-
-    fn has_timed_out(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
-        Ok(self.write.old.is_some() && self.deadline(gate)?.is_some_and(|at| self.write.cluster.now() >= at))
+    /// For the controller: whether a startup gate should act now on a node that registered unseen.
+    fn is_late_for(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
+        let Write { node, watcher: Some(watcher), .. } = self.write else { return Ok(false) };
+        let (labels, ready) = (node.labels()?, &gate.labels.ready);
+        let was_released = !ready.is_empty() && ready.iter().all(|&(key, value)| labels.get(key) == Some(value));
+        // Pods may run there by now.
+        let would_evict = gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute));
+        Ok(watcher.is_new_to(gate)
+            && (!gate.ready_when.has_pods() || watcher.may_hold_for_pods(gate))
+            && !was_released
+            && !would_evict
+            && !self.write.is_older_than(gate.timeout.or(Some(YOUNG)))?)
     }
 
     /// How the gate's hold ends, if it does.
@@ -150,7 +159,7 @@ impl<'a> Run<'_, 'a> {
         if self.is_ready(gate, AwaitedPods::LookUp)? {
             return Ok(Some(Step::Release));
         }
-        Ok(self.has_timed_out(gate)?.then_some(Step::LetGo))
+        Ok(self.write.has_timed_out(gate)?.then_some(Step::LetGo))
     }
 
     fn take(&mut self, step: Step, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
@@ -178,7 +187,7 @@ impl<'a> Run<'_, 'a> {
 
     fn keep_waiting(&mut self, gate: &'a Gate<'a>, state: &mut NodeState<'a>) {
         state.set_waiting(gate.name, true);
-        if let Ok(Some(deadline)) = self.deadline(gate) {
+        if let Ok(Some(deadline)) = self.write.older_than_at(gate.timeout) {
             self.readiness.may_change_at(deadline);
         }
     }

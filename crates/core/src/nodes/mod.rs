@@ -12,7 +12,7 @@ pub use unmet::Unmet;
 use crate::cluster::Cluster;
 use crate::decision::{Decision, Source};
 use crate::json::Json;
-use crate::model::{Budget, Taint, Unreadable, marks};
+use crate::model::{Budget, Duration, Taint, Unreadable, marks};
 use crate::request::Request;
 use crate::settings::{Gate, NodeSettings};
 use readiness::{AwaitedPods, ReadinessCheck};
@@ -33,11 +33,41 @@ pub fn plan<'a>(
     cluster: &'a dyn Cluster,
     arena: &'a Bump,
 ) -> Plan<'a> {
+    plan_as(request, settings, cluster, None, arena)
+}
+
+/// What a watcher of the cluster knows, and admission does not.
+pub trait Watcher {
+    /// Whether a lost Pod may hold a node. Not while the view of Pods is incomplete, nor if it would lock them out.
+    fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool;
+
+    /// Whether the watcher has not yet seen this node match this gate.
+    fn is_new_to(&self, gate: &Gate<'_>) -> bool;
+}
+
+/// What the controller should write to a stored Node: what an empty UPDATE would give, with what `watcher` knows.
+pub fn reconcile<'a>(
+    node: Json<'a>,
+    settings: &'a NodeSettings<'a>,
+    cluster: &'a dyn Cluster,
+    watcher: &'a dyn Watcher,
+    arena: &'a Bump,
+) -> Plan<'a> {
+    plan_as(&Request::empty_update("", "Node", "", node), settings, cluster, Some(watcher), arena)
+}
+
+fn plan_as<'a>(
+    request: &Request<'a>,
+    settings: &'a NodeSettings<'a>,
+    cluster: &'a dyn Cluster,
+    watcher: Option<&'a dyn Watcher>,
+    arena: &'a Bump,
+) -> Plan<'a> {
     let strips = !request.is_update && !settings.remove_taints.is_empty();
     if !strips && settings.add_taints.is_empty() && settings.gates.is_empty() {
         return Plan::default();
     }
-    let plan = Write::read(request, settings, cluster).and_then(|write| write.plan(arena));
+    let plan = Write::read(request, settings, cluster).and_then(|write| Write { watcher, ..write }.plan(arena));
     plan.unwrap_or_else(|cause| Plan { decision: Decision::unreadable(&cause), look_again_at: None })
 }
 
@@ -50,6 +80,8 @@ struct Write<'a> {
     /// A kubelet's UPDATE, whose change to taints the API server would refuse, or a status write, whose spec it drops.
     is_restricted: bool,
     cluster: &'a dyn Cluster,
+    /// `None` in admission.
+    watcher: Option<&'a dyn Watcher>,
     budget: Budget,
 }
 
@@ -67,7 +99,7 @@ impl<'a> Write<'a> {
             node.take_stored_fields(old, is_status);
         }
         let is_restricted = is_status || (request.is_update && request.is_from_kubelet());
-        Ok(Self { settings, node, old, is_restricted, cluster, budget: Budget::default() })
+        Ok(Self { settings, node, old, is_restricted, cluster, watcher: None, budget: Budget::default() })
     }
 
     fn plan(&self, arena: &'a Bump) -> Result<Plan<'a>, Unreadable> {
@@ -96,6 +128,20 @@ impl<'a> Write<'a> {
             state.write(&self.node, &mut plan.decision);
         }
         Ok(plan)
+    }
+
+    /// The first second at which the node is older than `age`.
+    fn older_than_at(&self, age: Option<Duration>) -> Result<Option<i64>, Unreadable> {
+        let Some(age) = age else { return Ok(None) };
+        Ok(self.node.created_at()?.map(|created| created.saturating_add(age.seconds).saturating_add(1)))
+    }
+
+    fn is_older_than(&self, age: Option<Duration>) -> Result<bool, Unreadable> {
+        Ok(self.old.is_some() && self.older_than_at(age)?.is_some_and(|at| self.cluster.now() >= at))
+    }
+
+    fn has_timed_out(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
+        self.is_older_than(gate.timeout)
     }
 
     fn stored_taints(&self) -> Result<&[(Taint<'a>, Json<'a>)], Unreadable> {
@@ -138,6 +184,9 @@ pub struct GateState<'a> {
     pub taint: Option<Taint<'a>>,
     /// The first thing that the gate waits for; `None` on a node that is ready.
     pub unmet: Option<Unmet<'a>>,
+    pub has_timed_out: bool,
+    /// Whether the gate takes its taints on this node for its own, whoever put them there.
+    pub adopts: bool,
 }
 
 /// `request` should be [`Request::empty_update`], since a gate sees no Pods at registration.
@@ -161,6 +210,8 @@ pub fn inspect<'a>(
             matches: inspection.matching.contains(&gate.source),
             is_marked: waiting.contains(gate.name) || claims.contains(gate.name),
             taint: gate.taints.iter().copied().find(|own| taints.iter().any(|(taint, _)| own.names(taint))),
+            adopts: gate.adopt.unwrap_or(!node.is_in_aks_pool()?),
+            has_timed_out: write.has_timed_out(gate)?,
             unmet: readiness.first_unmet(gate, AwaitedPods::LookUp, &mut Decision::default())?,
         });
     }

@@ -8,7 +8,7 @@ use super::taints::{ASK_FOR_EVICTION, TaintForm, refuse_evicting};
 use super::{NodeMatch, Path, PodMatch, Readiness, ReadyWhen, Rule};
 use crate::decision::{Section, Source};
 use crate::json::Json;
-use crate::model::{Duration, Glob, Taint, Toleration};
+use crate::model::{Duration, Effect, Glob, Taint, Toleration};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
@@ -81,6 +81,14 @@ impl<'a> Gate<'a> {
         let path = || self.source.path().key("readyWhen");
         let alternatives = self.ready_when.any_of.iter().map(move |part| (path().key("anyOf").index(part.index), part));
         std::iter::once((path(), &self.ready_when.all)).chain(alternatives)
+    }
+
+    /// The first of the gate's taints that keeps Pods off, and that none of `tolerations` tolerates.
+    pub fn first_untolerated(&self, tolerations: &[Toleration<'_>]) -> Option<&Taint<'a>> {
+        self.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule)).find(|taint| {
+            let taint = Taint { value: Some(taint.value.unwrap_or_default()), ..**taint };
+            !tolerations.iter().any(|toleration| toleration.tolerates(&taint))
+        })
     }
 
     /// The Pod rule that `toleratedBy` is short for.

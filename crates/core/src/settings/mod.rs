@@ -95,6 +95,11 @@ impl<'a> Settings<'a> {
         !self.pods.makes_changes() && !self.pods.has_guards() && self.nodes.is_idle()
     }
 
+    /// Whether a decision may need a Namespace's labels or annotations.
+    pub fn reads_namespaces(&self) -> bool {
+        self.pods.namespace_annotations || self.pod_matches().iter().any(|(_, it)| !it.namespace_labels.is_empty())
+    }
+
     /// Every Pod match that is written in the settings, with its path.
     pub fn pod_matches(&self) -> Vec<(Path, &PodMatch<'a>)> {
         let mut found = Vec::new();

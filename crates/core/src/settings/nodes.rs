@@ -38,7 +38,7 @@ impl<'a> NodeSettings<'a> {
     }
 
     /// The fields of a Node that these settings can write. No match may see them, or its answer could change.
-    pub(crate) fn written_fields(&self) -> Vec<Vec<&'a str>> {
+    pub fn written_fields(&self) -> Vec<Vec<&'a str>> {
         let gate_labels = self.gates.iter().flat_map(|gate| gate.labels.keys());
         let labels = gate_labels.chain([marks::WAITING]).map(|key| vec!["metadata", "labels", key]);
         let annotations =

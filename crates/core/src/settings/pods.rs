@@ -45,7 +45,7 @@ impl PodSettings<'_> {
     }
 
     /// The fields of a Pod that these settings can write. No JSONPath may see them, or its answer could change.
-    pub(crate) fn written_fields(&self) -> Vec<Vec<&'static str>> {
+    pub fn written_fields(&self) -> Vec<Vec<&'static str>> {
         let selects = self.namespace_annotations || self.rules.iter().any(|rule| !rule.node_selector.is_empty());
         let fields = [
             ("tolerations", true),

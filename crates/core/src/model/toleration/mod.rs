@@ -61,6 +61,20 @@ pub struct Toleration<'a> {
 }
 
 impl<'a> Toleration<'a> {
+    /// The last comes only from PodTolerationRestriction, or with a DaemonSet.
+    pub const ADDED_TO_ANY_POD: [Self; 3] = [
+        Self::exists("node.kubernetes.io/not-ready", Some(Effect::NoExecute)),
+        Self::exists("node.kubernetes.io/unreachable", Some(Effect::NoExecute)),
+        Self::exists("node.kubernetes.io/memory-pressure", Some(Effect::NoSchedule)),
+    ];
+    /// The last comes only with `hostNetwork`.
+    pub const ADDED_TO_DAEMONS: [Self; 4] = [
+        Self::exists("node.kubernetes.io/disk-pressure", Some(Effect::NoSchedule)),
+        Self::exists("node.kubernetes.io/pid-pressure", Some(Effect::NoSchedule)),
+        Self::exists("node.kubernetes.io/unschedulable", Some(Effect::NoSchedule)),
+        Self::exists("node.kubernetes.io/network-unavailable", Some(Effect::NoSchedule)),
+    ];
+
     pub const fn exists(key: &'a str, effect: Option<Effect<'a>>) -> Self {
         Self { key, operator: Operator::Exists, value: "", effect, seconds: None }
     }
@@ -176,15 +190,8 @@ impl<'a> Toleration<'a> {
 
     /// Whether Kubernetes adds this to any Pod, or to a DaemonSet's, for some duration.
     pub fn is_kubernetes_own(&self, is_daemon: bool) -> bool {
-        let effect = match self.key.strip_prefix("node.kubernetes.io/") {
-            Some("not-ready" | "unreachable") => Effect::NoExecute,
-            Some("memory-pressure") => Effect::NoSchedule,
-            Some("disk-pressure" | "pid-pressure" | "unschedulable" | "network-unavailable") if is_daemon => {
-                Effect::NoSchedule
-            }
-            _ => return false,
-        };
-        self.untimed() == Self::exists(self.key, Some(effect))
+        let untimed = self.untimed();
+        Self::ADDED_TO_ANY_POD.contains(&untimed) || (is_daemon && Self::ADDED_TO_DAEMONS.contains(&untimed))
     }
 
     fn numbers(&self) -> Option<RangeInclusive<i64>> {
@@ -199,6 +206,14 @@ impl<'a> Toleration<'a> {
     /// The steps that one comparison with this toleration can take.
     pub(crate) fn cost(&self) -> usize {
         2 + (self.key.len() + self.value.len()) / 4
+    }
+
+    pub fn from_api(toleration: &'a api::Toleration) -> Self {
+        let api::Toleration { key, operator, value, effect, toleration_seconds } = toleration;
+        let [key, operator, value, effect] =
+            [key, operator, value, effect].map(|text| text.as_deref().unwrap_or_default());
+        let (operator, effect) = (Operator::from_wire(operator), Effect::from_wire(effect));
+        Self { key, operator, value, effect, seconds: *toleration_seconds }
     }
 
     pub fn to_api(self) -> api::Toleration {

@@ -1,0 +1,170 @@
+//! One Node: what to write to it, and what to tell of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use policy_core::nodes::{self, GateState, Unmet, Watcher};
+use policy_core::settings::{Gate, Mode};
+use policy_core::{Arena, Json, Request};
+
+use crate::Metrics;
+use crate::events::Event;
+use crate::index::{Index, Stored};
+use crate::writes::Write;
+
+/// What the controller has seen of a node since it started.
+#[derive(Default)]
+pub struct History {
+    uid: String,
+    /// The startup gates that it has been seen to match.
+    matched: BTreeSet<String>,
+    holds: BTreeMap<String, Hold>,
+    /// The gates that would hold it but for a locked-out agent, which has been said.
+    excused: BTreeSet<String>,
+}
+
+struct Hold {
+    since: Instant,
+    waits_for: String,
+    is_in_gauge: bool,
+}
+
+struct View<'v> {
+    index: &'v Index<'v>,
+    history: &'v History,
+}
+
+impl Watcher for View<'_> {
+    fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool {
+        self.index.knows_pods_of(gate) && self.index.locked_out_by(gate).is_none()
+    }
+
+    fn is_new_to(&self, gate: &Gate<'_>) -> bool {
+        !self.history.matched.contains(gate.name)
+    }
+}
+
+fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState<'_>]) -> T) -> T {
+    let (arena, cluster) = (Arena::new(), index.around(&node.key));
+    let request = Json::parse(&node.json, &arena).ok().map(|json| Request::empty_update("", "Node", "", json));
+    let inspection = request.and_then(|request| nodes::inspect(&request, &index.settings.nodes, &cluster).ok());
+    read(&inspection.unwrap_or_default().gates)
+}
+
+impl History {
+    /// What to write now, and when a `timeout` or a `maxAge` next runs out.
+    pub fn plan(&mut self, index: &Index<'_>, node: &Stored) -> (Option<Write>, Option<Duration>) {
+        let newly_matching: Vec<_> = with_gates(index, node, |gates| {
+            let is_new = |it: &&GateState<'_>| {
+                it.matches && !self.matched.contains(it.gate.name) && index.knows_pods_of(it.gate)
+            };
+            gates.iter().filter(is_new).map(|it| it.gate.name.to_owned()).collect()
+        });
+        let (arena, cluster, view) = (Arena::new(), index.around(&node.key), View { index, history: self });
+        let Ok(json) = Json::parse(&node.json, &arena) else { return (None, None) };
+        let plan = nodes::reconcile(json, &index.settings.nodes, &cluster, &view, &arena);
+        let wait = plan.look_again_at.map(|at| {
+            let at = UNIX_EPOCH + Duration::from_secs(at.try_into().unwrap_or_default());
+            at.duration_since(SystemTime::now())
+                .unwrap_or_default()
+                .clamp(Duration::from_millis(100), Duration::from_secs(3600))
+        });
+        match Write::of(node, &plan.decision) {
+            Some(write) => (Some(Write { newly_matching, ..write }), wait),
+            None => {
+                self.settle(&newly_matching);
+                (None, wait)
+            }
+        }
+    }
+
+    /// These gates have had their one chance to hold the node late.
+    pub fn settle(&mut self, gates: &[String]) {
+        self.matched.extend(gates.iter().cloned());
+    }
+
+    /// The Events for what has changed since the last look.
+    pub fn observe(&mut self, index: &Index<'_>, node: &Stored, metrics: &Metrics) -> Vec<Event> {
+        if self.uid != node.uid {
+            self.end(metrics);
+            *self = Self { uid: node.uid.clone(), ..Self::default() };
+        }
+        with_gates(index, node, |gates| {
+            self.holds.retain(|name, _| gates.iter().any(|state| state.gate.name == name));
+            let mut events = Vec::new();
+            for state in gates {
+                events.extend(self.follow_hold(state, node, metrics).filter(|_| index.has_listed_nodes()));
+                events.extend(self.follow_lock_out(state, node, index));
+            }
+            events
+        })
+    }
+
+    fn follow_hold(&mut self, state: &GateState<'_>, node: &Stored, metrics: &Metrics) -> Option<Event> {
+        let gate = state.gate.name;
+        if state.is_marked {
+            let is_new = !self.holds.contains_key(gate);
+            let new = || Hold { since: Instant::now(), waits_for: "its readyWhen".to_owned(), is_in_gauge: false };
+            let hold = self.holds.entry(gate.to_owned()).or_insert_with(new);
+            if let Some(unmet) = &state.unmet {
+                hold.waits_for = unmet.to_string();
+            }
+            if !std::mem::replace(&mut hold.is_in_gauge, true) {
+                metrics.held_by(gate).inc();
+            }
+            return is_new.then(|| {
+                Event::normal(
+                    node,
+                    "Held",
+                    gate,
+                    format!("Gate {gate} holds the node, and waits for {}", hold.waits_for),
+                )
+            });
+        }
+        let Hold { since, waits_for, is_in_gauge } = self.holds.remove(gate)?;
+        metrics.held_by(gate).dec_by(is_in_gauge.into());
+        metrics.count_release(gate, since.elapsed());
+        Some(match &state.unmet {
+            Some(unmet) if state.matches && state.has_timed_out => Event::warning(
+                node,
+                "TimedOut",
+                gate,
+                format!("Gate {gate} timed out, and released a node that lacks {unmet}"),
+            ),
+            _ => Event::normal(
+                node,
+                "Released",
+                gate,
+                format!("Gate {gate} released the node, which waited for {waits_for}"),
+            ),
+        })
+    }
+
+    fn follow_lock_out(&mut self, state: &GateState<'_>, node: &Stored, index: &Index<'_>) -> Option<Event> {
+        let GateState { gate, matches, is_marked, unmet, .. } = state;
+        let lacks_pod = matches!(unmet, Some(Unmet::Pod(_) | Unmet::AnyOf(_))) && index.knows_pods_of(gate);
+        let would_hold = *matches && !is_marked && lacks_pod && gate.mode == Mode::Continuous;
+        let Some(agent) = index.locked_out_by(gate).filter(|_| would_hold) else {
+            self.excused.remove(gate.name);
+            return None;
+        };
+        let note = format!(
+            "Gate {} does not hold the node for {}, since that would lock the Pod out: kubectl rollout restart {agent}",
+            gate.name,
+            unmet.as_ref()?
+        );
+        self.excused.insert(gate.name.to_owned()).then(|| Event::warning(node, "AgentLockedOut", gate.name, note))
+    }
+
+    /// For when the gauges start again from zero.
+    pub fn forget_gauges(&mut self) {
+        self.holds.values_mut().for_each(|hold| hold.is_in_gauge = false);
+    }
+
+    /// The node is gone.
+    pub fn end(&mut self, metrics: &Metrics) {
+        for (gate, hold) in std::mem::take(&mut self.holds) {
+            metrics.held_by(&gate).dec_by(hold.is_in_gauge.into());
+        }
+    }
+}

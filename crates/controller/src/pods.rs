@@ -1,0 +1,14 @@
+//! One Pending Pod, which may have been created while admission was down.
+
+use policy_core::{Arena, Json, Request, decide};
+
+use crate::index::{Index, Stored};
+use crate::writes::Write;
+
+/// What an empty UPDATE would give it, which can only be more tolerations.
+pub fn plan(index: &Index<'_>, pod: &Stored) -> Option<Write> {
+    let (arena, cluster) = (Arena::new(), index.around(&pod.key));
+    let json = Json::parse(&pod.json, &arena).ok().filter(|_| index.knows_namespaces())?;
+    let request = Request::empty_update("", "Pod", pod.key.namespace()?, json);
+    Write::of(pod, &decide(&request, index.settings, &cluster, &arena))
+}

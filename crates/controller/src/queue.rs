@@ -1,0 +1,99 @@
+//! The objects that need a look, each at its time, and the limit on the rate of writes.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::index::Key;
+
+/// How much unused allowance is kept for a burst.
+const BURST: Duration = Duration::from_secs(1);
+
+pub struct Queue {
+    by_time: BTreeSet<(Instant, Key)>,
+    times: HashMap<Key, Instant>,
+    /// Those with a write under way. Each gets another look when that ends.
+    writing: HashSet<Key>,
+    between_writes: Duration,
+    next_write: Instant,
+}
+
+impl Queue {
+    pub fn new(writes_per_second: u32) -> Self {
+        let (by_time, times, writing) = Default::default();
+        Self {
+            by_time,
+            times,
+            writing,
+            between_writes: Duration::from_secs(1) / writes_per_second,
+            next_write: Instant::now(),
+        }
+    }
+
+    /// Of two times for one object, the earlier counts. That look then asks for the later one again.
+    pub fn add(&mut self, key: Key, at: Instant) {
+        if self.writing.contains(&key) || self.times.get(&key).is_some_and(|known| *known <= at) {
+            return;
+        }
+        if let Some(later) = self.times.insert(key.clone(), at) {
+            self.by_time.remove(&(later, key.clone()));
+        }
+        self.by_time.insert((at, key));
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.by_time.first().map(|(at, _)| self.next_write.max(*at))
+    }
+
+    pub fn pop(&mut self) -> Option<Key> {
+        let (_, key) = self.by_time.pop_first()?;
+        self.times.remove(&key);
+        Some(key)
+    }
+
+    pub fn start(&mut self, key: Key) {
+        let earliest = Instant::now().checked_sub(BURST).unwrap_or(self.next_write);
+        self.next_write = self.next_write.max(earliest) + self.between_writes;
+        if let Some(at) = self.times.remove(&key) {
+            self.by_time.remove(&(at, key.clone()));
+        }
+        self.writing.insert(key);
+    }
+
+    pub fn finish(&mut self, key: Key) {
+        self.writing.remove(&key);
+        self.add(key, Instant::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(number: u32) -> Key {
+        Key::Node(number.to_string())
+    }
+
+    #[test]
+    fn the_earlier_time_counts_and_a_write_under_way_defers_it() {
+        let (mut queue, now) = (Queue::new(10), Instant::now());
+        queue.add(node(1), now + Duration::from_secs(60));
+        queue.add(node(2), now + Duration::from_secs(30));
+        queue.add(node(1), now);
+        assert_eq!([queue.pop(), queue.pop(), queue.pop()], [Some(node(1)), Some(node(2)), None]);
+        queue.start(node(1));
+        queue.add(node(1), now);
+        assert_eq!(queue.pop(), None);
+        queue.finish(node(1));
+        assert_eq!(queue.pop(), Some(node(1)));
+    }
+
+    #[test]
+    fn writes_put_the_next_look_off() {
+        let (now, mut queue) = (Instant::now(), Queue::new(10));
+        (0..100).for_each(|number| queue.start(node(number)));
+        queue.add(node(100), now);
+        assert!(queue.next_due().unwrap() >= now + Duration::from_secs(10));
+    }
+}

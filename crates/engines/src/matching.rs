@@ -1,0 +1,98 @@
+//! What Pod and Node matches share: names, selectors, amounts and JSONPaths, in CEL.
+
+use policy_core::model::{Glob, JsonPath, Relation, Requirement, Selector};
+
+use crate::cel::{Expr, all, any, call, empty_map, global, list, null};
+
+/// What to take for a part of a match that CEL cannot say. Engines that need the exact answer refuse such settings.
+#[derive(Clone, Copy, PartialEq)]
+pub enum InDoubt {
+    Holds,
+    Fails,
+}
+
+impl InDoubt {
+    pub fn answer(self) -> Expr {
+        (self == Self::Holds).into()
+    }
+
+    pub fn opposite(self) -> Self {
+        if self == Self::Holds { Self::Fails } else { Self::Holds }
+    }
+}
+
+/// What Pod policies ask of the request they read off the objects, since Kyverno 1.17's variables cannot see `request`.
+pub fn is_create() -> Expr {
+    global("oldObject").is(null())
+}
+
+pub fn metadata(object: &Expr, map: &'static str) -> Expr {
+    object.field("metadata").field_or(map, empty_map())
+}
+
+/// Holds where there are no globs.
+pub fn is_named(name: &Expr, globs: &[Glob<'_>]) -> Expr {
+    let literals = name.is_in(list(globs.iter().filter_map(|glob| glob.literal())));
+    let wild = globs.iter().filter(|glob| glob.literal().is_none()).map(|glob| fits(name, glob.as_str()));
+    any([globs.is_empty().into(), literals].into_iter().chain(wild))
+}
+
+pub fn fits(name: &Expr, glob: &str) -> Expr {
+    match glob.split('*').collect::<Vec<_>>().as_slice() {
+        [whole] => name.is(*whole),
+        ["", ""] => true.into(),
+        [start, ""] => name.method("startsWith", [(*start).into()]),
+        parts => {
+            let parts: Vec<_> = parts.iter().map(|part| regex_syntax::escape(part)).collect();
+            name.method("matches", [format!("(?s)^{}$", parts.join(".*")).into()])
+        }
+    }
+}
+
+pub fn satisfies(map: &Expr, selector: &Selector<'_>) -> Expr {
+    all(selector.0.iter().map(|Requirement { key, relation, values }| {
+        let has_key = Expr::from(*key).is_in(map);
+        let is_listed = match values.contains(&"") {
+            true => has_key.and(map.at(*key).is_in(list(values.iter().copied()))),
+            false => map.at_or(*key, "").is_in(list(values.iter().copied())),
+        };
+        match relation {
+            Relation::In => is_listed,
+            Relation::NotIn => is_listed.not(),
+            Relation::Exists => has_key,
+            Relation::DoesNotExist => has_key.not(),
+            Relation::Gt | Relation::Lt => unreachable!("only requireNodes and preferNodes compare numbers"),
+        }
+    }))
+}
+
+/// Whether a quantity is above zero. Only its mantissa decides.
+pub fn is_positive(amount: &Expr) -> Expr {
+    call("string", [amount]).method("matches", [r"^\s*\+?[0.]*[1-9]".into()])
+}
+
+/// The path's keys, with `None` for `*`, if it has nothing else and cannot reach a field that is hidden from it.
+pub fn exact_keys<'a>(path: &JsonPath<'a>, hidden: &[Vec<&str>]) -> Option<Vec<Option<&'a str>>> {
+    let keys = path.as_keys()?;
+    let reaches = |field: &Vec<&str>| {
+        // A map that holds nothing but hidden fields comes and goes with them.
+        let is_deep_enough = keys.len() >= field.len().min(2);
+        is_deep_enough && keys.iter().zip(field).all(|(key, name)| key.is_none_or(|key| key == *name))
+    };
+    (!hidden.iter().any(reaches)).then_some(keys)
+}
+
+/// Whether `keys` lead from `value` to something other than `null` and `false`.
+pub fn selects(value: &Expr, keys: &[Option<&str>]) -> Expr {
+    match keys.split_first() {
+        None => value.is_not(null()).and(value.is_not(false)),
+        Some((Some(key), rest)) => {
+            all([value.has_type("map"), Expr::from(*key).is_in(value), selects(&value.at(*key), rest)])
+        }
+        Some((None, rest)) => is_collection(value).and(value.exists_at("v", |_, item| selects(item, rest))),
+    }
+}
+
+pub fn is_collection(value: &Expr) -> Expr {
+    value.has_type("map").or(value.has_type("list"))
+}

@@ -1,0 +1,55 @@
+//! Which writes to Nodes the settings could change. In doubt, they could.
+//!
+//! This reads the node's state, and not what a status report changes, so the next heartbeat makes up for a missed one.
+
+use policy_core::model::marks;
+use policy_core::settings::{Gate, Mode, NodeSettings};
+use serde_json::{Value, json};
+
+use super::matching::{NodeFacts, is_restricted};
+use crate::cel::{Expr, all, any};
+use crate::matching::{InDoubt, is_create};
+
+pub fn resource_rules(settings: &NodeSettings<'_>) -> Vec<Value> {
+    let rule = |resource, operations: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
+    let has_updates = !settings.gates.is_empty() || !settings.add_taints.is_empty();
+    let main = rule("nodes", if has_updates { &["CREATE", "UPDATE"] } else { &["CREATE"] });
+    // A report can carry labels too, and a gate's time can run out between two of them.
+    [main].into_iter().chain((has_updates && settings.wake).then(|| rule("nodes/status", &["UPDATE"]))).collect()
+}
+
+pub fn is_concerned(settings: &NodeSettings<'_>) -> Expr {
+    let node = NodeFacts::requested(settings);
+    let removals = settings.remove_taints.iter();
+    let removals =
+        removals.map(|it| all([is_create(), node.has_one_of(&it.taints), node.matches(&it.matcher, InDoubt::Holds)]));
+    let additions = settings.add_taints.iter().map(|entry| {
+        let lacks_one = any(entry.taints.iter().map(|taint| node.has_one_of(&[*taint]).not()));
+        node.matches(&entry.matcher, InDoubt::Holds).and(lacks_one)
+    });
+    let annotations = [marks::WAITING_FOR, marks::CORDONED_BY].map(|mark| Expr::from(mark).is_in(node.annotations()));
+    let is_marked =
+        Expr::from(marks::WAITING).is_in(node.labels()).or(any(annotations)).and(!settings.gates.is_empty());
+    let gates = settings.gates.iter().map(|gate| may_act_unmarked(gate, &node, &NodeFacts::stored(settings)));
+    let can_wake = Expr::from(marks::TTL).is_in(node.annotations()).and(settings.wake);
+    any(removals.chain(additions).chain([is_marked]).chain(gates)).and(can_wake.or(is_restricted().not()))
+}
+
+fn may_act_unmarked(gate: &Gate<'_>, node: &NodeFacts<'_>, old: &NodeFacts<'_>) -> Expr {
+    let starts_matching = old.matches(&gate.matcher, InDoubt::Fails).not();
+    let lacks_labels = {
+        let ready = gate.labels.ready.iter().map(|&(key, value)| node.labels().at_or(key, "?").is_not(value));
+        let is_only_waiting = |key: &&str| gate.labels.ready.iter().all(|(other, _)| other != key);
+        any(ready.chain(gate.labels.keys().filter(is_only_waiting).map(|key| Expr::from(key).is_in(node.labels()))))
+    };
+    let on_update = match gate.mode {
+        Mode::Startup => starts_matching.or(old.has_one_of(&gate.taints)),
+        Mode::Continuous => any([
+            node.is_ready(gate, &true.into(), &false.into(), InDoubt::Fails).not(),
+            lacks_labels,
+            starts_matching.and(gate.ready_when.has_pods()),
+        ]),
+    };
+    let acts = all([(!gate.retired).into(), node.is_skipped().not(), is_create().or(on_update)]);
+    node.meets(&gate.matcher, InDoubt::Holds).and(node.has_one_of(&gate.taints).or(acts))
+}

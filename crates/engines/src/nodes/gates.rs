@@ -1,0 +1,95 @@
+//! What each gate does with one write, in CEL.
+
+use policy_core::model::marks;
+use policy_core::settings::{Gate, Mode, NodeSettings};
+
+use super::matching::{NodeFacts, is_one_of, is_restricted};
+use crate::cel::{Expr, Program, all, any, empty_list, list};
+use crate::matching::{InDoubt, is_create};
+
+/// Add the taints, the cordon and the waiting labels.
+pub const HOLD: &str = "hold";
+/// Lift them, and set the ready labels.
+pub const RELEASE: &str = "release";
+/// Lift them, without calling the node ready.
+pub const LET_GO: &str = "let go";
+/// Keep the marks of a startup gate.
+pub const WAIT: &str = "wait";
+/// As `WAIT`, and bring back the taints that a stale copy of the list dropped.
+pub const TAINT_AGAIN: &str = "taint again";
+const LEAVE_ALONE: &str = "leave alone";
+
+/// What all the gates read of one write.
+pub struct Write<'w> {
+    pub node: NodeFacts<'w>,
+    old: NodeFacts<'w>,
+    pub waiting: Expr,
+    /// A schedulable node has none.
+    pub claims: Expr,
+    /// The old object's claims, where this write itself cordons the node.
+    pub stale_claims: Expr,
+    is_in_aks_pool: Expr,
+    adds_a_foreign_taint: Expr,
+}
+
+impl<'w> Write<'w> {
+    pub fn new(program: &mut Program, settings: &'w NodeSettings<'w>) -> Self {
+        let (node, old) = (NodeFacts::requested(settings), NodeFacts::stored(settings));
+        let cordons = all([is_create().not(), node.is_cordoned(), old.is_cordoned().not()]);
+        let is_of_aks = node.labels().exists("key", |key| key.method("startsWith", [marks::AKS_PREFIX.into()]));
+        let is_in_aks_pool = is_of_aks.and(Expr::from(marks::KARPENTER_POOL).is_in(node.labels()).not());
+        let identity = |taint: &Expr| list(["key", "value", "effect"].map(|member| taint.field_or(member, "")));
+        let is_foreign = |taint: &Expr| {
+            let is_stored = old.taints().exists("other", |other| identity(other).is(identity(taint)));
+            is_stored.not().and(is_one_of(taint, settings.added_taints()).not())
+        };
+        Self {
+            waiting: program.define("waiting", node.names_in(marks::WAITING_FOR)),
+            claims: program.define("claims", node.is_cordoned().then(node.names_in(marks::CORDONED_BY), empty_list())),
+            stale_claims: program.define("staleClaims", cordons.then(old.names_in(marks::CORDONED_BY), empty_list())),
+            is_in_aks_pool: program.define("isInAksPool", is_in_aks_pool),
+            adds_a_foreign_taint: program.define("addsForeignTaint", node.taints().exists("t", is_foreign)),
+            node,
+            old,
+        }
+    }
+
+    /// One of the steps above. No other gate can change it, since no two share a taint or a label.
+    pub fn step(&self, program: &mut Program, gate: &Gate<'_>) -> Expr {
+        let (node, name) = (&self.node, Expr::from(gate.name));
+        let is_waiting = name.is_in(&self.waiting);
+        let has_claim = name.is_in(&self.claims).and(name.is_in(&self.stale_claims).not());
+        let is_marked = program.define("isMarked", is_waiting.or(&has_claim));
+        let has_taint = program.define("hasTaint", node.has_one_of(&gate.taints));
+        let adopts = gate.adopt.map_or_else(|| self.is_in_aks_pool.not(), Expr::from);
+        let is_late_match = is_restricted().not().and(self.old.matches(&gate.matcher, InDoubt::Fails).not());
+        let starts_matching = program.define("startsMatching", is_create().or(is_late_match));
+
+        // Only the controller can tell `pods` and `maxAge`. Its writes pass, since they take mark and taint away.
+        let is_believed = any([starts_matching.clone(), is_marked.clone(), has_taint.clone()]).not();
+        let is_ready = program.define("isReady", node.is_ready(gate, &is_believed, &is_believed, InDoubt::Fails));
+        let by_readiness = is_ready.then(RELEASE, HOLD);
+
+        let is_brought_back =
+            all([is_create().not(), gate.adopt.is_none().into(), self.old.has_one_of(&gate.taints).not()]);
+        let for_foreign_taint = is_brought_back.and(&is_ready).then(RELEASE, LEAVE_ALONE);
+        let for_own_node = match gate.mode {
+            Mode::Continuous => by_readiness,
+            Mode::Startup => {
+                let drops = gate.taints.iter().map(|it| node.has_one_of(&[*it]).not().and(self.old.has_one_of(&[*it])));
+                let is_stale_copy =
+                    all([is_waiting.or(&adopts), is_restricted().not(), any(drops), self.adds_a_foreign_taint.clone()]);
+                let is_stale_copy = program.define("isStaleCopy", is_stale_copy);
+                let while_held = is_ready.then(RELEASE, is_stale_copy.then(TAINT_AGAIN, WAIT));
+                let is_held = any([has_taint.clone(), has_claim, is_stale_copy]);
+                starts_matching.then(by_readiness, is_held.then(while_held, is_waiting.then(LET_GO, LEAVE_ALONE)))
+            }
+        };
+        let is_foreign = all([has_taint.clone(), is_marked.not(), adopts.not()]);
+        let when_skipped = is_marked.or(all([has_taint, is_create().not(), adopts])).then(LET_GO, LEAVE_ALONE);
+        let when_matching =
+            node.is_skipped().or(gate.retired).then(when_skipped, is_foreign.then(for_foreign_taint, for_own_node));
+        let step = node.meets(&gate.matcher, InDoubt::Fails).then(when_matching, is_marked.then(LET_GO, LEAVE_ALONE));
+        program.define("step", step)
+    }
+}

@@ -1,0 +1,102 @@
+//! Policies in CEL, as Kubernetes' own objects or as Kyverno's. Both take the same expressions.
+
+use policy_core::settings::Enforcement;
+use serde_json::{Value, json};
+
+use super::ADMISSION;
+use crate::cel::{Expr, message};
+use crate::options::{FailurePolicy, Mode};
+use crate::pods::filter::Duty;
+use crate::pods::place::places;
+use crate::policy::{Body, Policy, Validation};
+use crate::{Engine, Installation, nodes, pods};
+
+const KYVERNO: &str = "policies.kyverno.io/v1";
+/// The minor version from which MutatingAdmissionPolicy is `v1`.
+const STABLE_SINCE: u32 = 36;
+
+pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
+    let Installation { settings, options, engine, .. } = installation;
+    let mut policies: Vec<_> =
+        places(settings, options).iter().flat_map(|place| pods::policies(settings, place)).collect();
+    policies.extend((*engine == Engine::Native && !settings.nodes.is_idle()).then(|| nodes::policy(&settings.nodes)));
+    policies.into_iter().flat_map(|policy| dress(installation, policy)).collect()
+}
+
+fn dress(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
+    let Policy { suffix, is_for_nodes, resource_rules, condition, program, body } = policy;
+    let options = installation.options;
+    let duty = if matches!(body, Body::Mutation(_)) { Duty::Changes } else { Duty::Guards };
+    let body = if options.mode == Mode::Monitor { only_warning(body) } else { body };
+    let body = match body {
+        Body::Mutation(patch) if needs_inlining(installation) => Body::Mutation(program.inlined(&patch)),
+        body => body,
+    };
+    let denies = matches!(body, Body::Validations(Enforcement::Deny, _));
+    let is_closed = match options.pod_failure_policy {
+        _ if is_for_nodes || matches!(body, Body::Validations(Enforcement::Warn, _)) => false,
+        FailurePolicy::ByGuards => denies,
+        chosen => chosen == FailurePolicy::Fail,
+    };
+    let roots: Vec<&Expr> = match &body {
+        Body::Mutation(_) if needs_inlining(installation) => Vec::new(),
+        Body::Mutation(patch) => vec![patch],
+        Body::Validations(_, list) => list.iter().flat_map(|it| [&it.holds, &it.message]).collect(),
+    };
+    let variable = |(name, expr): (String, Expr)| json!({"name": name, "expression": expr.to_string()});
+    let namespaces = (!is_for_nodes).then(|| installation.namespace_selector(duty, installation.excluded_namespaces()));
+    let mut spec = json!({
+        "failurePolicy": if is_closed { "Fail" } else { "Ignore" },
+        "matchConstraints": {"resourceRules": resource_rules, "namespaceSelector": namespaces},
+        "matchConditions": installation.match_conditions(&condition),
+        "variables": program.needed_by(roots).into_iter().map(variable).collect::<Value>(),
+    });
+    let actions = if denies { json!(["Deny"]) } else { json!(["Warn", "Audit"]) };
+    let (verb, version, actions) = match &body {
+        Body::Mutation(patch) => {
+            let typed =
+                patch.map("p", |it| message("JSONPatch", ["op", "path", "value"].map(|key| (key, it.field(key)))));
+            let typed = if typed.is_empty_list() { patch } else { &typed };
+            spec["reinvocationPolicy"] = "Never".into();
+            spec["mutations"] = json!([{"patchType": "JSONPatch", "jsonPatch": {"expression": typed.to_string()}}]);
+            ("Mutating", if installation.kube_minor < STABLE_SINCE { "v1beta1" } else { "v1" }, Value::Null)
+        }
+        Body::Validations(_, list) => {
+            let validation = |Validation { holds, message }: &Validation| json!({"expression": holds.to_string(), "messageExpression": message.to_string(), "reason": "Forbidden"});
+            spec["validations"] = list.iter().map(validation).collect();
+            ("Validating", "v1", actions)
+        }
+    };
+    if installation.engine == Engine::Kyverno {
+        // Kyverno would otherwise copy a Pod policy to every controller, ReplicaSets too.
+        let own = json!({"validationActions": actions, "autogen": {"podControllers": {"controllers": []}}});
+        json_patch::merge(&mut spec, &own);
+        if verb == "Validating" {
+            spec["evaluation"] = json!({"background": {"enabled": false}});
+        }
+        return vec![installation.object(KYVERNO, &format!("{verb}Policy"), &suffix, "", json!({"spec": spec}))];
+    }
+    let (version, kind) = (format!("{ADMISSION}/{version}"), format!("{verb}AdmissionPolicy"));
+    let binding = json!({"policyName": format!("{}-{suffix}", installation.name), "validationActions": actions});
+    vec![
+        installation.object(&version, &kind, &suffix, "", json!({"spec": spec})),
+        installation.object(&version, &format!("{kind}Binding"), &suffix, "", json!({"spec": binding})),
+    ]
+}
+
+/// The variables of Kyverno 1.17's MutatingPolicy cannot see the Namespace, though its mutations can.
+fn needs_inlining(installation: &Installation<'_>) -> bool {
+    installation.engine == Engine::Kyverno && installation.settings.reads_namespaces()
+}
+
+/// A mutation cannot be watched without acting, so monitor mode asks a validation whether there would be one.
+fn only_warning(body: Body) -> Body {
+    let validations = match body {
+        Body::Validations(_, list) => list,
+        Body::Mutation(patch) => {
+            let paths = patch.map("p", |it| it.field("path")).method("join", [", ".into()]);
+            vec![Validation { holds: patch.is_empty(), message: Expr::from("would change ").plus(paths) }]
+        }
+    };
+    Body::Validations(Enforcement::Warn, validations)
+}

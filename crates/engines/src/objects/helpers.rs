@@ -1,0 +1,159 @@
+//! What runs beside admission: the controller or, on Kubewarden without one, the waker.
+
+use policy_core::Settings;
+use policy_core::model::{Effect, Toleration, marks};
+use serde_json::{Value, json};
+
+use crate::options::Mode;
+use crate::record::{INSTANCE_LABEL, REVISION};
+use crate::{Engine, Installation};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+const METRICS_PORT: u16 = 8080;
+
+pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
+    let Installation { settings, options, engine, .. } = installation;
+    // A retired gate keeps its waker, which is what releases the nodes that it still holds.
+    let needs_waking = settings.nodes.gates.iter().any(|gate| gate.ready_when.has_pods() || gate.timeout.is_some());
+    if options.has_controller() {
+        controller(installation)
+    } else if *engine == Engine::Kubewarden && needs_waking && options.waker.enabled {
+        waker(installation)
+    } else {
+        Vec::new()
+    }
+}
+
+/// What lets a Pod start while these settings hold every node.
+pub fn tolerations_for(settings: &Settings<'_>) -> Vec<Value> {
+    let cordons = settings.nodes.gates.iter().any(|gate| gate.cordon);
+    let for_cordon =
+        cordons.then_some(Toleration::exists("node.kubernetes.io/unschedulable", Some(Effect::NoSchedule)));
+    let for_taints = settings.nodes.added_taints().map(|taint| Toleration::exists(taint.key, taint.effect));
+    for_taints.chain(for_cordon).map(|toleration| json!(toleration.to_api())).collect()
+}
+
+fn waker(installation: &Installation<'_>) -> Vec<Value> {
+    let (waker, namespace) = (&installation.options.waker, installation.helper_namespace());
+    let container = json!({
+        "name": "wake",
+        "image": waker.image,
+        // Removing an annotation that is not there sends an empty patch, and that runs admission.
+        "command": ["kubectl", "annotate", "nodes", "--selector", marks::WAITING, "taints-and-tolerations/wake-"],
+        "resources": waker.resources,
+    });
+    let mut pod = pod_spec(installation, "waker", &waker.tolerations, container);
+    pod["restartPolicy"] = "Never".into();
+    let spec = json!({
+        "schedule": waker.schedule,
+        "concurrencyPolicy": "Forbid",
+        "successfulJobsHistoryLimit": 1,
+        // The next run is the retry.
+        "jobTemplate": {"spec": {"activeDeadlineSeconds": 300, "backoffLimit": 0, "template": {"spec": pod}}},
+    });
+    let mut objects = account(installation, "waker", &[right("", "nodes", &["list", "patch"])]);
+    objects.push(installation.object("batch/v1", "CronJob", "waker", &namespace, json!({"spec": spec})));
+    objects
+}
+
+/// The least that the controller needs for these settings.
+pub fn controller_rights(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
+    let has_nodes = !settings.nodes.gates.is_empty() || !settings.nodes.add_taints.is_empty();
+    let awaits_pods = settings.nodes.gates.iter().any(|gate| !gate.retired && gate.ready_when.has_pods());
+    let verbs = |writes: bool| if writes && may_write { &["list", "watch", "patch"][..] } else { &["list", "watch"] };
+    let changes_pods = settings.changes_pods();
+    let rights = [
+        (has_nodes, right("", "nodes", verbs(true))),
+        (awaits_pods || changes_pods, right("", "pods", verbs(changes_pods))),
+        (changes_pods && settings.reads_namespaces(), right("", "namespaces", verbs(false))),
+        (awaits_pods, right("apps", "daemonsets", verbs(false))),
+        (may_write && (has_nodes || changes_pods), right("events.k8s.io", "events", &["create"])),
+    ];
+    rights.into_iter().filter_map(|(is_needed, right)| is_needed.then_some(right)).collect()
+}
+
+fn controller(installation: &Installation<'_>) -> Vec<Value> {
+    let Installation { settings, options, .. } = installation;
+    let (controller, namespace) = (&options.controller, installation.helper_namespace());
+    let may_write = options.mode == Mode::Protect;
+    let port = format!("--port={METRICS_PORT}");
+    let arguments = ["controller", "--settings=/settings/values.json", &port].into_iter();
+    let probe = |path| json!({"httpGet": {"path": path, "port": "metrics"}});
+    let container = json!({
+        "name": "controller",
+        "image": controller.image,
+        "args": arguments.chain((!may_write).then_some("--dry-run")).collect::<Vec<_>>(),
+        "ports": [{"name": "metrics", "containerPort": METRICS_PORT}],
+        "livenessProbe": probe("/healthz"),
+        "readinessProbe": probe("/readyz"),
+        "volumeMounts": [{"name": "settings", "mountPath": "/settings", "readOnly": true}],
+        "resources": controller.resources,
+    });
+    let tolerations = [controller.tolerations.as_slice(), installation.foreign_tolerations].concat();
+    let mut pod = pod_spec(installation, "controller", &tolerations, container);
+    pod["volumes"] = json!([{"name": "settings", "configMap": {"name": format!("{}-controller", installation.name)}}]);
+    let labels = json!({INSTANCE_LABEL: installation.name, COMPONENT_LABEL: "placement-controller"});
+    // A kubelet can take minutes to refresh a ConfigMap, so a new revision gets new Pods.
+    let metadata = json!({"labels": labels, "annotations": {REVISION: installation.revision()}});
+    let spec = json!({"replicas": controller.replicas, "selector": {"matchLabels": labels}, "template": {"metadata": metadata, "spec": pod}});
+
+    let mut values = settings.to_value();
+    values["excludeNamespaces"] = installation.unseen_namespaces().into();
+    let mut objects = Vec::new();
+    if installation.engine != Engine::Kubewarden {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        objects.push(installation.object("v1", "Namespace", "controller", "", json!({"metadata": {"labels": labels}})));
+    }
+    objects.extend(account(installation, "controller", &controller_rights(settings, may_write)));
+    let data = json!({"data": {"values.json": values.to_string()}});
+    objects.push(installation.object("v1", "ConfigMap", "controller", &namespace, data));
+    objects.push(installation.object("apps/v1", "Deployment", "controller", &namespace, json!({"spec": spec})));
+    objects
+}
+
+fn right(group: &str, resource: &str, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
+}
+
+fn account(installation: &Installation<'_>, suffix: &str, rights: &[Value]) -> Vec<Value> {
+    let (name, namespace, version) =
+        (format!("{}-{suffix}", installation.name), installation.helper_namespace(), format!("{RBAC}/v1"));
+    let binding = json!({
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+    });
+    vec![
+        installation.object("v1", "ServiceAccount", suffix, &namespace, json!({})),
+        installation.object(
+            &version,
+            "ClusterRole",
+            suffix,
+            "",
+            json!({"rules": (!rights.is_empty()).then_some(rights)}),
+        ),
+        installation.object(&version, "ClusterRoleBinding", suffix, "", binding),
+    ]
+}
+
+fn pod_spec(installation: &Installation<'_>, suffix: &str, more: &[Value], mut container: Value) -> Value {
+    let mut tolerations = Vec::new();
+    for toleration in tolerations_for(installation.settings).iter().chain(more) {
+        if !tolerations.contains(toleration) {
+            tolerations.push(toleration.clone());
+        }
+    }
+    let confined =
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    json_patch::merge(&mut container, &json!({"securityContext": confined}));
+    // It must be able to run while every node is held, but a held node may lack a network.
+    let open_nodes = json!({"weight": 100, "preference": {"matchExpressions": [{"key": marks::WAITING, "operator": "DoesNotExist"}]}});
+    json!({
+        "serviceAccountName": format!("{}-{suffix}", installation.name),
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [open_nodes]}},
+        "tolerations": tolerations,
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+    })
+}

@@ -1,0 +1,141 @@
+//! ClusterAdmissionPolicies that run the module, named as the chart names them.
+
+use policy_core::settings::Enforcement;
+use serde_json::{Value, json};
+
+use super::ADMISSION;
+use crate::cel::{self, Expr};
+use crate::options::{FailurePolicy, Mode};
+use crate::pods::filter::{Duty, for_places, named};
+use crate::pods::place::{Place, places};
+use crate::{Installation, nodes};
+
+pub const SYSTEM: &str = "kube-system";
+/// What a policy server puts before a policy's name in its path, up to Kubewarden 1.37.1 and since.
+pub const PATH_PREFIXES: [&str; 2] = ["clusterwide-", "kw.cap."];
+
+/// Whether Pods are refused while the policy server is down, which would otherwise be a way round a guard.
+pub fn fails_closed(installation: &Installation<'_>) -> bool {
+    let Installation { settings, options, .. } = installation;
+    let pods = &settings.pods;
+    let denies = pods.has_denying_guard()
+        || pods.namespace_annotations
+        || (settings.reads_namespaces() && pods.on_namespace_error == Enforcement::Deny);
+    match options.pod_failure_policy {
+        FailurePolicy::ByGuards => denies && options.mode == Mode::Protect,
+        chosen => chosen == FailurePolicy::Fail,
+    }
+}
+
+pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
+    let (settings, mut objects) = (installation.settings, Vec::new());
+    if settings.changes_pods() || settings.pods.has_guards() {
+        objects.extend(for_pods(installation));
+    }
+    if !settings.nodes.is_idle() {
+        let reads_pods = settings.nodes.gates.iter().any(|gate| !gate.retired && gate.ready_when.has_pods());
+        let spec = json!({
+            // With Fail, no node could join while the policy server is down, not even one for it to run on.
+            "failurePolicy": "Ignore",
+            "rules": nodes::filter::resource_rules(&settings.nodes),
+            "matchConditions": conditions(installation, &nodes::filter::is_concerned(&settings.nodes)),
+            "contextAwareResources": reads_pods.then(|| json!([{"apiVersion": "v1", "kind": "Pod"}])),
+            "settings": {"nodes": settings.to_value()["nodes"]},
+        });
+        objects.push(policy(installation, "nodes", &spec));
+    }
+    objects
+}
+
+fn for_pods(installation: &Installation<'_>) -> Vec<Value> {
+    let Installation { settings, options, .. } = installation;
+    let (places, is_closed) = (places(settings, options), fails_closed(installation));
+    let mut given = settings.to_value();
+    if settings.gate_rules().is_empty() {
+        given["nodes"] = Value::Null;
+    }
+    let sent = json!({
+        "rules": places.iter().flat_map(Place::resource_rules).collect::<Value>(),
+        "matchConditions": conditions(installation, &for_places(settings, &places)),
+    });
+    let for_namespaces = |suffix, failure_policy: &str, selector: Value| {
+        let mut spec = json!({"failurePolicy": failure_policy, "namespaceSelector": selector});
+        json_patch::merge(&mut spec, &sent);
+        let grants = settings.reads_namespaces().then(|| json!([{"apiVersion": "v1", "kind": "Namespace"}]));
+        json_patch::merge(&mut spec, &json!({"contextAwareResources": grants, "settings": given}));
+        policy(installation, suffix, &spec)
+    };
+    let only = |names: Vec<String>| json!({"matchExpressions": [named("In", names)]});
+
+    // Failing closed on kube-system could keep a node's network from starting, and the policy server with it.
+    let excluded = options.exclude_namespaces.iter().cloned().chain(is_closed.then(|| SYSTEM.to_owned())).collect();
+    let selector = installation.namespace_selector(Duty::Both, excluded);
+    let mut objects = vec![for_namespaces("pods", if is_closed { "Fail" } else { "Ignore" }, selector)];
+    let is_included = |name: &String| !options.exclude_namespaces.contains(name);
+    let has_system_policy = is_closed && settings.changes_pods() && is_included(&SYSTEM.to_owned());
+    objects.extend(has_system_policy.then(|| for_namespaces("system", "Ignore", only(vec![SYSTEM.to_owned()]))));
+
+    let hidden: Vec<_> =
+        options.aks.namespaces.iter().cloned().chain([SYSTEM.to_owned()]).filter(is_included).collect();
+    if options.aks.enabled && settings.changes_pods() && !hidden.is_empty() {
+        objects.push(for_aks(installation, if has_system_policy { "system" } else { "pods" }, &only(hidden), &sent));
+    }
+    objects
+}
+
+/// A condition that is too long to install is left out, and everything is sent.
+fn conditions(installation: &Installation<'_>, condition: &Expr) -> Value {
+    let fits = cel::fits(&condition.and(installation.is_addressed()).to_string());
+    installation.match_conditions(&condition.or(!fits))
+}
+
+fn policy(installation: &Installation<'_>, suffix: &str, own: &Value) -> Value {
+    let options = installation.options;
+    let image = &options.image;
+    let mut spec = json!({
+        "module": if image.contains("://") { image.clone() } else { format!("registry://{image}") },
+        "policyServer": options.kubewarden.policy_server,
+        "mode": if options.mode == Mode::Monitor { "monitor" } else { "protect" },
+        "mutating": true,
+        "backgroundAudit": false,
+        "timeoutSeconds": options.timeout_seconds,
+        "timeoutEvalSeconds": options.timeout_seconds,
+    });
+    json_patch::merge(&mut spec, own);
+    installation.object("policies.kubewarden.io/v1", "ClusterAdmissionPolicy", suffix, "", json!({"spec": spec}))
+}
+
+/// AKS hides its namespaces from every webhook without its annotation, and Kubewarden overwrites those of its own.
+fn for_aks(installation: &Installation<'_>, policy: &str, namespaces: &Value, sent: &Value) -> Value {
+    let Installation { name, options, .. } = installation;
+    let webhook = |(label, prefix): (&str, &str)| {
+        let service = json!({
+            "namespace": options.kubewarden.namespace,
+            "name": format!("policy-server-{}", options.kubewarden.policy_server),
+            "port": 443,
+            "path": format!("/validate/{prefix}{name}-{policy}"),
+        });
+        json!({
+            "name": format!("{name}.{label}.taints-and-tolerations"),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            // This can outlive the policy that it points to, and one of the two paths fails at once.
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": options.timeout_seconds,
+            "clientConfig": {"service": service, "caBundle": options.aks.ca_bundle},
+            "namespaceSelector": namespaces,
+            "rules": sent["rules"],
+            "matchConditions": sent["matchConditions"],
+        })
+    };
+    let webhooks: Value = ["kube-system", "kw-cap.kube-system"].into_iter().zip(PATH_PREFIXES).map(webhook).collect();
+    let body = json!({
+        "metadata": {
+            "annotations": {"admissions.enforcer/disabled": "true"},
+            // Kubewarden's controller refreshes the CA bundle of whatever has this label.
+            "labels": {"app.kubernetes.io/part-of": "kubewarden"},
+        },
+        "webhooks": webhooks,
+    });
+    installation.object(&format!("{ADMISSION}/v1"), "MutatingWebhookConfiguration", SYSTEM, "", body)
+}

@@ -1,0 +1,143 @@
+//! How settings are installed: the chart's values, under the same keys and with the same defaults.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use policy_core::Diagnostic;
+use policy_core::model::{WorkloadKind, names};
+use policy_core::settings::Path;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub static CHART_DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
+    kube_yaml::from_str(include_str!("../../../deploy/chart/values.yaml")).expect("the chart's values are YAML")
+});
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Options {
+    pub image: String,
+    pub mode: Mode,
+    #[serde(default)]
+    pub kinds: Vec<String>,
+    #[serde(default)]
+    pub plurals: BTreeMap<String, String>,
+    #[serde(default)]
+    pub exclude_namespaces: Vec<String>,
+    pub pod_failure_policy: FailurePolicy,
+    pub timeout_seconds: u8,
+    pub kubewarden: Kubewarden,
+    pub aks: Aks,
+    pub waker: Waker,
+    pub controller: Controller,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    Protect,
+    Monitor,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+pub enum FailurePolicy {
+    /// Fail where a guard denies, and Ignore otherwise.
+    #[serde(rename = "")]
+    ByGuards,
+    Fail,
+    Ignore,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Kubewarden {
+    pub namespace: String,
+    pub policy_server: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Aks {
+    pub enabled: bool,
+    #[serde(default)]
+    pub namespaces: Vec<String>,
+    pub ca_bundle: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Waker {
+    pub enabled: bool,
+    pub schedule: String,
+    pub image: String,
+    #[serde(default)]
+    pub tolerations: Vec<Value>,
+    #[serde(default)]
+    pub resources: Value,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Controller {
+    pub image: String,
+    pub replicas: u8,
+    #[serde(default)]
+    pub tolerations: Vec<Value>,
+    #[serde(default)]
+    pub resources: Value,
+}
+
+impl Options {
+    /// Reads what stands beside `pods` and `nodes` in `values`, merged over the defaults as Helm would.
+    pub fn read(values: &Value) -> Result<Self, Diagnostic> {
+        let mut merged = CHART_DEFAULTS.clone();
+        json_patch::merge(&mut merged, values);
+        json_patch::merge(&mut merged, &serde_json::json!({"pods": null, "nodes": null, "global": null}));
+        let help = "see deploy/chart/values.yaml";
+        let options: Self = serde_path_to_error::deserialize(merged)
+            .map_err(|error| Diagnostic::error(path(&error.path().to_string()), error.inner(), &help))?;
+        options.fault().map_or(Ok(options), Err)
+    }
+
+    fn fault(&self) -> Option<Diagnostic> {
+        let fault = |key, message: String, help: &str| Some(Diagnostic::error(path(key), &message, &help));
+        let built_in = WorkloadKind::BUILT_IN.map(|(_, kind, ..)| kind);
+        if let Some(kind) = self.kinds.iter().find(|kind| !built_in.contains(&kind.as_str())) {
+            return fault(
+                "kinds",
+                format!("{kind:?} is not a built-in workload"),
+                &format!("use {}", built_in.join(", ")),
+            );
+        }
+        let own = std::slice::from_ref(&self.kubewarden.namespace);
+        for (key, list) in [
+            ("excludeNamespaces", self.exclude_namespaces.as_slice()),
+            ("aks.namespaces", &self.aks.namespaces),
+            ("kubewarden.namespace", own),
+        ] {
+            if let Some(name) = list.iter().find(|name| names::check_dns_label(name).is_err()) {
+                return fault(key, format!("{name:?} is not a namespace's name"), "write each name out, without stars");
+            }
+        }
+        if !(1..=30).contains(&self.timeout_seconds) {
+            return fault("timeoutSeconds", "is out of range".to_owned(), "use 1 to 30");
+        }
+        if self.controller.tolerations.iter().any(|it| it["key"].as_str().is_none_or(str::is_empty)) {
+            let message = "has a toleration without a key, so the controller would stay on a lost node";
+            return fault("controller.tolerations", message.to_owned(), "name each taint");
+        }
+        None
+    }
+
+    pub fn sends(&self, kind: &str) -> bool {
+        ["Pod", "DaemonSet"].contains(&kind) || self.kinds.iter().any(|listed| listed == kind)
+    }
+
+    pub fn has_controller(&self) -> bool {
+        !self.controller.image.is_empty()
+    }
+}
+
+pub(crate) fn path(dotted: &str) -> Path {
+    dotted.split('.').fold(Path::default(), Path::key)
+}

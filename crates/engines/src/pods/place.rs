@@ -1,0 +1,123 @@
+//! The kinds that are sent to the policy, grouped by where their templates sit.
+
+use policy_core::Settings;
+use policy_core::model::WorkloadKind;
+use serde_json::{Value, json};
+
+use crate::cel::lists::flattened;
+use crate::cel::{Expr, call, list, map, null};
+use crate::matching::is_collection;
+use crate::options::Options;
+use crate::policy::{pointer_step, pointer_step_of};
+
+/// Kinds that the same expressions can serve.
+pub struct Place<'a> {
+    /// Ends the names of its policies.
+    pub name: String,
+    pub class: WorkloadKind,
+    pub kinds: Vec<Kind<'a>>,
+    /// The keys that lead to its templates; `None` is `*`. A built-in kind has one path, without `*`.
+    pub paths: Vec<Vec<Option<&'a str>>>,
+    pub is_custom: bool,
+}
+
+pub struct Kind<'a> {
+    pub group: &'a str,
+    pub kind: &'a str,
+    plural: String,
+}
+
+pub fn places<'a>(settings: &Settings<'a>, options: &Options) -> Vec<Place<'a>> {
+    let mut places: Vec<Place<'a>> = Vec::new();
+    for (group, kind, class, keys) in WorkloadKind::BUILT_IN.into_iter().filter(|(_, kind, ..)| options.sends(kind)) {
+        let kind = Kind { group, kind, plural: plural(kind) };
+        match places.iter_mut().find(|place| place.class == class && place.paths == [keys]) {
+            Some(place) => place.kinds.push(kind),
+            None => {
+                let name = match (class, kind.kind) {
+                    (_, "DaemonSet") => "workloads".to_owned(),
+                    (WorkloadKind::Replicating, _) => "replicas".to_owned(),
+                    _ => kind.plural.clone(),
+                };
+                places.push(Place { name, class, kinds: vec![kind], paths: vec![keys.to_vec()], is_custom: false });
+            }
+        }
+    }
+    for custom in &settings.pods.custom_resources {
+        let plural = options.plurals.get(custom.kind).cloned().unwrap_or_else(|| plural(custom.kind));
+        let name = format!("{plural}.{}", custom.group);
+        let paths = custom.templates.iter().map(|path| path.keys.clone());
+        match places.iter_mut().find(|place| place.name == name) {
+            Some(place) => place.paths.extend(paths),
+            None => {
+                let kinds = vec![Kind { group: custom.group, kind: custom.kind, plural }];
+                places.push(Place { name, class: WorkloadKind::Fixed, kinds, paths: paths.collect(), is_custom: true });
+            }
+        }
+    }
+    places
+}
+
+/// As English forms it, and as CRD generators do.
+fn plural(kind: &str) -> String {
+    let singular = kind.to_ascii_lowercase();
+    match singular.strip_suffix('y') {
+        Some(stem) if !stem.is_empty() && !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "z", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => format!("{singular}es"),
+        _ => format!("{singular}s"),
+    }
+}
+
+impl Place<'_> {
+    pub fn resource_rules(&self) -> Vec<Value> {
+        let version = if self.is_custom { "*" } else { "v1" };
+        let rule = |Kind { group, plural, .. }: &Kind<'_>| json!({"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": ["CREATE", "UPDATE"]});
+        self.kinds.iter().map(rule).collect()
+    }
+
+    /// The template of a built-in kind.
+    pub fn template(&self, object: &Expr) -> Expr {
+        self.paths[0].iter().flatten().fold(object.clone(), |outer, key| outer.at(*key))
+    }
+
+    /// The JSON Pointer to the template of a built-in kind.
+    pub fn pointer(&self) -> String {
+        self.paths[0].iter().flatten().map(|key| pointer_step(key)).collect()
+    }
+
+    /// The templates of a custom resource, each as `pointer` and `pod`.
+    pub fn templates(&self, object: &Expr) -> Expr {
+        let found = |pointer: Expr, pod: &Expr| map([("pointer", pointer), ("pod", pod.clone())]);
+        let members = |of: &Expr, key: &str| {
+            let has_key = |at: &Expr| at.field("pod").has_type("map").and(Expr::from(key).is_in(at.field("pod")));
+            of.select("at", |_, at| {
+                (has_key(at), found(at.field("pointer").plus(pointer_step(key)), &at.field("pod").at(key)))
+            })
+        };
+        let all_members = |of: &Expr| {
+            flattened(&of.select("at", |_, at| {
+                let pointer = |key: &Expr| at.field("pointer").plus(pointer_step_of(&call("string", [key])));
+                let members =
+                    at.field("pod").select("member", |key, member| (true.into(), found(pointer(key), member)));
+                (is_collection(&at.field("pod")), members)
+            }))
+        };
+        let along = |keys: &Vec<Option<&str>>| {
+            let step = |of: Expr, key: &Option<&str>| key.map_or_else(|| all_members(&of), |key| members(&of, key));
+            keys.iter().fold(list([found("".into(), object)]), step)
+        };
+        let candidates = self.paths.iter().map(along).reduce(|a, b| a.plus(b)).expect("a place has a path");
+        candidates.filter("at", |at| {
+            at.field("pod").has_type("map").and(at.field("pod").field_or("spec", null()).is_not(null()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn plurals_are_english() {
+        let plurals = ["Job", "Policy", "Ray", "Box", "Batch"].map(super::plural);
+        assert_eq!(plurals, ["jobs", "policies", "rays", "boxes", "batches"]);
+    }
+}

@@ -1,0 +1,70 @@
+//! What each installed object says of its installation. Clusters store these: never rename one.
+
+use serde_json::{Map, Value, json};
+
+use crate::Installation;
+use crate::cel::{Expr, all, empty_map, global};
+use crate::options::CHART_DEFAULTS;
+
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub const PROJECT: &str = "taints-and-tolerations-policy";
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const MANAGER: &str = "kubectl-placement";
+pub const ENGINE_LABEL: &str = "taints-and-tolerations/engine";
+/// The settings, and those of the chart's values that differ from its defaults, as JSON.
+pub const VALUES: &str = "taints-and-tolerations/values";
+/// A checksum of the engine and the values.
+pub const REVISION: &str = "taints-and-tolerations/revision";
+/// On a dry run, names the one revision that is to act on it, so that a probe can tell who answered.
+pub const PROBE: &str = "taints-and-tolerations/probe";
+
+impl Installation<'_> {
+    /// What [`VALUES`] holds. It serves as the chart's values, and as settings for any command.
+    pub fn recorded_values(&self) -> Value {
+        let mut values = self.settings.to_value();
+        if let Some(changed) = without_defaults(self.values, &CHART_DEFAULTS) {
+            let own = changed.as_object().into_iter().flatten();
+            for (key, value) in own.filter(|(key, _)| !["pods", "nodes", "global"].contains(&key.as_str())) {
+                values[key] = value.clone();
+            }
+        }
+        values.sort_all_objects();
+        values
+    }
+
+    pub fn revision(&self) -> String {
+        let text = format!("{} {} {} {}", env!("CARGO_PKG_VERSION"), self.name, self.engine, self.recorded_values());
+        format!("{:08x}", crc32fast::hash(text.as_bytes()))
+    }
+
+    /// An object with its labels, and the members of `body`. An empty namespace is none.
+    pub(crate) fn object(&self, api_version: &str, kind: &str, suffix: &str, namespace: &str, body: Value) -> Value {
+        let mut metadata = json!({"name": format!("{}-{suffix}", self.name)});
+        if !namespace.is_empty() {
+            metadata["namespace"] = namespace.into();
+        }
+        metadata["labels"] = json!({NAME_LABEL: PROJECT, INSTANCE_LABEL: self.name, MANAGER_LABEL: MANAGER, ENGINE_LABEL: self.engine.to_string()});
+        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
+        // The merge also leaves out each `null` in a map.
+        json_patch::merge(&mut object, &body);
+        object
+    }
+
+    /// False only for a dry run that probes another revision.
+    pub(crate) fn is_addressed(&self) -> Expr {
+        let annotations = global("object").field("metadata").field_or("annotations", empty_map());
+        let revision = self.revision();
+        let is_dry_run = global("request").field_or("dryRun", false);
+        all([is_dry_run, annotations.at_or(PROBE, revision.as_str()).is_not(revision)]).not()
+    }
+}
+
+fn without_defaults(value: &Value, default: &Value) -> Option<Value> {
+    let (Value::Object(members), Value::Object(_)) = (value, default) else {
+        return (value != default).then(|| value.clone());
+    };
+    let changed =
+        members.iter().filter_map(|(key, member)| Some((key.clone(), without_defaults(member, &default[key])?)));
+    Some(changed.collect::<Map<_, _>>()).filter(|changed| !changed.is_empty()).map(Value::Object)
+}

@@ -1,0 +1,167 @@
+//! What an engine cannot do exactly, and what is too much for it.
+
+use std::collections::BTreeMap;
+
+use policy_core::model::{Effect, JsonPath, Operator, marks, quantity};
+use policy_core::settings::{Enforcement, Path, Rule};
+use policy_core::{Diagnostic, Settings};
+
+use crate::matching::exact_keys;
+use crate::options::{Mode, path};
+use crate::{Engine, Installation, pods};
+
+/// As many as keep each expression within the API server's cost limit when they all apply to one Pod.
+pub const MAX_TOLERATIONS_IN_A_NAMESPACE: usize = 300;
+/// A patch value passes through a floating-point number.
+const MAX_EXACT_NUMBER: u64 = 1 << 53;
+const USE_KUBEWARDEN: &str = "or use the engine kubewarden";
+const ADD_CONTROLLER: &str = "add --controller-image, or use the engine kubewarden";
+
+struct Refusals {
+    engine: Engine,
+    found: Vec<Diagnostic>,
+}
+
+impl Refusals {
+    fn add(&mut self, path: Path, cause: &str, way_out: &str) {
+        self.found.push(Diagnostic::error(
+            path,
+            &format_args!("{} cannot do this, since {cause}", self.engine),
+            &way_out,
+        ));
+    }
+
+    fn add_inexact(&mut self, path: Path, cause: &str, way_out: &str) {
+        self.add(path, cause, &format!("{way_out}, {USE_KUBEWARDEN}"));
+    }
+
+    fn json_paths(&mut self, at: &Path, paths: &[JsonPath<'_>], is_exact: impl Fn(&JsonPath<'_>) -> bool) {
+        for (index, _) in paths.iter().enumerate().filter(|(_, path)| !is_exact(path)) {
+            let cause = "CEL follows only a path of keys and * that cannot reach nodeName or what the policy writes";
+            self.add_inexact(at.clone().key("jsonPath").index(index), cause, "match on labels");
+        }
+    }
+}
+
+pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
+    let Installation { settings, options, engine, .. } = installation;
+    let mut refusals = Refusals { engine: *engine, found: Vec::new() };
+    if *engine == Engine::Kubewarden {
+        if options.image.is_empty() {
+            let help = "publish it with make push IMAGE=REFERENCE, then pass --image REFERENCE";
+            refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
+        }
+        if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
+            let help = "set it to ca.crt of the Secret kubewarden-ca, in base64, or let apply read it";
+            refusals.found.push(Diagnostic::error(path("aks.caBundle"), &"AKS's webhook needs Kubewarden's CA", &help));
+        }
+        return refusals.found;
+    }
+    for_pods(settings, &mut refusals);
+    match engine {
+        Engine::Native => for_nodes(settings, options.has_controller(), &mut refusals),
+        _ => {
+            for entry in &settings.nodes.remove_taints {
+                let cause = "it does not see a node register, and the controller comes too late";
+                refusals.add(entry.source.path(), cause, "tolerate the taint, or use the engine native or kubewarden");
+            }
+            let entries = settings.nodes.entries().skip(settings.nodes.remove_taints.len());
+            for (source, ..) in entries.filter(|_| !options.has_controller() && options.mode == Mode::Protect) {
+                let way_out = "add --controller-image, or use the engine native or kubewarden";
+                refusals.add(source.path(), "its default filters hide Nodes", way_out);
+            }
+        }
+    }
+    refusals.found
+}
+
+fn for_pods(settings: &Settings<'_>, refusals: &mut Refusals) {
+    let pods = &settings.pods;
+    if pods.namespace_annotations {
+        let way_out = "label the Namespaces and match them with namespaceLabels";
+        refusals.add_inexact(path("pods.namespaceAnnotations"), "CEL cannot read the JSON in an annotation", way_out);
+    }
+    let hidden = pods::hidden_fields(pods);
+    for (at, matcher) in settings.pod_matches() {
+        refusals.json_paths(&at, &matcher.json_paths, |path| exact_keys(path, &hidden).is_some());
+    }
+    for rule in &pods.rules {
+        for (index, toleration) in rule.tolerations.iter().enumerate() {
+            let at = || rule.source.path().key("tolerations").index(index);
+            if matches!(toleration.operator, Operator::Lt | Operator::Gt) && toleration.applies_to(Effect::NoExecute) {
+                refusals.add_inexact(at(), "it does not order Lt and Gt for eviction", "give it the effect NoSchedule");
+            }
+            if toleration.seconds.is_some_and(|seconds| seconds.unsigned_abs() >= MAX_EXACT_NUMBER) {
+                refusals.add_inexact(at(), "a patch cannot carry so large a number", "leave the duration out");
+            }
+        }
+    }
+    for reserved in pods.reserved_taints.iter().filter(|it| pods.extended_resources && it.action == Enforcement::Deny) {
+        if quantity::is_extended(reserved.taint.key) && reserved.taint.effect.is_none_or(|it| it == Effect::NoSchedule)
+        {
+            let cause = "a guard there cannot tell what extendedResources added from what an UPDATE asked for";
+            refusals.add_inexact(reserved.source.path(), cause, "use a rule with match.requests for extendedResources");
+        }
+    }
+    let templates =
+        || pods.custom_resources.iter().flat_map(|custom| custom.templates.iter().map(move |it| (custom, it)));
+    for (index, (custom, template)) in templates().enumerate() {
+        let overlaps = templates().take(index).any(|(other, earlier)| {
+            let may_meet = |(a, b): (&Option<&str>, &Option<&str>)| a.is_none() || b.is_none() || a == b;
+            (other.group, other.kind) == (custom.group, custom.kind)
+                && earlier.keys.iter().zip(&template.keys).all(may_meet)
+        });
+        if overlaps {
+            let cause = "two paths may lead to one template, or one into the other";
+            refusals.add_inexact(custom.source.path().key("templates"), cause, "keep one of them");
+        }
+    }
+    let count = most_tolerations_in_a_namespace(&[pods.rules.clone(), settings.gate_rules()].concat());
+    if count > MAX_TOLERATIONS_IN_A_NAMESPACE {
+        let cause = format!(
+            "{count} tolerations can apply in one namespace, and the API server's cost limit allows {MAX_TOLERATIONS_IN_A_NAMESPACE}"
+        );
+        refusals.add_inexact(path("pods.rules"), &cause, "name each rule's namespaces");
+    }
+}
+
+fn most_tolerations_in_a_namespace(rules: &[Rule<'_>]) -> usize {
+    let (mut anywhere, mut by_name) = (0, BTreeMap::new());
+    for rule in rules {
+        let names: Option<Vec<_>> = rule.matcher.namespaces.iter().map(|glob| glob.literal()).collect();
+        match names.filter(|names| !names.is_empty()) {
+            Some(names) => {
+                names.into_iter().for_each(|name| *by_name.entry(name).or_default() += rule.tolerations.len())
+            }
+            None => anywhere += rule.tolerations.len(),
+        }
+    }
+    anywhere + by_name.into_values().max().unwrap_or(0)
+}
+
+fn for_nodes(settings: &Settings<'_>, has_controller: bool, refusals: &mut Refusals) {
+    let hidden = settings.nodes.written_fields();
+    for (at, matcher) in settings.node_matches() {
+        let is_exact = |path: &JsonPath<'_>| matches!(exact_keys(path, &hidden).as_deref(), Some([Some(_), ..]));
+        refusals.json_paths(&at, &matcher.json_paths, is_exact);
+    }
+    for gate in &settings.nodes.gates {
+        if gate.taints.iter().any(|taint| marks::LEAVING_TAINTS.contains(&taint.key)) {
+            refusals.add_inexact(gate.source.path().key("taints"), "the taint is an autoscaler's", "use another key");
+        }
+        if has_controller || gate.retired {
+            continue;
+        }
+        if gate.timeout.is_some() {
+            refusals.add(gate.source.path().key("timeout"), "CEL has no clock", ADD_CONTROLLER);
+        }
+        for (at, part) in gate.readiness() {
+            if !part.pods.is_empty() {
+                refusals.add(at.clone().key("pods"), "CEL cannot look Pods up", ADD_CONTROLLER);
+            }
+            if part.max_age.is_some() {
+                refusals.add(at.key("maxAge"), "CEL has no clock", ADD_CONTROLLER);
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The objects that `manifests` prints, made without the command.
+
+use policy_core::{Arena, Json, Settings};
+use policy_engines::{Engine, Installation, Options};
+use serde_json::{Value, json};
+
+use super::chart::IMAGE;
+use crate::merged;
+
+/// `values` are the chart's. The error has the refusals.
+pub fn compile(engine: Engine, name: &str, values: &Value) -> Result<Vec<Value>, String> {
+    let arena = Arena::new();
+    let settings = json!({"pods": values["pods"], "nodes": values["nodes"]});
+    let settings = Settings::read(Json::from_value(&settings, &arena).unwrap()).unwrap();
+    let values = merged(json!({"image": IMAGE}), values);
+    let options = Options::read(&values).unwrap();
+    let installation = Installation {
+        name,
+        engine,
+        settings: &settings,
+        values: &values,
+        options: &options,
+        kube_minor: 34,
+        foreign_tolerations: &[],
+    };
+    installation.objects().map_err(|refusals| refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+}

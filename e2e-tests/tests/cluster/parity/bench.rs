@@ -1,0 +1,236 @@
+//! Sends one write to a real API server twice, as dry runs: past no policy, and past the native ones.
+//!
+//! A recording webhook sees both. The first is what the module would be sent, so the module is run on it, and the
+//! second must be its result. Many sets of settings are installed at once, and a label on the object chooses one.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use e2e_tests::case::plain;
+use e2e_tests::cluster::recorder::Recorder;
+use e2e_tests::cluster::{Api, ControlPlane, Refusal, collection, engines, eventually, pod};
+use e2e_tests::{POLICY, merged};
+use policy_engines::Engine;
+use policy_host::{Grant, Lookups};
+use serde_json::{Value, json};
+
+const CHOICE: &str = "engine";
+const AT_ONCE: &str = "?gracePeriodSeconds=0&propagationPolicy=Background";
+
+pub struct Bench {
+    pub api: Api,
+    recorder: Recorder,
+    webhooks: Vec<Value>,
+    _plane: ControlPlane,
+}
+
+pub struct Installed {
+    id: String,
+    pub settings: Value,
+    pub is_native: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// The API server refused the write before admission.
+    NotSent,
+    /// The Kubewarden engine would not have sent it to the module.
+    Spared,
+    Unchanged,
+    Changed,
+    Rejected,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    Create,
+    Update,
+    Status,
+}
+
+impl Bench {
+    pub fn start() -> Self {
+        let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        plane.api.create(&json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "pytorchjobs.kubeflow.org"},
+            "spec": {"group": "kubeflow.org", "scope": "Namespaced", "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
+                     "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
+        }));
+        Self { api: plane.api.clone(), recorder: Recorder::start(&plane), webhooks: Vec::new(), _plane: plane }
+    }
+
+    /// Installs the policies for `kinds`. They fail closed, since Ignore would hide an error in an expression.
+    pub fn install(&mut self, id: usize, settings: &Value, kinds: &[&str]) -> Installed {
+        let is_extra = |kind: &&&str| !["Node", "PyTorchJob", "ConfigMap"].contains(kind);
+        let extra: Vec<_> = kinds.iter().filter(is_extra).collect();
+        let values =
+            json!({"kinds": extra, "podFailurePolicy": "Ignore", "pods": settings["pods"], "nodes": settings["nodes"]});
+        let id = format!("s{id}");
+        for (index, policy) in engines::compile(Engine::Kubewarden, &id, &values).unwrap().iter().enumerate() {
+            if policy["kind"] == "ClusterAdmissionPolicy" {
+                let selector = json!({"objectSelector": {"matchLabels": {CHOICE: format!("module-{id}")}}});
+                self.webhooks
+                    .push(merged(self.recorder.webhook(&format!("sent-{id}-{index}"), &policy["spec"]), &selector));
+            }
+        }
+        let native = engines::compile(Engine::Native, &id, &values);
+        let plurals: Vec<_> = kinds.iter().map(|kind| format!("\"{}s\"", kind.to_lowercase())).collect();
+        for pair in native.iter().flat_map(|objects| objects.chunks(2)) {
+            let rules = pair[0]["spec"]["matchConstraints"]["resourceRules"].to_string();
+            if plurals.iter().any(|plural| rules.contains(plural)) {
+                let selector = json!({"objectSelector": {"matchLabels": {CHOICE: format!("native-{id}")}}});
+                let policy =
+                    merged(pair[0].clone(), &json!({"spec": {"failurePolicy": "Fail", "matchConstraints": selector}}));
+                self.api.try_create(&policy, "").unwrap_or_else(|refusal| panic!("{settings}: {}", refusal.message));
+                self.api.create(&pair[1]);
+            }
+        }
+        Installed { id, settings: settings.clone(), is_native: native.is_ok() }
+    }
+
+    /// Waits until all that was installed acts. The API server takes policies in the order of their creation.
+    pub fn activate(&mut self) {
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*", "nodes/status"], "operations": ["CREATE", "UPDATE"]});
+        let selector = json!({"objectSelector": {"matchExpressions": [{"key": CHOICE, "operator": "Exists"}]}});
+        let all = merged(self.recorder.webhook("all", &json!({"rules": [rule]})), &selector);
+        let sentinel =
+            json!({"pods": {"rules": {"tolerations": "added"}, "reservedTaints": {"taint": "kept:NoSchedule"}}});
+        self.install(usize::MAX, &sentinel, &["Pod"]);
+        let (version, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+        let webhooks = [std::mem::take(&mut self.webhooks), vec![all]].concat();
+        self.api.create(
+            &json!({"apiVersion": version, "kind": kind, "metadata": {"name": "recorder"}, "webhooks": webhooks}),
+        );
+        let labels = json!({CHOICE: format!("native-s{}", usize::MAX)});
+        let probe = pod(
+            "default",
+            "probe",
+            &json!({"metadata": {"labels": labels}, "spec": {"tolerations": [{"key": "kept", "operator": "Exists"}]}}),
+        );
+        eventually("the policies act", || {
+            self.api.try_create(&probe, "?dryRun=All").is_err_and(|refusal| refusal.message.contains("reserved"))
+                && self
+                    .recorder
+                    .take()
+                    .get("all")
+                    .is_some_and(|request| request["object"].to_string().contains("added"))
+        });
+    }
+
+    /// Gives the outcome, and the object as the module leaves it.
+    pub fn compare(&self, installed: &Installed, api: &Api, verb: Verb, object: &Value) -> Result<(Outcome, Value)> {
+        let send = |engine: &str| {
+            let mut object = object.clone();
+            object["metadata"]["labels"][CHOICE] = format!("{engine}-{}", installed.id).into();
+            let answer = write(api, verb, &object, "?dryRun=All");
+            (answer, self.recorder.take())
+        };
+        let (_, recorded) = send("module");
+        let Some(request) = recorded.get("all") else { return Ok((Outcome::NotSent, object.clone())) };
+        let lookups = Lookups::new(Arc::new(self.api.clone()), Grant::namespaces_and_pods());
+        let review = POLICY.review(request, &installed.settings, &lookups)?;
+        let outcome = match (&review.rejection, &review.mutated_object) {
+            (Some(_), _) => Outcome::Rejected,
+            (None, Some(_)) => Outcome::Changed,
+            (None, None) if recorded.len() > 1 => Outcome::Unchanged,
+            (None, None) => Outcome::Spared,
+        };
+        ensure!(recorded.len() > 1 || outcome == Outcome::Spared, "withheld from the module, but {outcome:?}");
+        let expected = comparable(review.mutated_object.as_ref().unwrap_or(&request["object"]));
+        if installed.is_native {
+            let (answer, recorded) = send("native");
+            let refusal = answer.err();
+            let Some(native) = recorded.get("all") else { bail!("the mutation failed: {refusal:?}") };
+            match (refusal, outcome) {
+                // A guard runs after validation, so it never sees an invalid object.
+                (Some(refusal), _) if !refusal.message.contains("ValidatingAdmissionPolicy") => {}
+                (Some(refusal), Outcome::Rejected) => {
+                    ensure!(refusal.code == 403 || object["kind"] == "PyTorchJob", "{refusal:?}")
+                }
+                (Some(refusal), _) => bail!("only native rejects: {}", refusal.message),
+                (None, Outcome::Rejected) => bail!("only the module rejects: {:?}", review.rejection),
+                (None, _) => {}
+            }
+            let missing = json_patch::diff(&comparable(&native["object"]), &expected);
+            ensure!(
+                missing.is_empty() || outcome == Outcome::Rejected,
+                "native still needs {missing}\n    for {request}"
+            );
+        }
+        Ok((outcome, expected))
+    }
+
+    /// Deletes any object of this one's name.
+    pub fn forget(&self, object: &Value) {
+        let _ = self.api.send("PATCH", &path_of(object), r#"{"metadata": {"finalizers": null}}"#);
+        let _ = self.api.send("DELETE", &(path_of(object) + AT_ONCE), "");
+    }
+
+    /// Stores `object` past every policy, in the place of any of its name.
+    pub fn store(&self, object: &Value) -> Option<Value> {
+        self.forget(object);
+        let (kind, metadata, path) = (&object["kind"], &object["metadata"], path_of(object));
+        let is_deleted = !metadata["deletionTimestamp"].is_null();
+        let finalizers = is_deleted.then(|| json!(["example.com/kept"]));
+        let object =
+            merged(object.clone(), &json!({"metadata": {"finalizers": finalizers, "deletionTimestamp": null}}));
+        write(&self.api, Verb::Create, &object, "").ok()?;
+        if kind == "Node" {
+            // Kubernetes has added a taint of its own.
+            write(&self.api, Verb::Update, &object, "").ok()?;
+        }
+        if is_deleted {
+            self.api.send("DELETE", &(path.clone() + AT_ONCE), "").ok()?;
+        }
+        self.api.send_json("GET", &path, None).ok()
+    }
+}
+
+fn collection_of(object: &Value) -> String {
+    collection(object["kind"].as_str().unwrap_or("Pod"), object["metadata"]["namespace"].as_str().unwrap_or_default())
+}
+
+fn path_of(object: &Value) -> String {
+    format!("{}/{}", collection_of(object), object["metadata"]["name"].as_str().unwrap_or("nameless"))
+}
+
+pub fn write(api: &Api, verb: Verb, object: &Value, query: &str) -> Result<Value, Refusal> {
+    match verb {
+        Verb::Create => api.send_json("POST", &(collection_of(object) + query), Some(object)),
+        Verb::Update => api.send_json("PUT", &(path_of(object) + query), Some(object)),
+        Verb::Status => api.send_json("PUT", &format!("{}/status{query}", path_of(object)), Some(object)),
+    }
+}
+
+/// `object` as an UPDATE of `stored`.
+pub fn updating(object: &Value, stored: &Value) -> Value {
+    let kept = ["resourceVersion", "finalizers", "deletionTimestamp", "deletionGracePeriodSeconds"];
+    merged(
+        object.clone(),
+        &json!({"metadata": kept.iter().map(|key| (*key, stored["metadata"][key].clone())).collect::<Value>()}),
+    )
+}
+
+fn comparable(object: &Value) -> Value {
+    plain(&merged(object.clone(), &json!({"metadata": {"managedFields": null, "labels": {CHOICE: null}}})))
+}
+
+/// Adds what the API server asks of a workload, and the policy never reads.
+pub fn completed(mut object: Value) -> Value {
+    let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+    for owner in object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut).into_iter().flatten() {
+        *owner = merged(json!({"apiVersion": "apps/v1", "uid": "1"}), owner);
+    }
+    let labels = json!({"chosen": "yes"});
+    let never = json!({"template": {"spec": {"restartPolicy": "Never"}}});
+    let selecting = |selector| json!({"selector": selector, "template": {"metadata": {"labels": labels}}});
+    let spec = match kind.as_str() {
+        "DaemonSet" | "Deployment" | "StatefulSet" | "ReplicaSet" => selecting(json!({"matchLabels": labels})),
+        "ReplicationController" => selecting(labels.clone()),
+        "Job" => merged(selecting(json!({"matchLabels": labels})), &merged(never, &json!({"manualSelector": true}))),
+        "CronJob" => json!({"schedule": "* * * * *", "jobTemplate": {"spec": never}}),
+        _ => return object,
+    };
+    merged(object, &json!({"spec": spec}))
+}

@@ -1,0 +1,209 @@
+//! The other engines against the module, and the Kubewarden engine's filters against what the module would do.
+
+mod bench;
+mod generate;
+mod kyverno;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use bench::{Bench, Installed, Outcome, Verb, completed, updating, write};
+use e2e_tests::cluster::{engines, pod};
+use e2e_tests::{announce, case, items, merged};
+use generate::{Generator, KINDS, NAMESPACES};
+use policy_engines::{Engine, MAX_TOLERATIONS_IN_A_NAMESPACE};
+use serde_json::{Value, json};
+
+#[derive(Default)]
+struct Tally {
+    outcomes: BTreeMap<Outcome, usize>,
+    on_native: usize,
+    faults: Vec<String>,
+}
+
+impl Tally {
+    fn note(&mut self, name: &str, installed: &Installed, result: Result<(Outcome, Value)>) -> Option<Value> {
+        let (outcome, object) = result
+            .map_err(|fault| self.faults.push(format!("{name}: {fault:#}\n    under {}", installed.settings)))
+            .ok()?;
+        *self.outcomes.entry(outcome).or_default() += 1;
+        self.on_native += usize::from(installed.is_native && outcome != Outcome::NotSent);
+        Some(object)
+    }
+
+    fn check(&self, what: &str, at_least: usize) {
+        announce(&format!("{what}: {} are the module's on native, of {:?}", self.on_native, self.outcomes));
+        assert!(
+            self.faults.is_empty(),
+            "{} faults:\n{}",
+            self.faults.len(),
+            self.faults[..self.faults.len().min(8)].join("\n")
+        );
+        assert!(self.on_native >= at_least && self.outcomes[&Outcome::Changed] >= at_least / 5);
+    }
+}
+
+#[test]
+fn every_case_gives_the_modules_result_on_native() {
+    let (mut bench, mut tally) = (Bench::start(), Tally::default());
+    let is_a_write = |request: &Value| {
+        let is_plain = [json!("CREATE"), json!("UPDATE")].contains(&request["operation"])
+            && request["object"]["metadata"].is_object();
+        is_plain && request["kind"]["kind"] == request["object"]["kind"]
+    };
+    let cases: Vec<_> =
+        case::all().into_iter().filter(|case| !case.is_invalid() && is_a_write(&case.request())).collect();
+    let installed: Vec<_> =
+        cases.iter().enumerate().map(|(id, case)| bench.install(id, &case.settings(), &[case.kind()])).collect();
+    bench.activate();
+    for (case, installed) in cases.iter().zip(&installed) {
+        let request = case.request();
+        if let Some(name) = request["namespace"].as_str() {
+            let found = items(&case.spec["cluster"]).iter().find(|it| it["metadata"]["name"] == name);
+            set_namespace(&bench, name, &found.map(|it| it["metadata"].clone()).unwrap_or_default());
+        }
+        let mut object = completed(request["object"].clone());
+        let verb = match (request["operation"] == "CREATE", request["subResource"] == "status") {
+            (true, _) => Verb::Create,
+            (false, is_status) => {
+                let Some(stored) = bench.store(&completed(request["oldObject"].clone())) else {
+                    tally.note(&case.name, installed, Ok((Outcome::NotSent, object)));
+                    continue;
+                };
+                object = updating(&object, &stored);
+                if is_status { Verb::Status } else { Verb::Update }
+            }
+        };
+        if verb == Verb::Create {
+            bench.forget(&object);
+        }
+        let api = if case.spec["kubelet"] == true { bench.api.as_kubelet("node-1") } else { bench.api.clone() };
+        tally.note(&case.name, installed, bench.compare(installed, &api, verb, &object));
+    }
+    tally.check("cases", 150);
+}
+
+fn set_namespace(bench: &Bench, name: &str, metadata: &Value) {
+    let labels = merged(
+        json!({"kubernetes.io/metadata.name": name}),
+        &json!(metadata["labels"].as_object().cloned().unwrap_or_default()),
+    );
+    let wanted = json!({"name": name, "labels": labels, "annotations": metadata["annotations"]});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": wanted});
+    let stored = bench.api.try_get("Namespace", "", name).ok();
+    if stored.as_ref().is_none_or(|it| ["labels", "annotations"].iter().any(|key| it["metadata"][key] != wanted[key])) {
+        let _ = write(&bench.api, if stored.is_some() { Verb::Update } else { Verb::Create }, &namespace, "");
+        // Admission reads Namespaces from a cache, which cannot be watched.
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
+}
+
+#[test]
+fn generated_pods_and_workloads_give_the_modules_result_on_native() {
+    let (mut bench, mut tally, mut random) =
+        (Bench::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
+    NAMESPACES.iter().for_each(|(name, tier)| bench.api.add_namespace(name, &json!({"labels": {"tier": tier}})));
+    let mut install = |id: usize| {
+        let kinds = ["Pod", KINDS[id % KINDS.len()]];
+        (bench.install(id, &random.pod_settings(), &kinds), kinds)
+    };
+    let installed: Vec<_> = (0..48).map(&mut install).collect();
+    bench.activate();
+    for (round, (installed, kinds)) in installed.iter().cycle().take(installed.len() * 15).enumerate() {
+        let kind = kinds[usize::from(random.chance(35))];
+        let (object, pointer) = random.workload(kind);
+        let (object, name) = (completed(object), format!("round {round}"));
+        bench.forget(&object);
+        let Some(mut created) =
+            tally.note(&name, installed, bench.compare(installed, &bench.api, Verb::Create, &object))
+        else {
+            continue;
+        };
+        // Most objects were created under these settings, and some before them. Most updates apply the manifest again.
+        if random.chance(25) {
+            created = object.clone();
+        }
+        created["metadata"]["deletionTimestamp"] =
+            json!(random.chance(10).then_some("now").filter(|_| object["kind"] == "Pod"));
+        if random.chance(30) && object["kind"] == "Pod" {
+            created["spec"]["nodeName"] = "node-1".into();
+        }
+        let Some(stored) = bench.store(&created) else { continue };
+        for edits in [json!({}), random.placement(), json!({"tolerations": random.placement()["tolerations"]})] {
+            let mut update = updating(if random.chance(20) { &stored } else { &object }, &stored);
+            let spec = update.pointer_mut(pointer).unwrap();
+            *spec =
+                merged(merged(spec.take(), &edits), &json!({"nodeName": stored.pointer(pointer).unwrap()["nodeName"]}));
+            if edits == json!({}) || random.chance(30) {
+                tally.note(&name, installed, bench.compare(installed, &bench.api, Verb::Update, &update));
+            }
+        }
+    }
+    tally.check("generated Pods and workloads", 1400);
+}
+
+#[test]
+fn generated_node_lives_give_the_modules_result_on_native() {
+    let (mut bench, mut tally, mut random) =
+        (Bench::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
+    let installed: Vec<_> = (0..40).map(|id| bench.install(id, &random.node_settings(), &["Node"])).collect();
+    bench.activate();
+    let ttl = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": "0"}}});
+    for (life, installed) in installed.iter().cycle().take(80).enumerate() {
+        let (name, api) = (format!("node-{life}"), &bench.api);
+        let mut node =
+            merged(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}), &random.status());
+        (0..3).for_each(|_| node = merged(node.take(), &random.node_edit()));
+        let Some(created) = tally.note(&name, installed, bench.compare(installed, api, Verb::Create, &node)) else {
+            continue;
+        };
+        node = api.create(&created);
+        for _ in 0..12 {
+            let (verb, edit) =
+                if random.chance(30) { (Verb::Status, random.status()) } else { (Verb::Update, random.node_edit()) };
+            let writer = if random.chance(10) { api.as_kubelet(&name) } else { api.clone() };
+            let request = merged(merged(node.clone(), &edit), &if random.chance(90) { ttl.clone() } else { json!({}) });
+            let Some(result) = tally.note(&name, installed, bench.compare(installed, &writer, verb, &request)) else {
+                break;
+            };
+            // Now and then a write passes in an outage.
+            node = write(api, verb, if random.chance(15) { &request } else { &result }, "").unwrap();
+        }
+    }
+    tally.check("generated Node lives", 900);
+}
+
+/// Set `SEED` to search further.
+fn seed() -> u64 {
+    std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+#[test]
+fn a_hundred_rules_run_within_the_cost_limits_and_more_than_fits_is_refused() {
+    let mut bench = Bench::start();
+    let rules = |count: usize| {
+        let rule = |n: usize| {
+            let tolerations = format!("a{n}=x:NoSchedule, b{n}:NoExecute for {n}s, c{n}");
+            let on_conflict = ["extend", "keep", "replace"][n % 3];
+            json!({"match": {"labels": format!("!skip-{n}"), "workloads": "*/w*"}, "tolerations": tolerations, "onConflict": on_conflict,
+                   "removeTolerations": format!("gone{n}"), "nodeSelector": {format!("s{n}"): "v"}, "requireNodes": format!("r{n}"), "preferNodes": format!("p{n}")})
+        };
+        json!({"pods": {"rules": (0..count).map(rule).collect::<Value>(), "reservedTaints": {"taint": "kept:NoSchedule"}}})
+    };
+    let most = MAX_TOLERATIONS_IN_A_NAMESPACE / 3;
+    assert!(most >= 100);
+    let refusal = engines::compile(Engine::Native, "many", &rules(most + 1)).unwrap_err();
+    assert!(refusal.contains("cost limit") && refusal.contains("pods.rules"), "{refusal}");
+
+    let installed = bench.install(0, &rules(most), &["Pod"]);
+    bench.activate();
+    let own = json!([{"key": "c1", "value": "other"}, {"key": "b2", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]);
+    let manifest = pod("default", "web", &json!({"spec": {"tolerations": own}}));
+    let (outcome, created) = bench.compare(&installed, &bench.api, Verb::Create, &manifest).unwrap();
+    assert!(installed.is_native && outcome == Outcome::Changed && items(&created["spec"]["tolerations"]).len() > 290);
+    let stored = bench.store(&created).unwrap();
+    assert_eq!(
+        bench.compare(&installed, &bench.api, Verb::Update, &updating(&manifest, &stored)).unwrap().0,
+        Outcome::Changed
+    );
+}
