@@ -1,19 +1,35 @@
-//! What the settings would do to a cluster, worked out from its objects. Nothing here reads a file or prints.
+//! What keeps Pods off nodes, and what settings would change, worked out from a cluster's objects. Nothing here reads
+//! a file or prints.
 //!
-//! Gather a [`Snapshot`], and make a [`Simulation`] of it with some [`Admission`], which is usually the settings
-//! themselves. That gives a [`Verdict`] for each object, and [`explain`] a [`Report`] of what would run where.
+//! Gather a [`Snapshot`]. [`problems`] gives every obstacle of each workload that is not placed, and [`fix`] the rule
+//! that lets one in. A [`Simulation`] sends the snapshot through some [`Admission`], which is usually the settings
+//! themselves: that gives a [`Verdict`] for each object, and [`explain`] a [`Report`], two of which one can [`compare`].
 
 mod admission;
+mod comparison;
+pub mod fix;
 mod nodes;
+mod object;
+mod origins;
+mod problems;
 mod reach;
+mod remedies;
 mod report;
+mod scheduler;
 mod simulation;
 mod snapshot;
 mod workloads;
 
 pub use admission::{Admission, Verdict, admit};
-pub use nodes::{NodeReport, Wait};
+pub use comparison::{Difference, compare};
+pub use nodes::{NodeReport, Wait, waits_of};
+pub use object::{Detail, Identity, Object};
+pub use origins::toleration_origins;
+pub use problems::{NodeVerdict, Problem, Scope, problems};
+pub use reach::Reach;
+pub use remedies::{Remedy, rescued_by_a_write, shell_word};
 pub use report::{LockOut, Report, explain};
+pub use scheduler::{Obstacle, Reason};
 pub use simulation::{Progress, Simulation};
-pub use snapshot::{Identity, Object, Snapshot, Surroundings};
-pub use workloads::{Reach, WorkloadReport};
+pub use snapshot::{Snapshot, Surroundings};
+pub use workloads::WorkloadReport;

@@ -4,13 +4,12 @@ use anyhow::{Context, Result};
 use policy_core::model::marks;
 use policy_core::nodes::{self, GateState, Inspection};
 use policy_core::settings::NodeSettings;
-use policy_core::{Arena, Json, Request};
+use policy_core::{Arena, Json, Request, Settings};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::reach::Node;
-use crate::workloads::shell_word;
-use crate::{Object, Simulation};
+use crate::scheduler::Node;
+use crate::{Object, Simulation, Snapshot, shell_word};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,10 +42,11 @@ pub(crate) fn study(simulation: &Simulation<'_>, settings: &NodeSettings<'_>) ->
     })
 }
 
-fn report(simulation: &Simulation<'_>, settings: &NodeSettings<'_>, node: &Object<'_>) -> Result<NodeReport> {
+fn report(simulation: &Simulation<'_>, settings: &NodeSettings<'_>, node: &Object) -> Result<NodeReport> {
     let name = &node.identity.name;
     let verdict = simulation.verdict(node, &simulation.request(node))?;
-    let after = verdict.changed.as_ref().unwrap_or(node.value);
+    let before = node.value();
+    let after = verdict.changed.as_ref().unwrap_or(&before);
     let (arena, surroundings) = (Arena::new(), simulation.snapshot.surroundings(node));
     let inspect = |value: &Value| -> Result<Inspection<'_>> {
         let request = Request::empty_update("", "Node", "", Json::from_value(value, &arena)?);
@@ -55,26 +55,14 @@ fn report(simulation: &Simulation<'_>, settings: &NodeSettings<'_>, node: &Objec
     };
     let Inspection { matching, gates } = inspect(after)?;
 
-    let mut holders: Vec<_> = marks::names_in(after["metadata"]["annotations"][marks::WAITING_FOR].as_str()).collect();
-    holders
-        .extend(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name));
-    let wait = |name: &str| {
-        let waits_for = match gates.iter().find(|state| state.gate.name == name) {
-            None => "a gate that is not in these settings".to_owned(),
-            Some(state) if has_unmarked_taint(state) => {
-                "adopt: true, since the node came with the gate's taint, which may be its pool's".to_owned()
-            }
-            Some(GateState { unmet: Some(unmet), .. }) => unmet.to_string(),
-            Some(_) => "the next write to the node".to_owned(),
-        };
-        Wait { gate: name.to_owned(), waits_for }
-    };
+    let holders = holders(after, &gates);
+    let wait = |name: &str| wait(name, &gates);
     let would_hold =
         gates.iter().filter(|state| state.matches && state.unmet.is_some() && !holders.contains(&state.gate.name));
 
     let mut warnings = verdict.warnings.clone();
     if simulation.is_existing_node(node) {
-        let stored = inspect(node.value)?.gates;
+        let stored = inspect(&before)?.gates;
         let noticed = stored
             .iter()
             .zip(&gates)
@@ -92,11 +80,40 @@ fn report(simulation: &Simulation<'_>, settings: &NodeSettings<'_>, node: &Objec
         name: name.clone(),
         held_by: holders.iter().map(|gate| wait(gate)).collect(),
         would_hold_if_new: would_hold.map(|state| wait(state.gate.name)).collect(),
-        before: Node::read(name, node.value)?,
+        before: Node::read(name, &before)?,
         after: Node::read(name, after)?,
         matching: matching.iter().map(|source| source.path().to_string()).collect(),
         warnings,
     })
+}
+
+/// The gates that hold a node as it is, under any of `settings`.
+pub fn waits_of(snapshot: &Snapshot, settings: &[&Settings<'_>], node: &Object) -> Vec<Wait> {
+    let (arena, surroundings) = (Arena::new(), snapshot.surroundings(node));
+    let request = Json::parse(&node.json, &arena).map(|json| Request::empty_update("", "Node", "", json));
+    let inspections =
+        settings.iter().filter_map(|it| nodes::inspect(request.as_ref().ok()?, &it.nodes, &surroundings).ok());
+    let gates: Vec<_> = inspections.flat_map(|inspection| inspection.gates).collect();
+    holders(&node.value(), &gates).into_iter().map(|name| wait(name, &gates)).collect()
+}
+
+fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
+    let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
+    marked
+        .chain(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name))
+        .collect()
+}
+
+fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
+    let waits_for = match gates.iter().find(|state| state.gate.name == name) {
+        None => "a gate that is not in these settings".to_owned(),
+        Some(state) if has_unmarked_taint(state) && !state.adopts => {
+            "adopt: true, since the node came with the gate's taint, which may be its pool's".to_owned()
+        }
+        Some(GateState { unmet: Some(unmet), has_timed_out: false, .. }) => unmet.to_string(),
+        Some(_) => "the next write to the node".to_owned(),
+    };
+    Wait { gate: name.to_owned(), waits_for }
 }
 
 fn has_unmarked_taint(state: &GateState<'_>) -> bool {

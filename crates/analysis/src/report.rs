@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{Identity, NodeReport, Simulation, WorkloadReport, nodes, workloads};
 
 const CAVEAT: &str = "Reach counts taints, cordons, node selectors and required node affinity. \
-                      Resources are not counted, nor are pod affinity, topology spread or volumes.";
+                      Resources are not counted, nor are pod affinity, topology spread or volumes: why counts those.";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,7 @@ pub fn explain<'a>(simulation: &Simulation<'_>, settings: &Settings<'a>) -> Resu
     Ok(Report {
         unmatched: unmatched(settings, &matched),
         locked_out: locked_out(settings, &workloads, &nodes),
-        restart_commands: workloads::restart_commands(&workloads),
+        restart_commands: workloads.iter().flat_map(|workload| &workload.remedies).map(ToString::to_string).collect(),
         workloads,
         nodes,
         note: CAVEAT,
@@ -65,7 +65,7 @@ fn locked_out<'a>(settings: &Settings<'a>, workloads: &[WorkloadReport], nodes: 
         let released: Vec<_> = gated.map(|node| node.after.without_taints_of(&settings.nodes.gates)).collect();
         for workload in workloads.iter().filter(|workload| workload.identity.kind == "DaemonSet") {
             let Some(pod) = &workload.placement else { continue };
-            let belongs = nodes.is_empty() || released.iter().any(|node| pod.obstacle(node).is_none());
+            let belongs = nodes.is_empty() || released.iter().any(|node| pod.obstacles(node).next().is_none());
             let taint = gate.taints.iter().find(|taint| belongs && pod.is_stopped_by(taint));
             found.extend(taint.map(|taint| LockOut {
                 gate: gate.name,

@@ -8,6 +8,7 @@ use policy_core::{Arena, Json, NoCluster, Request, Settings, pods};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use crate::problems::is_daemon_pod;
 use crate::{Admission, Object, Snapshot, Verdict};
 
 /// Hears how long work is getting on.
@@ -18,7 +19,7 @@ pub trait Progress: Sync {
 }
 
 pub struct Simulation<'s> {
-    pub snapshot: &'s Snapshot<'s>,
+    pub snapshot: &'s Snapshot,
     pub admission: &'s dyn Admission,
     /// Namespaces that are never sent to admission.
     pub excluded_namespaces: &'s [String],
@@ -28,8 +29,8 @@ pub struct Simulation<'s> {
 }
 
 impl Simulation<'_> {
-    pub fn is_existing_node(&self, object: &Object<'_>) -> bool {
-        object.is_core("Node") && object.is_stored() && !self.new_nodes
+    pub fn is_existing_node(&self, object: &Object) -> bool {
+        object.is_core("Node") && object.is_stored && !self.new_nodes
     }
 
     pub fn has_existing_nodes(&self) -> bool {
@@ -37,28 +38,30 @@ impl Simulation<'_> {
     }
 
     /// A captured request as it is; an empty write to a Node that exists; and the creation of anything else.
-    pub(crate) fn request(&self, object: &Object<'_>) -> Value {
-        if let Some(captured) = object.request {
-            return captured.clone();
-        }
-        let is_update = self.is_existing_node(object);
-        let (group, version) = object.group_and_version();
-        let mut request = json!({
-            "uid": "policy-preview",
-            "kind": {"group": group, "version": version, "kind": object.identity.kind},
-            "name": object.identity.name,
-            "namespace": object.identity.namespace,
-            "operation": if is_update { "UPDATE" } else { "CREATE" },
-            "userInfo": {"username": "policy-preview", "groups": ["system:authenticated"]},
-        });
-        request["object"] = object.value.clone();
-        if is_update {
-            request["oldObject"] = object.value.clone();
+    pub fn request(&self, object: &Object) -> Value {
+        object.request.as_deref().cloned().unwrap_or_else(|| request_for(object, self.is_existing_node(object)))
+    }
+
+    pub(crate) fn empty_update(&self, object: &Object) -> Value {
+        request_for(object, true)
+    }
+
+    /// The object as it would be created next: a Pod that comes from a cluster is not yet on its node.
+    pub(crate) fn next_creation(&self, object: &Object) -> Value {
+        let mut request = self.request(object);
+        if let Some(spec) =
+            request["object"]["spec"].as_object_mut().filter(|_| object.is_core("Pod") && object.is_stored)
+        {
+            spec.remove("nodeName");
+            if is_daemon_pod(object) {
+                // The controller has put its pin in place of the template's required affinity.
+                spec.remove("affinity");
+            }
         }
         request
     }
 
-    pub(crate) fn verdict(&self, object: &Object<'_>, request: &Value) -> Result<Verdict> {
+    pub fn verdict(&self, object: &Object, request: &Value) -> Result<Verdict> {
         if self.excluded_namespaces.contains(&object.identity.namespace) {
             return Ok(Verdict::default());
         }
@@ -71,15 +74,8 @@ impl Simulation<'_> {
         Ok(verdict)
     }
 
-    /// One for each object of the snapshot.
-    pub fn verdicts(&self) -> Result<Vec<Verdict>> {
-        self.in_parallel("running the policy", &self.snapshot.objects, |object| {
-            self.verdict(object, &self.request(object))
-        })
-    }
-
     /// Maps `items` on every core, keeping their order.
-    pub(crate) fn in_parallel<T: Sync, R: Send>(
+    pub fn in_parallel<T: Sync, R: Send>(
         &self,
         activity: &str,
         items: &[T],
@@ -117,14 +113,13 @@ impl Simulation<'_> {
     fn unused_template_paths(&self, settings: &Settings<'_>) -> Vec<String> {
         let mut warnings = Vec::new();
         for custom in &settings.pods.custom_resources {
-            let is_of_kind = |object: &&Object<'_>| {
-                object.identity.kind == custom.kind && object.group_and_version().0 == custom.group
-            };
+            let is_of_kind =
+                |object: &&Object| object.identity.kind == custom.kind && object.group_and_version().0 == custom.group;
             let objects: Vec<_> = self.snapshot.objects.iter().filter(is_of_kind).collect();
             let mut unused: BTreeSet<_> = custom.templates.iter().map(|path| (path.text, &path.keys)).collect();
             for object in &objects {
                 let arena = Arena::new();
-                let Ok(json) = Json::from_value(object.value, &arena) else { continue };
+                let Ok(json) = Json::parse(&object.json, &arena) else { continue };
                 let request = Request::create(custom.group, custom.kind, &object.identity.namespace, json);
                 // An unreadable object gets a warning of its own.
                 let in_use = pods::inspect(&request, settings, &NoCluster, &arena)
@@ -145,6 +140,23 @@ impl Simulation<'_> {
         }
         warnings
     }
+}
+
+fn request_for(object: &Object, is_update: bool) -> Value {
+    let (group, version) = object.group_and_version();
+    let mut request = json!({
+        "uid": "policy-preview",
+        "kind": {"group": group, "version": version, "kind": object.identity.kind},
+        "name": object.identity.name,
+        "namespace": object.identity.namespace,
+        "operation": if is_update { "UPDATE" } else { "CREATE" },
+        "userInfo": {"username": "policy-preview", "groups": ["system:authenticated"]},
+    });
+    request["object"] = object.value();
+    if is_update {
+        request["oldObject"] = request["object"].clone();
+    }
+    request
 }
 
 /// The policy writes changed keys last. People expect them where they were.

@@ -1,0 +1,184 @@
+//! One Kubernetes object, kept as compact JSON: a tree takes ten times the memory.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use policy_core::Settings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Identity {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// How much of each object to keep.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    /// What the scheduler and ordinary settings read.
+    Placement,
+    Everything,
+}
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const CLUSTER_WIDE: [&str; 5] = ["Node", "Namespace", "PersistentVolume", "RuntimeClass", "StorageClass"];
+
+impl Detail {
+    /// A JSONPath can read any field.
+    pub fn needed_by(settings: &Settings<'_>) -> Self {
+        let of_pods = settings.pod_matches().into_iter().map(|(_, it)| (&it.json_paths, &it.annotations));
+        let of_nodes = settings.node_matches().into_iter().map(|(_, it)| (&it.json_paths, &it.annotations));
+        let is_kept = |path: &policy_core::model::JsonPath<'_>| {
+            let keys = path.as_keys().unwrap_or_default();
+            matches!(keys.as_slice(), [Some("spec"), Some("volumes"), None, Some("persistentVolumeClaim"), ..])
+        };
+        let mut matches = of_pods.chain(of_nodes);
+        let reads_more = matches.any(|(paths, annotations)| {
+            !paths.iter().all(is_kept) || annotations.0.iter().any(|it| it.key == LAST_APPLIED)
+        });
+        if reads_more { Self::Everything } else { Self::Placement }
+    }
+
+    /// Whether to keep a member of an object. `keys` lead to it, and leave out the items of lists.
+    pub fn keeps(self, keys: &[&str]) -> bool {
+        match keys {
+            _ if self == Self::Everything => true,
+            ["data" | "binaryData"] | ["metadata", "managedFields"] | ["metadata", "annotations", LAST_APPLIED] => {
+                false
+            }
+            ["status", key] => ["phase", "conditions", "allocatable"].contains(key),
+            ["status", "conditions", key] => !["lastTransitionTime", "lastProbeTime"].contains(key),
+            [.., "spec", "containers" | "initContainers", key] => {
+                ["name", "image", "resources", "ports", "restartPolicy"].contains(key)
+            }
+            [.., "spec", "volumes", key] => ["name", "persistentVolumeClaim", "ephemeral"].contains(key),
+            _ => true,
+        }
+    }
+}
+
+/// Serializes as its value, without what its `Detail` leaves out.
+struct Pruned<'v> {
+    value: &'v Value,
+    keys: &'v [&'v str],
+    detail: Detail,
+}
+
+impl Serialize for Pruned<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeMap;
+        match self.value {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(|value| Pruned { value, ..*self })),
+            Value::Object(members) => {
+                let (mut out, mut keys) = (serializer.serialize_map(None)?, self.keys.to_vec());
+                for (key, value) in members {
+                    keys.push(key);
+                    if self.detail.keeps(&keys) {
+                        out.serialize_entry(key, &Pruned { value, keys: &keys, detail: self.detail })?;
+                    }
+                    keys.pop();
+                }
+                out.end()
+            }
+            scalar => scalar.serialize(serializer),
+        }
+    }
+}
+
+/// A Kubernetes object from a manifest, a dump or a cluster.
+pub struct Object {
+    pub identity: Identity,
+    pub api_version: String,
+    pub json: Box<str>,
+    /// The admission request that it was captured in, if any.
+    pub request: Option<Box<Value>>,
+    /// Where it comes from, for messages.
+    pub origin: String,
+    /// Whether it comes from a cluster.
+    pub is_stored: bool,
+    /// Its controller owner, with that one's API version.
+    pub controller: Option<(Identity, String)>,
+    /// For a Pod that is bound.
+    pub node_name: Option<String>,
+    /// For a Pod that has succeeded or failed.
+    pub has_ended: bool,
+    pub is_being_deleted: bool,
+}
+
+impl Object {
+    /// The API version and kind are given, since the items of a typed list leave them out.
+    pub fn new(
+        value: &Value,
+        (api_version, kind): (&str, &str),
+        default_namespace: &str,
+        origin: String,
+        detail: Detail,
+    ) -> Self {
+        let metadata = &value["metadata"];
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let namespace = match CLUSTER_WIDE.contains(&kind) && (api_version == "v1" || api_version.contains(".k8s.io/"))
+        {
+            true => String::new(),
+            false => text(&metadata["namespace"]).unwrap_or_else(|| default_namespace.to_owned()),
+        };
+        let name = text(&metadata["name"]).or_else(|| text(&metadata["generateName"])).unwrap_or_default();
+        let owner =
+            metadata["ownerReferences"].as_array().into_iter().flatten().find(|owner| owner["controller"] == true);
+        let controller = owner.and_then(|owner| {
+            let identity =
+                Identity { namespace: namespace.clone(), kind: text(&owner["kind"])?, name: text(&owner["name"])? };
+            Some((identity, text(&owner["apiVersion"]).unwrap_or_default()))
+        });
+        let is_pod = (api_version, kind) == ("v1", "Pod");
+        Self {
+            identity: Identity { namespace, kind: kind.into(), name },
+            api_version: api_version.into(),
+            json: serde_json::to_string(&Pruned { value, keys: &[], detail })
+                .expect("a value has only text keys")
+                .into(),
+            request: None,
+            origin,
+            is_stored: ["uid", "resourceVersion", "creationTimestamp"].iter().any(|key| !metadata[key].is_null()),
+            controller,
+            node_name: text(&value["spec"]["nodeName"]).filter(|_| is_pod),
+            has_ended: is_pod && ["Succeeded", "Failed"].iter().any(|phase| value["status"]["phase"] == *phase),
+            is_being_deleted: !metadata["deletionTimestamp"].is_null(),
+        }
+    }
+
+    pub fn value(&self) -> Value {
+        // Only a value that is nested too deeply could fail, and no reader lets one through.
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    pub(crate) fn read<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
+        serde_json::from_str(&self.json).with_context(|| format!("cannot read {self}"))
+    }
+
+    pub fn is_core(&self, kind: &str) -> bool {
+        self.identity.kind == kind && self.api_version == "v1"
+    }
+
+    pub fn is_unscheduled_pod(&self) -> bool {
+        self.is_core("Pod") && self.node_name.is_none() && !self.has_ended && !self.is_being_deleted
+    }
+
+    pub fn group_and_version(&self) -> (&str, &str) {
+        self.api_version.split_once('/').unwrap_or(("", &self.api_version))
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.identity, self.origin)
+    }
+}

@@ -1,0 +1,55 @@
+//! Where the tolerations of a Pod came from. No record says, so this is what the settings and its owner imply.
+
+use anyhow::Result;
+use policy_core::model::{Effect, Toleration, quantity};
+use policy_core::{Action, Arena, Json, Request, Section, Settings, decide};
+use serde_json::Value;
+
+use crate::problems::is_daemon_pod;
+use crate::scheduler::Placement;
+use crate::{Object, Snapshot};
+
+/// Kubernetes' own duration for a node that is not ready, or unreachable.
+const DEFAULT_SECONDS: i64 = 300;
+
+/// Each toleration, with its origin.
+pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: &Object) -> Result<Vec<[String; 2]>> {
+    let (mut value, is_daemon) = (pod.value(), is_daemon_pod(pod));
+    let placement = Placement::read(&value["spec"], is_daemon)?;
+    let class = placement.of_runtime_class(snapshot);
+    let owner = pod.controller.as_ref().and_then(|(owner, _)| snapshot.get(owner));
+    let template = owner.and_then(|owner| Placement::read(&owner.value()["spec"]["template"]["spec"], is_daemon).ok());
+
+    (value["spec"]["tolerations"], value["spec"]["nodeName"]) = (Value::Null, Value::Null);
+    let (arena, cluster) = (Arena::new(), snapshot.surroundings(pod));
+    let request = Request::create("", "Pod", &pod.identity.namespace, Json::from_value(&value, &arena)?);
+    let changes: Vec<_> = settings.iter().flat_map(|it| decide(&request, it, &cluster, &arena).changes).collect();
+    let origin = |toleration: Toleration<'_>| {
+        let is_in = |placement: &Option<Placement>| {
+            placement.iter().flat_map(Placement::tolerations).any(|it| it == toleration)
+        };
+        let source = changes.iter().find(|it| it.action == Action::AddToleration(toleration)).map(|it| it.source);
+        let is_default = toleration.is_kubernetes_own(is_daemon)
+            && (is_daemon
+                || toleration.effect != Some(Effect::NoExecute)
+                || toleration.seconds == Some(DEFAULT_SECONDS));
+        let is_for_resource = quantity::is_extended(toleration.key)
+            && toleration == Toleration::exists(toleration.key, Some(Effect::NoSchedule))
+            && value["spec"]["containers"].to_string().contains(&format!("\"{}\":", toleration.key));
+        match source {
+            // The policy changes a DaemonSet's template too.
+            _ if is_in(&template) && (source.is_none() || !is_daemon) => "its manifest".to_owned(),
+            Some(source) if source.section == Section::Rules => format!("rule {source}"),
+            Some(source) if source.section == Section::Gates => format!("toleratedBy of gate {source}"),
+            Some(source) => source.to_string(),
+            None if is_in(&class) => {
+                format!("Kubernetes, for RuntimeClass {}", placement.runtime_class_name.as_deref().unwrap_or_default())
+            }
+            None if is_default => "Kubernetes".to_owned(),
+            None if template.is_some() && is_for_resource => "Kubernetes, for the resource that it requests".to_owned(),
+            None if template.is_some() => "admission, by something else than these settings".to_owned(),
+            None => "its manifest".to_owned(),
+        }
+    };
+    Ok(placement.tolerations().map(|it| [it.to_string(), origin(it)]).collect())
+}

@@ -1,0 +1,103 @@
+//! What brings an existing workload in line with the settings.
+
+use std::fmt;
+
+use anyhow::Result;
+
+use crate::workloads::Group;
+use crate::{Identity, Object, Simulation};
+
+/// It prints as the kubectl command.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remedy {
+    Restart(Identity),
+    /// A Pending Pod gains tolerations on any write.
+    Write(Identity),
+    /// Only a new Pod gains a selector or affinity.
+    Delete(Identity),
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, Identity { namespace, kind, name }, rest) = match self {
+            Self::Restart(workload) => ("rollout restart", workload, ""),
+            Self::Write(pod) => ("annotate", pod, " taints-and-tolerations/wake-"),
+            Self::Delete(pod) => ("delete", pod, ""),
+        };
+        write!(
+            f,
+            "kubectl {verb} {} -n {}{rest}",
+            shell_word(&format!("{}/{name}", kind.to_lowercase())),
+            shell_word(namespace)
+        )
+    }
+}
+
+/// People paste these commands, and the names come from a file.
+pub fn shell_word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-./=_".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The Pending Pods that an empty UPDATE would give tolerations.
+pub fn rescued_by_a_write<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Object>> {
+    let mut rescued = Vec::new();
+    for pod in simulation.snapshot.objects.iter().filter(|it| it.is_stored && it.is_unscheduled_pod()) {
+        rescued.extend(simulation.verdict(pod, &simulation.empty_update(pod))?.changed.map(|_| pod));
+    }
+    Ok(rescued)
+}
+
+/// For a workload whose next Pods would be changed. What no command can do is added to `warnings`.
+pub(crate) fn remedies(
+    simulation: &Simulation<'_>,
+    workload: &Identity,
+    group: &Group<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Remedy>> {
+    let restart = Remedy::Restart(workload.clone());
+    // A DaemonSet needs the change in its template; any other workload needs it only in its Pods.
+    if workload.kind == "DaemonSet" {
+        return Ok(vec![restart]);
+    }
+    let (mut remedies, has_pods) = (Vec::new(), simulation.snapshot.gap_in("Pod").is_none());
+    let mut is_behind = group.pods.is_empty() && !(has_pods && group.own.is_some_and(|own| own.is_stored));
+    let spec = group.own.map(|own| own.value()["spec"].take()).unwrap_or_default();
+    let can_restart = match workload.kind.as_str() {
+        "Deployment" => spec["paused"] != true,
+        "StatefulSet" => spec["updateStrategy"]["type"] != "OnDelete",
+        _ => false,
+    };
+    // A StatefulSet's rollout waits for its Pending Pod.
+    let restart_replaces_pending = can_restart && workload.kind == "Deployment";
+    let is_pending = |pod: &Object| pod.is_stored && pod.is_unscheduled_pod() && !restart_replaces_pending;
+    for pod in group.pods.iter().copied().chain(group.own.filter(|own| own.is_core("Pod"))).filter(|pod| !pod.has_ended)
+    {
+        if is_behind && !is_pending(pod) {
+            continue;
+        }
+        let Some(created) = simulation.verdict(pod, &simulation.next_creation(pod))?.changed else { continue };
+        if !is_pending(pod) {
+            is_behind = true;
+            continue;
+        }
+        let written = simulation.verdict(pod, &simulation.empty_update(pod))?.changed;
+        let stored = pod.value();
+        let is_steered = ["nodeSelector", "affinity"].iter().any(|key| created["spec"][key] != stored["spec"][key]);
+        if is_steered && pod.controller.is_some() {
+            remedies.push(Remedy::Delete(pod.identity.clone()));
+            continue;
+        }
+        remedies.extend(written.map(|_| Remedy::Write(pod.identity.clone())));
+        warnings.extend(is_steered.then(|| "it is steered only when it is created again".to_owned()));
+    }
+    if is_behind && can_restart {
+        remedies.push(restart);
+    } else if is_behind && ["Deployment", "StatefulSet"].contains(&workload.kind.as_str()) {
+        warnings
+            .push("it is paused or rolls out only on delete, so its Pods change only as they are replaced".to_owned());
+    }
+    Ok(remedies)
+}

@@ -1,0 +1,165 @@
+//! What other Pods decide: required Pod affinity and anti-affinity, and topology spread.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use policy_core::model::{Relation, Requirement};
+
+use super::pod::Resident;
+use super::{Host, Node, Obstacle, Pod, Reason, Scheduler};
+
+/// A topology key, and a node's value for it.
+type Domain<'n> = (&'n str, &'n str);
+
+pub struct Neighbours<'n> {
+    /// The topology keys of the Pod's affinity.
+    wanted_keys: Vec<&'n str>,
+    /// Where there is a Pod that meets all its terms.
+    wanted: HashSet<Domain<'n>>,
+    /// The first of a group that attracts itself may go anywhere.
+    is_first: bool,
+    /// With the Pod that repels.
+    repelling: BTreeMap<Domain<'n>, &'n Resident<'n>>,
+    spreads: Vec<Spread<'n>>,
+}
+
+struct Spread<'n> {
+    key: &'n str,
+    counts: HashMap<&'n str, i32>,
+    /// The most Pods that a domain may have before this one comes.
+    most: i32,
+}
+
+fn domain<'n>(node: &'n Node, key: &'n str) -> Option<Domain<'n>> {
+    Some((key, node.labels.get(key)?))
+}
+
+/// No selector selects nothing.
+fn selects<'l>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'l str>) -> bool {
+    selector.is_some_and(|selector| {
+        selector.match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
+            && selector.match_expressions.iter().flatten().all(|it| {
+                let values = it.values.iter().flatten().map(String::as_str).collect();
+                Relation::from_wire(&it.operator)
+                    .is_some_and(|relation| Requirement { key: &it.key, relation, values }.holds(label(&it.key)))
+            })
+    })
+}
+
+impl<'n> Neighbours<'n> {
+    pub fn of(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Self {
+        let own_label = |key: &str| pod.labels.get(key).map(String::as_str);
+        // Whether a term that was written in `home` reaches `namespace`.
+        let reaches = |term: &api::PodAffinityTerm, home: &str, namespace: &str| {
+            let named = term.namespaces.as_deref().unwrap_or_default();
+            let by_labels = || {
+                let labels = scheduler.snapshot.namespace_labels(namespace);
+                selects(term.namespace_selector.as_ref(), |key| labels.get(key).map(String::as_str))
+            };
+            match term.namespace_selector {
+                None if named.is_empty() => home == namespace,
+                _ => named.iter().any(|name| name == namespace) || by_labels(),
+            }
+        };
+        let finds = |term: &api::PodAffinityTerm, other: &Resident<'_>| {
+            selects(term.label_selector.as_ref(), |key| other.label(key))
+                && reaches(term, &pod.namespace, &other.object.identity.namespace)
+        };
+        let finds_pod = |term: &api::PodAffinityTerm, home: &str| {
+            selects(term.label_selector.as_ref(), own_label) && reaches(term, home, &pod.namespace)
+        };
+
+        let (attracted, mut wanted, mut repelling) = (pod.spec.affinity_terms(), HashSet::new(), BTreeMap::new());
+        for Host { node, residents, .. } in &scheduler.hosts {
+            for other in residents {
+                if attracted.iter().all(|term| finds(term, other)) {
+                    wanted.extend(attracted.iter().filter_map(|term| domain(node, &term.topology_key)));
+                }
+                let ours = pod.spec.anti_affinity_terms().iter().filter(|term| finds(term, other));
+                let theirs =
+                    other.anti_affinity.iter().filter(|term| finds_pod(term, &other.object.identity.namespace));
+                repelling
+                    .extend(ours.chain(theirs).filter_map(|term| Some((domain(node, &term.topology_key)?, other))));
+            }
+        }
+        Self {
+            wanted_keys: attracted.iter().map(|term| term.topology_key.as_str()).collect(),
+            is_first: wanted.is_empty() && attracted.iter().all(|term| finds_pod(term, &pod.namespace)),
+            wanted,
+            repelling,
+            spreads: spreads(pod, scheduler),
+        }
+    }
+
+    pub fn obstacles<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = Obstacle> + 's {
+        const UNLABELLED: &str = "the node lacks that label";
+        let lonely = self.wanted_keys.iter().filter_map(move |key| match domain(node, key) {
+            None => Some((key, UNLABELLED)),
+            Some(here) => (!self.is_first && !self.wanted.contains(&here))
+                .then_some((key, "no Pod that it must be near is there")),
+        });
+        let repelled = node
+            .labels
+            .iter()
+            .filter_map(|(key, value)| Some((key, self.repelling.get(&(key.as_str(), value.as_str()))?)));
+        let skewed = self.spreads.iter().filter_map(move |Spread { key, counts, most }| match domain(node, key) {
+            None => Some((key, UNLABELLED)),
+            Some((_, value)) => {
+                (counts.get(value).unwrap_or(&0) > most).then_some((key, "one more there would exceed maxSkew"))
+            }
+        });
+        (lonely.map(|(key, remark)| Obstacle::new(Reason::PodAffinity, key).with(remark)))
+            .chain(repelled.map(|(key, other)| {
+                Obstacle::new(Reason::PodAffinity, key)
+                    .with(format_args!("it must not be near {}", other.object.identity))
+            }))
+            .chain(skewed.map(|(key, remark)| Obstacle::new(Reason::TopologySpread, key).with(remark)))
+    }
+}
+
+fn spreads<'n>(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Vec<Spread<'n>> {
+    let constraints = pod.spec.topology_spread_constraints.iter().flatten();
+    let constraints: Vec<_> = constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").collect();
+    let spread = |constraint: &&'n api::TopologySpreadConstraint| {
+        let mut selector = constraint.label_selector.clone();
+        let own = constraint
+            .match_label_keys
+            .iter()
+            .flatten()
+            .filter_map(|key| Some((key.clone(), pod.labels.get(key)?.clone())));
+        selector
+            .iter_mut()
+            .zip([own])
+            .for_each(|(selector, own)| selector.match_labels.get_or_insert_default().extend(own));
+        // The scheduler counts no Pod for an empty selector.
+        let is_empty = selector
+            .iter()
+            .all(|it| it.match_labels.iter().flatten().count() + it.match_expressions.iter().flatten().count() == 0);
+        let is_counted = |other: &&Resident<'_>| {
+            let Resident { object, .. } = other;
+            !is_empty
+                && object.identity.namespace == pod.namespace
+                && !object.is_being_deleted
+                && selects(selector.as_ref(), |key| other.label(key))
+        };
+        let is_eligible = |Host { node, .. }: &&Host<'_>| {
+            constraints.iter().all(|it| node.labels.contains_key(&it.topology_key))
+                && (constraint.node_affinity_policy.as_deref() == Some("Ignore")
+                    || pod.placement.unselected(node).next().is_none())
+                && (constraint.node_taints_policy.as_deref() != Some("Honor")
+                    || pod.placement.obstacles(node).all(|it| !matches!(it.reason, Reason::Taint | Reason::Cordon)))
+        };
+        let mut counts = HashMap::new();
+        for host in scheduler.hosts.iter().filter(is_eligible) {
+            let count = i32::try_from(host.residents.iter().filter(is_counted).count()).unwrap_or(i32::MAX);
+            *counts.entry(host.node.labels[&constraint.topology_key].as_str()).or_default() += count;
+        }
+        let has_enough =
+            usize::try_from(constraint.min_domains.unwrap_or(1)).is_ok_and(|wanted| counts.len() >= wanted);
+        let least = counts.values().copied().min().filter(|_| has_enough).unwrap_or(0);
+        let itself = i32::from(selects(selector.as_ref(), |key| pod.labels.get(key).map(String::as_str)));
+        Spread { key: &constraint.topology_key, counts, most: least.saturating_add(constraint.max_skew) - itself }
+    };
+    constraints.iter().map(spread).collect()
+}

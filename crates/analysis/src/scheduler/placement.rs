@@ -1,0 +1,187 @@
+//! Taints, the cordon, selectors and node affinity: all that a node decides by itself.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as api;
+use policy_core::model::{Effect, Relation, Requirement, Taint, Toleration};
+use policy_core::settings::Gate;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Labels, Obstacle, Reason};
+use crate::Snapshot;
+
+/// How a cordon reaches the scheduler.
+const CORDON: Taint<'static> =
+    Taint { key: "node.kubernetes.io/unschedulable", value: Some(""), effect: Some(Effect::NoSchedule) };
+
+#[derive(Clone)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    taints: Vec<api::Taint>,
+    is_cordoned: bool,
+}
+
+impl Node {
+    pub fn read(name: &str, object: &Value) -> Result<Self> {
+        let mut taints = Option::<Vec<api::Taint>>::deserialize(&object["spec"]["taints"])?.unwrap_or_default();
+        // The controller manager keeps this taint in step with the cordon, which the policy may just have lifted.
+        taints.retain(|taint| !CORDON.names(&model_taint(taint)));
+        let labels = Option::deserialize(&object["metadata"]["labels"])?.unwrap_or_default();
+        Ok(Self { name: name.to_owned(), labels, taints, is_cordoned: object["spec"]["unschedulable"] == true })
+    }
+
+    pub fn taints(&self) -> impl Iterator<Item = Taint<'_>> {
+        self.taints.iter().map(model_taint)
+    }
+
+    pub fn without_taints_of(&self, gates: &[Gate<'_>]) -> Self {
+        let mut node = self.clone();
+        node.taints
+            .retain(|taint| !gates.iter().flat_map(|gate| &gate.taints).any(|own| own.names(&model_taint(taint))));
+        node
+    }
+}
+
+fn model_taint(taint: &api::Taint) -> Taint<'_> {
+    let value = taint.value.as_deref().filter(|value| !value.is_empty());
+    Taint { key: &taint.key, value, effect: Effect::from_wire(&taint.effect) }
+}
+
+/// The parts of a pod spec that decide its reach.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    node_name: Option<String>,
+    node_selector: Option<BTreeMap<String, String>>,
+    affinity: Option<Affinity>,
+    tolerations: Option<Vec<api::Toleration>>,
+    host_network: Option<bool>,
+    pub runtime_class_name: Option<String>,
+    #[serde(skip_deserializing)]
+    is_daemon: bool,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: Option<api::NodeAffinity>,
+}
+
+impl Placement {
+    pub fn read(spec: &Value, is_daemon: bool) -> Result<Self> {
+        Ok(Self { is_daemon, ..Self::deserialize(spec)? })
+    }
+
+    /// What the RuntimeClass of this template adds to its Pods, if the snapshot has it.
+    pub fn of_runtime_class(&self, snapshot: &Snapshot) -> Option<Self> {
+        let class = snapshot.find("RuntimeClass", "", self.runtime_class_name.as_deref()?)?.value();
+        Self::read(&class["scheduling"], false).ok()
+    }
+
+    /// Takes in another's selector and tolerations. A DaemonSet makes Pods only where its own tolerations reach.
+    pub fn extend(&mut self, other: &Self) {
+        self.node_selector.get_or_insert_default().extend(other.node_selector.clone().unwrap_or_default());
+        if !self.is_daemon {
+            self.tolerations.get_or_insert_default().extend(other.tolerations.iter().flatten().cloned());
+        }
+    }
+
+    pub fn tolerations(&self) -> impl Iterator<Item = Toleration<'_>> {
+        self.tolerations.iter().flatten().map(Toleration::from_api)
+    }
+
+    pub fn selects_by(&self, label: &str) -> bool {
+        self.node_selector.iter().flatten().any(|(key, value)| label == format!("{key}={value}"))
+    }
+
+    /// The node that the DaemonSet controller has made this Pod for.
+    pub fn target(&self) -> Option<&str> {
+        let fields = self.required_terms().filter(|_| self.is_daemon)?.first()?.match_fields.as_ref()?;
+        fields.iter().find(|field| field.key == "metadata.name")?.values.as_ref()?.first().map(String::as_str)
+    }
+
+    /// What keeps the Pod off the node: first what does not select it, then what is not tolerated.
+    pub fn obstacles<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = Obstacle> + 's {
+        let taints = node.taints().filter(|taint| self.is_stopped_by(taint));
+        let taints = taints.map(|taint| Obstacle::new(Reason::Taint, taint));
+        let cordon =
+            (node.is_cordoned && self.is_stopped_by(&CORDON)).then(|| Obstacle::new(Reason::Cordon, CORDON.key));
+        self.unselected(node).chain(taints).chain(cordon)
+    }
+
+    pub fn unselected<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = Obstacle> + 's {
+        let pinned = self.pinned_to().filter(|name| *name != node.name);
+        let selector = self.node_selector.iter().flatten().filter(|(key, value)| node.labels.get(*key) != Some(value));
+        let affinity = self.required_terms().into_iter().flat_map(|terms| unmet_in_nearest(terms, node));
+        (pinned.into_iter().map(|name| Obstacle::new(Reason::Other, format_args!("nodeName {name}"))))
+            .chain(selector.map(|(key, value)| Obstacle::new(Reason::NodeSelector, format_args!("{key}={value}"))))
+            .chain(affinity.map(|unmet| Obstacle::new(Reason::NodeAffinity, unmet)))
+    }
+
+    fn pinned_to(&self) -> Option<&str> {
+        self.node_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn is_stopped_by(&self, taint: &Taint<'_>) -> bool {
+        let skips_scheduler = self.pinned_to().is_some() && !self.is_daemon;
+        let stops =
+            taint.effect == Some(Effect::NoExecute) || (taint.effect == Some(Effect::NoSchedule) && !skips_scheduler);
+        stops && !self.is_given_toleration_of(taint) && self.first_to_tolerate(taint).is_none()
+    }
+
+    /// The first match decides how long a Pod may stay.
+    pub fn is_evicted_by(&self, taint: &Taint<'_>) -> bool {
+        taint.effect == Some(Effect::NoExecute) && self.first_to_tolerate(taint).is_none_or(|it| it.seconds.is_some())
+    }
+
+    fn first_to_tolerate(&self, taint: &Taint<'_>) -> Option<Toleration<'_>> {
+        let taint = Taint { value: Some(taint.value.unwrap_or_default()), ..*taint };
+        self.tolerations().find(|own| own.tolerates(&taint))
+    }
+
+    /// By Kubernetes itself. Memory pressure is tolerated by other Pods only under an optional admission plugin.
+    fn is_given_toleration_of(&self, taint: &Taint<'_>) -> bool {
+        Toleration::exists(taint.key, taint.effect).is_kubernetes_own(self.is_daemon)
+            && (self.is_daemon || taint.effect == Some(Effect::NoExecute))
+            && (self.host_network == Some(true) || taint.key != "node.kubernetes.io/network-unavailable")
+    }
+
+    fn required_terms(&self) -> Option<&[api::NodeSelectorTerm]> {
+        let affinity = self.affinity.as_ref()?.node_affinity.as_ref()?;
+        Some(&affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms)
+    }
+}
+
+/// Terms are ORed; this names what the one that lacks the least lacks.
+pub fn unmet_in_nearest(terms: &[api::NodeSelectorTerm], node: &Node) -> Vec<String> {
+    let unmet = terms.iter().map(|term| unmet_in_term(term, node));
+    unmet.min_by_key(Vec::len).unwrap_or_else(|| vec!["without terms".to_owned()])
+}
+
+fn unmet_in_term(term: &api::NodeSelectorTerm, node: &Node) -> Vec<String> {
+    let labels = term.match_expressions.iter().flatten().map(|one| (one, node.labels.get(&one.key)));
+    let fields =
+        term.match_fields.iter().flatten().map(|one| (one, (one.key == "metadata.name").then_some(&node.name)));
+    let mut all = labels.chain(fields).peekable();
+    if all.peek().is_none() {
+        return vec!["with an empty term".to_owned()];
+    }
+    all.filter_map(|(it, found)| unmet(&it.key, &it.operator, it.values.as_deref(), found)).collect()
+}
+
+/// The requirement as text, unless `found` meets it.
+pub fn unmet(key: &str, operator: &str, values: Option<&[String]>, found: Option<&String>) -> Option<String> {
+    let values: Vec<_> = values.into_iter().flatten().map(String::as_str).collect();
+    let requirement =
+        Relation::from_wire(operator).map(|relation| Requirement { key, relation, values: values.clone() });
+    match requirement {
+        Some(requirement) if requirement.holds(found.map(String::as_str)) => None,
+        Some(requirement) if !matches!(requirement.relation, Relation::Gt | Relation::Lt) => {
+            Some(requirement.to_string())
+        }
+        _ => Some(format!("{key} {operator} {}", values.join(","))),
+    }
+}

@@ -1,0 +1,139 @@
+//! What a Pod asks for, and whether a node has it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::pod::{Container, Pod, Resources, Spec};
+use super::{Host, Obstacle, Reason};
+
+/// By resource: thousandths of a CPU, and whole units of anything else.
+#[derive(Clone, Default)]
+pub struct Amounts(BTreeMap<String, i128>);
+
+impl Amounts {
+    pub fn read(quantities: &Map<String, Value>) -> Self {
+        let amount = |(name, quantity): (&String, &Value)| {
+            let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+            Some((name.clone(), parse(&text, if name == "cpu" { 3 } else { 0 })?))
+        };
+        Self(quantities.iter().filter_map(amount).collect())
+    }
+
+    fn get(&self, name: &str) -> i128 {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, i128::saturating_add);
+    }
+
+    fn combine(&mut self, other: &Self, how: fn(i128, i128) -> i128) {
+        for (name, amount) in &other.0 {
+            self.0.insert(name.clone(), how(self.get(name), *amount));
+        }
+    }
+}
+
+/// A quantity times ten to the power `scale`, rounded up as Kubernetes does.
+fn parse(text: &str, scale: i32) -> Option<i128> {
+    let text = text.trim().trim_start_matches('+');
+    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().zip(1..).find(|(it, _)| **it == suffix);
+    let decimal =
+        ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().zip((-9..).step_by(3)).find(|(it, _)| **it == suffix);
+    let (factor, exponent) = match (binary, decimal) {
+        (Some((_, power)), _) => (1_i128 << (10 * power), 0),
+        (_, Some((_, exponent))) => (1, exponent),
+        _ => (1, suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?.into()),
+    };
+    let digits = format!("{whole}{fraction}").parse::<i128>().ok()?.saturating_mul(factor);
+    let exponent: i32 = exponent + scale - i32::try_from(fraction.len()).ok()?;
+    let power = 10_i128.saturating_pow(exponent.unsigned_abs());
+    Some(if exponent >= 0 { digits.saturating_mul(power) } else { digits.saturating_add(power - 1) / power })
+}
+
+fn show(name: &str, amount: i128) -> String {
+    let is_bytes = name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-");
+    match amount {
+        _ if name == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
+        _ if name == "cpu" => format!("{amount}m"),
+        1.. if is_bytes && amount % (1 << 30) == 0 => format!("{}Gi", amount >> 30),
+        1048576.. if is_bytes => format!("{}Mi", amount >> 20),
+        _ => amount.to_string(),
+    }
+}
+
+/// A limit without a request becomes the request, when a template becomes a Pod.
+fn asked(resources: Option<&Resources>) -> Amounts {
+    let maps = resources.into_iter().flat_map(|it| [&it.limits, &it.requests]).flatten();
+    Amounts(maps.flat_map(|quantities| Amounts::read(quantities).0).collect())
+}
+
+/// The most that the Pod needs at one time: while it runs, or while an init container does.
+pub(super) fn requests(spec: &Spec) -> Amounts {
+    let of = |container: &Container| asked(container.resources.as_ref());
+    let (mut sidecars, mut starting) = (Amounts::default(), Amounts::default());
+    for container in spec.init_containers.iter().flatten() {
+        let mut now = of(container);
+        now.add(&sidecars);
+        starting.combine(&now, i128::max);
+        if container.is_sidecar() {
+            sidecars = now;
+        }
+    }
+    let mut total = sidecars;
+    spec.containers.iter().flatten().for_each(|container| total.add(&of(container)));
+    total.combine(&starting, i128::max);
+    let of_pod = spec.resources.iter().flat_map(|it| &it.requests);
+    of_pod.for_each(|requests| total.0.extend(Amounts::read(requests).0));
+    spec.overhead.iter().for_each(|overhead| total.add(&Amounts::read(overhead)));
+    total
+}
+
+pub(super) fn obstacles(pod: &Pod, host: &Host<'_>) -> Vec<Obstacle> {
+    let Some(allocatable) = &host.allocatable else { return Vec::new() };
+    let is_full = allocatable
+        .0
+        .get("pods")
+        .is_some_and(|&slots| usize::try_from(slots).is_ok_and(|slots| host.residents.len() >= slots));
+    let full = is_full.then(|| {
+        Obstacle::new(Reason::Resources, "pods").with(format_args!("all {} slots are taken", allocatable.get("pods")))
+    });
+    let short = pod
+        .requests
+        .0
+        .iter()
+        .filter(|(name, amount)| **amount > 0 && **amount > allocatable.get(name) - host.used.get(name));
+    let short = short.map(|(name, &amount)| {
+        let (whole, mut limits) = (allocatable.get(name), Amounts::default());
+        let containers = pod.spec.containers.iter().flatten();
+        containers
+            .filter_map(|it| it.resources.as_ref()?.limits.as_ref())
+            .for_each(|it| limits.add(&Amounts::read(it)));
+        let origin = if limits.get(name) == amount && !name.contains('/') { ", as much as its limit," } else { "" };
+        let room = if amount > whole {
+            format!("the node has {}", show(name, whole))
+        } else {
+            "other Pods take the rest".to_owned()
+        };
+        Obstacle::new(Reason::Resources, name)
+            .with(format_args!("it requests {}{origin} and {room}", show(name, amount)))
+    });
+    full.into_iter().chain(short).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn quantities_are_read_as_kubernetes_reads_them() {
+        let cpus = ["2", "250m", "0.5", ".1", "1e3", "1500u", "+1k"].map(|text| parse(text, 3).unwrap());
+        assert_eq!(cpus, [2000, 250, 500, 100, 1_000_000, 2, 1_000_000]);
+        let bytes = ["1Ki", "1.5Gi", "1M", "1E", "100m", "12e-1"].map(|text| parse(text, 0).unwrap());
+        assert_eq!(bytes, [1024, 1_610_612_736, 1_000_000, 1_000_000_000_000_000_000, 1, 2]);
+        assert_eq!(["", "Gi", "1GB", "-1"].map(|text| parse(text, 0)), [None; 4]);
+    }
+}
