@@ -12,7 +12,6 @@ use crate::split::Part;
 use crate::{Document, MAX_DEPTH, Problem, Surprise, scalar};
 
 const BYTES_PER_VALUE: usize = 64;
-const PROGRESS_EVERY_LINES: usize = 10_000;
 
 /// How many bytes the copies behind anchors and aliases may take. An alias bomb asks for far more than it is.
 pub(crate) fn alias_budget(text: &str) -> usize {
@@ -24,7 +23,6 @@ pub(crate) fn document(
     part: &Part<'_>,
     alias_budget: &mut usize,
     outline_depth: usize,
-    progress: &mut dyn FnMut(usize),
 ) -> Result<Option<Document>, Problem> {
     let mut source = Source::new(part.text);
     loop {
@@ -38,7 +36,7 @@ pub(crate) fn document(
             root: None,
             surprises: Vec::new(),
         };
-        let Some(error) = builder.read(progress)? else {
+        let Some(error) = builder.read()? else {
             *alias_budget = builder.alias_budget;
             let (span, line, surprises) = (part.offset..part.offset + part.text.len(), part.line, builder.surprises);
             return Ok(builder.root.map(|(value, outline)| Document {
@@ -95,18 +93,13 @@ struct Key {
 
 impl Builder<'_> {
     /// Gives the parser's error, if there is one.
-    fn read(&mut self, progress: &mut dyn FnMut(usize)) -> Result<Option<ScanError>, Problem> {
-        let mut next_report = PROGRESS_EVERY_LINES;
+    fn read(&mut self) -> Result<Option<ScanError>, Problem> {
         for event in Parser::new_from_str(&self.source.text) {
             let (event, span) = match event {
                 Ok(found) => found,
                 Err(error) => return Ok(Some(error)),
             };
             let place = self.place(span);
-            if span.start.line() > next_report {
-                next_report += PROGRESS_EVERY_LINES;
-                progress(place.span.start);
-            }
             let line = self.line(span.tag_start().unwrap_or(span.start).line());
             self.take(event, place).map_err(|message| Problem { line, message })?;
         }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::outline::{Content, Entry, Outline};
 use crate::write::{to_flow, to_yaml};
-use crate::{Document, documents};
+use crate::{Document, block, documents};
 
 /// A change under an anchor also reaches its aliases, and a further round mends those that must not follow it.
 const MAX_ROUNDS: usize = 4;
@@ -20,6 +20,9 @@ pub fn edit(text: &str, document: &Document, wanted: &Value) -> String {
     // Block style cannot start on the line of its `---`.
     let is_mid_line = document.span.start > 0 && !text[..document.span.start].ends_with(['\n', '\r']);
     let mut edited = edit_once(text, document, wanted, newline);
+    if block::read(&edited).as_ref() == Some(wanted) {
+        return edited;
+    }
     for _ in 0..MAX_ROUNDS {
         match documents(&edited).as_deref() {
             Ok([read]) if read.value == *wanted => return edited,

@@ -1,27 +1,34 @@
 //! YAML and JSON as kubectl reads them, with the place of each value, and edits that keep a document's text.
 //!
 //! [`decode`] a file's bytes, and read its [`documents`]. Then [`edit`] one, or write a value anew with [`to_yaml`].
+//! Read a text that may be large as [`Pieces`].
 
+mod block;
 mod build;
 mod edit;
 mod outline;
+mod pieces;
 mod repair;
 mod scalar;
 mod split;
 mod write;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 pub use edit::edit;
 pub use outline::Outline;
+pub use pieces::{MAX_PIECE_BYTES, Piece, Pieces};
 use serde_json::Value;
-pub use write::to_yaml;
+pub use write::{to_flow, to_yaml};
 
 /// As deep as serde_json reads, and so as deep as policy-server does.
 const MAX_DEPTH: usize = 128;
 /// Deep enough for the items of a `List`.
 const SHALLOW: usize = 2;
+/// Decoding takes room for one and a half times as much again.
+const MAX_UTF_16_BYTES: usize = 512 << 20;
 
 /// A problem at a line, counted from 1.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,49 +73,60 @@ impl Document {
             return Outline::of_json(text, self.span.clone(), self.line, MAX_DEPTH);
         }
         let part = split::Part { text: &text[self.span.clone()], offset: self.span.start, line: self.line };
-        let read = build::document(&part, &mut build::alias_budget(text), MAX_DEPTH, &mut |_| {});
+        let read = build::document(&part, &mut build::alias_budget(text), MAX_DEPTH);
         read.ok().flatten().expect("the document was read from this text before").outline
     }
 }
 
 /// The text of a file in UTF-8 or UTF-16, without its byte-order mark.
-pub fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+pub fn decode(mut bytes: Vec<u8>) -> Result<String, Problem> {
     // A byte-order mark overrides this. Without one, YAML tells UTF-16 by the zero in its first character.
     let encoding = match bytes.as_slice() {
         [1..=0x7f, 0, ..] => encoding_rs::UTF_16LE,
         [0, 1..=0x7f, ..] => encoding_rs::UTF_16BE,
         _ => encoding_rs::UTF_8,
     };
-    let (text, _, is_malformed) = encoding.decode(&bytes);
+    let (encoding, mark) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding, 0));
+    if encoding != encoding_rs::UTF_8 && bytes.len() > MAX_UTF_16_BYTES {
+        return Err(Problem { line: 1, message: "this is over 512 MiB of UTF-16: save the file as UTF-8".into() });
+    }
+    bytes.drain(..mark);
+    let (text, is_malformed) = encoding.decode_without_bom_handling(&bytes);
     if is_malformed {
         let read = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
         let message = "this is not UTF-8 or UTF-16 text: save the file as UTF-8".into();
         return Err(Problem { line: 1 + read.matches('\n').count(), message });
     }
-    Ok(text.into_owned())
+    Ok(match text {
+        Cow::Owned(text) => text,
+        // A copy would double the memory that a dump takes.
+        Cow::Borrowed(_) => String::from_utf8(bytes).expect("only UTF-8 is borrowed"),
+    })
 }
 
 /// The documents of a text, in order. Empty ones are left out.
 pub fn documents(text: &str) -> Result<Vec<Document>, Problem> {
-    documents_with_progress(text, &mut |_| {})
+    check_characters(text)?;
+    let (mut documents, mut alias_budget) = (Vec::new(), build::alias_budget(text));
+    for part in split::parts(text) {
+        documents.extend(read_part(text, &part, &mut alias_budget)?);
+    }
+    Ok(documents)
 }
 
-/// `progress` hears now and then how many bytes have been read.
-pub fn documents_with_progress(text: &str, progress: &mut dyn FnMut(usize)) -> Result<Vec<Document>, Problem> {
-    if let Some(at) = text.bytes().position(|byte| byte < b' ' && !b"\t\n\r".contains(&byte)) {
-        let message =
-            format!("control character {:#04x} is not allowed: remove it, or escape it in quotes", text.as_bytes()[at]);
-        return Err(Problem { line: 1 + text[..at].matches('\n').count(), message });
-    }
-    let mut documents = Vec::new();
-    let mut alias_budget = build::alias_budget(text);
-    for part in split::parts(text) {
-        match part.json_documents(text) {
-            Some(found) => documents.extend(found?),
-            None => documents.extend(build::document(&part, &mut alias_budget, SHALLOW, progress)?),
-        }
-        progress(part.offset + part.text.len());
-    }
+fn check_characters(text: &str) -> Result<(), Problem> {
+    let is_forbidden = |byte: &u8| *byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
+    let Some(at) = text.as_bytes().iter().position(is_forbidden) else { return Ok(()) };
+    let message =
+        format!("control character {:#04x} is not allowed: remove it, or escape it in quotes", text.as_bytes()[at]);
+    Err(Problem { line: 1 + text[..at].matches('\n').count(), message })
+}
+
+fn read_part(text: &str, part: &split::Part<'_>, alias_budget: &mut usize) -> Result<Vec<Document>, Problem> {
+    let mut documents = match part.json_documents(text) {
+        Some(found) => found?,
+        None => build::document(part, alias_budget, SHALLOW)?.into_iter().collect(),
+    };
     documents.retain(|document| !document.value.is_null());
     Ok(documents)
 }

@@ -4,15 +4,19 @@ use serde_json::{Number, Value};
 
 /// `Err` for `.inf` and `.nan`, which JSON cannot hold.
 pub(crate) fn resolve(text: &str) -> Result<Value, String> {
+    Ok(resolve_unless_text(text)?.unwrap_or_else(|| text.into()))
+}
+
+pub(crate) fn resolve_unless_text(text: &str) -> Result<Option<Value>, String> {
     Ok(match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Value::Bool(true),
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Value::Bool(false),
-        _ if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) => text.into(),
+        "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Some(true.into()),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Some(false.into()),
+        _ if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) => None,
         _ if matches!(text.trim_start_matches(['+', '-']), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
             return Err(format!("{text} is not a number that JSON can hold: put it in quotes"));
         }
-        _ => number(&text.replace('_', "")).map_or_else(|| text.into(), Value::Number),
+        _ => number(&text.replace('_', "")).map(Value::Number),
     })
 }
 

@@ -11,47 +11,47 @@ pub(crate) struct Part<'a> {
     pub line: usize,
 }
 
-pub(crate) fn parts(text: &str) -> Vec<Part<'_>> {
-    let mut parts = Vec::new();
-    let mut start = None;
-    let mut offset = 0;
-    for (index, line) in lines(text).enumerate() {
-        // Files that were joined keep their byte-order marks.
-        let unmarked = line.trim_start_matches('\u{feff}');
-        let after_marker = ["---", "..."].iter().find_map(|marker| unmarked.strip_prefix(marker));
-        let after_marker =
-            after_marker.filter(|rest| rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_whitespace()));
-        if let Some((from, line)) = start.take_if(|_| after_marker.is_some()) {
-            parts.push(Part { text: &text[from..offset], offset: from, line });
+pub(crate) fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
+    let (mut lines, mut start, mut offset) = (lines(text).enumerate(), None, 0);
+    std::iter::from_fn(move || {
+        for (index, line) in lines.by_ref() {
+            // Files that were joined keep their byte-order marks.
+            let unmarked = line.trim_start_matches('\u{feff}');
+            let after_marker = ["---", "..."].iter().find_map(|marker| unmarked.strip_prefix(marker));
+            let after_marker =
+                after_marker.filter(|rest| rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_whitespace()));
+            let ended = start.take_if(|_| after_marker.is_some());
+            let ended = ended.map(|(from, line)| Part { text: &text[from..offset], offset: from, line });
+            let content = after_marker.map_or(unmarked, str::trim_ascii_start);
+            let is_directive = content.starts_with("%YAML");
+            if start.is_none() && !is_directive && content.trim_ascii_start().starts_with(|c| c != '#') {
+                start = Some((offset + line.len() - content.len(), index + 1));
+            }
+            offset += line.len();
+            if ended.is_some() {
+                return ended;
+            }
         }
-        let content = after_marker.map_or(unmarked, str::trim_ascii_start);
-        let is_directive = content.starts_with("%YAML");
-        if start.is_none() && !is_directive && content.trim_ascii_start().starts_with(|c| c != '#') {
-            start = Some((offset + line.len() - content.len(), index + 1));
-        }
-        offset += line.len();
-    }
-    parts.extend(start.map(|(from, line)| Part { text: &text[from..], offset: from, line }));
-    parts
-}
-
-/// With their ends. To YAML a carriage return alone ends a line too.
-fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive('\n').flat_map(|line| {
-        let mut rest = line;
-        std::iter::from_fn(move || {
-            let end = rest.find('\r').filter(|&at| &rest[at..] != "\r\n").map_or(rest.len(), |at| at + 1);
-            let (line, later) = rest.split_at(end);
-            rest = later;
-            (!line.is_empty()).then_some(line)
-        })
+        start.take().map(|(from, line)| Part { text: &text[from..], offset: from, line })
     })
 }
 
+/// With their ends. To YAML a carriage return alone ends a line too.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).filter(|&at| !text[at..].starts_with("\r\n"));
+    let mut start = 0;
+    let cut = move |end| &text[std::mem::replace(&mut start, end)..end];
+    ends.map(|at| at + 1).chain([text.len()]).map(cut).filter(|line| !line.is_empty())
+}
+
 impl Part<'_> {
+    pub fn may_be_json(&self) -> bool {
+        self.text.trim_ascii_start().starts_with(['{', '['])
+    }
+
     /// `None` unless this is JSON: one value, or several in a row as `jq` prints them.
     pub fn json_documents(&self, whole_text: &str) -> Option<Result<Vec<Document>, Problem>> {
-        if !self.text.trim_ascii_start().starts_with(['{', '[']) {
+        if !self.may_be_json() {
             return None;
         }
         let mut stream = Deserializer::from_str(self.text).into_iter::<Value>();

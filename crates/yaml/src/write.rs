@@ -13,7 +13,7 @@ pub fn to_yaml(value: &Value) -> String {
 }
 
 /// On one line, in flow style.
-pub(crate) fn to_flow(value: &Value) -> String {
+pub fn to_flow(value: &Value) -> String {
     let text = |text: &str| {
         let mut out = String::new();
         // Readers differ on a colon in a plain scalar here.
