@@ -39,11 +39,17 @@ impl Simulation<'_> {
 
     /// A captured request as it is; an empty write to a Node that exists; and the creation of anything else.
     pub fn request(&self, object: &Object) -> Value {
-        object.request.as_deref().cloned().unwrap_or_else(|| request_for(object, self.is_existing_node(object)))
+        self.request_in_full(object, object.value())
+    }
+
+    /// As `request`, with the whole object in the place of what the snapshot keeps of it.
+    pub fn request_in_full(&self, object: &Object, whole: Value) -> Value {
+        let made = || request_for(object, whole, self.is_existing_node(object));
+        object.request.as_deref().cloned().unwrap_or_else(made)
     }
 
     pub(crate) fn empty_update(&self, object: &Object) -> Value {
-        request_for(object, true)
+        request_for(object, object.value(), true)
     }
 
     /// The object as it would be created next: a Pod that comes from a cluster is not yet on its node.
@@ -142,7 +148,7 @@ impl Simulation<'_> {
     }
 }
 
-fn request_for(object: &Object, is_update: bool) -> Value {
+fn request_for(object: &Object, value: Value, is_update: bool) -> Value {
     let (group, version) = object.group_and_version();
     let mut request = json!({
         "uid": "policy-preview",
@@ -152,7 +158,7 @@ fn request_for(object: &Object, is_update: bool) -> Value {
         "operation": if is_update { "UPDATE" } else { "CREATE" },
         "userInfo": {"username": "policy-preview", "groups": ["system:authenticated"]},
     });
-    request["object"] = object.value();
+    request["object"] = value;
     if is_update {
         request["oldObject"] = request["object"].clone();
     }

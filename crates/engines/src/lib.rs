@@ -17,7 +17,7 @@ mod refusals;
 use std::fmt;
 use std::str::FromStr;
 
-pub use objects::helpers::{COMPONENT_LABEL, controller_rights, tolerations_for};
+pub use objects::helpers::{COMPONENT_LABEL, CONTROLLER, tolerations_for};
 pub use objects::kubewarden::PATH_PREFIXES;
 use objects::{cel_policies, helpers, kubewarden};
 pub use options::Options;
@@ -28,6 +28,8 @@ use serde_json::Value;
 
 /// The first minor version of Kubernetes with MutatingAdmissionPolicy in beta.
 pub const OLDEST_KUBE_MINOR: u32 = 34;
+/// The minor version from which it is `v1`.
+pub const STABLE_KUBE_MINOR: u32 = 36;
 /// etcd takes 1.5 MiB, with what the API server adds.
 const MAX_OBJECT_BYTES: usize = 1 << 20;
 /// An object's annotations may have 256 KiB together.
@@ -98,6 +100,7 @@ impl Installation<'_> {
         // Each object has the record, so that any one that an interruption leaves tells the whole.
         let (values, revision) = (self.recorded_values().to_string(), self.revision());
         for object in &mut objects {
+            object["metadata"]["annotations"][record::NAME] = self.name.into();
             object["metadata"]["annotations"][record::REVISION] = revision.as_str().into();
             object["metadata"]["annotations"][record::VALUES] = values.as_str().into();
         }

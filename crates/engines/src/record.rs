@@ -12,6 +12,8 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "kubectl-placement";
 pub const ENGINE_LABEL: &str = "taints-and-tolerations/engine";
+/// The installation's name. Argo CD may overwrite the label that has it too.
+pub const NAME: &str = "taints-and-tolerations/installation";
 /// The settings, and those of the chart's values that differ from its defaults, as JSON.
 pub const VALUES: &str = "taints-and-tolerations/values";
 /// A checksum of the engine and the values.
@@ -23,12 +25,7 @@ impl Installation<'_> {
     /// What [`VALUES`] holds. It serves as the chart's values, and as settings for any command.
     pub fn recorded_values(&self) -> Value {
         let mut values = self.settings.to_value();
-        if let Some(changed) = without_defaults(self.values, &CHART_DEFAULTS) {
-            let own = changed.as_object().into_iter().flatten();
-            for (key, value) in own.filter(|(key, _)| !["pods", "nodes", "global"].contains(&key.as_str())) {
-                values[key] = value.clone();
-            }
-        }
+        json_patch::merge(&mut values, &changed_options(self.values));
         values.sort_all_objects();
         values
     }
@@ -58,6 +55,13 @@ impl Installation<'_> {
         let is_dry_run = global("request").field_or("dryRun", false);
         all([is_dry_run, annotations.at_or(PROBE, revision.as_str()).is_not(revision)]).not()
     }
+}
+
+/// Those of the chart's values that are not settings, and that differ from its defaults.
+pub fn changed_options(values: &Value) -> Value {
+    let mut changed = without_defaults(values, &CHART_DEFAULTS).filter(Value::is_object).unwrap_or_else(|| json!({}));
+    json_patch::merge(&mut changed, &json!({"pods": null, "nodes": null, "global": null}));
+    changed
 }
 
 fn without_defaults(value: &Value, default: &Value) -> Option<Value> {

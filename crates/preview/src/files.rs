@@ -1,19 +1,19 @@
-//! From paths to documents.
+//! From paths to text, and from a small text to its documents.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kube_yaml::{Document, Problem};
-use policy_analysis::Progress;
+use kube_yaml::{Document, MAX_PIECE_BYTES, Problem};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::terminal::{self, ProgressBar};
+use crate::terminal;
 
 pub const MAX_BYTES: u64 = 1 << 30;
-const TOO_LARGE: &str = "the input is over 1 GiB: split it, by namespace for example";
+pub const TOO_LARGE: &str = "the input is over 1 GiB: split it, by namespace for example";
 
+/// A file that holds settings.
 pub struct TextFile {
     pub name: String,
     pub text: String,
@@ -21,48 +21,58 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn read(path: &Path, max_bytes: u64) -> Result<Self> {
-        let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-        let bytes = read_bytes(path, max_bytes).with_context(|| format!("cannot read {name}"))?;
-        let text = kube_yaml::decode(bytes).map_err(|problem| located(&name, problem))?;
+    pub fn read(path: &Path) -> Result<Self> {
+        let (name, text) = read_text(path, MAX_BYTES)?;
+        ensure!(text.len() <= MAX_PIECE_BYTES, "{name} is over 32 MiB, which no settings are: give only the settings");
         Self::parse(name, text)
     }
 
     pub fn parse(name: String, text: String) -> Result<Self> {
-        let progress = ProgressBar::default();
-        progress.start(&format!("reading {name}"), text.len());
-        let documents = kube_yaml::documents_with_progress(&text, &mut |read| progress.reach(read));
-        progress.finish();
-        Ok(Self { documents: documents.map_err(|problem| located(&name, problem))?, name, text })
+        Ok(Self { documents: kube_yaml::documents(&text).map_err(|problem| located(&name, &problem))?, name, text })
     }
 
-    /// What kubectl reads otherwise than it looks, where that can matter to the policy. A file's mode cannot.
     pub fn surprises(&self) -> impl Iterator<Item = &Problem> {
-        const READ_BY_THE_POLICY: [&str; 11] = [
-            "pods",
-            "nodes",
-            "excludeNamespaces",
-            "labels",
-            "annotations",
-            "namespace",
-            "nodeName",
-            "nodeSelector",
-            "affinity",
-            "tolerations",
-            "taints",
-        ];
-        let matters = |keys: &Vec<String>| keys.iter().any(|key| READ_BY_THE_POLICY.contains(&key.as_str()));
-        let surprises = self.documents.iter().flat_map(|document| &document.surprises);
-        surprises.filter(move |surprise| surprise.keys.as_ref().is_none_or(matters)).map(|surprise| &surprise.problem)
+        self.documents.iter().flat_map(surprises)
     }
 
     pub fn warn_of_surprises(&self) {
-        self.surprises().for_each(|problem| terminal::warn(located(&self.name, problem.clone())));
+        self.surprises().for_each(|problem| terminal::warn(located(&self.name, problem)));
     }
 }
 
-fn located(file: &str, problem: Problem) -> anyhow::Error {
+/// What kubectl reads otherwise than it looks, where that can matter to the policy. A file's mode cannot.
+pub fn surprises(document: &Document) -> impl Iterator<Item = &Problem> {
+    const READ_BY_THE_POLICY: [&str; 11] = [
+        "pods",
+        "nodes",
+        "excludeNamespaces",
+        "labels",
+        "annotations",
+        "namespace",
+        "nodeName",
+        "nodeSelector",
+        "affinity",
+        "tolerations",
+        "taints",
+    ];
+    let matters = |keys: &Vec<String>| keys.iter().any(|key| READ_BY_THE_POLICY.contains(&key.as_str()));
+    document
+        .surprises
+        .iter()
+        .filter(move |surprise| surprise.keys.as_ref().is_none_or(matters))
+        .map(|surprise| &surprise.problem)
+}
+
+pub fn located(file: &str, problem: &Problem) -> anyhow::Error {
     anyhow!("{file}:{}: {}", problem.line, problem.message)
+}
+
+/// The file's name for messages, and its text.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<(String, String)> {
+    let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
+    let bytes = read_bytes(path, max_bytes).with_context(|| format!("cannot read {name}"))?;
+    let text = kube_yaml::decode(bytes).map_err(|problem| located(&name, &problem))?;
+    Ok((name, text))
 }
 
 pub fn is_stdin(path: &Path) -> bool {
@@ -70,29 +80,18 @@ pub fn is_stdin(path: &Path) -> bool {
 }
 
 pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
-    let source: Box<dyn Read> = if is_stdin(path) {
-        Box::new(io::stdin())
-    } else {
-        ensure!(fs::metadata(path)?.len() <= max_bytes, TOO_LARGE);
-        Box::new(File::open(path)?)
-    };
+    let size = if is_stdin(path) { 0 } else { fs::metadata(path)?.len() };
+    ensure!(size <= max_bytes, TOO_LARGE);
+    let mut source: Box<dyn Read> = if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    source.take(max_bytes + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= max_bytes, TOO_LARGE);
+    bytes.try_reserve_exact(size.try_into()?)?;
+    source.by_ref().take(max_bytes).read_to_end(&mut bytes)?;
+    ensure!(source.read(&mut [0])? == 0, TOO_LARGE);
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 
-/// Reads the paths in order, each folder's files by name.
-pub fn read_all(paths: &[PathBuf]) -> Result<Vec<TextFile>> {
-    let paths = expand(paths)?;
-    let known_bytes: u64 = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|found| found.len()).sum();
-    ensure!(known_bytes <= MAX_BYTES, TOO_LARGE);
-    let mut left = MAX_BYTES;
-    let read =
-        |path: &PathBuf| TextFile::read(path, left).inspect(|file| left = left.saturating_sub(file.text.len() as u64));
-    paths.iter().map(read).collect()
-}
-
+/// The paths in order, with each folder's files by name.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {

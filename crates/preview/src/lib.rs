@@ -1,57 +1,72 @@
-//! The command: arguments, files and printing, around `policy_core` and `policy_analysis`.
+//! The command: arguments, files, the live cluster and printing, around the project's libraries.
 
-mod check;
 mod cli;
-mod diff;
-mod explain;
+mod commands;
+mod dump;
 mod files;
 mod inputs;
+mod install;
+mod live;
 mod module;
-mod objects;
-mod render;
 mod settings;
 mod terminal;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{CommandFactory, Parser};
-
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, FromArgMatches};
 use cli::{Cli, Command};
+use commands::{apply, check, controller, diff, explain, manifests, render, status, uninstall, why};
 use module::Module;
 
 /// The first three are as `kubectl diff` has them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Success = 0,
-    /// Something would change or, for `check`, is invalid.
+    /// Something would change, is invalid or is wrong.
     Found = 1,
     Error = 2,
     Rejected = 3,
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    main_as("policy-preview")
+}
+
+/// `name` is what its user types.
+pub fn main_as(name: &'static str) -> ExitCode {
+    let matches = Cli::command().bin_name(name).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     terminal::choose_colour(cli.color);
-    let status = run(cli).unwrap_or_else(|error| {
+    let status = run(cli, name).unwrap_or_else(|error| {
         terminal::report(&error);
         Status::Error
     });
     ExitCode::from(status as u8)
 }
 
-fn run(cli: Cli) -> Result<Status> {
-    let module = cli.policy.as_deref().map(Module::load).transpose()?;
+fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Status> {
+    ensure!(
+        policy.is_none() || command.takes_a_module(),
+        "--policy serves only check, diff, render and explain: leave it out"
+    );
+    let module = policy.as_deref().map(Module::load).transpose()?;
     let module = module.as_ref();
-    match cli.command {
+    match command {
+        Command::Why(arguments) => why::run(&arguments, &connection),
+        Command::Apply(arguments) => apply::run(&arguments, &connection),
+        Command::Status(which) => status::run(&which, &connection),
+        Command::Uninstall(arguments) => uninstall::run(&arguments, &connection),
+        Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Check(arguments) => check::run(&arguments, module),
-        Command::Diff(inputs) => inputs::simulate(&inputs, module, diff::run),
-        Command::Render(inputs) => inputs::simulate(&inputs, module, render::run),
-        Command::Explain { inputs, output } => inputs::simulate(&inputs, module, |run| explain::run(run, output)),
+        Command::Diff(arguments) => diff::run(&arguments, &connection, module),
+        Command::Render(inputs) => render::run(&inputs, &connection, module),
+        Command::Explain(arguments) => explain::run(&arguments, &connection, module),
+        Command::Controller(arguments) => controller::run(&arguments, &connection),
         Command::Presets { name } => settings::presets::show(name.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "policy-preview", &mut script);
+            clap_complete::generate(shell, &mut Cli::command(), name.replace(' ', "-"), &mut script);
             terminal::print_data(&String::from_utf8(script)?).map(|()| Status::Success)
         }
     }

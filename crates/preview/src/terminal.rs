@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressDrawTarget, ProgressStyle};
 use policy_analysis::Progress;
+use serde::Serialize;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -26,7 +27,7 @@ pub fn choose_colour(choice: clap::ColorChoice) {
 }
 
 /// Escapes control characters, and those that reverse the direction of text.
-pub fn escape_controls(text: &str) -> String {
+fn escape_controls(text: &str) -> String {
     escape(text, |_| false)
 }
 
@@ -50,6 +51,18 @@ pub struct Page(String);
 impl Page {
     pub fn line(&mut self, style: Style, text: impl Display) {
         let _ = writeln!(self.0, "{style}{}{style:#}", escape_controls(&text.to_string()));
+    }
+
+    /// Breaks the text to fit the terminal. Further lines are indented a little more than the first.
+    pub fn paragraph(&mut self, style: Style, indent: usize, text: impl Display) {
+        let (first, further) = (" ".repeat(indent), " ".repeat(indent + 4));
+        let options = textwrap::Options::new(width()).initial_indent(&first).subsequent_indent(&further);
+        let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::wrap(&escape_controls(&text.to_string()), options).iter().for_each(|line| self.line(style, line));
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0 += &other.0;
     }
 
     /// A blank line, unless this is the top.
@@ -95,6 +108,21 @@ impl Page {
     }
 }
 
+fn width() -> usize {
+    let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    chosen.unwrap_or_else(|| if io::stdout().is_terminal() { textwrap::termwidth() } else { 120 }).max(20)
+}
+
+/// In a pipe or file, it is written as it is made.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return print_data(&(serde_json::to_string_pretty(value)? + "\n"));
+    }
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    unless_closed(serde_json::to_writer_pretty(&mut out, value).map_err(Into::into))?;
+    write_out(out, "\n")
+}
+
 /// Text for programs: exact in a pipe or file, and with control characters escaped on a terminal.
 pub fn print_data(text: &str) -> Result<()> {
     let stdout = io::stdout().lock();
@@ -105,10 +133,40 @@ pub fn print_data(text: &str) -> Result<()> {
 }
 
 fn write_out(mut out: impl Write, text: &str) -> Result<()> {
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    unless_closed(out.write_all(text.as_bytes()).and_then(|()| out.flush()))
+}
+
+fn unless_closed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the output"),
     }
+}
+
+/// A line of news on standard output.
+pub fn say(message: impl Display) -> Result<()> {
+    let mut page = Page::default();
+    page.line(PLAIN, message);
+    page.print()
+}
+
+/// A line on standard error, for when standard output is for a program.
+pub fn note(message: impl Display) {
+    let mut page = Page::default();
+    page.line(PLAIN, message);
+    page.print_to_stderr();
+}
+
+pub fn confirm(question: &str) -> Result<bool> {
+    eprint!("\n{question} [y/N] ");
+    let mut answer = String::new();
+    ensure!(io::stdin().read_line(&mut answer)? > 0, "there is nobody to ask, so nothing was changed: pass --yes");
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+/// Such as `1 node` or `2 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn warn(message: impl Display) {
@@ -136,8 +194,8 @@ impl Default for ProgressBar {
 impl ProgressBar {
     const SHOWN_AFTER: Duration = Duration::from_millis(500);
 
-    pub fn reach(&self, position: usize) {
-        self.0.set_position(position as u64);
+    pub fn advance_by(&self, steps: usize) {
+        self.0.inc(steps as u64);
         self.show_if_slow();
     }
 
@@ -156,8 +214,7 @@ impl Progress for ProgressBar {
     }
 
     fn advance(&self) {
-        self.0.inc(1);
-        self.show_if_slow();
+        self.advance_by(1);
     }
 
     fn finish(&self) {

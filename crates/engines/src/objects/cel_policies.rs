@@ -9,11 +9,9 @@ use crate::options::{FailurePolicy, Mode};
 use crate::pods::filter::Duty;
 use crate::pods::place::places;
 use crate::policy::{Body, Policy, Validation};
-use crate::{Engine, Installation, nodes, pods};
+use crate::{Engine, Installation, STABLE_KUBE_MINOR, nodes, pods};
 
 const KYVERNO: &str = "policies.kyverno.io/v1";
-/// The minor version from which MutatingAdmissionPolicy is `v1`.
-const STABLE_SINCE: u32 = 36;
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
@@ -59,7 +57,7 @@ fn dress(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
             let typed = if typed.is_empty_list() { patch } else { &typed };
             spec["reinvocationPolicy"] = "Never".into();
             spec["mutations"] = json!([{"patchType": "JSONPatch", "jsonPatch": {"expression": typed.to_string()}}]);
-            ("Mutating", if installation.kube_minor < STABLE_SINCE { "v1beta1" } else { "v1" }, Value::Null)
+            ("Mutating", if installation.kube_minor < STABLE_KUBE_MINOR { "v1beta1" } else { "v1" }, Value::Null)
         }
         Body::Validations(_, list) => {
             let validation = |Validation { holds, message }: &Validation| json!({"expression": holds.to_string(), "messageExpression": message.to_string(), "reason": "Forbidden"});

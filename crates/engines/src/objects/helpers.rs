@@ -10,6 +10,8 @@ use crate::{Engine, Installation};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+/// The value of that label on the controller's Pods.
+pub const CONTROLLER: &str = "placement-controller";
 const METRICS_PORT: u16 = 8080;
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
@@ -58,7 +60,7 @@ fn waker(installation: &Installation<'_>) -> Vec<Value> {
 }
 
 /// The least that the controller needs for these settings.
-pub fn controller_rights(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
+fn controller_rights(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
     let has_nodes = !settings.nodes.gates.is_empty() || !settings.nodes.add_taints.is_empty();
     let awaits_pods = settings.nodes.gates.iter().any(|gate| !gate.retired && gate.ready_when.has_pods());
     let verbs = |writes: bool| if writes && may_write { &["list", "watch", "patch"][..] } else { &["list", "watch"] };
@@ -93,7 +95,7 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
     let tolerations = [controller.tolerations.as_slice(), installation.foreign_tolerations].concat();
     let mut pod = pod_spec(installation, "controller", &tolerations, container);
     pod["volumes"] = json!([{"name": "settings", "configMap": {"name": format!("{}-controller", installation.name)}}]);
-    let labels = json!({INSTANCE_LABEL: installation.name, COMPONENT_LABEL: "placement-controller"});
+    let labels = json!({INSTANCE_LABEL: installation.name, COMPONENT_LABEL: CONTROLLER});
     // A kubelet can take minutes to refresh a ConfigMap, so a new revision gets new Pods.
     let metadata = json!({"labels": labels, "annotations": {REVISION: installation.revision()}});
     let spec = json!({"replicas": controller.replicas, "selector": {"matchLabels": labels}, "template": {"metadata": metadata, "spec": pod}});

@@ -1,22 +1,33 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use policy_core::settings::Severity;
 
 use crate::Status;
-use crate::cli::Check;
 use crate::files::{self, TextFile};
 use crate::module::Module;
-use crate::settings::{self, Finding};
+use crate::settings::{self, Finding, Sources};
 use crate::terminal::{self, GREEN, Page, RED, YELLOW};
 
-pub fn run(check: &Check, module: Option<&Module>) -> Result<Status> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files or folders of settings, each of which is checked alone
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    joined: Sources,
+    /// Exit with 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn run(check: &Arguments, module: Option<&Module>) -> Result<Status> {
     ensure!(
         !check.files.is_empty() || !check.joined.is_empty(),
         "nothing to check: name a file, or a preset with --preset"
     );
     let alone = |path: &Path| {
-        let file = TextFile::read(path, files::MAX_BYTES)?;
+        let file = TextFile::read(path)?;
         let findings = settings::check_each(&settings::find(&file)?, module)?;
         report(&[file], findings, check.strict)
     };
@@ -28,7 +39,7 @@ pub fn run(check: &Check, module: Option<&Module>) -> Result<Status> {
     let results = paths
         .iter()
         .map(|path| alone(path))
-        .chain((!check.joined.is_empty()).then_some(()).into_iter().map(|()| together()));
+        .chain(std::iter::once_with(together).take((!check.joined.is_empty()).into()));
     let statuses = results.map(|result| {
         result.unwrap_or_else(|error| {
             terminal::report(&error);

@@ -1,25 +1,117 @@
 //! Printing what would run where.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use policy_analysis::{LockOut, NodeReport, Report, WorkloadReport};
+use policy_analysis::fix::some_of;
+use policy_analysis::{Detail, Difference, LockOut, NodeReport, Report, WorkloadReport, compare, explain};
+use policy_engines::Engine;
+use serde::Serialize;
 
 use crate::Status;
 use crate::cli::Format;
-use crate::inputs::Run;
-use crate::terminal::{self, PLAIN, Page, RED, YELLOW};
+use crate::inputs::{LiveInputs, Run};
+use crate::live::{Connection, installed};
+use crate::module::Module;
+use crate::settings::{self, Loaded, Sources};
+use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted};
 
 const MAX_NAMES: usize = 3;
 
-pub fn run(run: &Run<'_>, format: Format) -> Result<Status> {
-    let settings = run.settings.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-    let report = policy_analysis::explain(&run.simulation, settings)?;
-    match format {
-        Format::Table => page(&report).print(),
-        Format::Json => terminal::print_data(&(serde_json::to_string_pretty(&report)? + "\n")),
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: LiveInputs,
+    /// Show what changes from these older settings; repeat it to join several files
+    #[arg(long, value_name = "FILE")]
+    against: Vec<PathBuf>,
+    /// Exit with 1 if the change, from --against or from no settings, does this to a workload
+    #[arg(long, value_name = "HARM", value_delimiter = ',')]
+    fail_on: Vec<Harm>,
+    /// The output format
+    #[arg(short, long, default_value = "table")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Harm {
+    LostNodes,
+    NoNodes,
+    Eviction,
+    Rejection,
+}
+
+impl Harm {
+    fn is_in(self, difference: &Difference) -> bool {
+        match self {
+            Self::LostNodes => !difference.loses.is_empty(),
+            Self::NoNodes => difference.has_no_nodes,
+            Self::Eviction => !difference.evicted.is_empty(),
+            Self::Rejection => difference.rejected.is_some(),
+        }
     }
-    .map(|()| Status::Success)
+}
+
+#[derive(Serialize)]
+struct Output<'o> {
+    #[serde(flatten)]
+    report: &'o Report<'o>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    differences: Option<&'o [Difference]>,
+}
+
+pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Module>) -> Result<Status> {
+    let Arguments { inputs, against, fail_on, output } = arguments;
+    let old = match against.is_empty() {
+        true => (!fail_on.is_empty()).then(Loaded::default),
+        false => Some(settings::load(&Sources::of_files(against), module)?),
+    };
+    let mut world = inputs.gather(connection, module, old.as_ref(), Detail::Placement)?;
+    world.engine.get_or_insert_with(|| (Engine::Kubewarden, installed::DEFAULT_NAME.to_owned()));
+    world.simulate(&world.loaded, module, |run| {
+        run.warn_of_slips();
+        let report = report_of(run)?;
+        let differences =
+            old.map(|old| world.simulate(&old, module, |old| Ok(compare(&report_of(old)?, &report)))).transpose()?;
+        if *output == Format::Json {
+            terminal::print_json(&Output { report: &report, differences: differences.as_deref() })?;
+        } else {
+            let mut page = if against.is_empty() { page(&report) } else { Page::default() };
+            differences.iter().for_each(|differences| add_differences(&mut page, differences));
+            page.print()?;
+        }
+        let is_harmful =
+            differences.iter().flatten().any(|difference| fail_on.iter().any(|harm| harm.is_in(difference)));
+        Ok(if is_harmful { Status::Found } else { Status::Success })
+    })
+}
+
+fn report_of<'r>(run: &Run<'r>) -> Result<Report<'r>> {
+    explain(&run.simulation, run.settings.as_ref().map_err(|error| anyhow!("{error:#}"))?)
+}
+
+pub fn add_differences(page: &mut Page, differences: &[Difference]) {
+    page.gap();
+    if differences.is_empty() {
+        return page.line(PLAIN, "No workload gains or loses a node, and none is evicted or refused.");
+    }
+    page.line(BOLD, "Workloads:");
+    for Difference { identity, template, gains, loses, has_no_nodes, evicted, rejected } in differences {
+        let template = template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
+        let mut say = |style, what: String| page.paragraph(style, 2, format_args!("{identity}{template} {what}"));
+        if !gains.is_empty() {
+            say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), some_of(gains)));
+        }
+        if !loses.is_empty() && rejected.is_none() {
+            let left = if *has_no_nodes { ", and has none left" } else { "" };
+            say(RED, format!("loses {}{left}: {}", counted(loses.len(), "node"), some_of(loses)));
+        }
+        if !evicted.is_empty() {
+            say(RED, format!("has {} evicted: {}", counted(evicted.len(), "Pod"), some_of(evicted)));
+        }
+        rejected.iter().for_each(|reason| say(RED, format!("would be refused: {reason}")));
+    }
 }
 
 fn page(report: &Report<'_>) -> Page {

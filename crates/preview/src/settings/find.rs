@@ -1,22 +1,18 @@
-//! Finding the settings in a file: a preset, the chart's values, a policy, or what Flux or Argo CD would give Helm.
+//! Finding the settings in a file: a preset, the chart's values, installed objects, or what Flux or Argo CD would give Helm.
 
 use std::rc::Rc;
-use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube_yaml::{Document, Outline};
 use policy_core::Settings;
 use policy_core::settings::{Path, Shape, Step};
+use policy_engines::options::CHART_DEFAULTS;
+use policy_engines::record;
 use serde_json::{Map, Value};
 
 use crate::files::TextFile;
+use crate::live::installed::PROJECT;
 use crate::terminal;
-
-const PROJECT: &str = "taints-and-tolerations";
-
-static CHART_DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
-    kube_yaml::from_str(include_str!("../../../../deploy/chart/values.yaml")).expect("the chart's values are YAML")
-});
 
 /// One set of settings in a file.
 pub struct Found {
@@ -99,7 +95,7 @@ pub fn find(file: &TextFile) -> Result<Vec<Found>> {
     ensure!(
         !found.is_empty(),
         "{} has manifests but no settings of this policy: give a file with pods or nodes at the top, \
-         or its ClusterAdmissionPolicy, HelmRelease or Application",
+         or its installed policies, HelmRelease or Application",
         file.name
     );
     Ok(found)
@@ -124,6 +120,22 @@ fn add_candidates(file: &TextFile, document: &Document, candidates: &mut Vec<(Fo
         None => vec![(value, Path::default())],
     };
     for (object, path) in objects {
+        if let Some(recorded) = object["metadata"]["annotations"][record::VALUES].as_str() {
+            let at = found(&Value::Null, path.clone().key("metadata").key("annotations").key(record::VALUES));
+            let values = serde_json::from_str(recorded)
+                .with_context(|| format!("{}: broken JSON", at.location(&Path::default())))?;
+            let mut recorded = Found { settings: values, ..at }.into_values();
+            if object["kind"] == "ClusterAdmissionPolicy" {
+                // What Kubewarden runs is in the spec, which somebody may have edited.
+                recorded.settings = Map::new().into();
+            }
+            let is_known = |(other, _): &(Found, bool)| {
+                (&other.settings, &other.chart_values) == (&recorded.settings, &recorded.chart_values)
+            };
+            if !candidates.iter().any(is_known) {
+                candidates.push((recorded, true));
+            }
+        }
         let (spec, path) = (&object["spec"], path.key("spec"));
         let mut add = |found: Found, names: &[&Value], elsewhere: &[(&Value, &str)]| {
             let is_ours = names.iter().any(|name| name.to_string().contains(PROJECT)) || has_our_keys(&found.settings);

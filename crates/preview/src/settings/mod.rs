@@ -12,11 +12,14 @@ pub use find::{Found, find};
 use join::Joined;
 use policy_core::settings::{Path, Severity};
 use policy_core::{Arena, Diagnostic, Json, Settings};
-use serde_json::{Map, Value};
+use policy_engines::record;
+use serde_json::{Map, Value, json};
 pub use sources::Sources;
 
 use crate::files::TextFile;
 use crate::module::Module;
+
+pub const NO_SETTINGS: &str = "no settings: name a file with -s, or a preset with --preset";
 
 /// A diagnostic at its place in a file.
 pub struct Finding {
@@ -95,14 +98,34 @@ fn hidden_on_aks(settings: &Value, chart_values: Option<&Map<String, Value>>) ->
     Some(Diagnostic::warning(rule.source.path(), &message, &"add aks: {enabled: true} to the values"))
 }
 
-/// Valid settings.
+/// Settings, with how to install them.
+#[derive(Clone)]
 pub struct Loaded {
     pub settings: Value,
     /// The chart's own values that stood beside them. Of two, the later counts, but excluded namespaces add up.
     pub chart_values: Value,
 }
 
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { settings: json!({}), chart_values: json!({}) }
+    }
+}
+
 impl Loaded {
+    pub fn from_values(values: &Value) -> Self {
+        let mut settings = json!({});
+        json_patch::merge(&mut settings, &json!({"pods": values["pods"], "nodes": values["nodes"]}));
+        Self { settings, chart_values: record::changed_options(values) }
+    }
+
+    /// As one file of the chart's values.
+    pub fn values(&self) -> Value {
+        let mut values = self.settings.clone();
+        json_patch::merge(&mut values, &self.chart_values);
+        values
+    }
+
     pub fn read<'a>(&self, arena: &'a Arena) -> Result<Settings<'a>> {
         Settings::read(Json::from_value(&self.settings, arena)?).map_err(|errors| {
             anyhow!("this version of the command cannot read these settings; install the module's own: {}", errors[0])
@@ -127,7 +150,7 @@ pub fn join(files: &[TextFile], module: Option<&Module>) -> Result<(Loaded, Vec<
         drop_repeated_halves(&mut found);
         parts.extend(found);
     }
-    let mut loaded = Loaded { settings: Value::Null, chart_values: Map::new().into() };
+    let mut loaded = Loaded::default();
     for values in parts.iter().filter_map(|part| part.chart_values.clone()) {
         let mut excluded = loaded.excluded_namespaces();
         json_patch::merge(&mut loaded.chart_values, &values.into());
@@ -160,7 +183,7 @@ fn drop_repeated_halves(found: &mut [Found]) {
 
 /// Fails on any error in the settings.
 pub fn load(sources: &Sources, module: Option<&Module>) -> Result<Loaded> {
-    ensure!(!sources.is_empty(), "no settings: name a file with -s, or a preset with --preset");
+    ensure!(!sources.is_empty(), NO_SETTINGS);
     let files = sources.read()?;
     files.iter().for_each(TextFile::warn_of_surprises);
     let (loaded, findings) = join(&files, module)?;

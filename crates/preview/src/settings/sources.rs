@@ -7,7 +7,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::presets;
-use crate::files::{self, TextFile};
+use crate::files::TextFile;
 
 pub struct Sources(Vec<Source>);
 
@@ -17,6 +17,10 @@ enum Source {
 }
 
 impl Sources {
+    pub fn of_files(paths: &[PathBuf]) -> Self {
+        Self(paths.iter().cloned().map(Source::File).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -30,7 +34,7 @@ impl Sources {
 
     pub fn read(&self) -> Result<Vec<TextFile>> {
         let read = |source: &Source| match source {
-            Source::File(path) => TextFile::read(path, files::MAX_BYTES),
+            Source::File(path) => TextFile::read(path),
             Source::Preset(name) => presets::read(name),
         };
         self.0.iter().map(read).collect()

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    policy_preview::main_as("kubectl placement")
+}

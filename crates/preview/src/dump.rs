@@ -1,0 +1,251 @@
+//! From files to Kubernetes objects. Only the text and a little of each object stay in memory.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube_yaml::{Document, MAX_PIECE_BYTES, Outline, Piece, Pieces};
+use policy_analysis::{Detail, Object, Progress};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::files::{self, MAX_BYTES, located};
+use crate::terminal::{self, ProgressBar};
+
+/// A smaller List is read whole.
+const MIN_BYTES_TO_CUT: usize = 64 << 10;
+/// With 1 GiB of text beside it, this leaves room to work in 2 GB.
+const MAX_KEPT_BYTES: usize = 400 << 20;
+/// What an object takes besides its JSON, with its share of a report.
+const BYTES_PER_OBJECT: usize = 1200;
+/// A captured request is kept as a tree.
+const BYTES_PER_REQUEST_BYTE: usize = 25;
+
+#[derive(Default)]
+pub struct Dump {
+    pub files: Vec<DumpFile>,
+    /// One for each object, in the same order.
+    pub places: Vec<Place>,
+}
+
+pub struct DumpFile {
+    pub name: String,
+    pub pieces: Pieces,
+    pub documents: Vec<Piece>,
+}
+
+/// Where an object stands in the files.
+#[derive(Clone)]
+pub struct Place {
+    pub file: usize,
+    pub piece: Piece,
+    /// Which of the piece's documents.
+    pub document: usize,
+    /// A JSON Pointer into that document.
+    pub pointer: String,
+}
+
+impl Dump {
+    /// Every object in the files, in order, with lists opened.
+    pub fn read(paths: &[PathBuf], default_namespace: &str, detail: Detail) -> Result<(Self, Vec<Object>)> {
+        let paths = files::expand(paths)?;
+        let known_bytes: u64 = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|found| found.len()).sum();
+        ensure!(known_bytes <= MAX_BYTES, files::TOO_LARGE);
+        let (mut dump, mut objects, mut left) = (Self::default(), Vec::new(), MAX_BYTES);
+        let (kept_bytes, progress) = (AtomicUsize::new(0), ProgressBar::default());
+        for (index, path) in paths.iter().enumerate() {
+            let (name, text) = files::read_text(path, left)?;
+            left = left.saturating_sub(text.len() as u64);
+            progress.start(&format!("reading {name}"), text.len());
+            let pieces = Pieces::new(text).map_err(|problem| located(&name, &problem))?;
+            let documents = pieces.documents().map_err(|problem| located(&name, &problem))?;
+            let file = DumpFile { name, pieces, documents };
+            let reader =
+                Reader { file: &file, index, default_namespace, detail, kept_bytes: &kept_bytes, progress: &progress };
+            let found = Found::join(file.documents.par_iter().map(|document| reader.document(document)).collect());
+            progress.finish();
+            let found = found?;
+            found.warnings.iter().for_each(terminal::warn);
+            objects.extend(found.objects);
+            dump.places.extend(found.places);
+            dump.files.push(file);
+        }
+        if objects.is_empty() {
+            terminal::warn("there is no Kubernetes object among the inputs; did the command that gives them fail?");
+        }
+        Ok((dump, objects))
+    }
+
+    /// Reads the document of a place again.
+    pub fn document(&self, place: &Place) -> Result<Document> {
+        let file = &self.files[place.file];
+        let documents = file.pieces.read(&place.piece).map_err(|problem| located(&file.name, &problem))?;
+        documents.into_iter().nth(place.document).context("a place is in a document")
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    objects: Vec<Object>,
+    places: Vec<Place>,
+    warnings: Vec<String>,
+}
+
+impl Found {
+    /// The error is the first in the file, whichever thread met it.
+    fn join(parts: Vec<Result<Self>>) -> Result<Self> {
+        let mut all = Self::default();
+        for part in parts {
+            let Self { objects, places, warnings } = part?;
+            all.objects.extend(objects);
+            all.places.extend(places);
+            all.warnings.extend(warnings);
+        }
+        Ok(all)
+    }
+}
+
+/// The API version and kind that the items of a typed list may leave out.
+type Implied<'v> = Option<(&'v str, &'v str)>;
+
+/// `None` if the value is no List.
+fn implied_by(list: &Value) -> Option<Implied<'_>> {
+    let (api_version, kind) = list["apiVersion"].as_str().zip(list["kind"].as_str()?.strip_suffix("List"))?;
+    Some((!kind.is_empty()).then_some((api_version, kind)))
+}
+
+struct Reader<'r> {
+    file: &'r DumpFile,
+    index: usize,
+    default_namespace: &'r str,
+    detail: Detail,
+    kept_bytes: &'r AtomicUsize,
+    progress: &'r ProgressBar,
+}
+
+impl Reader<'_> {
+    fn document(&self, document: &Piece) -> Result<Found> {
+        let list = (document.span.len() >= MIN_BYTES_TO_CUT).then(|| self.file.pieces.items(document)).flatten();
+        if let Some((head, items)) = &list
+            && let Some(implied) = implied_by(head)
+        {
+            let read = |(index, item): (usize, &Piece)| {
+                let shares_line = [index.wrapping_sub(1), index + 1]
+                    .iter()
+                    .any(|other| items.get(*other).is_some_and(|it| it.line == item.line));
+                self.piece(item, shares_line.then_some(index), implied)
+            };
+            let found = Found::join(items.par_iter().enumerate().map(read).collect());
+            // Items that fail alone may do together, as when they share an anchor.
+            if found.is_ok() || document.span.len() > MAX_PIECE_BYTES {
+                return found;
+            }
+        }
+        self.piece(document, None, None)
+    }
+
+    fn piece(&self, piece: &Piece, item: Option<usize>, implied: Implied<'_>) -> Result<Found> {
+        self.keep(0)?;
+        let (name, mut found) = (&self.file.name, Found::default());
+        let documents = self.file.pieces.read(piece).map_err(|problem| located(name, &problem))?;
+        for (index, document) in documents.iter().enumerate() {
+            found.warnings.extend(files::surprises(document).map(|problem| located(name, problem).to_string()));
+            let place = Place { file: self.index, piece: piece.clone(), document: index, pointer: String::new() };
+            let origin = origin(name, document.line, item);
+            self.visit(
+                Cursor { value: &document.value, outline: Some(&document.outline), file: name, place, origin },
+                implied,
+                &mut found,
+            )?;
+        }
+        self.progress.advance_by(piece.span.len());
+        Ok(found)
+    }
+
+    fn keep(&self, bytes: usize) -> Result<()> {
+        let kept = self.kept_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        ensure!(
+            kept <= MAX_KEPT_BYTES,
+            "the objects would take over 400 MiB besides their text: split the input, by namespace for example"
+        );
+        Ok(())
+    }
+
+    fn visit<'v>(&self, at: Cursor<'v>, implied: Implied<'v>, found: &mut Found) -> Result<()> {
+        let value = at.value;
+        match value {
+            Value::Null => return Ok(()),
+            Value::Array(items) => {
+                return (0..items.len()).try_for_each(|index| self.visit(at.item(index), implied, found));
+            }
+            Value::Object(_) => {}
+            _ => bail!(
+                "{}: this is not a Kubernetes object: give manifests, or what kubectl get -o yaml prints",
+                at.origin
+            ),
+        }
+        if value["kind"] == "AdmissionReview" {
+            return self.visit(at.member("request"), None, found);
+        }
+        if value["kind"].is_object() && value["operation"].is_string() {
+            let first = found.objects.len();
+            self.visit(at.member("object"), None, found)?;
+            for object in &mut found.objects[first..] {
+                self.keep(value.to_string().len() * BYTES_PER_REQUEST_BYTE)?;
+                object.request = Some(value.clone().into());
+                object.identity.namespace = value["namespace"].as_str().unwrap_or_default().to_owned();
+            }
+            return Ok(());
+        }
+        if let Some(implied) = implied_by(value).filter(|_| value["items"].is_array()) {
+            return self.visit(at.member("items"), implied, found);
+        }
+        let Some(kind) = value["apiVersion"].as_str().zip(value["kind"].as_str()).or(implied) else {
+            found.warnings.push(format!("{}: passed over an object without apiVersion and kind", at.origin));
+            return self.keep(BYTES_PER_OBJECT);
+        };
+        let object = Object::new(value, kind, self.default_namespace, at.origin, self.detail);
+        self.keep(object.json.len() + BYTES_PER_OBJECT)?;
+        found.objects.push(object);
+        found.places.push(at.place);
+        Ok(())
+    }
+}
+
+/// An item that has no line of its own is told by its number.
+fn origin(file: &str, line: usize, item: Option<usize>) -> String {
+    item.map_or_else(|| format!("{file}:{line}"), |index| format!("{file}:{line}, item {}", index + 1))
+}
+
+/// A value in a document.
+struct Cursor<'v> {
+    value: &'v Value,
+    outline: Option<&'v Outline>,
+    file: &'v str,
+    place: Place,
+    /// The file and line, for messages.
+    origin: String,
+}
+
+impl Cursor<'_> {
+    fn below(&self, step: impl std::fmt::Display) -> Place {
+        Place { pointer: format!("{}/{step}", self.place.pointer), ..self.place.clone() }
+    }
+
+    fn member(&self, key: &str) -> Self {
+        let outline = self.outline.and_then(|outline| Some(outline.member(key)?.1));
+        Self { value: &self.value[key], outline, place: self.below(key), origin: self.origin.clone(), ..*self }
+    }
+
+    fn item(&self, index: usize) -> Self {
+        let item = |index| self.outline.and_then(|outline| outline.item(index));
+        let shares_line =
+            |line| [index.wrapping_sub(1), index + 1].into_iter().filter_map(item).any(|other| other.line == line);
+        let origin = match item(index) {
+            Some(own) => origin(self.file, own.line, shares_line(own.line).then_some(index)),
+            None => format!("{}, item {}", self.origin, index + 1),
+        };
+        Self { value: &self.value[index], outline: item(index), place: self.below(index), origin, ..*self }
+    }
+}
