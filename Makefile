@@ -6,8 +6,14 @@ XTASK := cargo run --quiet --locked --package xtask --
 TESTED := --locked --workspace --exclude policy-bench
 SCRIPTS := .ci/run $(wildcard scripts/*)
 FUZZ_SECONDS ?= 300
+MACHINE := $(subst arm64,aarch64,$(shell uname -m))
+STATIC_TARGET := $(MACHINE)-unknown-linux-musl
+CONTROLLER_PROFILE ?= static
+CONTROLLER := target/static/$(STATIC_TARGET)/$(patsubst dev,debug,$(CONTROLLER_PROFILE))/kubectl-placement
+# Each is ARCHITECTURE=PATH. A release adds the program that another machine has built.
+CONTROLLERS = $(subst x86_64,amd64,$(subst aarch64,arm64,$(MACHINE)))=$(CONTROLLER) $(MORE_CONTROLLERS)
 
-.PHONY: generate fmt lint test e2e-tests demo bench budgets bench-cluster baselines fuzz push artifacthub clean wasm-target need-image
+.PHONY: generate fmt lint test e2e-tests demo bench budgets bench-cluster bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -40,6 +46,7 @@ test: annotated-policy.wasm lint
 # POLICY_SERVER and KWCTL name Kubewarden's own binaries; KUBEWARDEN_CRDS, a folder of its CRDs.
 e2e-tests: annotated-policy.wasm
 	cargo build --locked --package policy-preview
+	$(MAKE) controller CONTROLLER_PROFILE=dev
 	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test module --test cluster -- --test-threads 2
 
 demo: annotated-policy.wasm
@@ -58,6 +65,15 @@ budgets: annotated-policy.wasm
 bench-cluster: annotated-policy.wasm baselines
 	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster
 
+bench-controller: annotated-policy.wasm
+	cargo build --locked --release --package policy-preview
+	scripts/with-tools cargo run --locked --release --package policy-bench -- controller
+
+# BASELINE names an older policy-preview to compare with.
+bench-command:
+	cargo build --locked --release --package policy-preview
+	cargo run --locked --release --package policy-bench -- command
+
 # Needs cargo-fuzz. Without a sanitizer, it runs on stable Rust.
 fuzz:
 	scripts/fuzz $(FUZZ_SECONDS)
@@ -73,6 +89,17 @@ push: need-image annotated-policy.wasm
 	oras push $(ORAS_FLAGS) --annotation-file target/oci-annotations.json \
 		--config target/oci-config.json:application/vnd.wasm.config.v1+json \
 		-- "$${IMAGE#registry://}" annotated-policy.wasm:application/vnd.wasm.content.layer.v1+wasm
+
+# ring has a little C, which needs no C library, so the machine's own compiler will do.
+controller:
+	@test -d "$$(rustc --print target-libdir --target $(STATIC_TARGET))" || rustup target add $(STATIC_TARGET)
+	TARGET_CC=$${TARGET_CC:-cc} TARGET_CFLAGS=-U_FORTIFY_SOURCE cargo build --locked --profile $(CONTROLLER_PROFILE) \
+		--target $(STATIC_TARGET) --target-dir target/static --package policy-preview --bin kubectl-placement
+
+push-controller: need-image controller
+	rm -rf target/controller-image
+	$(XTASK) image target/controller-image $(CONTROLLERS)
+	oras cp $(subst --plain-http,--to-plain-http,$(ORAS_FLAGS)) --from-oci-layout -- target/controller-image:controller "$$IMAGE"
 
 artifacthub: need-image
 	$(XTASK) artifacthub artifacthub-pkg.yml -- "$${IMAGE#registry://}" >target/artifacthub-pkg.yml

@@ -53,7 +53,7 @@ waker:
 
 # The optional controller, which takes the waker's place. See docs/controller.md.
 controller:
-  # Where `make push-controller IMAGE=…` published it. Empty means no controller.
+  # Where `make push-controller IMAGE=…` published it. With it, the chart also checks the settings before it installs.
   image: ""
   replicas: 1
   # Besides the settings' own taints and a cordon. None may be a wildcard.

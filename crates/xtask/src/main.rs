@@ -1,5 +1,7 @@
 //! Packaging steps that need no kwctl.
 
+mod image;
+mod krew;
 mod schema;
 
 use std::fs;
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 use wasm_encoder::{CustomSection, Section};
 
 const METADATA_SECTION: &str = "io.kubewarden.metadata";
@@ -22,6 +25,10 @@ enum Task {
     Generate,
     /// Print the Artifact Hub package with its image
     Artifacthub { package: PathBuf, image: String },
+    /// Write the controller's image as an OCI layout, from programs given as ARCHITECTURE=PATH
+    Image { folder: PathBuf, programs: Vec<String> },
+    /// Print the krew manifest for the plugin's archives
+    Krew { repository: String, archives: Vec<PathBuf> },
 }
 
 fn main() -> Result<()> {
@@ -32,6 +39,10 @@ fn main() -> Result<()> {
         }
         Task::OciAnnotations { metadata } => {
             println!("{}", json!({"$manifest": oci_annotations(&read_map(&metadata)?)}))
+        }
+        Task::Image { folder, programs } => image::write_layout(&folder, &programs)?,
+        Task::Krew { repository, archives } => {
+            print!("{}", kube_yaml::to_yaml(&krew::manifest(&repository, &archives)?))
         }
         Task::Generate => {
             for (path, text) in generated(Path::new("."))? {
@@ -51,6 +62,10 @@ fn generated(root: &Path) -> Result<[(PathBuf, String); 2]> {
     let [settings, values] = schema::generate(&manual, read_map(&root.join(schema::VALUES_SCHEMA))?)?;
     Ok([(schema::SETTINGS_SCHEMA, settings), (schema::VALUES_SCHEMA, values)]
         .map(|(path, schema)| (root.join(path), schema::to_text(&schema))))
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
 }
 
 fn with_image(package: &str, image: &str) -> Result<String> {

@@ -18,6 +18,9 @@ kind: ClusterAdmissionPolicy
 metadata:
   name: {{ include "placement.name" $root }}-{{ last . }}
   labels: {{- include "placement.labels" $root | nindent 4 }}
+  annotations:
+    # For kubectl placement, which finds the settings themselves in the spec.
+    taints-and-tolerations/values: {{ omit $root.Values "pods" "nodes" "global" | toJson | quote }}
 spec:
   module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
   policyServer: {{ $root.Values.kubewarden.policyServer | quote }}

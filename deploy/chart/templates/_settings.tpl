@@ -119,7 +119,7 @@
   {{- $_ := set $needs "status" (and (not (empty (or $needs.status $watched))) (ne (toString $nodes.wake) "false")) -}}
   {{- $_ := set $needs "watched" (uniq $watched) -}}
   {{- $_ := set $needs "tolerations" (uniq $tolerations) -}}
-  {{- $_ := set $needs "wakerTolerations" (concat $tolerations $lasting | uniq) -}}
+  {{- $_ := set $needs "helperTolerations" (concat $tolerations $lasting | uniq) -}}
   {{- $_ := set $needs "gateKeys" (uniq $gateKeys) -}}
   {{- $byGuards := ternary "Fail" "Ignore" (and (not (empty $needs.denies)) (eq .Values.mode "protect")) -}}
   {{- $_ := set $needs "failurePolicy" (default $byGuards .Values.podFailurePolicy) -}}

@@ -1,0 +1,60 @@
+{{/* What the waker, the controller and the check share. They live in Kubewarden's namespace, which no policy sees. */}}
+
+{{/* A ServiceAccount with its rights. Takes the root context, the name and the rules. */}}
+{{- define "placement.account" -}}
+{{- $root := first . }}{{ $name := index . 1 -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ $root.Values.kubewarden.namespace | quote }}
+  labels: {{- include "placement.labels" $root | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "placement.labels" $root | nindent 4 }}
+{{- with last . }}
+rules: {{- toYaml . | nindent 2 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "placement.labels" $root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Values.kubewarden.namespace | quote }}}
+{{- end -}}
+
+{{/* Where and as whom a Pod runs. Takes what the settings need, and further tolerations. */}}
+{{- define "placement.helperPod" -}}
+nodeSelector: {kubernetes.io/os: linux}
+# It must be able to run while every node is held, but a held node may lack a network.
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions: [{key: taints-and-tolerations/waiting, operator: DoesNotExist}]
+tolerations: {{- concat (first .).helperTolerations (default list (last .)) | uniq | toYaml | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "placement.confined" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* The file that the controller and the check read. */}}
+{{- define "placement.settingsFile" -}}
+{{- $unseen := append (default list .Values.excludeNamespaces) .Values.kubewarden.namespace -}}
+{{ dict "pods" .Values.pods "nodes" .Values.nodes "excludeNamespaces" $unseen | toJson | quote }}
+{{- end -}}
