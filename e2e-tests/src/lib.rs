@@ -24,6 +24,12 @@ pub fn path(relative: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(relative)
 }
 
+/// A program that cargo has built beside the running one.
+pub fn program(name: &str) -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap().join(name)
+}
+
 pub fn module_bytes() -> Vec<u8> {
     fs::read(path(MODULE)).unwrap_or_else(|error| panic!("{MODULE}: {error}; run make {MODULE}"))
 }

@@ -34,6 +34,8 @@ const PROTECTIVE: [&str; 5] = [
     "node.cloudprovider.kubernetes.io/",
 ];
 
+const MAX_NEAR_MISSES: usize = 3;
+
 pub struct Fixer<'f> {
     pub snapshot: &'f Snapshot,
     /// Those of every installation.
@@ -159,9 +161,16 @@ impl Fixer<'_> {
                 "only nodes with a control-plane or cloud-provider taint could take it; name them, if you mean it:\n{}",
                 choices(&protected)
             );
-            let nearest = named.first().map(|(verdict, _)| *verdict).context("there is no node for it: add one")?;
-            let advice: Vec<_> = nearest.obstacles.iter().map(|it| format!("  {it}: {}", self.advice(it))).collect();
-            bail!("no toleration would help. On the nearest node, {}:\n{}", nearest.name, advice.join("\n"));
+            let (nearest, _) = named.first().context("there is no node for it: add one")?;
+            let as_near =
+                named.iter().map(|(verdict, _)| *verdict).filter(|it| it.obstacles.len() == nearest.obstacles.len());
+            let mut seen = BTreeSet::new();
+            let distinct = as_near
+                .filter(|it| seen.insert(it.obstacles.iter().map(|it| (it.reason, &it.detail)).collect::<Vec<_>>()));
+            let advice = distinct.take(MAX_NEAR_MISSES).flat_map(|node| {
+                node.obstacles.iter().map(|it| format!("  on {}, {it}: {}", node.name, self.advice(it)))
+            });
+            bail!("no toleration would help. The nearest misses:\n{}", advice.collect::<Vec<_>>().join("\n"));
         }
         if is_daemon {
             let mut left: BTreeMap<_, Vec<_>> = BTreeMap::new();

@@ -133,6 +133,7 @@ pub fn collection(kind: &str, namespace: &str) -> String {
         "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet" | "ControllerRevision" => "/apis/apps/v1",
         "Job" | "CronJob" => "/apis/batch/v1",
         "RuntimeClass" => "/apis/node.k8s.io/v1",
+        "StorageClass" => "/apis/storage.k8s.io/v1",
         "PyTorchJob" => "/apis/kubeflow.org/v1",
         "CustomResourceDefinition" => "/apis/apiextensions.k8s.io/v1",
         "ClusterAdmissionPolicy" => "/apis/policies.kubewarden.io/v1",

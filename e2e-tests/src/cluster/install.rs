@@ -10,6 +10,9 @@ use crate::{MODULE, items, merged, path};
 impl ControlPlane {
     /// Installs what the chart renders for these values, in place of what was there. Returns the manifests.
     pub fn install(&mut self, values: &Value) -> Vec<Value> {
+        if self.engine == policy_engines::Engine::Native {
+            return self.install_native(values);
+        }
         let manifests = chart::render(values);
         self.install_manifests(&manifests);
         manifests
@@ -62,13 +65,19 @@ impl ControlPlane {
     }
 
     pub fn uninstall(&mut self) {
+        if self.engine == policy_engines::Engine::Native {
+            return self.uninstall_native();
+        }
         self.api.delete_all("MutatingWebhookConfiguration", "");
         eventually("the webhooks are out of use", || !self.is_probe_refused());
         self.stop_webhook();
     }
 
-    /// An outage: the configuration stays.
+    /// An outage: the configuration stays. `native` has none, so there the policies go.
     pub fn stop_webhook(&mut self) {
+        if self.engine == policy_engines::Engine::Native {
+            self.uninstall_native();
+        }
         self.server = None;
     }
 

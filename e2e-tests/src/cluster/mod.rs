@@ -2,8 +2,11 @@
 
 mod api;
 pub mod chart;
+pub mod controller;
 pub mod engines;
 mod install;
+pub mod kubewarden;
+mod native;
 mod objects;
 pub mod recorder;
 pub mod server;
@@ -19,12 +22,17 @@ use std::time::{Duration, Instant};
 pub use api::{Api, Refusal, collection};
 pub use objects::{pod, taint_keys, workload};
 
-use crate::path;
+use policy_engines::Engine;
+use serde_json::Value;
+
+use crate::{output, path, program};
 
 const PATIENCE: Duration = Duration::from_secs(150);
 
 pub struct ControlPlane {
     pub api: Api,
+    /// What `install` uses: the chart, or the objects of `native`.
+    pub engine: Engine,
     server: Option<server::Server>,
     installs: usize,
     script: Child,
@@ -51,7 +59,41 @@ impl ControlPlane {
         eventually("the built-in namespaces exist", || {
             ["default", "kube-system"].iter().all(|name| api.try_get("Namespace", "", name).is_ok())
         });
-        Self { api, server: None, installs: 0, script, folder }
+        Self { api, engine: Engine::Kubewarden, server: None, installs: 0, script, folder }
+    }
+
+    #[must_use]
+    pub fn on(mut self, engine: Engine) -> Self {
+        self.engine = engine;
+        self
+    }
+
+    /// Runs `kubectl placement`, with `arguments` split at spaces and with `settings.yaml` holding `settings`.
+    pub fn placement(&self, arguments: &str, settings: &Value) -> Ended {
+        std::fs::write(self.file("settings.yaml"), kube_yaml::to_yaml(settings)).unwrap();
+        self.placement_hearing(arguments, "")
+    }
+
+    pub fn placement_hearing(&self, arguments: &str, input: &str) -> Ended {
+        let ended = output(&mut self.placement_command(arguments), input);
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ended { status: ended.status.code().unwrap(), out: text(ended.stdout), err: text(ended.stderr) }
+    }
+
+    pub fn placement_command(&self, arguments: &str) -> Command {
+        let mut command = self.command(program("kubectl-placement").to_str().unwrap());
+        command.current_dir(self.folder.path()).env("COLUMNS", "1000").args(arguments.split(' '));
+        command
+    }
+
+    /// Writes a kubeconfig for a ServiceAccount, and returns its name.
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str, port: u16) -> String {
+        let token = self.kubectl(&format!("create token {account} -n {namespace}"), "");
+        let admins = std::fs::read_to_string(self.file("kubeconfig")).unwrap();
+        let own = admins.replace("token: admin", &format!("token: {}", token.trim()));
+        let name = format!("kubeconfig-{account}-{port}");
+        std::fs::write(self.file(&name), own.replace(&format!(":{}", self.api.port), &format!(":{port}"))).unwrap();
+        name
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -83,6 +125,29 @@ impl Drop for ControlPlane {
     }
 }
 
+#[derive(Debug)]
+pub struct Ended {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ended {
+    /// The exit status, and words of either output.
+    #[track_caller]
+    pub fn expect(self, status: i32, words: &[&str]) -> Self {
+        let has_all = words.iter().all(|word| self.out.contains(word) || self.err.contains(word));
+        assert!(
+            self.status == status && has_all,
+            "wanted {status} and {words:?}, got {}:\n{}{}",
+            self.status,
+            self.out,
+            self.err
+        );
+        self
+    }
+}
+
 /// A child that is killed when the test ends, however it ends.
 pub struct Process(pub Child);
 
@@ -105,6 +170,6 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        sleep(Duration::from_millis(100));
+        sleep((start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(100)));
     }
 }

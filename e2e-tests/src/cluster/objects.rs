@@ -70,6 +70,23 @@ impl Api {
         });
     }
 
+    /// Puts a Pod of the app on a node, as its DaemonSet would. It is named after the node.
+    pub fn add_agent(&self, namespace: &str, app: &str, node: &str) {
+        let own = json!({"metadata": {"labels": {"app": app}}, "spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}]}});
+        self.create(&pod(namespace, node, &own));
+    }
+
+    pub fn report_ready(&self, namespace: &str, pod: &str) {
+        let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+        self.patch("Pod", namespace, &format!("{pod}/status"), &status);
+    }
+
+    /// How many times a Node, or its status, has been written.
+    pub fn node_writes(&self) -> u64 {
+        let count = |verb| self.metric("apiserver_request_total", &["resource=\"nodes\"", &format!("verb=\"{verb}\"")]);
+        ["POST", "PUT", "PATCH"].map(count).iter().sum()
+    }
+
     pub fn label_node(&self, name: &str, labels: &Value) -> Value {
         self.patch("Node", "", name, &json!({"metadata": {"labels": labels}}))
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -16,7 +16,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use policy_host::{Lookups, Policy};
 use serde_json::{Value, json};
 
-use super::{ControlPlane, Process, eventually, free_port};
+use super::{Api, ControlPlane, Process, eventually, free_port};
 use crate::{items, kwctl};
 
 /// A module under a name, with the `spec` of its ClusterAdmissionPolicy.
@@ -37,7 +37,11 @@ impl Server {
         let port = free_port();
         let running: Box<dyn Send> = match kwctl::binary("POLICY_SERVER") {
             Some(binary) => Box::new(policy_server(binary, plane, policies, port)),
-            None => Box::new(our_host(plane, policies, port)),
+            None => {
+                let host = Host::new(plane.api.clone());
+                policies.iter().for_each(|policy| host.serve(policy));
+                Box::new(host.listen(plane, port))
+            }
         };
         Self { port, _running: running }
     }
@@ -96,17 +100,33 @@ struct Hosted {
     lookups: Lookups,
 }
 
-fn our_host(plane: &ControlPlane, policies: &[Served], port: u16) -> tokio::runtime::Runtime {
-    let host = |Served { id, module, spec }: &Served| {
+/// Our stand-in for policy-server.
+#[derive(Clone)]
+pub(super) struct Host {
+    api: Api,
+    policies: Arc<Mutex<HashMap<String, Arc<Hosted>>>>,
+}
+
+impl Host {
+    pub fn new(api: Api) -> Self {
+        Self { api, policies: Arc::default() }
+    }
+
+    pub fn serve(&self, Served { id, module, spec }: &Served) {
         let policy = Policy::load(&fs::read(module).unwrap()).unwrap();
         assert!(policy.metadata().unwrap().is_some(), "policy-server refuses a module without metadata");
         assert_eq!(policy.settings_problems(&spec["settings"]).unwrap(), None);
         let grants = serde_json::from_value(items(&spec["contextAwareResources"]).into()).unwrap();
-        let lookups = Lookups::new(Arc::new(plane.api.clone()), grants);
-        (id.clone(), Arc::new(Hosted { policy, settings: spec["settings"].clone(), lookups }))
-    };
-    let router = Router::new().route("/validate/{id}", post(validate)).with_state(policies.iter().map(host).collect());
-    listen(plane, router, port)
+        let lookups = Lookups::new(Arc::new(self.api.clone()), grants);
+        self.policies
+            .lock()
+            .unwrap()
+            .insert(id.clone(), Arc::new(Hosted { policy, settings: spec["settings"].clone(), lookups }));
+    }
+
+    pub fn listen(&self, plane: &ControlPlane, port: u16) -> tokio::runtime::Runtime {
+        listen(plane, Router::new().route("/validate/{id}", post(validate)).with_state(self.clone()), port)
+    }
 }
 
 /// Serves over HTTPS, with the control plane's certificate, until the result is dropped.
@@ -124,11 +144,11 @@ pub(super) fn listen(plane: &ControlPlane, router: Router, port: u16) -> tokio::
 }
 
 async fn validate(
-    State(policies): State<HashMap<String, Arc<Hosted>>>,
+    State(host): State<Host>,
     Path(id): Path<String>,
     Json(review): Json<Value>,
 ) -> Result<Json<Value>, StatusCode> {
-    let hosted = policies.get(&id).ok_or(StatusCode::NOT_FOUND)?.clone();
+    let hosted = host.policies.lock().unwrap().get(&id).ok_or(StatusCode::NOT_FOUND)?.clone();
     let response = tokio::task::spawn_blocking(move || hosted.respond(&review["request"])).await;
     let response = response.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))

@@ -1,7 +1,9 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use e2e_tests::cluster::{ControlPlane, chart, eventually, pod, taint_keys};
+use e2e_tests::cluster::controller::with_controller;
+use e2e_tests::cluster::{ControlPlane, chart, engines, eventually, pod, taint_keys};
 use e2e_tests::{POLICY, announce, case, files, items, merged, path, preset, read, run, yaml, yaml_documents};
+use policy_engines::Engine;
 use serde_json::{Value, json};
 
 /// One line for each manifest, with what matters of a policy.
@@ -138,13 +140,75 @@ fn mistakes_stop_the_install_and_say_why() {
     assert!(e2e_tests::try_run(&mut helm, &preset("spot").to_string()).unwrap_err().contains("make push"));
 }
 
-/// Helm's patterns are Go's, which the other tests of the schema do not use.
+/// What the chart and `policy_engines` must agree on, by object.
+fn essentials(objects: &[Value]) -> BTreeMap<String, Value> {
+    let sorted = |list: Vec<&Value>| {
+        json!(
+            list.iter()
+                .map(|it| serde_json::from_value::<BTreeMap<String, Value>>((*it).clone())
+                    .map_or(it.to_string(), |map| json!(map).to_string()))
+                .collect::<BTreeSet<_>>()
+        )
+    };
+    let essence = |object: &Value| {
+        let spec = &object["spec"];
+        let pod = [&spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]]
+            .into_iter()
+            .find(|it| it.is_object());
+        let pod = pod.map(|pod| {
+            merged(pod.clone(), &json!({"tolerations": sorted(items(&pod["tolerations"]).iter().collect())}))
+        });
+        // The engine sends every status report of a node that a gate concerns, and the chart only some.
+        let resources =
+            items(&spec["rules"]).iter().flat_map(|rule| items(&rule["resources"])).filter(|it| *it != "nodes/status");
+        let rest = ["failurePolicy", "contextAwareResources", "module", "mode"].map(|key| &spec[key]);
+        (
+            format!("{} {}", object["kind"], object["metadata"]["name"]),
+            json!([rest, sorted(resources.collect()), object["rules"], pod]),
+        )
+    };
+    objects.iter().filter(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null()).map(essence).collect()
+}
+
+/// Helm's patterns are Go's, which the other tests of the schema do not use, so this also shows that it accepts them.
 #[test]
-fn helm_accepts_the_settings_of_every_valid_case() {
+fn the_chart_reads_the_settings_of_every_valid_case_as_core_does() {
     let valid = case::all().into_iter().filter(|case| !case.is_invalid());
-    for settings in valid.map(|case| case.settings().to_string()).collect::<BTreeSet<_>>() {
-        chart::try_render(&yaml(&settings)).unwrap_or_else(|error| panic!("{settings}: {error}"));
+    let mut faults = Vec::new();
+    for (index, settings) in valid.map(|case| case.settings().to_string()).collect::<BTreeSet<_>>().iter().enumerate() {
+        let settings = merged(json!({}), &json!({"pods": yaml(settings)["pods"], "nodes": yaml(settings)["nodes"]}));
+        let values = if index % 2 == 0 { with_controller(&settings) } else { settings };
+        let ours = essentials(&chart::try_render(&values).unwrap_or_else(|error| panic!("{values}: {error}")));
+        let theirs = essentials(&engines::compile(Engine::Kubewarden, "placement", &values).unwrap());
+        faults.extend(
+            (ours != theirs).then(|| format!("{values}\n    needs {}", json_patch::diff(&json!(ours), &json!(theirs)))),
+        );
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn with_the_controllers_image_a_hook_refuses_what_the_schema_cannot() {
+    let hook_passes = |rules: Value| {
+        let manifests = chart::render(&with_controller(&json!({"pods": {"rules": rules}})));
+        let hook = |kind| {
+            chart::of_kind(&manifests, kind)
+                .find(|it| it["metadata"]["annotations"]["helm.sh/hook"] == "pre-install,pre-upgrade")
+                .unwrap()
+        };
+        assert_eq!(
+            hook("Job")["spec"]["template"]["spec"]["containers"][0]["args"],
+            json!(["check", "/settings/values.json"])
+        );
+        let file = hook("ConfigMap")["data"]["values.json"].as_str().unwrap();
+        e2e_tests::try_run(
+            std::process::Command::new(e2e_tests::program("kubectl-placement")).args(["check", "-"]),
+            file,
+        )
+        .is_ok()
+    };
+    assert!(hook_passes(yaml("[{name: a, tolerations: a}, {name: b, tolerations: b}]")));
+    assert!(!hook_passes(yaml("[{name: a, tolerations: a}, {name: a, tolerations: b}]")));
 }
 
 #[test]

@@ -5,7 +5,16 @@ use std::time::Duration;
 
 use e2e_tests::cluster::{Api, ControlPlane, chart, eventually, pod, taint_keys, workload};
 use e2e_tests::{announce, items, merged, preset, read, run, yaml_documents};
+use policy_engines::Engine;
 use serde_json::{Value, json};
+
+on_each_engine![
+    a_status_report_releases_a_node_and_nothing_is_bound_before,
+    mig_cordons_again_and_again_and_spares_an_administrators_cordon,
+    nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing,
+    a_node_that_joins_tainted_in_an_outage_is_released_by_its_report,
+    two_hundred_nodes_are_released_with_few_writes,
+];
 
 const WARM: &str = "startup-taint.cluster-autoscaler.kubernetes.io/warm-cache";
 
@@ -36,9 +45,8 @@ fn show_cold_start(api: &Api) {
     api.delete_all("Node", "");
 }
 
-#[test]
-fn a_status_report_releases_a_node_and_nothing_is_bound_before() {
-    let mut plane = ControlPlane::start();
+fn a_status_report_releases_a_node_and_nothing_is_bound_before(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     show_cold_start(&api);
 
@@ -96,13 +104,7 @@ fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
     wake();
     assert!(is_held(&api.node("node-1")));
 
-    let status = format!("{}/status", warmer["metadata"]["name"].as_str().unwrap());
-    api.patch(
-        "Pod",
-        "games",
-        &status,
-        &json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
-    );
+    api.report_ready("games", warmer["metadata"]["name"].as_str().unwrap());
     assert!(is_held(&api.node("node-1")));
     // policy-server learns of the Pod through a watch, so the first run may be too early.
     eventually("a run releases the node", || {
@@ -112,9 +114,8 @@ fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
     api.expect_on("games", "game", "node-1");
 }
 
-#[test]
-fn mig_cordons_again_and_again_and_spares_an_administrators_cordon() {
-    let mut plane = ControlPlane::start();
+fn mig_cordons_again_and_again_and_spares_an_administrators_cordon(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     let is_cordoned_in =
         |state| api.label_node("gpu", &json!({"nvidia.com/mig.config.state": state}))["spec"]["unschedulable"] == true;
@@ -123,10 +124,11 @@ fn mig_cordons_again_and_again_and_spares_an_administrators_cordon() {
     api.create(&pod("default", "too-early", &json!({})));
     api.expect_on("default", "too-early", "gpu");
 
-    for (round, manifests) in
-        [chart::render(&preset("mig")), yaml_documents(&read("deploy/nodes-policy.yaml"))].iter().enumerate()
-    {
-        plane.install_manifests(manifests);
+    plane.install(&preset("mig"));
+    for round in 0..2 {
+        if round == 1 && engine == Engine::Kubewarden {
+            plane.install_manifests(&yaml_documents(&read("deploy/nodes-policy.yaml")));
+        }
         assert!(is_cordoned_in("pending"));
         // The scheduler sees a cordon no later than the taint that follows it.
         eventually("the cordon is a taint", || {
@@ -147,9 +149,8 @@ fn mig_cordons_again_and_again_and_spares_an_administrators_cordon() {
     assert!(is_cordoned_in("pending") && is_cordoned_in("success"));
 }
 
-#[test]
-fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing() {
-    let mut plane = ControlPlane::start();
+fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     let gate = merged(condition_gate(), &json!({"cordon": true, "labels": {"waiting": {"cache": "cold"}}}));
     plane.install(&with_gate(gate.clone()));
@@ -174,9 +175,8 @@ fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing() {
     }
 }
 
-#[test]
-fn a_node_that_joins_tainted_in_an_outage_is_released_by_its_report() {
-    let mut plane = ControlPlane::start();
+fn a_node_that_joins_tainted_in_an_outage_is_released_by_its_report(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     let tainted = json!({"spec": {"taints": [{"key": WARM, "effect": "NoSchedule"}]}});
     let karpenter =
@@ -199,17 +199,11 @@ fn a_node_that_joins_tainted_in_an_outage_is_released_by_its_report() {
     assert!(is_unmarked_and_open(&api.node("retired")));
 }
 
-#[test]
-fn two_hundred_nodes_are_released_with_few_writes() {
+fn two_hundred_nodes_are_released_with_few_writes(engine: Engine) {
     const NODES: usize = 200;
-    let mut plane = ControlPlane::start();
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
-    let writes = || {
-        ["POST", "PUT", "PATCH"]
-            .map(|verb| api.metric("apiserver_request_total", &["resource=\"nodes\"", &format!("verb=\"{verb}\"")]))
-            .iter()
-            .sum::<u64>()
-    };
+    let writes = || api.node_writes();
     let for_all = |step: &(dyn Fn(&str) + Sync)| {
         thread::scope(|scope| {
             (0..10).for_each(|lane| {
@@ -240,6 +234,6 @@ fn two_hundred_nodes_are_released_with_few_writes() {
     api.delete_all("Node", "");
     plane.install(&with_gate(condition_gate()));
     let gated = rush(true);
-    announce(&format!("{NODES} nodes took {gated} Node writes with the gate, and {ungated} without"));
+    announce(&format!("On {engine}, {NODES} nodes took {gated} Node writes with the gate, and {ungated} without"));
     assert!(gated <= ungated + 3 * NODES as u64);
 }

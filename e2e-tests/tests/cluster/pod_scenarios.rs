@@ -1,8 +1,17 @@
 //! Each scenario first shows the problem without the policy.
 
-use e2e_tests::cluster::{ControlPlane, eventually, pod, workload};
+use e2e_tests::cluster::{ControlPlane, engines, eventually, pod, workload};
 use e2e_tests::{items, merged, preset};
+use policy_engines::Engine;
 use serde_json::{Value, json};
+
+on_each_engine![
+    a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing,
+    an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not,
+    a_namespace_reaches_spot_nodes_by_rule_and_by_annotation,
+    workloads_live_normal_lives,
+    workloads_live_normal_lives_under_pod_toleration_restriction,
+];
 
 const SPOT: &str = "kubernetes.azure.com/scalesetpriority";
 
@@ -14,9 +23,8 @@ fn on_aks(values: Value) -> Value {
     merged(values, &json!({"aks": {"enabled": true, "caBundle": "Cg=="}}))
 }
 
-#[test]
-fn a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing() {
-    let mut plane = ControlPlane::start();
+fn a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     api.add_node("plain", &json!({}));
     api.add_node("gpu", &tainted("sku", "gpu"));
@@ -42,9 +50,8 @@ fn a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing() {
     assert_ne!(generation(), settled);
 }
 
-#[test]
-fn an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not() {
-    let mut plane = ControlPlane::start();
+fn an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     api.add_node("system", &tainted("CriticalAddonsOnly", "true"));
     api.create(&workload("Deployment", "kube-system", "extension-agent", &json!({})));
@@ -61,14 +68,15 @@ fn an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not() {
     assert!(refusal.code == 403 && refusal.message.contains("CriticalAddonsOnly"), "{refusal:?}");
 
     // A guard fails closed, but never on kube-system.
-    plane.stop_webhook();
-    assert_eq!(api.try_create(&intruder, "").unwrap_err().code, 500);
-    api.create(&pod("kube-system", "network", &json!({})));
+    if engine == Engine::Kubewarden {
+        plane.stop_webhook();
+        assert_eq!(api.try_create(&intruder, "").unwrap_err().code, 500);
+        api.create(&pod("kube-system", "network", &json!({})));
+    }
 }
 
-#[test]
-fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation() {
-    let mut plane = ControlPlane::start();
+fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     api.add_node("spot", &tainted(SPOT, "spot"));
     let defaults = json!([{"Key": SPOT, "Value": "spot", "Effect": "NoSchedule"}]).to_string();
@@ -79,8 +87,9 @@ fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation() {
         api.expect_pending(namespace, "early");
     }
 
-    plane.install(&merged(preset("spot"), &preset("namespace-annotations")));
-    for namespace in ["kubeflow", "batch"] {
+    let reads_annotations = engine == Engine::Kubewarden;
+    plane.install(&merged(preset("spot"), &json!({"pods": {"namespaceAnnotations": reads_annotations}})));
+    for namespace in ["kubeflow"].into_iter().chain(reads_annotations.then_some("batch")) {
         api.create(&pod(namespace, "late", &json!({})));
         api.expect_on(namespace, "late", "spot");
         api.patch("Pod", namespace, "early", &json!({"metadata": {"annotations": {"any": "write"}}}));
@@ -90,14 +99,12 @@ fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation() {
     api.expect_pending("default", "other");
 }
 
-#[test]
-fn workloads_live_normal_lives() {
-    live_normal_lives(ControlPlane::start());
+fn workloads_live_normal_lives(engine: Engine) {
+    live_normal_lives(ControlPlane::start().on(engine));
 }
 
-#[test]
-fn workloads_live_normal_lives_under_pod_toleration_restriction() {
-    live_normal_lives(ControlPlane::start_with(&[("ADMISSION_PLUGINS", "PodTolerationRestriction")]));
+fn workloads_live_normal_lives_under_pod_toleration_restriction(engine: Engine) {
+    live_normal_lives(ControlPlane::start_with(&[("ADMISSION_PLUGINS", "PodTolerationRestriction")]).on(engine));
 }
 
 fn live_normal_lives(mut plane: ControlPlane) {
@@ -146,4 +153,26 @@ fn live_normal_lives(mut plane: ControlPlane) {
         plane.kubectl(&format!("delete job {job} --cascade=foreground --timeout=120s"), "");
         assert_eq!(api.pods_of("default", job), Vec::<Value>::new());
     }
+}
+
+#[test]
+fn with_spot_another_namespace_does_not_wait_for_a_policy_server_that_hangs() {
+    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let api = plane.api.clone();
+    api.add_namespace("kubeflow", &json!({}));
+    plane.install_manifests(
+        &engines::compile(Engine::Kubewarden, "placement", &merged(preset("spot"), &json!({"timeoutSeconds": 2})))
+            .unwrap(),
+    );
+    let url = api.get("MutatingWebhookConfiguration", "", "policies")["webhooks"][0]["clientConfig"]["url"].take();
+    plane.stop_webhook();
+    // It takes connections, and never answers.
+    let hanging = std::net::TcpListener::bind(url.as_str().unwrap().split('/').nth(2).unwrap()).unwrap();
+    hanging.set_nonblocking(true).unwrap();
+
+    api.create(&pod("default", "elsewhere", &json!({})));
+    api.create(&workload("DaemonSet", "kube-system", "elsewhere", &json!({})));
+    assert!(hanging.accept().is_err() && plane.calls_to("placement-pods") == 0);
+    api.create(&pod("kubeflow", "concerned", &json!({})));
+    assert!(hanging.accept().is_ok() && plane.calls_to("placement-pods") == 1);
 }

@@ -6,27 +6,22 @@ use std::process::Command;
 use std::{env, fs};
 
 use e2e_tests::cluster::{Api, ControlPlane, eventually, workload};
-use e2e_tests::{items, merged, path, read, run, try_run, yaml, yaml_documents};
+use e2e_tests::{items, merged, path, program, read, run, try_run, yaml, yaml_documents};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 const DAEMON_SETS: usize = 48;
 
-/// Where cargo has put policy-preview.
-fn binaries() -> PathBuf {
-    env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
-}
-
-fn some_of(random: &mut Rng, most: usize, choices: &[&str]) -> Vec<Value> {
+pub fn some_of(random: &mut Rng, most: usize, choices: &[&str]) -> Vec<Value> {
     let count = random.usize(..=most);
     random.choose_multiple(choices, count).into_iter().map(|text| yaml(text)).collect()
 }
 
-fn all_merged(parts: Vec<Value>) -> Value {
+pub fn all_merged(parts: Vec<Value>) -> Value {
     parts.iter().fold(json!({}), merged)
 }
 
-fn any_node(random: &mut Rng) -> Value {
+pub fn any_node(random: &mut Rng) -> Value {
     let taints = [
         "{key: a, value: one, effect: NoSchedule}",
         "{key: a, value: two, effect: NoExecute}",
@@ -37,7 +32,7 @@ fn any_node(random: &mut Rng) -> Value {
     json!({"metadata": {"labels": labels}, "spec": {"taints": some_of(random, 2, &taints), "unschedulable": random.u8(..4) == 0}})
 }
 
-fn any_template(random: &mut Rng) -> Value {
+pub fn any_template(random: &mut Rng) -> Value {
     let tolerations = [
         "{key: a, value: one}",
         "{key: a, operator: Exists, effect: NoExecute, tolerationSeconds: 9999}",
@@ -101,9 +96,7 @@ fn explain_predicts_where_the_controller_creates_pods() {
     create_all("before");
     let dump = plane.kubectl("get nodes,namespaces,daemonsets,deployments,pods -A -o yaml", "");
     let report = yaml(&run(
-        Command::new(binaries().join("policy-preview"))
-            .args(["explain", "-o", "json", "-s"])
-            .arg(plane.file("settings.json")),
+        Command::new(program("policy-preview")).args(["explain", "-o", "json", "-s"]).arg(plane.file("settings.json")),
         &dump,
     ));
     let mut outcomes = BTreeSet::new();
@@ -159,7 +152,7 @@ fn render_works_as_helms_post_renderer() {
         .unwrap();
     let helm = || {
         let search_path =
-            env::join_paths(std::iter::once(binaries()).chain(env::split_paths(&env::var_os("PATH").unwrap())));
+            env::join_paths(std::iter::once(program("")).chain(env::split_paths(&env::var_os("PATH").unwrap())));
         let mut helm = Command::new("helm");
         helm.env("HELM_DATA_HOME", folder.path()).env("PATH", search_path.unwrap());
         helm

@@ -6,18 +6,21 @@ use std::time::{Duration, Instant};
 
 use e2e_tests::cluster::{ControlPlane, taint_keys};
 use e2e_tests::{announce, yaml};
+use policy_engines::Engine;
 use serde_json::{Value, json};
+
+on_each_engine![kubectl_taint_neither_strands_a_node_nor_lets_one_go,];
 
 const GATE: &str = "{name: warm, match: {labels: gated}, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}";
 
-/// Each race is run this often, with and without AKS's label.
-fn rounds() -> usize {
-    std::env::var("RACE_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap())
+/// Each race is run this often, with and without AKS's label. The parity tests cover `native` further.
+fn rounds(engine: Engine) -> usize {
+    std::env::var("RACE_ROUNDS")
+        .map_or(if engine == Engine::Native { 20 } else { 200 }, |rounds| rounds.parse().unwrap())
 }
 
-#[test]
-fn kubectl_taint_neither_strands_a_node_nor_lets_one_go() {
-    let mut plane = ControlPlane::start();
+fn kubectl_taint_neither_strands_a_node_nor_lets_one_go(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     plane.install(&json!({"nodes": {"gates": yaml(GATE)}}));
     let (release, hold) = (json!({"gated": "1", "warm": "1"}), json!({"gated": "1", "warm": null}));
@@ -30,7 +33,7 @@ fn kubectl_taint_neither_strands_a_node_nor_lets_one_go() {
         plane.kubectl(&format!("taint node {node} first:NoSchedule"), "");
         let (run_time, mut random) = (start.elapsed(), fastrand::Rng::with_seed(1));
         for (race, before, during, is_held) in [("release", &hold, &release, false), ("hold", &idle, &hold, true)] {
-            for round in 0..rounds() {
+            for round in 0..rounds(engine) {
                 api.patch("Node", "", node, &json!({"metadata": {"labels": idle}, "spec": {"taints": null}}));
                 let stale = api.label_node(node, before)["spec"]["taints"].take();
                 let mut kubectl = plane.command("kubectl");
@@ -49,8 +52,8 @@ fn kubectl_taint_neither_strands_a_node_nor_lets_one_go() {
         }
     }
     announce(&format!(
-        "{} rounds of each race, with and without AKS's label, left no node stranded or let go",
-        rounds()
+        "On {engine}, {} rounds of each race, with and without AKS's label, left no node stranded or let go",
+        rounds(engine)
     ));
 }
 

@@ -1,25 +1,79 @@
 use std::fs;
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use e2e_tests::cluster::{Process, eventually, free_port};
+use e2e_tests::cluster::controller::{NAMESPACE, SETTINGS};
+use e2e_tests::cluster::{ControlPlane, Process, eventually, free_port};
 use e2e_tests::kwctl::{self, Kwctl};
 use e2e_tests::{MODULE, module_bytes, path, preset, read, run, yaml};
 use policy_host::{Lookups, Policy};
-use serde_json::json;
+use serde_json::{Value, json};
+
+/// With its address.
+fn start_registry(folder: &Path) -> (Process, String) {
+    let address = format!("127.0.0.1:{}", free_port());
+    let config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": folder.join("store")}}, "http": {"addr": address}});
+    fs::write(folder.join("registry.yml"), config.to_string()).unwrap();
+    let mut registry = Command::new("docker-registry");
+    registry.arg("serve").arg(folder.join("registry.yml")).stdout(Stdio::null()).stderr(Stdio::null());
+    let registry =
+        Process(registry.spawn().expect("docker-registry is missing: install Debian's package of that name"));
+    eventually("the registry listens", || TcpStream::connect(&address).is_ok());
+    (registry, address)
+}
+
+#[test]
+fn the_controllers_image_can_be_pulled_unpacked_and_run() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let (_registry, address) = start_registry(&plane.file(""));
+    let image = format!("{address}/controller:v0");
+    let profile = format!("CONTROLLER_PROFILE={}", std::env::var("CONTROLLER_PROFILE").unwrap_or("dev".into()));
+    run(
+        Command::new("make").current_dir(path("")).args([
+            "push-controller",
+            "ORAS_FLAGS=--plain-http",
+            &profile,
+            &format!("IMAGE={image}"),
+        ]),
+        "",
+    );
+
+    let pulled = plane.file("pulled");
+    run(
+        Command::new("oras")
+            .args(["cp", "--from-plain-http", "--to-oci-layout", &image])
+            .arg(format!("{}:v0", pulled.display())),
+        "",
+    );
+    let blob = |descriptor: &Value| pulled.join("blobs").join(descriptor["digest"].as_str().unwrap().replace(':', "/"));
+    let index = yaml(&run(Command::new("oras").args(["manifest", "fetch", "--plain-http", &image]), ""));
+    let manifest = yaml(&read(blob(&index["manifests"][0])));
+    let config = yaml(&read(blob(&manifest["config"])))["config"].take();
+    assert_eq!(config, json!({"User": "65532:65532", "Entrypoint": ["/kubectl-placement"]}));
+    run(Command::new("tar").current_dir(plane.file("")).arg("-xzf").arg(blob(&manifest["layers"][0])), "");
+    let program = plane.file("kubectl-placement");
+    assert!(
+        !fs::read(&program).unwrap().windows(9).take(4096).any(|bytes| bytes == b"/ld-linux" || bytes == b"/ld-musl-"),
+        "it is not static"
+    );
+
+    plane.prepare_controller(&preset("mig"));
+    plane.api.register(
+        "gpu",
+        &json!({"metadata": {"labels": {"nvidia.com/mig.config": "a", "nvidia.com/mig.config.state": "pending"}}}),
+    );
+    let kubeconfig = plane.kubeconfig_of(NAMESPACE, NAMESPACE, plane.api.port);
+    let mut command = Command::new(program);
+    command.env_clear().current_dir(plane.file("")).args(["controller", "-s", SETTINGS, "--kubeconfig", &kubeconfig]);
+    let _controller = Process(command.stderr(Stdio::null()).spawn().unwrap());
+    eventually("it cordons the node", || plane.api.node("gpu")["spec"]["unschedulable"] == true);
+}
 
 #[test]
 fn the_pushed_artifact_can_be_pulled_and_run() {
     let folder = tempfile::tempdir().unwrap();
-    let address = format!("127.0.0.1:{}", free_port());
-    let config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": folder.path().join("store")}}, "http": {"addr": address}});
-    fs::write(folder.path().join("registry.yml"), config.to_string()).unwrap();
-    let mut registry = Command::new("docker-registry");
-    registry.arg("serve").arg(folder.path().join("registry.yml")).stdout(Stdio::null()).stderr(Stdio::null());
-    let _registry =
-        Process(registry.spawn().expect("docker-registry is missing: install Debian's package of that name"));
-    eventually("the registry listens", || TcpStream::connect(&address).is_ok());
-
+    let (_registry, address) = start_registry(folder.path());
     let image = format!("{address}/policies/taints:v0");
     // Other tests are reading the module, so it must not be built again.
     run(

@@ -1,0 +1,95 @@
+//! The controller as a process, under the rights that `manifests` gives it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use policy_engines::Engine;
+use serde_json::{Value, json};
+
+use super::{ControlPlane, Process, engines, eventually, free_port};
+use crate::merged;
+
+pub const NAMESPACE: &str = "placement-controller";
+pub const SETTINGS: &str = "controller.json";
+
+pub fn with_controller(values: &Value) -> Value {
+    merged(values.clone(), &json!({"controller": {"image": "127.0.0.1/controller:test"}}))
+}
+
+pub struct Controller {
+    pub process: Process,
+    port: u16,
+    log: std::path::PathBuf,
+}
+
+impl ControlPlane {
+    /// Installs the controller's account, and its settings as the file `SETTINGS`.
+    pub fn prepare_controller(&self, values: &Value) {
+        for object in engines::compile(Engine::Native, "placement", &with_controller(values)).unwrap() {
+            match object["kind"].as_str().unwrap() {
+                "ConfigMap" => fs::write(self.file(SETTINGS), object["data"]["values.json"].as_str().unwrap()).unwrap(),
+                "Namespace" | "ServiceAccount" | "ClusterRole" | "ClusterRoleBinding" => {
+                    drop(self.kubectl("apply -f -", &object.to_string()))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// It reaches the API server at `api_port`.
+    pub fn spawn_controller(&self, api_port: u16, flags: &[&str]) -> Controller {
+        let (kubeconfig, port) = (self.kubeconfig_of(NAMESPACE, NAMESPACE, api_port), free_port());
+        let log = self.file(&format!("controller-{port}.log"));
+        let mut command = self.placement_command(&format!(
+            "controller -s {SETTINGS} --kubeconfig {kubeconfig} --address 127.0.0.1 --port {port}"
+        ));
+        Controller {
+            process: Process(command.args(flags).stderr(File::create(&log).unwrap()).spawn().unwrap()),
+            port,
+            log,
+        }
+    }
+
+    pub fn start_controller(&self, flags: &[&str]) -> Controller {
+        let controller = self.spawn_controller(self.api.port, flags);
+        eventually("the controller is ready", || controller.is_ready());
+        controller
+    }
+}
+
+impl Controller {
+    /// The whole HTTP response; empty if there is none.
+    pub fn get(&self, path: &str) -> String {
+        let mut response = String::new();
+        let _ = TcpStream::connect(("127.0.0.1", self.port)).and_then(|mut stream| {
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            stream.read_to_string(&mut response)
+        });
+        response
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.get("/readyz").contains("200 OK")
+    }
+
+    /// The sum of the samples whose lines have all these words.
+    pub fn metric(&self, words: &[&str]) -> f64 {
+        let metrics = self.get("/metrics");
+        let lines =
+            metrics.lines().filter(|line| !line.starts_with('#') && words.iter().all(|word| line.contains(word)));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.log().lines().rev().take(10).collect::<Vec<_>>().join("\n"));
+        }
+    }
+}

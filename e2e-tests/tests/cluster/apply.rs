@@ -1,0 +1,225 @@
+//! `apply` and `uninstall`.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use e2e_tests::cluster::kubewarden::Kubewarden;
+use e2e_tests::cluster::{Api, ControlPlane, Process, eventually, pod, taint_keys};
+use e2e_tests::{files, merged, path, preset, read, run, yaml};
+use serde_json::{Value, json};
+
+const APPLY: &str = "apply -s settings.yaml --yes";
+const OURS: &str = "app.kubernetes.io/name=taints-and-tolerations-policy";
+const KINDS: &str = "mutatingadmissionpolicies,mutatingadmissionpolicybindings,validatingadmissionpolicies,validatingadmissionpolicybindings,\
+                     clusterroles,clusterrolebindings,serviceaccounts,configmaps,deployments,cronjobs";
+
+fn rule() -> Value {
+    yaml("pods: {rules: {name: spot, match: {namespaces: default}, tolerations: 'spot:NoSchedule'}}")
+}
+
+fn gated(taints: &str) -> Value {
+    merged(
+        rule(),
+        &json!({"nodes": {"gates": {"name": "warm", "readyWhen": {"labels": "warm"}, "taints": taints, "cordon": true}}}),
+    )
+}
+
+/// The generation of each object of ours.
+fn installed(plane: &ControlPlane) -> BTreeMap<String, String> {
+    let list = yaml(&plane.kubectl(&format!("get {KINDS} -A -l {OURS} -o json"), ""));
+    let entry = |it: &Value| {
+        (
+            format!("{} {}", it["kind"], it["metadata"]["name"]),
+            format!("{} {}", it["metadata"]["uid"], it["metadata"]["generation"]),
+        )
+    };
+    e2e_tests::items(&list["items"]).iter().map(entry).collect()
+}
+
+fn is_free(api: &Api, name: &str) -> bool {
+    let node = api.node(name);
+    let has_our_taint = taint_keys(&node).iter().any(|key| !key.starts_with("node.kubernetes.io/"));
+    !has_our_taint
+        && node["spec"]["unschedulable"].is_null()
+        && !node["metadata"]["annotations"].to_string().contains("taints-and-tolerations")
+}
+
+#[test]
+fn it_shows_asks_refuses_and_changes_nothing_the_second_time() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    plane
+        .placement("apply -s settings.yaml --dry-run", &rule())
+        .expect(0, &["+ rule spot", "+ MutatingAdmissionPolicy placement-pods"]);
+    plane.placement_hearing("apply -s settings.yaml", "").expect(2, &["pass --yes"]);
+    plane.placement_hearing("apply -s settings.yaml", "n\n").expect(1, &["Nothing was changed"]);
+    plane.placement(APPLY, &json!({})).expect(2, &["empty"]);
+    plane.placement(APPLY, &preset("image-warmer")).expect(2, &["nodes.gates[0].timeout", "--controller-image"]);
+    plane.placement(&format!("{APPLY} --image a/b"), &rule()).expect(2, &["install Kubewarden"]);
+    plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
+
+    plane.placement(&format!("{APPLY} --dry-run"), &gated("warm:NoSchedule")).expect(0, &[]);
+    plane.placement_hearing("apply -s settings.yaml", "y\n").expect(0, &["+ gate warm", "in force"]);
+    assert!(plane.api.create(&pod("default", "at-once", &json!({})))["spec"].to_string().contains("spot"));
+    let before = installed(&plane);
+    plane.placement_hearing(APPLY, "").expect(0, &["up to date"]);
+    plane.placement(APPLY, &rule()).expect(2, &["- gate warm", "--prune"]);
+    let other = "--name other";
+    plane
+        .placement(&format!("{APPLY} {other}"), &gated("other:NoSchedule"))
+        .expect(2, &["placement has a gate warm too"]);
+    let renamed = merged(gated("warm:NoSchedule"), &json!({"nodes": {"gates": {"name": "b"}}}));
+    plane.placement(&format!("{APPLY} {other}"), &renamed).expect(2, &["has the taint warm:NoSchedule too"]);
+    assert_eq!(installed(&plane), before);
+
+    // The controller of one installation must start while another holds every node.
+    plane
+        .placement(&format!("{APPLY} {other} --controller-image a/b"), &rule())
+        .expect(0, &["+ Deployment other-controller/other-controller"]);
+    let tolerations =
+        plane.api.get("Deployment", "other-controller", "other-controller")["spec"]["template"]["spec"]["tolerations"]
+            .to_string();
+    assert!(tolerations.contains("\"warm\"") && tolerations.contains("unschedulable"), "{tolerations}");
+    plane.placement(&format!("{APPLY} {other}"), &rule()).expect(0, &["up to date"]);
+    plane.placement_hearing(&format!("uninstall {other}"), "yes\n").expect(0, &["removed"]);
+    assert_eq!(installed(&plane), before);
+
+    plane.kubectl("label mutatingadmissionpolicy placement-pods kustomize.toolkit.fluxcd.io/name=apps", "");
+    [APPLY, "uninstall --yes"]
+        .iter()
+        .for_each(|command| drop(plane.placement_hearing(command, "").expect(2, &["Flux manages"])));
+}
+
+#[test]
+fn it_says_what_a_cluster_without_an_engine_lacks() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1"), ("NATIVE_POLICIES", "false")]);
+    plane.placement(APPLY, &rule()).expect(2, &["MutatingAdmissionPolicy", "Kyverno", "--image"]);
+    plane.placement(&format!("{APPLY} --engine native"), &rule()).expect(2, &["turn the feature on"]);
+}
+
+#[test]
+fn dropping_a_gate_or_its_taint_strands_no_node_wherever_it_is_interrupted() {
+    let (plane, mut random) = (ControlPlane::start_with(&[("API_ONLY", "1")]), fastrand::Rng::with_seed(1));
+    let (api, pruning, mut run_time) = (&plane.api, format!("{APPLY} --prune"), Duration::ZERO);
+    let ends = [
+        (pruning.as_str(), rule()),
+        (APPLY, gated("kept:NoSchedule")),
+        ("uninstall --yes", json!({})),
+        (&format!("{APPLY} --monitor"), gated("a:NoSchedule, kept:NoSchedule")),
+    ];
+    for (round, (command, settings)) in ends.iter().cycle().take(9).enumerate() {
+        plane.placement(&pruning, &gated("a:NoSchedule, kept:NoSchedule")).expect(0, &[]);
+        let node = format!("node-{round}");
+        assert!(taint_keys(&api.register(&node, &json!({}))).contains(&"a"));
+        std::fs::write(plane.file("settings.yaml"), settings.to_string()).unwrap();
+        for _ in 0..round.min(2) {
+            let _killed =
+                Process(plane.placement_command(command).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+            thread::sleep(run_time.mul_f64(random.f64() * 0.7));
+        }
+        let start = Instant::now();
+        let first = ["retires gate warm, and releases 1 node: node-0"];
+        plane.placement_hearing(command, "").expect(0, if round == 0 { &first } else { &[] });
+        run_time = run_time.max(start.elapsed());
+        assert!(is_free(api, &node), "round {round}: {}", api.node(&node));
+        if command.starts_with("uninstall") {
+            assert_eq!(installed(&plane), BTreeMap::new());
+        } else {
+            plane.placement_hearing(command, "").expect(0, &["up to date"]);
+            plane.placement_hearing("status", "").expect(0, &["rule spot acts"]);
+        }
+    }
+}
+
+#[test]
+fn moving_between_engines_leaves_no_moment_without_a_policy() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let (api, _kubewarden) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]));
+    let settings = merged(gated("warm:NoSchedule"), &yaml("pods: {reservedTaints: {taint: 'kept:NoSchedule'}}"));
+    plane.placement(&format!("{APPLY} --image a/b"), &settings).expect(0, &["on kubewarden"]);
+    plane.placement_hearing(APPLY, "").expect(0, &["up to date, on kubewarden"]);
+    api.register("held", &json!({}));
+
+    let is_over = AtomicBool::new(false);
+    let writes = thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let dry = |object: &Value| api.try_create(object, "?dryRun=All");
+            let intruder =
+                pod("default", "b", &json!({"spec": {"tolerations": [{"key": "kept", "operator": "Exists"}]}}));
+            let round = |_: &usize| {
+                assert!(dry(&pod("default", "a", &json!({}))).unwrap()["spec"].to_string().contains("spot"));
+                assert!(
+                    taint_keys(&dry(&yaml("{apiVersion: v1, kind: Node, metadata: {name: new}}")).unwrap())
+                        .contains(&"warm")
+                );
+                assert_eq!(dry(&intruder).unwrap_err().code, 403);
+                !is_over.load(Ordering::Relaxed)
+            };
+            (0..).take_while(round).count()
+        });
+        let moves = ["native", "kubewarden", "native"]
+            .map(|engine| plane.placement_hearing(&format!("{APPLY} --engine {engine}"), ""));
+        thread::sleep(Duration::from_secs(2));
+        is_over.store(true, Ordering::Relaxed);
+        moves.into_iter().for_each(|ended| drop(ended.expect(0, &["in force"])));
+        writer.join().unwrap()
+    });
+    assert!(writes > 10 && !is_free(api, "held") && api.list("ClusterAdmissionPolicy", "", "").is_empty());
+    api.label_node("held", &json!({"warm": "1"}));
+    assert!(is_free(api, "held"));
+
+    // A gate that goes with the move is retired on the engine that has it.
+    api.register("late", &json!({}));
+    plane.placement(&format!("{APPLY} --prune --engine kubewarden"), &rule()).expect(0, &["Gate warm is retired"]);
+    assert!(is_free(api, "late") && installed(&plane).is_empty());
+    plane.placement_hearing("uninstall --yes", "").expect(0, &[]);
+    eventually("nothing is left", || api.list("MutatingWebhookConfiguration", "", "").is_empty());
+}
+
+#[test]
+fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let _kubewarden = Kubewarden::start(&plane, &[]);
+    plane
+        .api
+        .add_namespace("placement-controller", &json!({"labels": {"pod-security.kubernetes.io/warn": "restricted"}}));
+    for file in files("policy-settings", "yaml") {
+        let name = file.file_stem().unwrap().display().to_string();
+        let compiles = |flags: &str| {
+            let ended = plane.placement_hearing(&format!("manifests --preset {name} --kube-version 1.34 {flags}"), "");
+            if ended.status == 0 && !flags.contains("kyverno") {
+                plane.kubectl("apply --dry-run=server --validate=strict --warnings-as-errors -f -", &ended.out);
+            }
+            ended.status == 0
+        };
+        assert!(compiles("--image a/b --aks --set aks.caBundle=Cg=="));
+        let cell = |engine| match [format!("--engine {engine}"), format!("--engine {engine} --controller-image a/b")]
+            .map(|flags| compiles(&flags))
+        {
+            [true, _] => "yes",
+            [false, true] => "with the controller",
+            _ => "no",
+        };
+        let row = format!("{name}.yaml) | {} | {} |", cell("native"), cell("kyverno"));
+        assert!(read("docs/reference/presets.md").contains(&row), "the table of presets needs: {row}");
+    }
+
+    let mut helm = plane.command("helm");
+    run(
+        helm.args(["install", "release", "--set", "image=a/b,timeoutSeconds=7"])
+            .arg(path("deploy/chart"))
+            .args(["-f", "-"]),
+        &rule().to_string(),
+    );
+    plane.placement(APPLY, &rule()).expect(2, &["Helm manages the installation release"]);
+    plane.api.register("gpu", &json!({"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}}));
+    plane.api.patch("Node", "", "gpu", &json!({"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}}));
+    plane.api.create(&pod("default", "web", &json!({})));
+    let values = plane
+        .placement_hearing("why web --fix", "")
+        .expect(0, &["managed by Helm", "timeoutSeconds: 7", "name: spot", "name: web"])
+        .out;
+    run(plane.command("helm").args(["upgrade", "release"]).arg(path("deploy/chart")).args(["-f", "-"]), &values);
+}

@@ -1,0 +1,198 @@
+//! The controller, under the rights that it is shipped with.
+
+mod chaos;
+
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use e2e_tests::cluster::controller::{SETTINGS, with_controller};
+use e2e_tests::cluster::{Api, ControlPlane, eventually, pod, taint_keys, workload};
+use e2e_tests::{merged, run, yaml};
+use k8s_openapi::jiff::Timestamp;
+use policy_engines::Engine;
+use serde_json::{Value, json};
+
+/// Each gate holds the nodes that have its name as a label.
+fn gates() -> Value {
+    yaml(
+        "nodes: {gates: [
+          {name: agent, match: {labels: agent}, mode: continuous, readyWhen: {pods: {namespace: default, labels: app=agent}}, taints: 'agent:NoSchedule'},
+          {name: fresh, match: {labels: fresh}, mode: continuous, readyWhen: {conditions: Warm, maxAge: 4s}, taints: 'fresh:NoSchedule'},
+          {name: patient, match: {labels: patient}, readyWhen: {labels: never}, timeout: 5s, taints: 'patient:NoSchedule'},
+          {name: warm, match: {labels: gated}, readyWhen: {conditions: Warm}, taints: 'warm:NoSchedule', cordon: true}]}",
+    )
+}
+
+fn labelled(key: &str) -> Value {
+    json!({"metadata": {"labels": {key: "1"}}})
+}
+
+#[track_caller]
+fn expect_held(api: &Api, node: &str, gate: &str, is_held: bool) {
+    eventually(&format!("{node} is held by {gate}: {is_held}"), || {
+        let stored = api.node(node);
+        let is_marked = stored["metadata"]["annotations"]["taints-and-tolerations/waiting-for"] == gate;
+        [taint_keys(&stored).contains(&gate), is_marked] == [is_held; 2]
+    });
+}
+
+#[track_caller]
+fn expect_event(api: &Api, node: &str, reason: &str, words: &str) {
+    eventually(&format!("{node} has an Event {reason} with {words}"), || {
+        let says_so = |event: &Value| event["reason"] == reason && event["message"].to_string().contains(words);
+        api.list("Event", "default", "").iter().any(|event| event["involvedObject"]["name"] == node && says_so(event))
+    });
+}
+
+#[test]
+fn it_releases_holds_again_and_times_out_under_each_admission_and_none() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    plane.prepare_controller(&gates());
+    let controller = plane.start_controller(&[]);
+    for (mode, engine) in [("webhook", Some(Engine::Kubewarden)), ("native", Some(Engine::Native)), ("none", None)] {
+        plane.uninstall();
+        if let Some(engine) = engine {
+            plane.engine = engine;
+            plane.install(&with_controller(&gates()));
+        }
+        let [agent, fresh, patient] = ["agent", "fresh", "patient"].map(|gate| format!("{mode}-{gate}"));
+        let registered = api.register(&patient, &labelled("patient"));
+        assert_eq!(taint_keys(&registered).contains(&"patient"), engine.is_some());
+        expect_held(&api, &patient, "patient", true);
+
+        api.add_node(&agent, &labelled("agent"));
+        api.add_agent("default", "agent", &agent);
+        expect_held(&api, &agent, "agent", true);
+        expect_event(&api, &agent, "Held", "Gate agent holds the node, and waits for a Ready Pod app=agent");
+        api.report_ready("default", &agent);
+        expect_held(&api, &agent, "agent", false);
+        expect_event(&api, &agent, "Released", "a Ready Pod app=agent");
+        api.delete("Pod", "default", &agent);
+        expect_held(&api, &agent, "agent", true);
+
+        api.add_node(&fresh, &labelled("fresh"));
+        expect_held(&api, &fresh, "fresh", true);
+        let now = Timestamp::try_from(SystemTime::now()).unwrap().strftime("%FT%TZ").to_string();
+        api.report(&fresh, &json!({"conditions": [{"type": "Warm", "status": "True", "lastHeartbeatTime": now}]}));
+        expect_held(&api, &fresh, "fresh", false);
+        expect_held(&api, &fresh, "fresh", true);
+
+        expect_held(&api, &patient, "patient", false);
+        expect_event(&api, &patient, "TimedOut", "never");
+    }
+    assert_eq!(controller.metric(&["placement_nodes_held", "gate=\"agent\""]), 3.0);
+    assert_eq!(controller.metric(&["placement_time_to_release_seconds_count", "gate=\"patient\""]), 3.0);
+    assert_eq!(
+        controller.metric(&["placement_writes", "undone"]) + controller.metric(&["placement_writes", "refused"]),
+        0.0
+    );
+    assert!(controller.log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
+}
+
+#[test]
+fn after_an_outage_all_is_as_it_would_have_been() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let settings = merged(gates(), &yaml("pods: {rules: {match: {labels: app}, tolerations: 'spot:NoSchedule'}}"));
+    let mut settings =
+        merged(settings, &yaml("nodes: {addTaints: {match: {labels: spot}, taints: 'spot:NoSchedule'}}"));
+    settings["nodes"]["gates"][1] = yaml(
+        "{name: sound, match: {labels: watched}, mode: continuous, readyWhen: {conditions: '!Broken'}, taints: 'sound:NoSchedule'}",
+    );
+    plane.prepare_controller(&settings);
+    plane.install(&with_controller(&settings));
+    let controller = plane.start_controller(&[]);
+    let lives = ["warms", "breaks", "joins", "warms-at-once", "spot"];
+    let join = |twin: &str, life: &str, label: &str| api.add_node(&format!("{twin}-{life}"), &labelled(label));
+    for twin in ["seen", "unseen"] {
+        join(twin, "warms", "gated");
+        join(twin, "breaks", "watched");
+    }
+    let live = |twin: &str| {
+        api.report_condition(&format!("{twin}-warms"), "Warm", "True");
+        api.report_condition(&format!("{twin}-breaks"), "Broken", "True");
+        [("joins", "gated"), ("warms-at-once", "gated"), ("spot", "spot")]
+            .iter()
+            .for_each(|(life, label)| join(twin, life, label));
+        api.report_condition(&format!("{twin}-warms-at-once"), "Warm", "True");
+        api.create(&pod("default", twin, &json!({"spec": {"nodeSelector": {"spot": "later"}}})));
+    };
+    let state = |twin: &str| {
+        let of_node = |life| {
+            let node = api.node(&format!("{twin}-{life}"));
+            let ours: Vec<_> = taint_keys(&node).into_iter().filter(|key| !key.contains('/')).collect();
+            json!([
+                ours,
+                node["spec"]["unschedulable"],
+                node["metadata"]["annotations"]["taints-and-tolerations/waiting-for"]
+            ])
+        };
+        json!([lives.map(of_node), api.get("Pod", "default", twin)["spec"]["tolerations"]])
+    };
+    live("seen");
+    expect_held(&api, "seen-breaks", "sound", true);
+    ["seen-warms", "seen-warms-at-once"].iter().for_each(|node| expect_held(&api, node, "warm", false));
+
+    drop(controller);
+    plane.stop_webhook();
+    live("unseen");
+    let (seen, missed) = (state("seen"), state("unseen"));
+    assert!([0, 1, 2, 4].iter().all(|life| seen[0][life] != missed[0][life]) && seen[1] != missed[1], "{missed}");
+    let _controller = plane.start_controller(&[]);
+    eventually("the controller has caught up", || state("unseen") == seen);
+    assert_eq!(state("seen"), seen);
+}
+
+#[test]
+fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let api = &plane.api;
+    plane.prepare_controller(&gates());
+    api.register("young", &labelled("gated"));
+    let dry = plane.start_controller(&["--dry-run"]);
+    eventually("the dry run reports", || dry.log().contains("Node young"));
+    assert!(api.node("young")["spec"]["unschedulable"].is_null() && api.list("Event", "default", "").is_empty());
+    drop(dry);
+
+    let mut controller = plane.start_controller(&[]);
+    expect_held(api, "young", "warm", true);
+    api.register("served", &labelled("agent"));
+    expect_held(api, "served", "agent", true);
+    api.create(&workload("DaemonSet", "default", "agent", &json!({})));
+    api.add_agent("default", "agent", "served");
+    api.report_ready("default", "served");
+    expect_held(api, "served", "agent", false);
+    api.delete("Pod", "default", "served");
+    expect_event(api, "served", "AgentLockedOut", "kubectl rollout restart daemonset/agent -n default");
+    expect_held(api, "served", "agent", false);
+    api.patch(
+        "DaemonSet",
+        "default",
+        "agent",
+        &json!({"spec": {"template": {"spec": {"tolerations": [{"key": "agent", "operator": "Exists"}]}}}}),
+    );
+    expect_held(api, "served", "agent", true);
+
+    std::fs::write(plane.file(SETTINGS), "nodes: {gates: {name: broken}}").unwrap();
+    eventually("it refuses the settings", || controller.metric(&["placement_invalid_settings"]) == 1.0);
+    api.register("later", &labelled("gated"));
+    expect_held(api, "later", "warm", true);
+    let mut retired = gates();
+    retired["nodes"]["gates"][3]["retired"] = true.into();
+    std::fs::write(plane.file(SETTINGS), retired.to_string()).unwrap();
+    ["young", "later"].iter().for_each(|node| expect_held(api, node, "warm", false));
+
+    assert!(controller.get("/healthz").contains("200 OK"));
+    run(Command::new("kill").arg(controller.process.0.id().to_string()), "");
+    assert!(controller.process.0.wait().unwrap().success());
+}
+
+/// Waits until nobody has written a Node for a while.
+fn settle(api: &Api) {
+    eventually("the writes stop", || {
+        let so_far = api.node_writes();
+        std::thread::sleep(Duration::from_secs(4));
+        api.node_writes() == so_far
+    });
+}
