@@ -13,7 +13,7 @@ CONTROLLER := target/static/$(STATIC_TARGET)/$(patsubst dev,debug,$(CONTROLLER_P
 # Each is ARCHITECTURE=PATH. A release adds the program that another machine has built.
 CONTROLLERS = $(subst x86_64,amd64,$(subst aarch64,arm64,$(MACHINE)))=$(CONTROLLER) $(MORE_CONTROLLERS)
 
-.PHONY: generate fmt lint test e2e-tests demo bench budgets bench-cluster bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
+.PHONY: generate fmt lint test e2e-tests demo bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -65,7 +65,10 @@ budgets: annotated-policy.wasm
 bench-cluster: annotated-policy.wasm baselines
 	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster
 
-bench-controller: annotated-policy.wasm
+bench-engines: annotated-policy.wasm
+	scripts/with-tools cargo run --locked --release --package policy-bench -- engines
+
+bench-controller:
 	cargo build --locked --release --package policy-preview
 	scripts/with-tools cargo run --locked --release --package policy-bench -- controller
 

@@ -1,5 +1,8 @@
 //! The costliest requests that we could think of within the limits. Add one when you add a loop over a list.
 
+use std::sync::Arc;
+
+use policy_host::{Grant, Lookups, Objects};
 use serde_json::{Value, json};
 
 use crate::{captured, merged};
@@ -13,6 +16,7 @@ pub struct WorstCase {
     pub request: Value,
     pub settings: Value,
     pub outcome: Outcome,
+    pub lookups: Lookups,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,10 +50,27 @@ fn updated(mut request: Value) -> Value {
     merged(request, &json!({"operation": "UPDATE"}))
 }
 
+/// A held node whose agent is not ready, among that many agents.
+pub fn look_up(agents: usize) -> WorstCase {
+    let held = json!({"object": {"spec": {"taints": [{"key": "warm", "effect": "NoSchedule"}]}}, "userInfo": null});
+    let (request, agent) = (updated(merged(captured("node-create"), &held)), captured("pod-create")["object"].take());
+    let node =
+        |n: usize| if n == 0 { request["object"]["metadata"]["name"].clone() } else { format!("other-{n}").into() };
+    let agents = (0..agents).map(|n| merged(agent.clone(), &json!({"spec": {"nodeName": node(n)}}))).collect();
+    let awaited = json!({"pods": {"namespace": "shop", "labels": "app.kubernetes.io/name"}});
+    WorstCase {
+        name: "a look-up of an agent on each of 5,000 nodes",
+        settings: json!({"nodes": {"gates": {"name": "warm", "readyWhen": awaited, "taints": "warm:NoSchedule", "adopt": true}}}),
+        lookups: Lookups::new(Arc::new(Objects(agents)), Grant::namespaces_and_pods()),
+        request,
+        outcome: Outcome::Changed,
+    }
+}
+
 #[rustfmt::skip]
 pub fn all() -> Vec<WorstCase> {
     use Outcome::{Changed, Rejected, TooCostly, Unchanged};
-    let case = |name, request, settings, outcome| WorstCase { name, request, settings, outcome };
+    let case = |name, request, settings, outcome| WorstCase { name, request, settings, outcome, lookups: Lookups::none() };
     let rules = |rules: Value| json!({"pods": {"rules": rules}});
     let one_rule = |matcher: Value| rules(json!({"match": matcher, "tolerations": "a"}));
     let adding = || rules(thousand(|n| json!({"tolerations": format!("rule-{n:04}:NoExecute")})));
@@ -72,6 +93,7 @@ pub fn all() -> Vec<WorstCase> {
     let templates: Value = (0..ROOM / 2 / 24).map(|n| (format!("t{n:06}"), json!({"spec": {}}))).collect();
     let custom = json!({"kind": {"group": "example.com", "kind": "Fleet"}, "object": {"spec": templates}});
     vec![
+        look_up(5000),
         case("2 MiB of containers", containers(), one_rule(json!({"requests": "cpu"})), Changed),
         case("2 MiB of containers, under a JSONPath", containers(), one_rule(json!({"jsonPath": "$..env[?(@.name == 'POD_NAME')]"})), Changed),
         case("2 MiB of containers, under 1,000 JSONPaths", containers(), rules(thousand(|n| json!({"match": {"jsonPath": format!("$..x{n}")}, "tolerations": "a"}))), TooCostly),

@@ -14,7 +14,7 @@ impl Cluster for InPayload {
         serde_json::from_value(self.0["namespace"].clone()).map_err(|error| error.to_string())
     }
 
-    fn pods(&self, _: &str, _: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, _: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
         serde_json::from_value(self.0["pods"].clone()).map_err(|error| error.to_string())
     }
 

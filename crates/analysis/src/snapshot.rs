@@ -123,7 +123,7 @@ impl Cluster for Surroundings<'_> {
         metadata_of(self.0.first().ok_or_else(|| format!("the inputs must include Namespace {name}"))?)
     }
 
-    fn pods(&self, namespace: &str, _: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, namespace: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
         let pods = self.0.iter().filter(|pod| pod.identity.namespace == namespace);
         pods.map(|pod| serde_json::from_str(&pod.json).map_err(|error| error.to_string())).collect()
     }

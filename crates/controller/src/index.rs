@@ -271,11 +271,6 @@ impl<'s> Index<'s> {
         };
         self.settings.nodes.gates.iter().filter_map(first).collect()
     }
-
-    /// The cluster as a decision about this object sees it.
-    pub fn around<'i>(&'i self, key: &'i Key) -> impl Cluster + 'i {
-        Surroundings { index: self, node: key.name() }
-    }
 }
 
 impl View {
@@ -328,28 +323,21 @@ fn named_namespaces(settings: &Settings<'_>) -> Option<BTreeSet<String>> {
     (!acts_anywhere && names.len() <= MAX_WATCHES).then_some(names)
 }
 
-struct Surroundings<'i, 's> {
-    index: &'i Index<'s>,
-    node: &'i str,
-}
-
-impl Cluster for Surroundings<'_, '_> {
+impl Cluster for Index<'_> {
     fn namespace(&self, name: &str) -> Result<Metadata, String> {
         let found = self
-            .index
             .view(|watch| *watch == Watch::Namespaces)
             .find_map(|view| view.objects.get(&Key::Node(name.to_owned())));
         serde_json::from_str(&found.ok_or("it is not yet known")?.json).map_err(|error| error.to_string())
     }
 
-    fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, namespace: &str, selector: &str, node: &str) -> Result<Vec<Pod>, String> {
         let wanted = Watch::AwaitedPods { namespace: namespace.to_owned(), labels: selector.to_owned() };
         let view = self
-            .index
             .view(|watch| *watch == wanted)
             .find(|view| view.is_complete)
             .ok_or("the view of Pods is incomplete")?;
-        let here = view.on_node.get(self.node).into_iter().flatten().filter_map(|key| view.objects.get(key));
+        let here = view.on_node.get(node).into_iter().flatten().filter_map(|key| view.objects.get(key));
         here.map(|pod| serde_json::from_str(&pod.json).map_err(|error| error.to_string())).collect()
     }
 }

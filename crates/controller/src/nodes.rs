@@ -45,9 +45,9 @@ impl Watcher for View<'_> {
 }
 
 fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState<'_>]) -> T) -> T {
-    let (arena, cluster) = (Arena::new(), index.around(&node.key));
+    let arena = Arena::new();
     let request = Json::parse(&node.json, &arena).ok().map(|json| Request::empty_update("", "Node", "", json));
-    let inspection = request.and_then(|request| nodes::inspect(&request, &index.settings.nodes, &cluster).ok());
+    let inspection = request.and_then(|request| nodes::inspect(&request, &index.settings.nodes, index).ok());
     read(&inspection.unwrap_or_default().gates)
 }
 
@@ -60,9 +60,9 @@ impl History {
             };
             gates.iter().filter(is_new).map(|it| it.gate.name.to_owned()).collect()
         });
-        let (arena, cluster, view) = (Arena::new(), index.around(&node.key), View { index, history: self });
+        let (arena, view) = (Arena::new(), View { index, history: self });
         let Ok(json) = Json::parse(&node.json, &arena) else { return (None, None) };
-        let plan = nodes::reconcile(json, &index.settings.nodes, &cluster, &view, &arena);
+        let plan = nodes::reconcile(json, &index.settings.nodes, index, &view, &arena);
         let wait = plan.look_again_at.map(|at| {
             let at = UNIX_EPOCH + Duration::from_secs(at.try_into().unwrap_or_default());
             at.duration_since(SystemTime::now())

@@ -7,8 +7,8 @@ use crate::writes::Write;
 
 /// What an empty UPDATE would give it, which can only be more tolerations.
 pub fn plan(index: &Index<'_>, pod: &Stored) -> Option<Write> {
-    let (arena, cluster) = (Arena::new(), index.around(&pod.key));
+    let arena = Arena::new();
     let json = Json::parse(&pod.json, &arena).ok().filter(|_| index.knows_namespaces())?;
     let request = Request::empty_update("", "Pod", pod.key.namespace()?, json);
-    Write::of(pod, &decide(&request, index.settings, &cluster, &arena))
+    Write::of(pod, &decide(&request, index.settings, index, &arena))
 }

@@ -5,14 +5,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
+use crate::json;
+
 /// An error says why the look-up failed, and goes into a warning.
 pub trait Cluster {
     fn namespace(&self, name: &str) -> Result<Metadata, String>;
 
-    /// Gives at least those Pods of the namespace that meet the selector and are on the node at hand.
+    /// Gives at least those Pods of the namespace that meet the selector and are on `node`.
     ///
-    /// The query never names the node, because Kubewarden starts a watch for each distinct one and never stops it.
-    fn pods(&self, namespace: &str, label_selector: &str) -> Result<Vec<Pod>, String>;
+    /// A query must never name the node, because Kubewarden starts a watch for each distinct one and never stops it.
+    fn pods(&self, namespace: &str, label_selector: &str, node: &str) -> Result<Vec<Pod>, String>;
 
     /// Seconds since the Unix epoch.
     fn now(&self) -> i64 {
@@ -28,7 +30,7 @@ impl Cluster for NoCluster {
         Err("there is no cluster".to_owned())
     }
 
-    fn pods(&self, _: &str, _: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, _: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
         Err("there is no cluster".to_owned())
     }
 }
@@ -78,6 +80,14 @@ struct PodCondition {
 }
 
 impl Pod {
+    /// At least the Pods of a PodList that are on `node`. Only those that name it are read, since most are elsewhere.
+    pub fn in_list(list: &[u8], node: &str) -> Option<Vec<Self>> {
+        let name = serde_json::to_vec(node).ok()?;
+        let finder = memchr::memmem::Finder::new(&name);
+        let naming = json::inner_objects(list)?.into_iter().filter(|pod| finder.find(pod).is_some());
+        naming.map(|pod| serde_json::from_slice(pod).ok()).collect()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.metadata.as_ref()?.label(key)
     }

@@ -22,8 +22,9 @@ impl InDoubt {
 }
 
 /// What Pod policies ask of the request they read off the objects, since Kyverno 1.17's variables cannot see `request`.
+/// Its ValidatingPolicy has an empty map where Kubernetes has null.
 pub fn is_create() -> Expr {
-    global("oldObject").is(null())
+    global("oldObject").is(null()).or(global("oldObject").has("metadata").not())
 }
 
 pub fn metadata(object: &Expr, map: &'static str) -> Expr {

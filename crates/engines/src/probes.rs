@@ -36,7 +36,7 @@ impl Cluster for Namespaces {
         self.0.iter().find(|(own, _)| own == name).map(|(_, found)| found.clone()).ok_or_else(|| "not found".to_owned())
     }
 
-    fn pods(&self, _: &str, _: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, _: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
         Ok(Vec::new())
     }
 }

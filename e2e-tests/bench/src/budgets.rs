@@ -4,7 +4,6 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use e2e_tests::{path, worst_cases};
-use policy_host::payload;
 
 use crate::meter::Meter;
 use crate::workloads::Request::{Pod, StatusReport};
@@ -20,15 +19,20 @@ const FAR_FROM_THE_TIMEOUT: u64 = 2_000_000_000;
 pub fn run() -> Result<()> {
     let meter = Meter::new(&fs::read(path("policy.wasm"))?)?;
     let pod = |scale, rules| Pod.count(&meter, &Pod.at_scale(scale), rules);
-    let worst = worst_cases::all().into_iter().map(|case| meter.count(&payload(&case.request, &case.settings)));
+    let worst = worst_cases::all().into_iter().map(|case| meter.count_case(&case));
     let worst = worst.map(|cost| Ok(cost?.instructions)).collect::<Result<Vec<_>>>()?.into_iter().max();
+    let report = |gates| StatusReport.count(&meter, &StatusReport.at_scale(1), gates);
+    let look_up = |agents| meter.count_case(&worst_cases::look_up(agents));
     let rows = [
         ("the costliest request: instructions", worst.unwrap_or(u64::MAX), FAR_FROM_THE_TIMEOUT),
         ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 10),
+        ("status report, one gate: instructions", report(1)?.instructions, PEER_STATUS_REPORT * 2 / 11),
+        ("a rule that misses: instructions", (pod(1, 101)?.instructions - pod(1, 1)?.instructions) / 100, 3000),
+        ("a gate that misses: instructions", (report(101)?.instructions - report(1)?.instructions) / 100, 8000),
         (
-            "status report, one gate: instructions",
-            StatusReport.count(&meter, &StatusReport.at_scale(1), 1)?.instructions,
-            PEER_STATUS_REPORT / 4,
+            "a Pod in a look-up's reply: instructions",
+            (look_up(110)?.instructions - look_up(10)?.instructions) / 100,
+            48_000,
         ),
         ("module: bytes", meter.bytes as u64, MAX_MODULE_BYTES),
         ("ten times the rules: cost in percent", 100 * pod(1, 1000)?.instructions / pod(1, 100)?.instructions, 1100),

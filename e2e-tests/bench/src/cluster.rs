@@ -22,9 +22,7 @@ const API_ROUNDS: usize = 1000;
 
 pub fn run() -> Result<()> {
     kwctl::binary("POLICY_SERVER").context("set POLICY_SERVER to Kubewarden's policy-server binary")?;
-    let flags =
-        "--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
-    let mut plane = ControlPlane::start_with(&[("APISERVER_FLAGS", flags)]);
+    let mut plane = ControlPlane::start();
     let mut policies = vec![served("ours", path(MODULE), Request::Pod.settings(1))];
     for (name, module, settings) in baselines() {
         let annotated = plane.file(&format!("{name}.wasm"));
@@ -56,7 +54,7 @@ fn served(name: &str, module: std::path::PathBuf, settings: Value) -> Served {
 }
 
 /// The times of each of `names`, which take turns so that the machine's noise falls on all alike.
-fn alternate(names: &[&str], rounds: usize, work: impl Fn(&str)) -> Vec<Vec<Duration>> {
+pub fn alternate(names: &[&str], rounds: usize, work: impl Fn(&str)) -> Vec<Vec<Duration>> {
     let mut times = vec![Vec::new(); names.len()];
     for _ in 0..rounds {
         for (name, times) in names.iter().zip(&mut times) {

@@ -1,9 +1,13 @@
-//! What the module costs, beside two baselines. docs/performance.md has the method and the figures.
+//! What the module, the engines, the controller and the command cost. docs/performance.md has the method and the figures.
 
 mod budgets;
 mod cluster;
+mod command;
+mod controller;
+mod engines;
 mod meter;
 mod module;
+mod process;
 mod workloads;
 
 use std::time::Duration;
@@ -19,6 +23,12 @@ enum Task {
     Budgets,
     /// Latency and throughput behind POLICY_SERVER, and the time added to an API server's request
     Cluster,
+    /// The time that each engine adds to a write, and the share of writes that reach the webhook
+    Engines,
+    /// The controller's time to release, writes and memory, beside the waker's command
+    Controller,
+    /// The command's time and memory on a large dump, beside those of BASELINE
+    Command,
 }
 
 fn main() -> Result<()> {
@@ -26,6 +36,9 @@ fn main() -> Result<()> {
         Task::Module => module::run(),
         Task::Budgets => budgets::run(),
         Task::Cluster => cluster::run(),
+        Task::Engines => engines::run(),
+        Task::Controller => controller::run(),
+        Task::Command => command::run(),
     }
 }
 

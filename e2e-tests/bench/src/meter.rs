@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use policy_host::Lookups;
+use e2e_tests::worst_cases::WorstCase;
 use policy_host::abi::{ENTRY_POINT, Exchange, INITIALISERS};
+use policy_host::{Lookups, payload};
 use wasmtime::{Caller, Config, Engine, Extern, InstancePre, Linker, Module, Store, Val};
 
 pub struct Meter {
@@ -26,7 +27,15 @@ impl Meter {
     }
 
     pub fn count(&self, payload: &[u8]) -> Result<Cost> {
-        let mut store = new_store(&self.counting, payload);
+        self.count_with(payload, Lookups::none())
+    }
+
+    pub fn count_case(&self, case: &WorstCase) -> Result<Cost> {
+        self.count_with(&payload(&case.request, &case.settings), case.lookups.clone())
+    }
+
+    fn count_with(&self, payload: &[u8], lookups: Lookups) -> Result<Cost> {
+        let mut store = new_store(&self.counting, payload, lookups);
         store.set_fuel(u64::MAX)?;
         let (status, memory) = validate(&self.counting, &mut store)?;
         Ok(Cost { instructions: u64::MAX - store.get_fuel()?, memory, reply: store.into_data().finish(status)? })
@@ -34,14 +43,18 @@ impl Meter {
 
     /// From making the instance to dropping it.
     pub fn time(&self, payload: &[u8]) -> Result<Duration> {
+        self.time_with(payload, Lookups::none())
+    }
+
+    pub fn time_with(&self, payload: &[u8], lookups: Lookups) -> Result<Duration> {
         let start = Instant::now();
-        validate(&self.timing, &mut new_store(&self.timing, payload))?;
+        validate(&self.timing, &mut new_store(&self.timing, payload, lookups))?;
         Ok(start.elapsed())
     }
 }
 
-fn new_store(module: &InstancePre<Exchange>, payload: &[u8]) -> Store<Exchange> {
-    Store::new(module.module().engine(), Exchange::new("validate", payload.to_vec(), Lookups::none()))
+fn new_store(module: &InstancePre<Exchange>, payload: &[u8], lookups: Lookups) -> Store<Exchange> {
+    Store::new(module.module().engine(), Exchange::new("validate", payload.to_vec(), lookups))
 }
 
 /// Returns the call's status, and the bytes of memory that the instance ends with.

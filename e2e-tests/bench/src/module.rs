@@ -57,9 +57,10 @@ pub fn run() -> Result<()> {
 
     println!("\n| Worst case | Instructions, millions | Memory, MiB | Median, ms |\n|---|--:|--:|--:|");
     for case in worst_cases::all() {
-        let payload = payload(&case.request, &case.settings);
-        let cost = ours.count(&payload)?;
-        let mut times = (0..3).map(|_| ours.time(&payload)).collect::<Result<Vec<_>>>()?;
+        let cost = ours.count_case(&case)?;
+        let mut times = (0..3)
+            .map(|_| ours.time_with(&payload(&case.request, &case.settings), case.lookups.clone()))
+            .collect::<Result<Vec<_>>>()?;
         let milliseconds = percentile(&mut times, 50) / 1000;
         println!("| {} | {} | {} | {milliseconds} |", case.name, cost.instructions / 1_000_000, cost.memory >> 20);
     }

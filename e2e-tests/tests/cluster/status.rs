@@ -40,13 +40,13 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
         "cold  warm",
     ];
     expect_status(&plane, 0, &proven);
-    plane.api.delete("MutatingAdmissionPolicyBinding", "", "placement-daemonsets");
+    plane.api.delete("MutatingAdmissionPolicyBinding", "", "placement-workloads");
     expect_status(
         &plane,
         1,
         &[
             "rule all does not act on a DaemonSet in default",
-            "the binding MutatingAdmissionPolicyBinding placement-daemonsets is missing",
+            "the binding MutatingAdmissionPolicyBinding placement-workloads is missing",
         ],
     );
     plane.placement_hearing("apply -s settings.yaml --yes", "").expect(0, &["+ MutatingAdmissionPolicyBinding"]);

@@ -38,7 +38,7 @@ impl Cluster for Native {
         Ok(serde_json::from_value(namespace["metadata"].take()).unwrap())
     }
 
-    fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, namespace: &str, selector: &str, _: &str) -> Result<Vec<Pod>, String> {
         let query = json!({"api_version": "v1", "kind": "Pod", "namespace": namespace, "label_selector": selector});
         Ok(serde_json::from_value(self.find(query)?.into()).unwrap())
     }

@@ -9,7 +9,7 @@ fn the_costliest_requests_are_answered() {
     for case in worst_cases::all() {
         assert!(case.request.to_string().len() <= MAX_BYTES, "{}", case.name);
         assert_eq!(POLICY.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
-        let review = POLICY.review(&case.request, &case.settings, &Lookups::none()).expect(case.name);
+        let review = POLICY.review(&case.request, &case.settings, &case.lookups).expect(case.name);
         let outcome = match (&review.rejection, &review.mutated_object, review.warnings.as_slice()) {
             (Some(_), ..) => Outcome::Rejected,
             (_, Some(_), _) => Outcome::Changed,

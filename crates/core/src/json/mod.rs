@@ -5,6 +5,7 @@
 
 mod compare;
 mod scan;
+mod skim;
 mod splice;
 mod strings;
 
@@ -12,6 +13,7 @@ use bumpalo::Bump;
 
 pub(crate) use compare::same;
 pub use scan::SyntaxError;
+pub(crate) use skim::inner_objects;
 pub use splice::{Edit, Replacement, splice, write_string};
 
 use scan::Container;
@@ -131,8 +133,11 @@ impl<'a> Json<'a> {
 
     fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
         for (key, value) in self.members() {
-            if let Some(slot) = keys.iter().position(|wanted| same_key(wanted, key)).and_then(|at| found.get_mut(at)) {
-                *slot = (!value.is_null()).then_some(value);
+            for (wanted, slot) in keys.iter().zip(&mut *found) {
+                if same_key(wanted, key) {
+                    *slot = (!value.is_null()).then_some(value);
+                    break;
+                }
             }
         }
     }
@@ -161,10 +166,24 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Most keys of one length differ in their first byte, which costs far less to see than a call to `memcmp`.
+/// The module's `memcmp` goes byte by byte. This goes four at a time.
 #[inline(always)]
-fn same_key(a: &str, b: &str) -> bool {
-    a.len() == b.len() && a.bytes().next() == b.bytes().next() && a == b
+pub(crate) fn same_key(a: &str, b: &str) -> bool {
+    a.len() == b.len() && same_bytes(a.as_bytes(), b.as_bytes())
+}
+
+/// For texts of one length.
+fn same_bytes(mut a: &[u8], mut b: &[u8]) -> bool {
+    if a.len() < 4 || a.last_chunk::<4>() != b.last_chunk() {
+        return a.len() < 4 && a == b;
+    }
+    while let (Some((own, rest_of_a)), Some((other, rest_of_b))) = (a.split_first_chunk::<4>(), b.split_first_chunk()) {
+        if u32::from_ne_bytes(*own) != u32::from_ne_bytes(*other) {
+            return false;
+        }
+        (a, b) = (rest_of_a, rest_of_b);
+    }
+    true
 }
 
 /// Steps over values in checked text, so it may pass separators without judging them.

@@ -140,9 +140,13 @@ pub(super) fn number_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     Some(at)
 }
 
-fn digits_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let count = bytes.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (count > 0).then_some(at + count)
+#[inline(always)]
+fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = start + bytes.get(start..)?.first_chunk().map_or(0, strings::leading_digits);
+    while let Some(b'0'..=b'9') = bytes.get(at) {
+        at += 1;
+    }
+    (at > start).then_some(at)
 }
 
 impl std::fmt::Display for SyntaxError {

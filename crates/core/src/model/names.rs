@@ -94,3 +94,14 @@ mod tests {
         assert!(!is_in_domain("x-k8s.io/a", "k8s.io") && !is_in_domain("k8s.io", "k8s.io"));
     }
 }
+
+/// The `key=value` that a selector's text starts with, if it is written exactly so.
+pub(crate) fn leading_label(selector: &str) -> Option<(&str, &str)> {
+    let word = |text: &str| {
+        text.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-'..=b'/' | b'_')).count()
+    };
+    let (key, rest) = selector.split_at_checked(word(selector))?;
+    let rest = rest.strip_prefix('=')?;
+    let (value, rest) = rest.split_at_checked(word(rest))?;
+    matches!(rest.as_bytes(), [] | [b',', ..]).then_some((key, value))
+}

@@ -7,7 +7,8 @@ use crate::json::{Edit, Json};
 #[derive(Clone, Default)]
 pub struct StringMap<'a> {
     source: Option<Json<'a>>,
-    original: BTreeMap<&'a str, &'a str>,
+    /// By the key's length first, since many keys share a long prefix that would be slow to compare.
+    original: BTreeMap<(usize, &'a str), &'a str>,
     /// Only what differs from the original; `None` is a removal.
     changes: BTreeMap<&'a str, Option<&'a str>>,
 }
@@ -18,17 +19,25 @@ impl<'a> StringMap<'a> {
         for (key, value) in unreadable::object(source, field)?.into_iter().flat_map(Json::members) {
             // The API server reads `null` as the empty string.
             let text = value.as_str().or(value.is_null().then_some(""));
-            original.insert(key, text.ok_or_else(|| Unreadable::new(field, "has a value that is not a string"))?);
+            original.insert(
+                (key.len(), key),
+                text.ok_or_else(|| Unreadable::new(field, "has a value that is not a string"))?,
+            );
         }
         Ok(Self { source, original, changes: BTreeMap::new() })
     }
 
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.changes.get(key).copied().unwrap_or_else(|| self.original.get(key).copied())
+        self.changes.get(key).copied().unwrap_or_else(|| self.original_value(key))
+    }
+
+    fn original_value(&self, key: &str) -> Option<&'a str> {
+        let original: &BTreeMap<(usize, &str), &'a str> = &self.original;
+        original.get(&(key.len(), key)).copied()
     }
 
     pub fn had_key_under(&self, prefix: &str) -> bool {
-        self.original.keys().any(|key| key.starts_with(prefix))
+        self.original.keys().any(|(_, key)| key.starts_with(prefix))
     }
 
     pub fn satisfies(&self, selector: &Selector<'_>, budget: &Budget) -> Result<bool, Unreadable> {
@@ -41,7 +50,7 @@ impl<'a> StringMap<'a> {
         if self.get(key) == value {
             return false;
         }
-        if self.original.get(key).copied() == value {
+        if self.original_value(key) == value {
             self.changes.remove(key);
         } else {
             self.changes.insert(key, value);

@@ -65,6 +65,11 @@ pub(super) fn run<'a>(
     Ok(run.readiness.changes_at)
 }
 
+/// In an AKS node pool the taint may be the pool's, and lifting it would get somebody else's write refused.
+pub(super) fn adopts(gate: &Gate<'_>, is_in_aks_pool: bool) -> bool {
+    gate.adopt.unwrap_or(!is_in_aks_pool)
+}
+
 struct Run<'w, 'a> {
     write: &'w Write<'a>,
     readiness: ReadinessCheck<'w, 'a>,
@@ -85,10 +90,10 @@ impl<'a> Run<'_, 'a> {
         let has_taint = state.has_any_taint(&gate.taints, budget)?;
         if gate.retired || node.is_skipped()? {
             // A node that joined with the taint during an outage has no marks.
-            let is_held = is_marked || (has_taint && old.is_some() && self.adopts(gate));
+            let is_held = is_marked || (has_taint && old.is_some() && adopts(gate, self.is_in_aks_pool));
             return Ok(if is_held { Step::LetGo } else { Step::LeaveAlone });
         }
-        if has_taint && !is_marked && !self.adopts(gate) {
+        if has_taint && !is_marked && !adopts(gate, self.is_in_aks_pool) {
             return self.plan_for_foreign_taint(gate);
         }
         let pods = match gate.mode {
@@ -105,11 +110,6 @@ impl<'a> Run<'_, 'a> {
             _ => AwaitedPods::LookUp,
         };
         Ok(if self.is_ready(gate, pods)? { Step::Release } else { Step::Hold })
-    }
-
-    /// In an AKS node pool the taint may be the pool's, and lifting it would get somebody else's write refused.
-    fn adopts(&self, gate: &Gate<'a>) -> bool {
-        gate.adopt.unwrap_or(!self.is_in_aks_pool)
     }
 
     /// For a node that has the gate's taint without its marks, where the gate does not adopt.
@@ -195,7 +195,8 @@ impl<'a> Run<'_, 'a> {
     fn follow_up(&mut self, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
         let budget = &self.write.budget;
         let is_waiting = state.is_waiting_for(gate.name);
-        let is_dropped_by_mistake = (is_waiting || self.adopts(gate)) && self.is_stale_copy(gate, state)?;
+        let is_dropped_by_mistake =
+            (is_waiting || adopts(gate, self.is_in_aks_pool)) && self.is_stale_copy(gate, state)?;
         let has_taint = is_dropped_by_mistake || state.has_any_taint(&gate.taints, budget)?;
         if !has_taint && !state.has_claim(gate.name) {
             // If there was a hold, somebody has lifted it by hand.

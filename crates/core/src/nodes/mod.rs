@@ -12,7 +12,7 @@ pub use unmet::Unmet;
 use crate::cluster::Cluster;
 use crate::decision::{Decision, Source};
 use crate::json::Json;
-use crate::model::{Budget, Duration, Taint, Unreadable, marks};
+use crate::model::{Budget, Duration, StringMap, Taint, Unreadable, marks};
 use crate::request::Request;
 use crate::settings::{Gate, NodeSettings};
 use readiness::{AwaitedPods, ReadinessCheck};
@@ -69,6 +69,15 @@ fn plan_as<'a>(
     }
     let plan = Write::read(request, settings, cluster).and_then(|write| Write { watcher, ..write }.plan(arena));
     plan.unwrap_or_else(|cause| Plan { decision: Decision::unreadable(&cause), look_again_at: None })
+}
+
+/// For a status report of a node without marks, on which a gate that does not match has no bearing.
+pub(crate) fn labels_of_unheld_reporter<'a>(request: &Request<'a>) -> Option<StringMap<'a>> {
+    let metadata = request.object().ok().filter(|_| request.subresource == "status")?.get("metadata")?;
+    let [labels, annotations] = metadata.pick(["labels", "annotations"]);
+    let is_marked =
+        annotations.is_some_and(|all| all.pick([marks::WAITING_FOR, marks::CORDONED_BY]).iter().any(Option::is_some));
+    StringMap::read(labels, "metadata.labels").ok().filter(|_| !is_marked)
 }
 
 /// One write to a Node.
@@ -210,7 +219,7 @@ pub fn inspect<'a>(
             matches: inspection.matching.contains(&gate.source),
             is_marked: waiting.contains(gate.name) || claims.contains(gate.name),
             taint: gate.taints.iter().copied().find(|own| taints.iter().any(|(taint, _)| own.names(taint))),
-            adopts: gate.adopt.unwrap_or(!node.is_in_aks_pool()?),
+            adopts: gates::adopts(gate, node.is_in_aks_pool()?),
             has_timed_out: write.has_timed_out(gate)?,
             unmet: readiness.first_unmet(gate, AwaitedPods::LookUp, &mut Decision::default())?,
         });

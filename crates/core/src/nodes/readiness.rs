@@ -109,10 +109,11 @@ impl<'w, 'a> ReadinessCheck<'w, 'a> {
         if let Some((_, answer)) = self.answers.iter().find(|(asked, _)| *asked == query) {
             return Ok(answer.clone());
         }
-        let answer = self.write.cluster.pods(query.namespace, &query.labels.to_string()).map(|pods| {
-            let mut here = pods.iter().filter(|pod| pod.is_ready_on(self.write.node.name));
-            here.any(|pod| query.labels.first_unmet(|key| pod.label(key)).is_none())
-        });
+        let answer =
+            self.write.cluster.pods(query.namespace, &query.labels.to_string(), self.write.node.name).map(|pods| {
+                let mut here = pods.iter().filter(|pod| pod.is_ready_on(self.write.node.name));
+                here.any(|pod| query.labels.first_unmet(|key| pod.label(key)).is_none())
+            });
         self.answers.push((query, answer.clone()));
         Ok(answer)
     }

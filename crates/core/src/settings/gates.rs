@@ -8,7 +8,7 @@ use super::taints::{ASK_FOR_EVICTION, TaintForm, refuse_evicting};
 use super::{NodeMatch, Path, PodMatch, Readiness, ReadyWhen, Rule};
 use crate::decision::{Section, Source};
 use crate::json::Json;
-use crate::model::{Duration, Effect, Glob, Taint, Toleration};
+use crate::model::{Duration, Effect, Glob, Taint, Toleration, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
@@ -45,14 +45,23 @@ keys! {
 }
 
 impl<'a> Map<'a> for Gate<'a> {
-    /// A Pod's request needs only the gates that some Pod may tolerate.
-    fn is_needed(json: Json<'a>, scope: Scope<'a>) -> bool {
+    /// A Pod's request needs only the gates that some Pod may tolerate, and a status report only those of its pool.
+    fn is_needed(json: Json<'a>, scope: Scope<'_>) -> bool {
         let may_name_pods = || {
             let [tolerated_by, ready_when] = json.pick(["toleratedBy", "readyWhen"]);
             let awaited = ready_when.map(|ready_when| ready_when.pick(["pods", "anyOf"])).unwrap_or_default();
             tolerated_by.is_some() || awaited.iter().any(Option::is_some)
         };
-        !matches!(scope, Scope::Pod { .. }) || may_name_pods()
+        match scope {
+            Scope::Everything => true,
+            Scope::Pod { .. } => may_name_pods(),
+            Scope::Node { is_elsewhere } => {
+                // A gate's own labels are hidden from every JSONPath, so it matters in other pools too.
+                let [matcher, own_labels] = json.pick(["match", "labels"]);
+                let required = matcher.filter(|_| own_labels.is_none()).and_then(|it| it.get("labels")?.as_str());
+                !required.and_then(names::leading_label).is_some_and(|(key, value)| is_elsewhere(key, value))
+            }
+        }
     }
 
     fn finish(&mut self, field: &Field<'a, '_>) {

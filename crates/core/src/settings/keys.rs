@@ -48,7 +48,7 @@ pub(super) trait Keys<'a>: Default {
 /// What a struct adds to its keys.
 pub(super) trait Map<'a>: Keys<'a> {
     /// Whether a request of this scope could be affected by the map, which is not read otherwise.
-    fn is_needed(_json: Json<'a>, _scope: Scope<'a>) -> bool {
+    fn is_needed(_json: Json<'a>, _scope: Scope<'_>) -> bool {
         true
     }
 

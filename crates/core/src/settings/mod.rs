@@ -20,6 +20,8 @@ mod selectors;
 mod shape;
 mod taints;
 
+use std::cell::OnceCell;
+
 pub use diagnostic::{Diagnostic, Path, Severity, Step};
 pub use gates::{Gate, GateLabels, Mode};
 pub use guards::{AllowedTolerations, Enforcement, ReservedTaint};
@@ -61,7 +63,16 @@ impl<'a> Settings<'a> {
     ///
     /// Kubewarden sends the settings with every request, so this is much of what a request costs.
     pub fn read_for(json: Option<Json<'a>>, request: &Request<'a>) -> Result<Self, Vec<Diagnostic>> {
-        let scope = if request.is_for_node() { Scope::Node } else { Scope::Pod { namespace: request.namespace } };
+        let labels = OnceCell::new();
+        let is_elsewhere = |key: &str, value: &str| {
+            let labels = labels.get_or_init(|| crate::nodes::labels_of_unheld_reporter(request));
+            labels.as_ref().is_some_and(|labels| labels.get(key) != Some(value))
+        };
+        let scope = if request.is_for_node() {
+            Scope::Node { is_elsewhere: &is_elsewhere }
+        } else {
+            Scope::Pod { namespace: request.namespace }
+        };
         read_all(json, scope, |root| map().read_if_present(root).unwrap_or_default())
     }
 

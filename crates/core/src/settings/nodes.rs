@@ -58,7 +58,7 @@ keys! {
 }
 
 impl<'a> Map<'a> for TaintRemoval<'a> {
-    fn is_needed(_: Json<'a>, scope: Scope<'a>) -> bool {
+    fn is_needed(_: Json<'a>, scope: Scope<'_>) -> bool {
         !matches!(scope, Scope::Pod { .. })
     }
 
@@ -82,7 +82,7 @@ keys! {
 }
 
 impl<'a> Map<'a> for TaintAddition<'a> {
-    fn is_needed(_: Json<'a>, scope: Scope<'a>) -> bool {
+    fn is_needed(_: Json<'a>, scope: Scope<'_>) -> bool {
         !matches!(scope, Scope::Pod { .. })
     }
 

@@ -24,8 +24,8 @@ keys! {
 }
 
 impl<'a> Map<'a> for PodSettings<'a> {
-    fn is_needed(_: Json<'a>, scope: Scope<'a>) -> bool {
-        scope != Scope::Node
+    fn is_needed(_: Json<'a>, scope: Scope<'_>) -> bool {
+        !matches!(scope, Scope::Node { .. })
     }
 }
 

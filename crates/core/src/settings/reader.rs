@@ -5,16 +5,21 @@ use std::fmt::Display;
 
 use super::keys::Form;
 use super::{Diagnostic, Path, Step};
-use crate::json::Json;
+use crate::json::{Json, same_key};
 use crate::model::Invalid;
 use crate::model::messages::{Plain, Quoted, suggestion};
 
 /// Whom the settings are read for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope<'a> {
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'s> {
     Everything,
-    Pod { namespace: &'a str },
-    Node,
+    Pod {
+        namespace: &'s str,
+    },
+    /// `is_elsewhere` takes a gate's label, and is true only if the gate surely has nothing to do with this write.
+    Node {
+        is_elsewhere: &'s dyn Fn(&str, &str) -> bool,
+    },
 }
 
 #[derive(Default)]
@@ -35,7 +40,7 @@ impl Problems {
 /// Runs `read` on a whole document.
 pub(super) fn read_all<'a, T>(
     json: Option<Json<'a>>,
-    scope: Scope<'a>,
+    scope: Scope<'_>,
     read: impl FnOnce(&Field<'a, '_>) -> T,
 ) -> Result<T, Vec<Diagnostic>> {
     let reading = Reading { scope, problems: Problems::default() };
@@ -44,8 +49,8 @@ pub(super) fn read_all<'a, T>(
     if reading.problems.count() == 0 { Ok(value) } else { Err(reading.problems.0.into_inner()) }
 }
 
-struct Reading<'a> {
-    scope: Scope<'a>,
+struct Reading<'s> {
+    scope: Scope<'s>,
     problems: Problems,
 }
 
@@ -70,7 +75,7 @@ pub(super) struct Field<'a, 'p> {
     content: Content<'a>,
     place: Place<'a>,
     parent: Option<&'p Field<'a, 'p>>,
-    reading: &'p Reading<'a>,
+    reading: &'p Reading<'p>,
 }
 
 impl<'a, 'p> Field<'a, 'p> {
@@ -90,7 +95,7 @@ impl<'a, 'p> Field<'a, 'p> {
         &self.reading.problems
     }
 
-    pub fn scope(&self) -> Scope<'a> {
+    pub fn scope(&self) -> Scope<'p> {
         self.reading.scope
     }
 
@@ -270,7 +275,7 @@ impl<'a, 'p> Members<'a, 'p> {
     }
 
     fn is_key(&self, written: &str, key: &str) -> bool {
-        written.len() == key.len() && (written == key || (self.in_any_case && written.eq_ignore_ascii_case(key)))
+        same_key(written, key) || (self.in_any_case && written.eq_ignore_ascii_case(key))
     }
 
     fn take_json(&mut self, key: &str) -> Option<Json<'a>> {

@@ -8,7 +8,7 @@ use super::selectors::{Alternatives, LabelMap, SelectorForm};
 use super::taints::TolerationForm;
 use super::{PodMatch, Shape, Syntax};
 use crate::decision::{Section, Source};
-use crate::json::Json;
+use crate::json::{Json, same_key};
 use crate::model::{Glob, Invalid, Selector, Subject, Toleration, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,7 +49,7 @@ keys! {
 
 impl<'a> Map<'a> for Rule<'a> {
     /// In a large cluster, most rules are for other namespaces.
-    fn is_needed(json: Json<'a>, scope: Scope<'a>) -> bool {
+    fn is_needed(json: Json<'a>, scope: Scope<'_>) -> bool {
         let Scope::Pod { namespace } = scope else { return true };
         let [selector, require, prefer] = STEERING_KEYS;
         let [matcher, steering @ ..] = json.pick(["match", selector, require, prefer]);
@@ -83,11 +83,23 @@ impl<'a> Map<'a> for Rule<'a> {
 
 /// False only where the unread list of names surely lacks `namespace`.
 fn may_list(list: Json<'_>, namespace: &str) -> bool {
-    let may_name = |item: Json<'_>| {
-        item.as_str().is_none_or(|text| text.split(',').any(|name| Glob::new(name.trim_ascii()).matches(namespace)))
+    let may_name = |item: Json<'_>| match item.as_str() {
+        // Most items are one plain name.
+        Some(text) if is_one_name(text) => same_key(text, namespace),
+        Some(text) => text.split(',').any(|name| Glob::new(name.trim_ascii()).matches(namespace)),
+        None => true,
     };
     // A name that is too long for a namespace is left to matching proper, which counts its work.
     namespace.len() > names::MAX_NAME_BYTES || if list.is_list() { list.items().any(may_name) } else { may_name(list) }
+}
+
+/// A comma, a star and white space all come before the characters of a name.
+fn is_one_name(text: &str) -> bool {
+    let mut rest = text.as_bytes();
+    while let [b'-'..=u8::MAX, later @ ..] = rest {
+        rest = later;
+    }
+    rest.is_empty()
 }
 
 impl<'a> Rule<'a> {

@@ -29,7 +29,7 @@ impl Cluster for World {
         self.namespace.clone().map(|metadata| serde_json::from_value(metadata).unwrap()).ok_or("no answer".into())
     }
 
-    fn pods(&self, _: &str, _: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, _: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
         Ok(serde_json::from_value(self.pods.clone().into()).unwrap())
     }
 
@@ -55,6 +55,12 @@ impl World {
         let request = Request::read(Json::parse(request, &arena).ok()).unwrap().unwrap();
         let settings = Settings::read_for(Json::from_value(&self.settings, &arena).ok(), &request).unwrap();
         let decision = decide(&request, &settings, self, &arena);
+        let all = Settings::read(Json::from_value(&self.settings, &arena).unwrap()).unwrap();
+        assert_eq!(
+            decision.changed_object(),
+            decide(&request, &all, self, &arena).changed_object(),
+            "an unread entry acts"
+        );
         assert!(!decision.warnings.concat().contains("cannot read the request"), "{:?}", decision.warnings);
         match decision.changed_object() {
             _ if decision.rejection.is_some() => Answer::Rejected,

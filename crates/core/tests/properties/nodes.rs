@@ -195,3 +195,28 @@ proptest! {
         prop_assert_eq!(life.node["spec"]["unschedulable"] == true, life.is_cordoned_by_hand);
     }
 }
+
+proptest! {
+    #![proptest_config(config(500))]
+
+    /// `World::answer` compares the answer with that of all the settings.
+    #[test]
+    fn a_report_passes_over_only_the_gates_that_cannot_act(
+        selector in select(&["pool=a", "pool=a,b", "pool=", "pool==a", "pool = a", "pool!=a", "pool=b", "pool"][..]),
+        pool in of(select(&["a", "b", ""][..])),
+        is_held in any::<bool>(),
+    ) {
+        let gate = json!({"name": "g", "mode": "continuous", "match": {"labels": selector}, "readyWhen": {"labels": "b"}, "taints": "g:NoSchedule"});
+        let world = World { settings: json!({"nodes": {"gates": gate}}), ..World::default() };
+        let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"labels": {}, "annotations": {TTL: "0"}}});
+        pool.into_iter().for_each(|pool| node["metadata"]["labels"]["pool"] = pool.into());
+        if is_held {
+            node["metadata"]["annotations"][WAITING_FOR] = "g".into();
+            node["spec"] = json!({"taints": [{"key": "g", "effect": "NoSchedule"}]});
+        }
+        let mut report = request(&node, Some(&node));
+        report["subResource"] = "status".into();
+        let answer = world.answer(&report);
+        prop_assert!(selector != "pool=a" || (answer == Answer::Unchanged) == (is_held == (pool == Some("a"))));
+    }
+}

@@ -51,6 +51,10 @@ fn run(case: &Case) -> Result<bool> {
         )
     };
     let namespaces = items(&case.spec["cluster"]).iter().filter(|it| it["kind"] == "Namespace");
+    // In a cluster the Namespace exists, also where the module has no need to look it up.
+    let bare = json!({"kind": "Namespace", "metadata": {"name": request["namespace"]}});
+    let is_listed = namespaces.clone().any(|it| it["metadata"]["name"] == request["namespace"]);
+    let namespaces = namespaces.chain((!is_listed).then_some(&bare));
     let namespaces: Value = namespaces.map(|it| merged(json!({"apiVersion": "v1"}), it)).collect();
     write(
         "values.yaml",

@@ -1,0 +1,101 @@
+//! The command on a large dump.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use e2e_tests::{captured, merged, program};
+use serde_json::{Value, json};
+
+use crate::process::measure;
+
+const NODES: usize = 2000;
+const PODS: usize = 30_000;
+const PODS_PER_WORKLOAD: usize = 5;
+const NAMESPACES: usize = 10;
+
+pub fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let dump = std::env::var_os("DUMP").map_or_else(|| folder.path().join("dump.yaml"), Into::into);
+    write_dump(&dump)?;
+    let mebibytes = fs::metadata(&dump)?.len() as f64 / f64::from(1 << 20);
+    println!("{NODES} nodes and {PODS} Pods: {mebibytes:.0} MiB of YAML\n");
+    println!(
+        "| Command | Pods changed | Seconds | Peak ÷ input | Baseline's seconds | Its peak ÷ input | Times as fast |\n|---|---|--:|--:|--:|--:|--:|"
+    );
+    let settings = folder.path().join("settings.json");
+    for (changed, namespaces, commands) in [
+        ("a tenth", "team-0", &["explain", "explain -o json", "why -f", "diff", "render"][..]),
+        ("all", "*", &["diff", "render"]),
+    ] {
+        fs::write(
+            &settings,
+            json!({"pods": {"rules": {"match": {"namespaces": namespaces}, "tolerations": "pool-1:NoSchedule"}}})
+                .to_string(),
+        )?;
+        for command in commands {
+            let time = |program: &Path, words: &str| {
+                let mut command = Command::new(program);
+                measure(
+                    command
+                        .args(words.split(' '))
+                        .arg(&dump)
+                        .arg("-s")
+                        .arg(&settings)
+                        .stdout(Stdio::null())
+                        .stderr(Stdio::null()),
+                )
+            };
+            let (seconds, peak) = time(&program("policy-preview"), command);
+            // The first release has no why, so its explain stands in.
+            let baseline =
+                std::env::var_os("BASELINE").map(|old| time(old.as_ref(), &command.replace("why -f", "explain")));
+            let beside = baseline.map_or("| |".to_owned(), |(old, peak)| {
+                format!("{old:.1} | {:.1} | {:.1}", peak / mebibytes, old / seconds)
+            });
+            println!(
+                "| `{}` | {changed} | {seconds:.1} | {:.2} | {beside} |",
+                command.trim_end_matches(" -f"),
+                peak / mebibytes
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A List as `kubectl get -o yaml` prints it, of the captured Node and Pod.
+fn write_dump(path: &Path) -> Result<()> {
+    let (node, pod) = (captured("node-status")["object"].take(), captured("pod-create")["object"].take());
+    let node = |n: usize| {
+        let taints = (n % 10 > 4).then(|| json!([{"key": format!("pool-{}", n % 10 - 4), "effect": "NoSchedule"}]));
+        let labels = json!({"agentpool": format!("p{}", n % 10), "kubernetes.io/hostname": format!("node-{n}")});
+        merged(
+            node.clone(),
+            &json!({"metadata": {"name": format!("node-{n}"), "labels": labels, "managedFields": null}, "spec": {"taints": taints}}),
+        )
+    };
+    let pod = |n: usize| {
+        let (workload, is_pending) = (n / PODS_PER_WORKLOAD, n.is_multiple_of(1000));
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("app-{workload}-abc"), "controller": true});
+        let metadata = json!({
+            "name": format!("app-{workload}-abc-{n}"), "namespace": format!("team-{}", workload % NAMESPACES), "uid": format!("uid-{n}"),
+            "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner],
+            "annotations": {"kubectl.kubernetes.io/last-applied-configuration": format!("{}\n", pod["spec"]["containers"])},
+            "managedFields": null,
+        });
+        let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(|kind| json!({"type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": "2026-01-01T00:00:00Z"}));
+        let container = |it: &Value| json!({"name": it["name"], "image": it["image"], "imageID": format!("registry.example/app@sha256:{n:064x}"), "containerID": format!("containerd://{n:064x}"), "ready": true, "restartCount": 0, "state": {"running": {"startedAt": "2026-01-01T00:00:00Z"}}});
+        let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": e2e_tests::items(&pod["spec"]["containers"]).iter().map(container).collect::<Value>()});
+        let spec = json!({"nodeName": (!is_pending).then(|| format!("node-{}", n % NODES))});
+        merged(pod.clone(), &json!({"metadata": metadata, "spec": spec, "status": (!is_pending).then_some(status)}))
+    };
+    let mut out = BufWriter::new(File::create(path)?);
+    writeln!(out, "apiVersion: v1\nitems:")?;
+    for object in (0..NODES).map(node).chain((0..PODS).map(pod)) {
+        out.write_all(kube_yaml::to_yaml(&json!([object])).as_bytes())?;
+    }
+    writeln!(out, "kind: List")?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,30 @@
+//! What a process costs, from Linux's own accounts.
+
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// The most that has been resident.
+pub fn peak_mebibytes(process: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+}
+
+/// Of the main thread, which is where the controller works.
+pub fn processor_seconds(process: u32) -> f64 {
+    let nanoseconds = fs::read_to_string(format!("/proc/{process}/schedstat")).unwrap();
+    nanoseconds.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+/// Runs a command that must end with 0 or 1. Returns its seconds, and its peak in MiB.
+pub fn measure(command: &mut Command) -> (f64, f64) {
+    let (start, mut child, mut peak) = (Instant::now(), command.spawn().unwrap(), 0.0);
+    while child.try_wait().unwrap().is_none() {
+        peak = peak_mebibytes(child.id()).unwrap_or(peak);
+        sleep(Duration::from_millis(10));
+    }
+    assert!(matches!(child.wait().unwrap().code(), Some(0 | 1)), "{command:?} failed");
+    (start.elapsed().as_secs_f64(), peak)
+}
