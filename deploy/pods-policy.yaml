@@ -1,5 +1,5 @@
 # For clusters without Helm. Put your published module in place of IMAGE, and check the settings first:
-#   policy-preview check deploy/pods-policy.yaml
+#   kubectl placement check deploy/pods-policy.yaml
 apiVersion: policies.kubewarden.io/v1
 kind: ClusterAdmissionPolicy
 metadata:

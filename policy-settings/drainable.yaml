@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
 # Deployments lose their tolerate-everything entry, so that drained Pods do not come straight back.
-# Run policy-preview explain first: a Deployment that needs a tainted node must be given that taint by name.
+# Run kubectl placement explain first: a Deployment that needs a tainted node must be given that taint by name.
 pods:
   rules:
     - name: drainable

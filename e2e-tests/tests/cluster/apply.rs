@@ -203,7 +203,7 @@ fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
             _ => "no",
         };
         let row = format!("{name}.yaml) | {} | {} |", cell("native"), cell("kyverno"));
-        assert!(read("docs/reference/presets.md").contains(&row), "the table of presets needs: {row}");
+        assert!(read("docs/presets.md").contains(&row), "the table of presets needs: {row}");
     }
 
     let mut helm = plane.command("helm");

@@ -20,6 +20,7 @@ macro_rules! on_each_engine {
 mod apply;
 mod chart;
 mod controller;
+mod manual;
 mod node_scenarios;
 mod parity;
 mod pod_scenarios;

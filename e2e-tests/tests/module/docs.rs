@@ -1,6 +1,6 @@
 //! The manual is true of the module.
 
-use e2e_tests::{POLICY, files, path, read, yaml};
+use e2e_tests::{POLICY, files, merged, path, read, yaml};
 
 use crate::schema::schema;
 
@@ -15,22 +15,15 @@ fn every_settings_snippet_is_valid() {
     for text in pages().into_iter().map(read).chain([usage]) {
         for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             let settings = yaml(block);
-            // The only other YAML in the docs is a test case.
-            let settings = settings.get(0).map_or(&settings, |case| &case["settings"]);
+            let around = ["/0/settings", "/spec/values", "/spec/source/helm/valuesObject"];
+            let settings = around.iter().find_map(|pointer| settings.pointer(pointer)).unwrap_or(&settings);
+            let settings = &merged(settings.clone(), &serde_json::json!({"image": null}));
             assert_eq!(POLICY.settings_problems(settings).unwrap(), None, "{block}");
             assert!(jsonschema::is_valid(&schema(), settings), "{block}");
             checked += 1;
         }
     }
     assert!(checked >= 10, "only {checked} snippets were found");
-}
-
-#[test]
-fn every_preset_has_a_recipe_and_a_row_in_the_readme() {
-    for file in files("policy-settings", "yaml") {
-        let link = format!("policy-settings/{}", file.file_name().unwrap().display());
-        assert!(read("README.md").contains(&link) && read("docs/recipes.md").contains(&link), "{link}");
-    }
 }
 
 #[test]

@@ -115,3 +115,71 @@ fn a_node_that_joined_tainted_in_an_outage_is_shown() {
     assert_has(&named(nodes, "pooled")["heldBy"].to_string(), &["warm", "adopt: true"]);
     assert_eq!(named(nodes, "old")["warnings"], json!([]));
 }
+
+const NODES: &str = "
+- {apiVersion: v1, kind: Node, metadata: {name: a, uid: '1', labels: {pool: a}}}
+- {apiVersion: v1, kind: Node, metadata: {name: b, uid: '2', labels: {pool: b}}, spec: {taints: [{key: b, effect: NoSchedule}]}}
+";
+
+fn owned_pod(name: &str, owner: &str, spec: &str) -> String {
+    let (kind, owner) = owner.split_once('/').unwrap();
+    let owners = format!("[{{kind: {kind}, name: {owner}, controller: true}}]");
+    format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}, uid: {name}, ownerReferences: {owners}}}, spec: {spec}}}\n")
+}
+
+#[test]
+fn live_pods_count_beside_their_workload() {
+    let dump = [
+        NODES,
+        "- {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, uid: '3'}, spec: {template: {spec: {runtimeClassName: box}}}}\n",
+        &owned_pod("db-0", "StatefulSet/db", "{nodeName: b, runtimeClassName: box, nodeSelector: {pool: b}, tolerations: [{key: b}]}"),
+        &owned_pod("master", "PyTorchJob/train", "{nodeName: a}"),
+        &owned_pod("worker", "PyTorchJob/train", "{nodeSelector: {pool: b}}"),
+    ];
+    let evicting = "nodes: {addTaints: {match: {labels: pool=a}, taints: 'out:NoExecute', allowEviction: true}}";
+    let workloads = report(evicting, &dump.concat())["workloads"].take();
+    assert_eq!(named(&workloads, "db")["before"]["nodes"], json!(["b"]));
+    assert_has(&workloads.to_string(), &["pod/worker", "out:NoExecute will evict master"]);
+}
+
+#[test]
+fn only_a_daemon_set_is_taken_to_tolerate_memory_pressure() {
+    let dump = "- {apiVersion: v1, kind: Node, metadata: {name: a}, spec: {taints: [{key: node.kubernetes.io/memory-pressure, effect: NoSchedule}]}}
+- {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs}, spec: {template: {spec: {}}}}
+- {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {}}}}";
+    let workloads: Value = serde_json::from_str(&folder("", dump).run("explain -o json").out).unwrap();
+    assert_eq!(["logs", "web"].map(|name| &named(&workloads["workloads"], name)["after"]["nodes"]), [&json!(["a"]), &json!([])]);
+}
+
+#[test]
+fn a_pending_pod_that_no_restart_replaces_gets_a_write_or_is_deleted() {
+    let dump = NODES.to_owned() + &owned_pod("db-0", "StatefulSet/db", "{}") + &owned_pod("once", "Job/once", "{}");
+    let rules = "pods: {rules: [{tolerations: b}, {match: {workloads: Job}, nodeSelector: {pool: b}}]}";
+    let commands = ["kubectl delete pod/once -n shop", "kubectl annotate pod/db-0 -n shop taints-and-tolerations/wake-"];
+    assert_eq!(report(rules, &dump)["restartCommands"], json!(commands));
+}
+
+#[test]
+fn what_the_engine_would_not_see_is_neither_changed_nor_guarded() {
+    let pod = |namespace| format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: {namespace}, namespace: {namespace}}}, spec: {{tolerations: [{{key: b}}]}}}}\n");
+    let dump = ["kubewarden", "kube-system", "shop"].map(pod).concat();
+    assert_eq!(named(&report("pods: {rules: {tolerations: a}}", &dump)["workloads"], "kubewarden")["applied"], json!([]));
+    let guarded = folder("pods: {reservedTaints: {taint: 'b:NoSchedule'}}", &dump);
+    let refusals = |flags: &str| guarded.run(&format!("explain -s s.yaml{flags}")).out.matches("rejected: ").count();
+    assert_eq!([refusals(""), refusals(" --engine native")], [1, 3]);
+}
+
+#[test]
+fn a_change_of_settings_can_fail_a_pull_request() {
+    let dump = NODES.to_owned() + &owned_pod("web", "Job/web", "{nodeName: a}") + &owned_pod("own", "Job/own", "{tolerations: [{key: c}]}");
+    let harms = |new: &str| {
+        let folder = folder(new, &dump).with("old.yaml", "pods: {rules: {tolerations: b}}");
+        ["lost-nodes", "no-nodes", "eviction", "rejection"].map(|harm| folder.run(&format!("explain -s s.yaml --against old.yaml --fail-on {harm}")).status)
+    };
+    assert_eq!(harms("pods: {rules: {tolerations: 'b, d'}}"), [0; 4]);
+    assert_eq!(harms("{}"), [1, 0, 0, 0]);
+    assert_eq!(harms("pods: {rules: {requireNodes: pool=c}}"), [1, 1, 0, 0]);
+    assert_eq!(harms("{pods: {rules: {tolerations: b}}, nodes: {addTaints: {match: {names: a}, taints: 'x:NoExecute', allowEviction: true}}}"), [1, 0, 1, 0]);
+    assert_eq!(harms("pods: {rules: {tolerations: b}, reservedTaints: {taint: 'c:NoSchedule'}}")[3], 1);
+    assert_has(&folder("pods: {rules: {tolerations: b}}", &dump).with("old.yaml", "{}").run("explain -s s.yaml --against old.yaml").out, &["Job default/web gains 1 node: b"]);
+}

@@ -4,8 +4,10 @@ mod check;
 mod diff_and_render;
 mod explain;
 mod inputs;
+mod manifests;
 mod settings;
 mod snapshots;
+mod why;
 
 use std::fs;
 use std::path::Path;
@@ -43,7 +45,7 @@ impl Folder {
 
 fn command(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_policy-preview"));
-    command.current_dir(folder).args(arguments.split(' ')).env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
+    command.current_dir(folder).args(arguments.split(' ')).env_remove("COLUMNS").env("KUBECONFIG", "none").env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
     command
 }
 
@@ -62,8 +64,8 @@ fn assert_has(text: &str, words: &[&str]) {
 fn the_output_that_the_manual_shows_is_real() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut checked = 0;
-    for page in ["README.md", "docs/preview.md"] {
-        for block in fs::read_to_string(root.join(page)).unwrap().split("```console\n$ policy-preview ").skip(1) {
+    for page in ["docs/commands.md", "docs/fix-a-pending-pod.md"] {
+        for block in fs::read_to_string(root.join(page)).unwrap().split("```console\n$ kubectl placement ").skip(1) {
             let (arguments, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let run = finish(&mut command(&root, arguments));
             assert_eq!(run.out + &run.err, shown, "{page}: {arguments}");
@@ -71,13 +73,15 @@ fn the_output_that_the_manual_shows_is_real() {
         }
     }
     assert!(checked >= 3);
+    let fix = finish(&mut command(&root, "why -f examples/pending.yaml --fix")).out;
+    assert_has(&fs::read_to_string(root.join("README.md")).unwrap(), &[&format!("```yaml\n{fix}```")]);
 }
 
 #[test]
 fn help_has_examples_and_completions_exist() {
     let folder = folder("", "");
-    for arguments in ["--help", "check --help", "diff --help", "render --help", "explain --help"] {
-        assert_has(&folder.run(arguments).out, &["Example"]);
+    for arguments in ["", "check", "diff", "render", "explain", "why", "apply", "status", "uninstall", "manifests", "controller"] {
+        assert_has(&folder.run(format!("{arguments} --help").trim()).out, &["Example"]);
     }
     for shell in ["bash", "zsh", "fish", "powershell"] {
         assert_has(&folder.run(&format!("completions {shell}")).out, &["explain"]);

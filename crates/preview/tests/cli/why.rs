@@ -1,0 +1,107 @@
+use serde_json::{Value, json};
+
+use crate::{Folder, assert_has, command, finish, folder};
+
+/// A dump of a control plane that was set up after a public report.
+fn reported(name: &str) -> Folder {
+    folder("", std::fs::read(format!("{}/../../e2e-tests/pending/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap())
+}
+
+/// Each obstacle of each problem, as `workload: reason detail on nodes`.
+fn obstacles(folder: &Folder, arguments: &str) -> Vec<String> {
+    let run = folder.run(format!("why -f - -o json {arguments}").trim());
+    let report: Value = serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{run:?}"));
+    let problems = report["problems"].as_array().unwrap();
+    assert_eq!(run.status, i32::from(!problems.is_empty()));
+    let line = |problem: &Value, it: &Value| format!("{}/{}: {} {} on {}", problem["kind"], problem["name"], it["reason"], it["detail"], it["nodes"]).replace(['"', '[', ']'], "");
+    problems.iter().flat_map(|problem| problem["obstacles"].as_array().unwrap().iter().map(|it| line(problem, it))).collect()
+}
+
+fn fixed(folder: &Folder, arguments: &str) -> Result<Value, String> {
+    let run = folder.run(format!("why -f - --fix {arguments}").trim());
+    assert_eq!(run.status == 0, !run.out.is_empty(), "{run:?}");
+    if run.status == 0 { Ok(kube_yaml::from_str(&run.out).unwrap()) } else { Err(run.err) }
+}
+
+fn node(name: &str, pool: &str, taints: &[&str]) -> Value {
+    let taints: Value = taints.iter().map(|key| json!({"key": key, "effect": "NoSchedule"})).collect();
+    let metadata = json!({"name": name, "labels": {"agentpool": pool}});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}, "status": {"allocatable": {"cpu": "2", "pods": "9"}}})
+}
+
+fn pending(name: &str, spec: Value) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "shop", "uid": name, "ownerReferences": [owner]}, "spec": spec})
+}
+
+fn cluster(settings: &str, objects: &[Value]) -> Folder {
+    folder(settings, json!(objects).to_string())
+}
+
+#[test]
+fn each_reported_situation_gets_its_causes() {
+    let servers = "on server-1,server-2";
+    for (name, expected) in [
+        ("renamed-role", vec!["Deployment/cni-controllers: taint node-role.kubernetes.io/control-plane:NoSchedule on solo".to_owned()]),
+        ("two-taints", ["node-role.kubernetes.io/etcd:NoExecute", "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule"].map(|taint| format!("Deployment/net-operator: taint {taint} {servers}")).into()),
+        ("runtimeclass-daemonset", ["taint sandbox=true:NoSchedule on sandbox-2", "nodeSelector sandbox=true on plain-1"].map(|it| format!("DaemonSet/probe: {it}")).into()),
+        ("limit-only", vec!["Deployment/solver: resources cpu on small-1,small-2".to_owned()]),
+    ] {
+        assert_eq!(obstacles(&reported(name), ""), expected);
+    }
+    assert_has(&obstacles(&reported("volume-zone"), "").join("\n"), &["nodeSelector pool=search on general-a", "volume data-index-0", "search-c"]);
+    assert_has(&fixed(&reported("volume-zone"), "").unwrap_err(), &["no toleration would help", "where its volume is"]);
+    assert_has(&fixed(&reported("limit-only"), "").unwrap_err(), &["as much as its limit", "request less"]);
+    assert_has(&fixed(&reported("renamed-role"), "").unwrap_err(), &["--to node-role.kubernetes.io/control-plane"]);
+    let both = fixed(&reported("two-taints"), "--to node-role.kubernetes.io/control-plane").unwrap();
+    assert_eq!(both["pods"]["rules"][0]["tolerations"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_workload_is_one_problem_unless_its_templates_differ() {
+    let other = json!({"nodeSelector": {"disk": "ssd"}});
+    let folder = cluster("", &[node("a", "p", &["t"]), pending("db-0", json!({})), pending("db-1", json!({})), pending("db-2", other)]);
+    assert_eq!(obstacles(&folder, "sts/db").len(), 3);
+    assert_eq!(obstacles(&folder, "db-1"), ["StatefulSet/db: taint t:NoSchedule on a"]);
+    assert_eq!(obstacles(&folder, "-n other"), [""; 0]);
+    assert_has(&folder.run("why -f - deploy/db").err, &["there is no Deployment db"]);
+}
+
+#[test]
+fn the_fix_keeps_the_settings_and_never_tolerates_what_it_must_not() {
+    let settings = "{timeoutSeconds: 5, pods: {rules: {name: db, match: {namespaces: other}, tolerations: x}, reservedTaints: {taint: 'kept:NoSchedule'}},
+                     nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}}}";
+    let with = |taints: &[&str]| fixed(&cluster(settings, &[node("a", "p", taints), pending("db-0", json!({}))]), "-s s.yaml --to agentpool=p");
+    for taint in ["kept", "warm", "node.kubernetes.io/not-ready", "startup-taint.cluster-autoscaler.kubernetes.io/a", "ToBeDeletedByClusterAutoscaler"] {
+        assert_has(&with(&["t", taint]).unwrap_err(), &["no toleration would help", taint]);
+    }
+    let values = with(&["t"]).unwrap();
+    let rule = json!({"name": "db-2", "match": {"namespaces": ["shop"], "workloads": ["StatefulSet/db"]}, "tolerations": ["t:NoSchedule"]});
+    assert_eq!((&values["pods"]["rules"][1], &values["timeoutSeconds"], &values["nodes"]["gates"][0]["name"]), (&rule, &json!(5), &json!("warm")));
+    let excluded = cluster("excludeNamespaces: [shop]", &[node("a", "p", &["t"]), pending("db-0", json!({}))]);
+    assert_has(&fixed(&excluded, "-s s.yaml").unwrap_err(), &["does not see its namespace"]);
+}
+
+#[test]
+fn it_never_blames_a_taint_for_a_full_node() {
+    let large = json!({"containers": [{"name": "a", "resources": {"requests": {"cpu": "3"}}}]});
+    let folder = cluster("", &[node("open", "p", &[]), node("tainted", "q", &["t"]), pending("db-0", large)]);
+    assert_has(&fixed(&folder, "").unwrap_err(), &["no toleration would help", "on open, too little cpu"]);
+}
+
+#[test]
+fn it_says_what_it_was_not_given_and_keeps_to_the_width() {
+    let claim = json!({"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}]});
+    assert_has(&cluster("", &[pending("db-0", claim.clone())]).run("why -f -").out, &["the inputs have no Node"]);
+    let folder = cluster("", &[node("a", "p", &["t\u{1b}[2J"]), pending("db-0", claim)]);
+    let narrow = finish(command(folder.0.path(), "why -f in.yaml").env("COLUMNS", "40")).out;
+    assert!(narrow.lines().all(|line| line.len() <= 40) && narrow.contains("PersistentVolumeClaim") && !narrow.contains('\u{1b}'), "{narrow}");
+}
+
+#[test]
+fn installed_settings_in_a_dump_are_used() {
+    let objects = folder("", "").run("manifests --preset startup-taint --engine native").out;
+    let held = node("a", "p", &["startup-taint.cluster-autoscaler.kubernetes.io/startup"]);
+    let dump = format!("{objects}---\n{}", json!([held, pending("db-0", json!({}))]));
+    assert_has(&obstacles(&folder("", dump), "")[0], &["gate startup", "waits for"]);
+}
