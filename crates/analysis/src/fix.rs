@@ -7,7 +7,7 @@ use policy_core::model::{Selector, Taint, marks, names};
 use policy_core::{Arena, Json, Request, Settings, decide, pods};
 use serde_json::{Value, json};
 
-use crate::problems::is_daemon_pod;
+use crate::problems::{is_daemon_pod, unknown_gate};
 use crate::scheduler::{Node, Placement};
 use crate::{NodeVerdict, Object, Obstacle, Problem, Reason, Snapshot};
 
@@ -67,14 +67,22 @@ impl Fixer<'_> {
         let object = problem.daemon_set.or(problem.pods.first().copied()).context("a problem has an object")?;
         let is_daemon = problem.daemon_set.is_some() || is_daemon_pod(object);
         self.snapshot.gap_in("Node").map_or(Ok(()), |gap| Err(anyhow!("no fix can be worked out, since {gap}")))?;
-        let mut named = Vec::new();
+        let (mut named, mut held) = (Vec::new(), None);
         for verdict in &problem.nodes {
             let node = self.snapshot.find("Node", "", &verdict.name).context("a verdict has a node")?;
+            if let Some(gate) = unknown_gate(node, self.all_settings) {
+                held = Some(format!(
+                    "gate {gate} holds {}, and any of its taints may be that gate's: name its settings with -s",
+                    verdict.name
+                ));
+                continue;
+            }
             let node = Node::read(&verdict.name, &node.value())?;
             if self.to.is_none_or(|to| to.first_unmet(|key| node.labels.get(key).map(String::as_str)).is_none()) {
                 named.push((verdict, node));
             }
         }
+        held.filter(|_| named.is_empty()).map_or(Ok(()), |reason| Err(anyhow!(reason)))?;
         ensure!(
             !named.is_empty() || self.to.is_none(),
             "--to selects no node that it lacks: see kubectl get nodes --show-labels"
@@ -97,8 +105,12 @@ impl Fixer<'_> {
 
         let chosen = self.choose(&named, is_daemon, &mut notes)?;
         let is_wanted = |taint: &Taint<'_>| current.is_stopped_by(taint) && self.tolerable(taint) <= Tolerable::IfNamed;
-        let tolerations: BTreeSet<_> =
-            chosen.iter().flat_map(|(it, _)| taints(it)).filter(is_wanted).map(|it| it.to_string()).collect();
+        let tolerations: BTreeSet<_> = chosen
+            .iter()
+            .flat_map(|(it, _)| taints(it))
+            .filter(is_wanted)
+            .map(|it| self.toleration_for(it, problem))
+            .collect();
         let mut fixed = settings.clone();
         let rule =
             (!tolerations.is_empty()).then(|| self.add_rule(&mut fixed, problem, object, &tolerations)).transpose()?;
@@ -113,6 +125,14 @@ impl Fixer<'_> {
         }
         *settings = fixed;
         Ok(Fixed { rule, nodes: chosen.iter().map(|(verdict, _)| verdict.name.clone()).collect(), notes })
+    }
+
+    /// `key:Effect` tolerates every value, so where the key has others, a taint without one gets `key=:Effect`.
+    fn toleration_for(&self, taint: Taint<'_>, problem: &Problem<'_>) -> String {
+        let reserved = self.all_settings.iter().flat_map(|it| &it.pods.reserved_taints).map(|it| it.taint);
+        let mut others = reserved.chain(problem.nodes.iter().flat_map(taints));
+        let has_values = others.any(|other| other.key == taint.key && other.value.is_some());
+        Taint { value: taint.value.or(has_values.then_some("")), ..taint }.to_string()
     }
 
     fn tolerable(&self, taint: &Taint<'_>) -> Tolerable {

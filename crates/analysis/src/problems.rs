@@ -56,6 +56,7 @@ pub struct Problem<'s> {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct NodeVerdict {
     pub name: String,
     /// As a selector, such as `agentpool=gpu`.
@@ -68,7 +69,9 @@ pub fn problems<'s>(snapshot: &'s Snapshot, settings: &[&Settings<'_>], scope: &
     let mut groups: BTreeMap<(Identity, String), Vec<&Object>> = BTreeMap::new();
     for pod in snapshot.objects.iter().filter(|it| it.is_unscheduled_pod() && scope.includes(snapshot, it)) {
         let workload = snapshot.lineage(pod).pop().unwrap_or_else(|| pod.identity.clone());
-        let template = if is_daemon_pod(pod) { String::new() } else { template_of(&pod.value()) };
+        // A DaemonSet's Pods differ in the node that each is pinned to.
+        let daemon_set = pod.controller.as_ref().filter(|_| is_daemon_pod(pod)).map(|(owner, _)| owner.name.clone());
+        let template = daemon_set.unwrap_or_else(|| template_of(&pod.value()));
         groups.entry((workload, template)).or_default().push(pod);
     }
     let is_daemon_set =
@@ -120,6 +123,15 @@ pub(crate) fn template_of(pod: &Value) -> String {
     json!([containers, keys.map(|key| &spec[key])]).to_string()
 }
 
+/// A gate that the node's marks name, and that none of `settings` has.
+pub(crate) fn unknown_gate(node: &Object, settings: &[&Settings<'_>]) -> Option<String> {
+    let value = node.json.contains(marks::WAITING_FOR).then(|| node.value())?;
+    let is_known = |name: &&str| settings.iter().flat_map(|it| &it.nodes.gates).any(|gate| gate.name == *name);
+    marks::names_in(value["metadata"]["annotations"][marks::WAITING_FOR].as_str())
+        .find(|name| !is_known(name))
+        .map(str::to_owned)
+}
+
 fn pool(labels: &Labels) -> Option<String> {
     POOL_LABELS.iter().find_map(|key| Some(format!("{key}={}", labels.get(*key)?)))
 }
@@ -152,7 +164,7 @@ impl<'s> Study<'_, 's> {
 
     fn of_pods(&self, workload: Identity, pods: Vec<&'s Object>) -> Result<Problem<'s>> {
         let (mut problem, mut judged) = (self.problem(workload), HashSet::new());
-        let mut by_node: BTreeMap<String, NodeVerdict> = BTreeMap::new();
+        let mut by_node: BTreeMap<String, (usize, NodeVerdict)> = BTreeMap::new();
         for object in &pods {
             let value = object.value();
             let mut pod =
@@ -176,15 +188,19 @@ impl<'s> Study<'_, 's> {
                     .collect();
             }
             for verdict in self.judge(&mut pod, &hosts, &mut problem.notes) {
-                match by_node.get_mut(&verdict.name) {
-                    Some(known) => known.obstacles.extend(
-                        verdict.obstacles.into_iter().filter(|it| !known.obstacles.contains(it)).collect::<Vec<_>>(),
-                    ),
-                    None => drop(by_node.insert(verdict.name.clone(), verdict)),
+                // Each node is judged for the Pods that come nearest to it, such as the one whose volume is there.
+                let (fewest, known) =
+                    by_node.entry(verdict.name.clone()).or_insert((usize::MAX, NodeVerdict::default()));
+                if verdict.obstacles.len() < *fewest {
+                    (*fewest, *known) = (verdict.obstacles.len(), verdict);
+                } else if verdict.obstacles.len() == *fewest {
+                    let more: Vec<_> =
+                        verdict.obstacles.into_iter().filter(|it| !known.obstacles.contains(it)).collect();
+                    known.obstacles.extend(more);
                 }
             }
         }
-        Ok(Problem { pods, nodes: by_node.into_values().collect(), ..problem })
+        Ok(Problem { pods, nodes: by_node.into_values().map(|(_, verdict)| verdict).collect(), ..problem })
     }
 
     fn of_daemon_set(&self, daemon_set: &'s Object) -> Result<Problem<'s>> {
@@ -229,6 +245,10 @@ impl<'s> Study<'_, 's> {
             _ => obstacle,
         };
         let found = self.scheduler.obstacles(pod, hosts, notes);
+        let unknown = hosts.iter().filter_map(|host| unknown_gate(host.object, self.settings));
+        notes.extend(unknown.map(|gate| {
+            format!("Gate {gate} holds nodes, and its settings are not known here, so a taint may be its own.")
+        }));
         let verdict = |(host, obstacles): (&&Host<'_>, Vec<Obstacle>)| NodeVerdict {
             name: host.node.name.clone(),
             pool: pool(&host.node.labels),

@@ -66,7 +66,7 @@ struct View {
 
 pub struct Index<'s> {
     pub settings: &'s Settings<'s>,
-    excluded_namespaces: &'s [String],
+    pub excluded_namespaces: &'s [String],
     node_matches: Vec<&'s NodeMatch<'s>>,
     views: Vec<View>,
     /// The gates whose awaited DaemonSet does not tolerate them, each with that DaemonSet.
@@ -182,12 +182,7 @@ impl<'s> Index<'s> {
                 });
                 pods
             }
-            _ => touched
-                .into_iter()
-                .filter(|key| {
-                    key.namespace().is_none_or(|it| !self.excluded_namespaces.iter().any(|other| other == it))
-                })
-                .collect(),
+            _ => touched,
         }
     }
 

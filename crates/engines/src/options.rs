@@ -122,6 +122,9 @@ impl Options {
         if !(1..=30).contains(&self.timeout_seconds) {
             return fault("timeoutSeconds", "is out of range".to_owned(), "use 1 to 30");
         }
+        if self.controller.replicas == 0 {
+            return fault("controller.replicas", "is zero".to_owned(), "use 1 or more, or empty controller.image");
+        }
         if self.controller.tolerations.iter().any(|it| it["key"].as_str().is_none_or(str::is_empty)) {
             let message = "has a toleration without a key, so the controller would stay on a lost node";
             return fault("controller.tolerations", message.to_owned(), "name each taint");

@@ -7,7 +7,7 @@ use policy_core::settings::{Enforcement, Path, Rule};
 use policy_core::{Diagnostic, Settings};
 
 use crate::matching::exact_keys;
-use crate::options::{Mode, path};
+use crate::options::path;
 use crate::{Engine, Installation, pods};
 
 /// As many as keep each expression within the API server's cost limit when they all apply to one Pod.
@@ -66,7 +66,7 @@ pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
                 refusals.add(entry.source.path(), cause, "tolerate the taint, or use the engine native or kubewarden");
             }
             let entries = settings.nodes.entries().skip(settings.nodes.remove_taints.len());
-            for (source, ..) in entries.filter(|_| !options.has_controller() && options.mode == Mode::Protect) {
+            for (source, ..) in entries.filter(|_| !options.has_controller()) {
                 let way_out = "add --controller-image, or use the engine native or kubewarden";
                 refusals.add(source.path(), "its default filters hide Nodes", way_out);
             }

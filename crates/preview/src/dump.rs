@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::files::{self, MAX_BYTES, located};
 use crate::terminal::{self, ProgressBar};
 
+const PIECES_PER_TASK: usize = 64;
 /// A smaller List is read whole.
 const MIN_BYTES_TO_CUT: usize = 64 << 10;
 /// With 1 GiB of text beside it, this leaves room to work in 2 GB.
@@ -63,7 +64,7 @@ impl Dump {
             let file = DumpFile { name, pieces, documents };
             let reader =
                 Reader { file: &file, index, default_namespace, detail, kept_bytes: &kept_bytes, progress: &progress };
-            let found = Found::join(file.documents.par_iter().map(|document| reader.document(document)).collect());
+            let found = Found::in_each(&file.documents, |_, document| reader.document(document));
             progress.finish();
             let found = found?;
             found.warnings.iter().for_each(terminal::warn);
@@ -93,8 +94,15 @@ struct Found {
 }
 
 impl Found {
-    /// The error is the first in the file, whichever thread met it.
-    fn join(parts: Vec<Result<Self>>) -> Result<Self> {
+    /// Reads on every core. The error is the first in the file, whichever thread met it.
+    fn in_each(pieces: &[Piece], read: impl Fn(usize, &Piece) -> Result<Self> + Sync) -> Result<Self> {
+        let of_run = |(run, pieces): (usize, &[Piece])| {
+            Self::join(pieces.iter().zip(run * PIECES_PER_TASK..).map(|(piece, index)| read(index, piece)))
+        };
+        Self::join(pieces.par_chunks(PIECES_PER_TASK).enumerate().map(of_run).collect::<Vec<_>>())
+    }
+
+    fn join(parts: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
         let mut all = Self::default();
         for part in parts {
             let Self { objects, places, warnings } = part?;
@@ -130,13 +138,13 @@ impl Reader<'_> {
         if let Some((head, items)) = &list
             && let Some(implied) = implied_by(head)
         {
-            let read = |(index, item): (usize, &Piece)| {
+            let read = |index: usize, item: &Piece| {
                 let shares_line = [index.wrapping_sub(1), index + 1]
                     .iter()
                     .any(|other| items.get(*other).is_some_and(|it| it.line == item.line));
                 self.piece(item, shares_line.then_some(index), implied)
             };
-            let found = Found::join(items.par_iter().enumerate().map(read).collect());
+            let found = Found::in_each(items, read);
             // Items that fail alone may do together, as when they share an anchor.
             if found.is_ok() || document.span.len() > MAX_PIECE_BYTES {
                 return found;

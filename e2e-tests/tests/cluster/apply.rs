@@ -223,3 +223,31 @@ fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
         .out;
     run(plane.command("helm").args(["upgrade", "release"]).arg(path("deploy/chart")).args(["-f", "-"]), &values);
 }
+
+#[test]
+fn it_takes_over_what_kubectl_applied_and_removes_what_is_broken() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let (api, kubewarden) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]));
+    let guarded = merged(gated("warm:NoSchedule"), &yaml("pods: {reservedTaints: {taint: 'kept:NoSchedule'}}"));
+    plane.kubectl("apply -f -", &plane.placement("manifests -s settings.yaml --image a/b", &guarded).out);
+    plane
+        .placement(&format!("{APPLY} --prune"), &gated("warm:NoSchedule"))
+        .expect(0, &["- reservedTaints kept:NoSchedule"]);
+    assert_eq!(
+        api.get("ClusterAdmissionPolicy", "", "placement-pods")["spec"]["settings"]["pods"]["reservedTaints"],
+        Value::Null
+    );
+    plane.placement_hearing(APPLY, "").expect(0, &["up to date"]);
+
+    api.register("held", &json!({}));
+    drop(kubewarden);
+    plane.kubectl(
+        r#"patch clusteradmissionpolicy placement-pods --type merge -p {"spec":{"settings":{"pods":{"typo":1}}}}"#,
+        "",
+    );
+    plane
+        .placement_hearing("uninstall --yes --timeout 2s", "")
+        .expect(2, &["gate warm does not act", "policy server is down"]);
+    api.delete("Node", "", "held");
+    plane.placement_hearing("uninstall --yes --timeout 2s", "").expect(0, &["removed"]);
+}

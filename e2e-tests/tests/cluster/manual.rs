@@ -9,8 +9,12 @@ use serde_json::json;
 
 /// Other tests run these.
 const ELSEWHERE: [&str; 5] = ["cargo ", "make ", "kwctl ", "helm plugin ", "helm template "];
-const VARIABLES: [(&str, &str); 4] =
-    [("IMAGE", "127.0.0.1/policy:test"), ("CONTROLLER_IMAGE", "127.0.0.1/controller:test"), ("NODE_NAME", "spare"), ("TAINT_KEY", "example.com/warm")];
+const VARIABLES: [(&str, &str); 4] = [
+    ("IMAGE", "127.0.0.1/policy:test"),
+    ("CONTROLLER_IMAGE", "127.0.0.1/controller:test"),
+    ("NODE_NAME", "spare"),
+    ("TAINT_KEY", "example.com/warm"),
+];
 
 #[test]
 fn every_command_of_the_manual_runs() {
@@ -22,13 +26,26 @@ fn every_command_of_the_manual_runs() {
     api.add_namespace("batch", &json!({}));
     api.create(&workload("DaemonSet", "kube-system", "kube-proxy", &json!({})));
     std::os::unix::fs::symlink(path("deploy"), plane.file("deploy")).unwrap();
-    let search_path = env::join_paths([program("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
-    let shell = |line: &str| output(plane.command("sh").current_dir(plane.file("")).env("PATH", &search_path).envs(VARIABLES).args(["-c", line]), "y\n");
+    let search_path =
+        env::join_paths([program("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    let shell = |line: &str| {
+        output(
+            plane
+                .command("sh")
+                .current_dir(plane.file(""))
+                .env("PATH", &search_path)
+                .envs(VARIABLES)
+                .args(["-c", line]),
+            "y\n",
+        )
+    };
 
     let mut count = 0;
     for page in [vec![path("README.md")], files("docs", "md")].concat() {
         let text = read(&page).replace("\\\n", "");
-        ["placement.yaml", "old.yaml"].iter().for_each(|name| fs::write(plane.file(name), read("policy-settings/spot.yaml")).unwrap());
+        ["placement.yaml", "old.yaml"]
+            .iter()
+            .for_each(|name| fs::write(plane.file(name), read("policy-settings/spot.yaml")).unwrap());
         if text.contains("deployment/extension-agent") {
             shell("kubectl delete deployment extension-agent -n kube-system");
             eventually("its ReplicaSet is gone", || api.list("ReplicaSet", "kube-system", "").is_empty());
@@ -40,7 +57,9 @@ fn every_command_of_the_manual_runs() {
             if language == "yaml" {
                 fs::write(plane.file("placement.yaml"), block).unwrap();
             }
-            for line in block.lines().filter(|line| language == "sh" && !ELSEWHERE.iter().any(|start| line.starts_with(start))) {
+            for line in
+                block.lines().filter(|line| language == "sh" && !ELSEWHERE.iter().any(|start| line.starts_with(start)))
+            {
                 // `why` has found something, and a policy takes a moment to act.
                 let expected = i32::from(line.contains(" why ") && !line.contains("--fix"));
                 let mut tries = 0..if line.ends_with("status") { 50 } else { 0 };
@@ -53,7 +72,9 @@ fn every_command_of_the_manual_runs() {
                 count += 1;
             }
         }
-        assert!(shell("helm uninstall placement --ignore-not-found && kubectl placement uninstall --yes").status.success());
+        assert!(
+            shell("helm uninstall placement --ignore-not-found && kubectl placement uninstall --yes").status.success()
+        );
     }
     assert!(count >= 30, "only {count} commands were found");
 }

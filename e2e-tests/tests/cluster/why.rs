@@ -87,9 +87,10 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
                  "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
     }));
     let owned_by = |version: &str, kind: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": version, "kind": kind, "name": "a", "uid": "1", "controller": true}]}});
+    // Its own owner has no namespace, as an operator's resource often has not.
     let fleet = merged(
         json!({"apiVersion": "example.com/v1", "kind": "Fleet", "metadata": {"name": "a", "namespace": "shop"}}),
-        &owned_by("example.com/v1", "Navy"),
+        &owned_by("node.k8s.io/v1", "RuntimeClass"),
     );
     eventually("the kind is served", || plane.try_kubectl("create -f -", &fleet.to_string()).is_ok());
     api.create(&merged(workload("Job", "shop", "a", &json!({})), &owned_by("example.com/v1", "Fleet")));
@@ -98,7 +99,7 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
     let problems = yaml(&plane.placement_hearing("why -A -o json", "").expect(1, &[]).out)["problems"].take();
     assert_eq!(
         (items(&problems).len(), &problems[0]["kind"], items(&problems[0]["pods"]).len()),
-        (1, &json!("Navy"), 520)
+        (1, &json!("RuntimeClass"), 520)
     );
 
     for command in [

@@ -70,6 +70,17 @@ fn has_plain_ends(text: &[u8]) -> bool {
     text.first().is_some_and(u8::is_ascii_alphanumeric) && text.last().is_some_and(u8::is_ascii_alphanumeric)
 }
 
+/// The `key=value` that a selector's text starts with, if it is written exactly so.
+pub(crate) fn leading_label(selector: &str) -> Option<(&str, &str)> {
+    let word = |text: &str| {
+        text.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-'..=b'/' | b'_')).count()
+    };
+    let (key, rest) = selector.split_at_checked(word(selector))?;
+    let rest = rest.strip_prefix('=')?;
+    let (value, rest) = rest.split_at_checked(word(rest))?;
+    matches!(rest.as_bytes(), [] | [b',', ..]).then_some((key, value))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,15 +104,4 @@ mod tests {
         assert!(is_in_domain("k8s.io/a", "k8s.io") && is_in_domain("x.k8s.io/a", "k8s.io"));
         assert!(!is_in_domain("x-k8s.io/a", "k8s.io") && !is_in_domain("k8s.io", "k8s.io"));
     }
-}
-
-/// The `key=value` that a selector's text starts with, if it is written exactly so.
-pub(crate) fn leading_label(selector: &str) -> Option<(&str, &str)> {
-    let word = |text: &str| {
-        text.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-'..=b'/' | b'_')).count()
-    };
-    let (key, rest) = selector.split_at_checked(word(selector))?;
-    let rest = rest.strip_prefix('=')?;
-    let (value, rest) = rest.split_at_checked(word(rest))?;
-    matches!(rest.as_bytes(), [] | [b',', ..]).then_some((key, value))
 }

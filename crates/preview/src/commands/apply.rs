@@ -1,24 +1,20 @@
 //! Each step can be repeated, and the old policy stays until the new one acts. So a second run mends an interrupted one.
 
 use anyhow::{Result, bail, ensure};
-use policy_analysis::{Identity, Remedy, Snapshot, compare, explain, rescued_by_a_write};
-use policy_core::Arena;
+use policy_analysis::{compare, explain};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
 use super::explain::add_differences;
 use crate::Status;
-use crate::inputs::detail_for;
 use crate::install::changes::{Changes, ensure_no_clash, leftovers};
 use crate::install::retire::Retirement;
-use crate::install::{Consent, Flags, Target, ensure_ours, proof};
+use crate::install::workloads::{Workloads, bring_in_line, gather};
+use crate::install::{Consent, Deadline, Flags, Target, ensure_ours, proof};
 use crate::live::installed::{self, Installed, KYVERNO_POLICIES, Which};
-use crate::live::{Api, Connection, Refusal, describe, snapshot};
+use crate::live::{Api, Connection, describe};
 use crate::settings::Loaded;
 use crate::terminal::{self, BOLD, PLAIN, Page};
-
-/// On a workload: the revision for which it was restarted, so that a second run does not do it again.
-const RESTARTED_FOR: &str = "taints-and-tolerations/restarted-for";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +56,7 @@ pub fn run(Arguments { flags, which, consent, prune, restart }: &Arguments, conn
     let workloads = Workloads::of(&target, &before)?;
     let restarts: Vec<_> = workloads.restarts().filter(|_| *restart).cloned().collect();
     if of_objects.is_empty() && workloads.rescued.is_empty() && restarts.is_empty() {
-        proof::wait_until_acting(api, &target, consent.deadline())?;
+        proof::wait_until_acting(api, &target, |_| true, consent.deadline())?;
         terminal::say(format_args!("The installation {name} is up to date, on {engine}."))?;
         return workloads.print_the_rest().map(|()| Status::Success);
     }
@@ -93,13 +89,36 @@ pub fn run(Arguments { flags, which, consent, prune, restart }: &Arguments, conn
 
     consent.then("Apply this?", |deadline| {
         retirement.carry_out(api, deadline)?;
-        target.put_in_force(api, deadline)?;
+        target.put_in_force(api, |_| true, deadline)?;
         for installed in installed::everything(api)?.iter().filter(|it| it.name == name) {
-            leftovers(&installed.objects, &objects).try_for_each(|object| api.delete(object))?;
+            delete_leftovers(api, installed, &objects, deadline)?;
         }
         terminal::say(format_args!("The installation {name} is in force, on {engine}."))?;
         bring_in_line(api, &target, &restarts)
     })
+}
+
+/// A waker or controller that works stays until the controller that takes its place runs.
+fn delete_leftovers(api: &Api, installed: &Installed, objects: &[Value], deadline: Deadline) -> Result<()> {
+    let works = |it: &Value| {
+        it["status"]["availableReplicas"].as_u64() > Some(0) || it["status"]["lastSuccessfulTime"].is_string()
+    };
+    let lacking = || {
+        let controller =
+            objects.iter().find(|it| it["kind"] == "Deployment").map(|it| api.get(it)).transpose()?.flatten();
+        anyhow::Ok(
+            controller
+                .filter(|it| !works(it))
+                .map(|it| format!("the controller is not running yet: see the Pods of {}", describe(&it))),
+        )
+    };
+    if leftovers(&installed.objects, objects).any(works) {
+        deadline.wait_until(lacking)?;
+    }
+    lacking()?
+        .into_iter()
+        .for_each(|lack| terminal::warn(format_args!("{lack}; until it is, nothing notices a Ready Pod or a timeout")));
+    leftovers(&installed.objects, objects).try_for_each(|object| api.delete(object))
 }
 
 /// The images and what describes the cluster stay as they were installed, unless they are given again.
@@ -112,7 +131,7 @@ fn with_what_stays(given: Loaded, installed: Option<&Installed>) -> Loaded {
 }
 
 fn choose_engine(api: &Api, loaded: &Loaded) -> Result<Engine> {
-    if loaded.chart_values["image"].as_str().is_some_and(|image| !image.is_empty()) {
+    if loaded.has_image() {
         Ok(Engine::Kubewarden)
     } else if installed::native_version(api)?.is_some() {
         Ok(Engine::Native)
@@ -124,80 +143,4 @@ fn choose_engine(api: &Api, loaded: &Loaded) -> Result<Engine> {
              nor Kyverno's MutatingPolicy (1.17), and Kubewarden needs --image: get one of the three"
         )
     }
-}
-
-fn gather(api: &Api, target: &Target, old: Option<&Target>) -> Result<Snapshot> {
-    let detail = detail_for([target].into_iter().chain(old).map(|it| &it.loaded));
-    let snapshot = snapshot::of_workloads(api, &[&target.loaded.read(&Arena::new())?], detail)?;
-    snapshot.missing_rights.values().for_each(|right| {
-        terminal::warn(format_args!("some workloads are left out, since you lack the right to {right}"))
-    });
-    Ok(snapshot)
-}
-
-/// What existing workloads need, to be as the target would make them.
-struct Workloads {
-    rescued: Vec<Value>,
-    remedies: Vec<Remedy>,
-}
-
-impl Workloads {
-    fn of(target: &Target, snapshot: &Snapshot) -> Result<Self> {
-        let checksum = target.checksum();
-        // A DaemonSet's template shows whether it was restarted. Another workload's old Pods linger.
-        let is_under_way = |remedy: &Remedy| match remedy {
-            Remedy::Restart(workload) if workload.kind != "DaemonSet" => snapshot
-                .get(workload)
-                .is_some_and(|it| it.value()["metadata"]["annotations"][RESTARTED_FOR] == checksum),
-            _ => false,
-        };
-        target.simulate(snapshot, |simulation, settings| {
-            let remedies = explain(simulation, settings)?.workloads.into_iter().flat_map(|workload| workload.remedies);
-            let rescued = rescued_by_a_write(simulation)?.into_iter().map(snapshot::reference).collect();
-            Ok(Self { rescued, remedies: remedies.filter(|remedy| !is_under_way(remedy)).collect() })
-        })
-    }
-
-    fn restarts(&self) -> impl Iterator<Item = &Identity> {
-        self.remedies
-            .iter()
-            .filter_map(|remedy| if let Remedy::Restart(workload) = remedy { Some(workload) } else { None })
-    }
-
-    fn print_the_rest(&self) -> Result<()> {
-        let mut page = Page::default();
-        page.list("Existing workloads still need these (--restart does the restarts):", &self.remedies);
-        page.print()
-    }
-}
-
-/// `restarts` are those that were shown.
-fn bring_in_line(api: &Api, target: &Target, restarts: &[Identity]) -> Result<()> {
-    let mut workloads = Workloads::of(target, &gather(api, target, None)?)?;
-    for pod in &workloads.rescued {
-        match api.patch(pod, &json!({}), false) {
-            Err(error) if Refusal::code_of(&error).is_some() => {
-                terminal::warn(format_args!("cannot write to {}: {error}", describe(pod)))
-            }
-            written => written.and_then(|_| terminal::say(format_args!("Wrote to {}.", describe(pod))))?,
-        }
-    }
-    if !workloads.rescued.is_empty() {
-        workloads = Workloads::of(target, &gather(api, target, None)?)?;
-    }
-    let is_wanted = |remedy: &mut Remedy| matches!(remedy, Remedy::Restart(workload) if restarts.contains(workload));
-    for remedy in workloads.remedies.extract_if(.., is_wanted).collect::<Vec<_>>() {
-        let Remedy::Restart(Identity { namespace, kind, name }) = remedy else { continue };
-        let workload =
-            json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}});
-        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(k8s_openapi::jiff::Timestamp::now());
-        let template = json!({"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": now}}});
-        api.patch(
-            &workload,
-            &json!({"metadata": {"annotations": {RESTARTED_FOR: target.checksum()}}, "spec": {"template": template}}),
-            false,
-        )?;
-        terminal::say(format_args!("Restarted {}.", describe(&workload)))?;
-    }
-    workloads.print_the_rest()
 }

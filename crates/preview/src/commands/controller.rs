@@ -60,10 +60,19 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
             .with_context(|| format!("cannot listen on {address}; choose another --port"))?;
         tokio::spawn(policy_controller::serve(listener, metrics.clone()));
     }
-    let dry_run = arguments.dry_run || loaded.chart_values["mode"] == "monitor";
-    let mut controller =
-        Controller::new(client, Config { dry_run, writes_per_second: arguments.writes_per_second }, metrics.clone());
+    let is_dry_run = |loaded: &Loaded| arguments.dry_run || loaded.is_monitor();
+    let start = |dry_run| {
+        Controller::new(
+            client.clone(),
+            Config { dry_run, writes_per_second: arguments.writes_per_second },
+            metrics.clone(),
+        )
+    };
+    let (mut dry_run, mut controller) = (is_dry_run(&loaded), start(is_dry_run(&loaded)));
     loop {
+        if dry_run != is_dry_run(&loaded) {
+            (dry_run, controller) = (!dry_run, start(!dry_run));
+        }
         tracing::info!(server, dry_run, "running with these settings: {}", loaded.settings);
         let (arena, excluded) = (Arena::new(), loaded.excluded_namespaces());
         let settings = loaded.read(&arena)?;

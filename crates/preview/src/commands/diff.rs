@@ -12,7 +12,7 @@ use crate::settings::NO_SETTINGS;
 use crate::terminal::{self, BOLD, CYAN, GREEN, PLAIN, Page, RED};
 
 /// How many whole objects are worked on between two prints.
-pub const BATCH: usize = 256;
+pub const BATCH: usize = 64;
 
 pub type Arguments = LiveInputs;
 

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::Status;
 use crate::cli::Format;
+use crate::dump::Dump;
 use crate::inputs::{LiveInputs, Run};
 use crate::live::{Connection, installed};
 use crate::module::Module;
@@ -67,7 +68,11 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
         true => (!fail_on.is_empty()).then(Loaded::default),
         false => Some(settings::load(&Sources::of_files(against), module)?),
     };
+    // In monitor mode the old settings did nothing, so all that the new ones do is new.
+    let old = old.map(|old| if old.is_monitor() { Loaded::default() } else { old });
     let mut world = inputs.gather(connection, module, old.as_ref(), Detail::Placement)?;
+    // The text is the most of a dump's memory, and nothing here reads it again.
+    world.dump = Dump::default();
     world.engine.get_or_insert_with(|| (Engine::Kubewarden, installed::DEFAULT_NAME.to_owned()));
     world.simulate(&world.loaded, module, |run| {
         run.warn_of_slips();

@@ -25,10 +25,9 @@ fn minor_version(text: &str) -> Result<u32, &'static str> {
 
 pub fn run(Arguments { flags, name, kube_version }: &Arguments) -> Result<Status> {
     let loaded = flags.load()?;
-    let has_image = loaded.chart_values["image"].as_str().is_some_and(|image| !image.is_empty());
     let engine = flags
         .engine
-        .or(has_image.then_some(Engine::Kubewarden))
+        .or(loaded.has_image().then_some(Engine::Kubewarden))
         .context("choose --engine kubewarden, native or kyverno")?;
     let mut target = Target::new(name, engine, loaded)?;
     target.kube_minor = *kube_version;

@@ -167,9 +167,7 @@ pub fn ensure_no_clash(target: &Target, all: &[Installed]) -> Result<()> {
     let ours = target.loaded.read(&arena)?;
     let acting = all.iter().filter(|other| target.acts() && other.name != target.name);
     for (other, revision) in acting.flat_map(|other| other.revisions.iter().map(move |it| (&other.name, it))) {
-        let Some(theirs) =
-            revision.loaded.read(&arena).ok().filter(|_| revision.loaded.chart_values["mode"] != "monitor")
-        else {
+        let Some(theirs) = revision.loaded.read(&arena).ok().filter(|_| !revision.loaded.is_monitor()) else {
             continue;
         };
         if let Some(gate) =

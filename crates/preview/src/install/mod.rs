@@ -5,6 +5,7 @@ pub mod changes;
 mod flags;
 pub mod proof;
 pub mod retire;
+pub mod workloads;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -14,7 +15,6 @@ pub use flags::{Consent, Flags};
 use policy_analysis::{Simulation, Snapshot};
 use policy_core::model::names;
 use policy_core::{Arena, Settings};
-use policy_engines::options::Mode;
 use policy_engines::{Engine, Installation, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, tolerations_for};
 use serde_json::{Value, json};
 
@@ -100,7 +100,7 @@ impl Target {
 
     /// False in monitor mode.
     pub fn acts(&self) -> bool {
-        self.options.mode == Mode::Protect
+        !self.loaded.is_monitor()
     }
 
     /// Sends the snapshot through what this installation does, which in monitor mode is nothing.
@@ -117,7 +117,7 @@ impl Target {
     }
 
     /// Applies the objects, and waits until they act.
-    pub fn put_in_force(&self, api: &Api, deadline: Deadline) -> Result<()> {
+    pub fn put_in_force(&self, api: &Api, counts: proof::Counts, deadline: Deadline) -> Result<()> {
         for object in self.objects()? {
             deadline.wait_until(|| {
                 let is_going =
@@ -126,7 +126,7 @@ impl Target {
             })?;
             api.apply(&object, false).with_context(|| format!("cannot apply {}", describe(&object)))?;
         }
-        proof::wait_until_acting(api, self, deadline)
+        proof::wait_until_acting(api, self, counts, deadline)
     }
 }
 

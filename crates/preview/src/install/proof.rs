@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use policy_engines::probes::{self, Expectation, Namespaces, Probe};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine, Installation, record};
 use serde::Deserialize;
@@ -85,6 +86,13 @@ struct Prober<'p> {
 }
 
 impl Prober<'_> {
+    /// The API server names the policy or webhook that refuses a write.
+    fn is_ours(&self, refusal: &Refusal) -> bool {
+        let names =
+            ["pods", "system", "workloads", "nodes"].map(|suffix| format!("{}-{suffix}", self.installation.name));
+        names.iter().any(|name| refusal.message.contains(name))
+    }
+
     fn write(&self, object: &Value, expected: Expectation) -> Result<Finding> {
         let mut object = object.clone();
         let mark = json!({"annotations": {record::PROBE: self.checksum}});
@@ -102,7 +110,9 @@ impl Prober<'_> {
             Err(Ok(refusal)) if expected == Expectation::Refused && refusal.message.contains(GUARDS_WORDS) => {
                 return Ok(Finding::Acts);
             }
-            Err(Ok(refusal)) if refusal.code >= 500 => return Ok(Finding::Fails(refusal.message)),
+            Err(Ok(refusal)) if refusal.code >= 500 || self.is_ours(&refusal) => {
+                return Ok(Finding::Fails(refusal.message));
+            }
             Err(Ok(refusal)) => return Ok(Finding::Untried(refusal.message)),
             Err(Err(error)) => return Err(error),
         };
@@ -119,11 +129,15 @@ impl Prober<'_> {
     }
 }
 
-/// Returns once every probe that can be tried acts, and nothing of an older revision runs beside the policy.
-pub fn wait_until_acting(api: &Api, target: &Target, deadline: Deadline) -> Result<()> {
+/// Which trials to wait for.
+pub type Counts = fn(&Trial) -> bool;
+
+/// Returns once every trial that counts and can be made acts, and nothing of an older revision runs beside the policy.
+pub fn wait_until_acting(api: &Api, target: &Target, counts: Counts, deadline: Deadline) -> Result<()> {
     let (checksum, mut trials) = (target.checksum(), Vec::new());
     deadline.wait_until(|| {
         trials = try_all(api, target, &checksum)?;
+        trials.retain(counts);
         let all = installed::policies(api)?;
         let policies: Vec<_> = all.iter().filter(|it| it.name == target.name).flat_map(|it| &it.objects).collect();
         if let Some(Trial { subject, place, finding: Finding::Fails(fault) }) =
@@ -170,7 +184,12 @@ fn older_controller(api: &Api, target: &Target, checksum: &str) -> Result<Option
     let labels = format!("{COMPONENT_LABEL}={CONTROLLER},{}={}", record::INSTANCE_LABEL, target.name);
     let pods = api.list(PODS, &target.with(|it| it.helper_namespace()), &labels)?;
     let is_older = |pod: &&Value| {
-        pod["status"]["phase"] == "Running" && pod["metadata"]["annotations"][record::REVISION] != checksum
+        // On a lost node, a Pod stays Running long after it was to end.
+        let is_overdue =
+            text(&pod["metadata"]["deletionTimestamp"]).parse().is_ok_and(|end: Timestamp| end < Timestamp::now());
+        pod["status"]["phase"] == "Running"
+            && pod["metadata"]["annotations"][record::REVISION] != checksum
+            && !is_overdue
     };
     Ok(pods.iter().find(is_older).map(|pod| format!("{} still runs with the older settings", describe(pod))))
 }

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
-use policy_analysis::{Detail, Object, Snapshot};
+use anyhow::{Result, ensure};
+use policy_analysis::fix::some_of;
+use policy_analysis::{Object, Snapshot};
 use policy_core::model::marks;
 use policy_core::settings::Gate;
-use policy_core::{Arena, Section};
+use policy_core::{Arena, Json, Request, Section, decide};
 use policy_engines::Engine;
 use serde_json::json;
 
+use super::proof::Trial;
 use super::{Deadline, Target};
+use crate::inputs::detail_for;
 use crate::live::installed::Installed;
 use crate::live::snapshot::{Gatherer, NODES, reference};
 use crate::live::{Api, Refusal};
@@ -19,7 +22,7 @@ use crate::terminal::{self, counted};
 
 #[derive(Default)]
 pub struct Retirement {
-    pub gates: BTreeSet<String>,
+    gates: BTreeSet<String>,
     /// For each engine in use: what it has, with those gates retired.
     targets: Vec<Target>,
     /// Whether some of the gates could still take hold of a node.
@@ -46,11 +49,8 @@ impl Retirement {
             .nodes
             .gates;
         for engine in Engine::ALL {
-            let revisions = installed
-                .revisions
-                .iter()
-                .rev()
-                .filter(|it| it.engine == engine && it.loaded.chart_values["mode"] != "monitor");
+            let revisions =
+                installed.revisions.iter().rev().filter(|it| it.engine == engine && !it.loaded.is_monitor());
             for revision in revisions {
                 let mut settings = revision.loaded.read(&arena)?;
                 let is_dropped = |gate: &&mut Gate<'_>| !kept.iter().any(|new| succeeds(new, gate));
@@ -63,7 +63,15 @@ impl Retirement {
                     retirement.gates.insert(gate.name.to_owned());
                 }
                 if retirement.targets.iter().all(|newer| newer.engine != engine) {
-                    let loaded = Loaded { settings: settings.to_value(), ..revision.loaded.clone() };
+                    let mut loaded = Loaded { settings: settings.to_value(), ..revision.loaded.clone() };
+                    // The old images may be what is broken.
+                    if let Some(Target { options, .. }) = next.filter(|next| next.engine == engine) {
+                        let controller = options.has_controller().then(|| json!({"image": options.controller.image}));
+                        json_patch::merge(
+                            &mut loaded.chart_values,
+                            &json!({"image": options.image, "controller": controller.unwrap_or(json!({}))}),
+                        );
+                    }
                     retirement.targets.push(Target::in_cluster(api, all, &installed.name, engine, loaded)?);
                 }
             }
@@ -71,53 +79,37 @@ impl Retirement {
         Ok(retirement)
     }
 
-    /// The nodes that have a mark of these gates, or anything else that retiring them takes off.
-    pub fn held<'s>(&self, snapshot: &'s Snapshot) -> Result<Vec<&'s Object>> {
-        let mut held = Vec::new();
-        for target in &self.targets {
-            target.with(|installation| {
-                for node in snapshot.of_core_kind("Node") {
-                    let (arena, value) = (Arena::new(), node.value());
-                    let marked = [marks::WAITING_FOR, marks::CORDONED_BY]
-                        .map(|mark| value["metadata"]["annotations"][mark].as_str());
-                    let request = policy_core::Request::empty_update(
-                        "",
-                        "Node",
-                        "",
-                        policy_core::Json::parse(&node.json, &arena)?,
-                    );
-                    let surroundings = snapshot.surroundings(node);
-                    let changes = policy_core::decide(&request, installation.settings, &surroundings, &arena).changes;
-                    let acting =
-                        changes.iter().filter(|it| it.source.section == Section::Gates).filter_map(|it| it.source.name);
-                    if marked.into_iter().flat_map(marks::names_in).chain(acting).any(|gate| self.gates.contains(gate))
-                    {
-                        held.push(node);
-                    }
-                }
-                anyhow::Ok(())
-            })?;
-        }
-        held.sort_by_key(|node| &node.identity);
-        held.dedup_by_key(|node| &node.identity);
-        Ok(held)
+    /// The nodes that these gates are said to hold, or that retiring them would change.
+    fn held<'s>(&self, snapshot: &'s Snapshot) -> Result<Vec<&'s Object>> {
+        let arena = Arena::new();
+        let retired: Vec<_> = self.targets.iter().map(|target| target.loaded.read(&arena)).collect::<Result<_>>()?;
+        let is_held = |node: &&Object| {
+            let (arena, value, surroundings) = (Arena::new(), node.value(), snapshot.surroundings(node));
+            let Ok(json) = Json::parse(&node.json, &arena) else { return false };
+            let request = Request::empty_update("", "Node", "", json);
+            let changes = retired.iter().flat_map(|settings| decide(&request, settings, &surroundings, &arena).changes);
+            let acting = changes.filter(|it| it.source.section == Section::Gates).filter_map(|it| it.source.name);
+            let marked = marks::names_in(value["metadata"]["annotations"][marks::WAITING_FOR].as_str());
+            marked.chain(acting).any(|gate| self.gates.contains(gate))
+        };
+        Ok(snapshot.of_core_kind("Node").filter(is_held).collect())
     }
 
-    pub fn nodes(&self, api: &Api) -> Result<Snapshot> {
-        let detail = crate::inputs::detail_for(self.targets.iter().map(|target| &target.loaded));
-        let mut gatherer = Gatherer::new(api, if self.targets.is_empty() { Detail::Placement } else { detail });
-        anyhow::ensure!(
+    fn nodes(&self, api: &Api) -> Result<Snapshot> {
+        let detail = detail_for(self.targets.iter().map(|target| &target.loaded));
+        let mut gatherer = Gatherer::new(api, detail);
+        ensure!(
             self.targets.is_empty() || gatherer.add(NODES, "")?,
             "a gate cannot be retired without the right to list nodes"
         );
         Ok(gatherer.finish())
     }
 
-    /// Such as `gate warm, which holds 2 nodes: a, b`.
+    /// A sentence for the plan; `None` if no gate goes.
     pub fn describe(&self, api: &Api) -> Result<Option<String>> {
         let nodes = self.nodes(api)?;
         let held: Vec<_> = self.held(&nodes)?.into_iter().map(|node| &node.identity.name).collect();
-        let names = if held.is_empty() { String::new() } else { format!(": {}", policy_analysis::fix::some_of(&held)) };
+        let names = if held.is_empty() { String::new() } else { format!(": {}", some_of(&held)) };
         let gates = Vec::from_iter(self.gates.iter().map(String::as_str)).join(", ");
         Ok((!gates.is_empty())
             .then(|| format!("First it retires gate {gates}, and releases {}{names}.", counted(held.len(), "node"))))
@@ -127,7 +119,16 @@ impl Retirement {
         if !self.any_is_active && self.held(&self.nodes(api)?)?.is_empty() {
             return Ok(());
         }
-        self.targets.iter().try_for_each(|target| target.put_in_force(api, deadline))?;
+        let is_of_gate = |trial: &Trial| trial.subject.starts_with("gate ");
+        if let Err(error) = self.targets.iter().try_for_each(|target| target.put_in_force(api, is_of_gate, deadline)) {
+            // An engine that is broken and holds no node must not stand in the way of its own removal.
+            if !self.held(&self.nodes(api)?)?.is_empty() {
+                return Err(error);
+            }
+            terminal::warn(format_args!(
+                "going on, since no node is held, though the retired gates do not act: {error:#}"
+            ));
+        }
         deadline.wait_until(|| {
             let nodes = self.nodes(api)?;
             let (held, mut refusal) = (self.held(&nodes)?, String::new());
@@ -140,8 +141,7 @@ impl Retirement {
                 }
             }
             let names: Vec<_> = held.iter().map(|node| &node.identity.name).collect();
-            Ok((!held.is_empty())
-                .then(|| format!("a retired gate still holds {}{refusal}", policy_analysis::fix::some_of(&names))))
+            Ok((!held.is_empty()).then(|| format!("a retired gate still holds {}{refusal}", some_of(&names))))
         })?;
         self.gates.iter().try_for_each(|gate| terminal::say(format_args!("Gate {gate} is retired, and holds no node.")))
     }

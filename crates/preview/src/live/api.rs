@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use http::{Method, Request, header};
 use kube::Client;
 use policy_engines::record::MANAGER;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::{Connection, items, text};
@@ -204,10 +204,23 @@ impl Api {
         self.send(Method::POST, &self.collection_of(object)?, &[("dryRun", "All")], Some(("json", object)))
     }
 
-    /// A server-side apply, which takes over the fields that the object has.
+    /// A server-side apply. That would keep each field that somebody set with kubectl, so then the body is replaced.
     pub fn apply(&self, object: &Value, is_dry_run: bool) -> Result<Value> {
-        let query = [("fieldManager", MANAGER), ("force", "true"), ("dryRun", if is_dry_run { "All" } else { "" })];
-        Ok(self.send(Method::PATCH, &self.path_of(object)?, &query, Some(("apply-patch+yaml", object)))?.object)
+        let (path, query) =
+            (self.path_of(object)?, [("fieldManager", MANAGER), ("dryRun", if is_dry_run { "All" } else { "" })]);
+        let is_by_hand = |entry: &Value| {
+            text(&entry["manager"]).starts_with("kubectl")
+                && (entry["manager"] != MANAGER || entry["operation"] != "Apply")
+        };
+        let Some(mut stored) =
+            self.get(object)?.filter(|it| items(&it["metadata"]["managedFields"]).iter().any(is_by_hand))
+        else {
+            let query = [query.as_slice(), &[("force", "true")]].concat();
+            return Ok(self.send(Method::PATCH, &path, &query, Some(("apply-patch+yaml", object)))?.object);
+        };
+        json_patch::merge(&mut stored, &json!({"spec": null, "rules": null, "webhooks": null, "data": null}));
+        json_patch::merge(&mut stored, object);
+        Ok(self.send(Method::PUT, &path, &query, Some(("json", &stored)))?.object)
     }
 
     /// A merge patch; `None` if the object is gone.
@@ -218,8 +231,7 @@ impl Api {
 
     /// Deletes this very object, and no later one of its name.
     pub fn delete(&self, stored: &Value) -> Result<()> {
-        let options =
-            serde_json::json!({"preconditions": {"uid": stored["metadata"]["uid"]}, "propagationPolicy": "Background"});
+        let options = json!({"preconditions": {"uid": stored["metadata"]["uid"]}, "propagationPolicy": "Background"});
         unless_absent(self.send(Method::DELETE, &self.path_of(stored)?, &[], Some(("json", &options)))).map(drop)
     }
 }

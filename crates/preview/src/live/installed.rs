@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use policy_core::Arena;
 use policy_core::model::WorkloadKind;
 use policy_engines::{Engine, record};
 use serde_json::{Value, json};
@@ -191,23 +192,21 @@ fn revisions(objects: &[Value]) -> Result<Vec<Revision>> {
     let revision = |(checksum, objects): (&str, Vec<&Value>)| {
         let metadata = &objects[0]["metadata"];
         let recorded = objects.iter().find_map(|object| object["metadata"]["annotations"][record::VALUES].as_str());
-        let mut values =
-            recorded.map_or_else(|| Ok(options_of_chart(&objects)), serde_json::from_str).unwrap_or_default();
+        let values = recorded.map_or_else(|| Ok(options_of_chart(&objects)), serde_json::from_str).unwrap_or_default();
         ensure!(
             values.is_object(),
             "the annotation {} of {} is broken: delete that object, and install again",
             record::VALUES,
             describe(objects[0])
         );
-        // What Kubewarden runs is in the spec, which somebody may have edited.
+        // What Kubewarden runs is in the spec. Somebody may have edited that, and if they broke it, our record serves.
+        let mut running = values.clone();
         for half in ["pods", "nodes"] {
-            let given = objects
-                .iter()
-                .filter(|it| is_policy(it))
-                .map(|policy| &policy["spec"]["settings"][half])
-                .find(|it| !it.is_null());
-            given.into_iter().for_each(|given| values[half] = given.clone());
+            let mut given = objects.iter().filter(|it| is_policy(it)).map(|policy| &policy["spec"]["settings"][half]);
+            given.find(|it| !it.is_null()).into_iter().for_each(|given| running[half] = given.clone());
         }
+        let is_usable = checksum.is_empty() || Loaded::from_values(&running).read(&Arena::new()).is_ok();
+        let values = if is_usable { running } else { values };
         let engine = text(&metadata["labels"][record::ENGINE_LABEL]).parse().unwrap_or(Engine::Kubewarden);
         Ok(Revision { checksum: checksum.to_owned(), engine, loaded: Loaded::from_values(&values) })
     };

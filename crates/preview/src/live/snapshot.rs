@@ -57,7 +57,8 @@ impl<'g> Gatherer<'g> {
             return Ok(false);
         }
         self.whole_kinds.insert(kind.1.to_owned());
-        listed.map(|()| true)
+        // An owner such as an operator's own resource may have no namespace, and then is in none.
+        listed.or_else(|error| if Refusal::code_of(&error) == Some(404) { Ok(()) } else { Err(error) }).map(|()| true)
     }
 
     /// For a kind that has namespaces: in all of them or, failing that, in the user's own.

@@ -119,6 +119,14 @@ impl Loaded {
         Self { settings, chart_values: record::changed_options(values) }
     }
 
+    pub fn is_monitor(&self) -> bool {
+        self.chart_values["mode"] == "monitor"
+    }
+
+    pub fn has_image(&self) -> bool {
+        self.chart_values["image"].as_str().is_some_and(|image| !image.is_empty())
+    }
+
     /// As one file of the chart's values.
     pub fn values(&self) -> Value {
         let mut values = self.settings.clone();

@@ -125,13 +125,27 @@ fn in_a_changed_document_only_the_changed_fields_are_rewritten() {
 fn a_large_list_is_rendered_as_its_items_are() {
     let item = |text: &str| format!("- {}\n", text.trim_end().replace('\n', "\n  "));
     let pod = POD.replace("[]", "[{name: a, env: [{name: B, value: kept}]}] # why");
-    let list = |first: &str, pod: &str| format!("apiVersion: v1\nitems:\n{first}{}kind: List\n", (item(pod) + &item("{apiVersion: v1, kind: Secret}")).repeat(600));
+    let list = |first: &str, pod: &str| {
+        format!(
+            "apiVersion: v1\nitems:\n{first}{}kind: List\n",
+            (item(pod) + &item("{apiVersion: v1, kind: Secret}")).repeat(600)
+        )
+    };
     for first in ["", "- &a {apiVersion: v1, kind: Secret}\n- *a\n"] {
         assert!(folder(SPOT, list(first, &pod)).run("render -s s.yaml").out == list(first, &format!("{pod}{ADDED}")));
     }
     let as_json = |text: &str| format!("{:#}", kube_yaml::from_str(text).unwrap());
-    assert!(folder(SPOT, as_json(&list("", &pod))).run("render -s s.yaml").out == as_json(&list("", &format!("{pod}{ADDED}"))));
+    assert!(
+        folder(SPOT, as_json(&list("", &pod))).run("render -s s.yaml").out
+            == as_json(&list("", &format!("{pod}{ADDED}")))
+    );
     let run = folder(SPOT, list("", &pod)).run("diff -s s.yaml");
-    assert_has(&(run.out + &run.err), &["(<stdin>:3)", "(<stdin>:4795)", "value: kept", "600 changed, 0 rejected, 600 unchanged"]);
-    assert_has(&folder(SPOT, list("", &pod).replace("kind: List", "- a: b: c\nkind: List")).run("diff -s s.yaml").err, &[":4803: broken YAML"]);
+    assert_has(
+        &(run.out + &run.err),
+        &["(<stdin>:3)", "(<stdin>:4795)", "value: kept", "600 changed, 0 rejected, 600 unchanged"],
+    );
+    assert_has(
+        &folder(SPOT, list("", &pod).replace("kind: List", "- a: b: c\nkind: List")).run("diff -s s.yaml").err,
+        &[":4803: broken YAML"],
+    );
 }

@@ -124,7 +124,9 @@ const NODES: &str = "
 fn owned_pod(name: &str, owner: &str, spec: &str) -> String {
     let (kind, owner) = owner.split_once('/').unwrap();
     let owners = format!("[{{kind: {kind}, name: {owner}, controller: true}}]");
-    format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}, uid: {name}, ownerReferences: {owners}}}, spec: {spec}}}\n")
+    format!(
+        "- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}, uid: {name}, ownerReferences: {owners}}}, spec: {spec}}}\n"
+    )
 }
 
 #[test]
@@ -132,7 +134,11 @@ fn live_pods_count_beside_their_workload() {
     let dump = [
         NODES,
         "- {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, uid: '3'}, spec: {template: {spec: {runtimeClassName: box}}}}\n",
-        &owned_pod("db-0", "StatefulSet/db", "{nodeName: b, runtimeClassName: box, nodeSelector: {pool: b}, tolerations: [{key: b}]}"),
+        &owned_pod(
+            "db-0",
+            "StatefulSet/db",
+            "{nodeName: b, runtimeClassName: box, nodeSelector: {pool: b}, tolerations: [{key: b}]}",
+        ),
         &owned_pod("master", "PyTorchJob/train", "{nodeName: a}"),
         &owned_pod("worker", "PyTorchJob/train", "{nodeSelector: {pool: b}}"),
     ];
@@ -148,22 +154,33 @@ fn only_a_daemon_set_is_taken_to_tolerate_memory_pressure() {
 - {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs}, spec: {template: {spec: {}}}}
 - {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {}}}}";
     let workloads: Value = serde_json::from_str(&folder("", dump).run("explain -o json").out).unwrap();
-    assert_eq!(["logs", "web"].map(|name| &named(&workloads["workloads"], name)["after"]["nodes"]), [&json!(["a"]), &json!([])]);
+    assert_eq!(
+        ["logs", "web"].map(|name| &named(&workloads["workloads"], name)["after"]["nodes"]),
+        [&json!(["a"]), &json!([])]
+    );
 }
 
 #[test]
 fn a_pending_pod_that_no_restart_replaces_gets_a_write_or_is_deleted() {
     let dump = NODES.to_owned() + &owned_pod("db-0", "StatefulSet/db", "{}") + &owned_pod("once", "Job/once", "{}");
     let rules = "pods: {rules: [{tolerations: b}, {match: {workloads: Job}, nodeSelector: {pool: b}}]}";
-    let commands = ["kubectl delete pod/once -n shop", "kubectl annotate pod/db-0 -n shop taints-and-tolerations/wake-"];
+    let commands =
+        ["kubectl delete pod/once -n shop", "kubectl annotate pod/db-0 -n shop taints-and-tolerations/wake-"];
     assert_eq!(report(rules, &dump)["restartCommands"], json!(commands));
 }
 
 #[test]
 fn what_the_engine_would_not_see_is_neither_changed_nor_guarded() {
-    let pod = |namespace| format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: {namespace}, namespace: {namespace}}}, spec: {{tolerations: [{{key: b}}]}}}}\n");
+    let pod = |namespace| {
+        format!(
+            "- {{apiVersion: v1, kind: Pod, metadata: {{name: {namespace}, namespace: {namespace}}}, spec: {{tolerations: [{{key: b}}]}}}}\n"
+        )
+    };
     let dump = ["kubewarden", "kube-system", "shop"].map(pod).concat();
-    assert_eq!(named(&report("pods: {rules: {tolerations: a}}", &dump)["workloads"], "kubewarden")["applied"], json!([]));
+    assert_eq!(
+        named(&report("pods: {rules: {tolerations: a}}", &dump)["workloads"], "kubewarden")["applied"],
+        json!([])
+    );
     let guarded = folder("pods: {reservedTaints: {taint: 'b:NoSchedule'}}", &dump);
     let refusals = |flags: &str| guarded.run(&format!("explain -s s.yaml{flags}")).out.matches("rejected: ").count();
     assert_eq!([refusals(""), refusals(" --engine native")], [1, 3]);
@@ -171,15 +188,32 @@ fn what_the_engine_would_not_see_is_neither_changed_nor_guarded() {
 
 #[test]
 fn a_change_of_settings_can_fail_a_pull_request() {
-    let dump = NODES.to_owned() + &owned_pod("web", "Job/web", "{nodeName: a}") + &owned_pod("own", "Job/own", "{tolerations: [{key: c}]}");
+    let dump = NODES.to_owned()
+        + &owned_pod("web", "Job/web", "{nodeName: a}")
+        + &owned_pod("own", "Job/own", "{tolerations: [{key: c}]}");
     let harms = |new: &str| {
         let folder = folder(new, &dump).with("old.yaml", "pods: {rules: {tolerations: b}}");
-        ["lost-nodes", "no-nodes", "eviction", "rejection"].map(|harm| folder.run(&format!("explain -s s.yaml --against old.yaml --fail-on {harm}")).status)
+        ["lost-nodes", "no-nodes", "eviction", "rejection"]
+            .map(|harm| folder.run(&format!("explain -s s.yaml --against old.yaml --fail-on {harm}")).status)
     };
     assert_eq!(harms("pods: {rules: {tolerations: 'b, d'}}"), [0; 4]);
     assert_eq!(harms("{}"), [1, 0, 0, 0]);
+    let steering = "pods: {rules: {requireNodes: pool=c}}";
+    let from_monitor = folder(steering, &dump).with("old.yaml", format!("{steering}\nmode: monitor"));
+    assert_eq!(from_monitor.run("explain -s s.yaml --against old.yaml --fail-on no-nodes").status, 1);
     assert_eq!(harms("pods: {rules: {requireNodes: pool=c}}"), [1, 1, 0, 0]);
-    assert_eq!(harms("{pods: {rules: {tolerations: b}}, nodes: {addTaints: {match: {names: a}, taints: 'x:NoExecute', allowEviction: true}}}"), [1, 0, 1, 0]);
+    assert_eq!(
+        harms(
+            "{pods: {rules: {tolerations: b}}, nodes: {addTaints: {match: {names: a}, taints: 'x:NoExecute', allowEviction: true}}}"
+        ),
+        [1, 0, 1, 0]
+    );
     assert_eq!(harms("pods: {rules: {tolerations: b}, reservedTaints: {taint: 'c:NoSchedule'}}")[3], 1);
-    assert_has(&folder("pods: {rules: {tolerations: b}}", &dump).with("old.yaml", "{}").run("explain -s s.yaml --against old.yaml").out, &["Job default/web gains 1 node: b"]);
+    assert_has(
+        &folder("pods: {rules: {tolerations: b}}", &dump)
+            .with("old.yaml", "{}")
+            .run("explain -s s.yaml --against old.yaml")
+            .out,
+        &["Job default/web gains 1 node: b"],
+    );
 }

@@ -45,7 +45,13 @@ impl Folder {
 
 fn command(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_policy-preview"));
-    command.current_dir(folder).args(arguments.split(' ')).env_remove("COLUMNS").env("KUBECONFIG", "none").env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
+    command
+        .current_dir(folder)
+        .args(arguments.split(' '))
+        .env_remove("COLUMNS")
+        .env("KUBECONFIG", "none")
+        .env_remove("NO_COLOR")
+        .env_remove("CLICOLOR_FORCE");
     command
 }
 
@@ -80,7 +86,9 @@ fn the_output_that_the_manual_shows_is_real() {
 #[test]
 fn help_has_examples_and_completions_exist() {
     let folder = folder("", "");
-    for arguments in ["", "check", "diff", "render", "explain", "why", "apply", "status", "uninstall", "manifests", "controller"] {
+    for arguments in
+        ["", "check", "diff", "render", "explain", "why", "apply", "status", "uninstall", "manifests", "controller"]
+    {
         assert_has(&folder.run(format!("{arguments} --help").trim()).out, &["Example"]);
     }
     for shell in ["bash", "zsh", "fish", "powershell"] {

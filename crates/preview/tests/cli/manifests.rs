@@ -6,7 +6,8 @@ fn the_objects_carry_their_settings_and_are_the_same_each_time() {
     for engine in ["kubewarden", "native", "kyverno"] {
         let first = folder(SPOT, "").run(&format!("manifests -s s.yaml --preset mig --engine {engine} {flags}"));
         assert_has(&first.out, &["name: own-pods", "- jobs", "image: a/b"]);
-        let again = folder(&first.out, "").run(&format!("manifests -s s.yaml --engine {engine} --name own --kube-version 1.34"));
+        let again = folder(&first.out, "")
+            .run(&format!("manifests -s s.yaml --engine {engine} --name own --kube-version 1.34"));
         assert_eq!((again.status, again.out), (0, first.out), "{}", again.err);
     }
 }
@@ -30,7 +31,11 @@ fn what_cannot_be_installed_prints_nothing_and_names_the_way_out() {
         (SPOT, "--engine native --name A_b", "cannot name"),
         (SPOT, "--engine native --set timeoutSecond=1", "timeoutSecond"),
         (SPOT, "--engine native --set controller.tolerations=[{}]", "without a key"),
-        ("pods: {rules: {match: {jsonPath: $..image}, tolerations: a}}", "--engine native", "pods.rules[0].match.jsonPath[0]"),
+        (
+            "pods: {rules: {match: {jsonPath: $..image}, tolerations: a}}",
+            "--engine native",
+            "pods.rules[0].match.jsonPath[0]",
+        ),
         ("nodes: {gates: {name: a, readyWhen: {labels: a}, cordon: true}}", "--engine kyverno", "--controller-image"),
     ] {
         let run = folder(settings, "").run(&format!("manifests -s s.yaml {flags}"));

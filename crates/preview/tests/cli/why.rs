@@ -13,8 +13,14 @@ fn obstacles(folder: &Folder, arguments: &str) -> Vec<String> {
     let report: Value = serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{run:?}"));
     let problems = report["problems"].as_array().unwrap();
     assert_eq!(run.status, i32::from(!problems.is_empty()));
-    let line = |problem: &Value, it: &Value| format!("{}/{}: {} {} on {}", problem["kind"], problem["name"], it["reason"], it["detail"], it["nodes"]).replace(['"', '[', ']'], "");
-    problems.iter().flat_map(|problem| problem["obstacles"].as_array().unwrap().iter().map(|it| line(problem, it))).collect()
+    let line = |problem: &Value, it: &Value| {
+        format!("{}/{}: {} {} on {}", problem["kind"], problem["name"], it["reason"], it["detail"], it["nodes"])
+            .replace(['"', '[', ']'], "")
+    };
+    problems
+        .iter()
+        .flat_map(|problem| problem["obstacles"].as_array().unwrap().iter().map(|it| line(problem, it)))
+        .collect()
 }
 
 fn fixed(folder: &Folder, arguments: &str) -> Result<Value, String> {
@@ -42,14 +48,35 @@ fn cluster(settings: &str, objects: &[Value]) -> Folder {
 fn each_reported_situation_gets_its_causes() {
     let servers = "on server-1,server-2";
     for (name, expected) in [
-        ("renamed-role", vec!["Deployment/cni-controllers: taint node-role.kubernetes.io/control-plane:NoSchedule on solo".to_owned()]),
-        ("two-taints", ["node-role.kubernetes.io/etcd:NoExecute", "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule"].map(|taint| format!("Deployment/net-operator: taint {taint} {servers}")).into()),
-        ("runtimeclass-daemonset", ["taint sandbox=true:NoSchedule on sandbox-2", "nodeSelector sandbox=true on plain-1"].map(|it| format!("DaemonSet/probe: {it}")).into()),
+        (
+            "renamed-role",
+            vec![
+                "Deployment/cni-controllers: taint node-role.kubernetes.io/control-plane:NoSchedule on solo".to_owned(),
+            ],
+        ),
+        (
+            "two-taints",
+            [
+                "node-role.kubernetes.io/etcd:NoExecute",
+                "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule",
+            ]
+            .map(|taint| format!("Deployment/net-operator: taint {taint} {servers}"))
+            .into(),
+        ),
+        (
+            "runtimeclass-daemonset",
+            ["taint sandbox=true:NoSchedule on sandbox-2", "nodeSelector sandbox=true on plain-1"]
+                .map(|it| format!("DaemonSet/probe: {it}"))
+                .into(),
+        ),
         ("limit-only", vec!["Deployment/solver: resources cpu on small-1,small-2".to_owned()]),
     ] {
         assert_eq!(obstacles(&reported(name), ""), expected);
     }
-    assert_has(&obstacles(&reported("volume-zone"), "").join("\n"), &["nodeSelector pool=search on general-a", "volume data-index-0", "search-c"]);
+    assert_has(
+        &obstacles(&reported("volume-zone"), "").join("\n"),
+        &["nodeSelector pool=search on general-a", "volume data-index-0", "search-c"],
+    );
     assert_has(&fixed(&reported("volume-zone"), "").unwrap_err(), &["no toleration would help", "where its volume is"]);
     assert_has(&fixed(&reported("limit-only"), "").unwrap_err(), &["as much as its limit", "request less"]);
     assert_has(&fixed(&reported("renamed-role"), "").unwrap_err(), &["--to node-role.kubernetes.io/control-plane"]);
@@ -60,7 +87,10 @@ fn each_reported_situation_gets_its_causes() {
 #[test]
 fn a_workload_is_one_problem_unless_its_templates_differ() {
     let other = json!({"nodeSelector": {"disk": "ssd"}});
-    let folder = cluster("", &[node("a", "p", &["t"]), pending("db-0", json!({})), pending("db-1", json!({})), pending("db-2", other)]);
+    let folder = cluster(
+        "",
+        &[node("a", "p", &["t"]), pending("db-0", json!({})), pending("db-1", json!({})), pending("db-2", other)],
+    );
     assert_eq!(obstacles(&folder, "sts/db").len(), 3);
     assert_eq!(obstacles(&folder, "db-1"), ["StatefulSet/db: taint t:NoSchedule on a"]);
     assert_eq!(obstacles(&folder, "-n other"), [""; 0]);
@@ -71,13 +101,24 @@ fn a_workload_is_one_problem_unless_its_templates_differ() {
 fn the_fix_keeps_the_settings_and_never_tolerates_what_it_must_not() {
     let settings = "{timeoutSeconds: 5, pods: {rules: {name: db, match: {namespaces: other}, tolerations: x}, reservedTaints: {taint: 'kept:NoSchedule'}},
                      nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}}}";
-    let with = |taints: &[&str]| fixed(&cluster(settings, &[node("a", "p", taints), pending("db-0", json!({}))]), "-s s.yaml --to agentpool=p");
-    for taint in ["kept", "warm", "node.kubernetes.io/not-ready", "startup-taint.cluster-autoscaler.kubernetes.io/a", "ToBeDeletedByClusterAutoscaler"] {
+    let with = |taints: &[&str]| {
+        fixed(&cluster(settings, &[node("a", "p", taints), pending("db-0", json!({}))]), "-s s.yaml --to agentpool=p")
+    };
+    for taint in [
+        "kept",
+        "warm",
+        "node.kubernetes.io/not-ready",
+        "startup-taint.cluster-autoscaler.kubernetes.io/a",
+        "ToBeDeletedByClusterAutoscaler",
+    ] {
         assert_has(&with(&["t", taint]).unwrap_err(), &["no toleration would help", taint]);
     }
     let values = with(&["t"]).unwrap();
     let rule = json!({"name": "db-2", "match": {"namespaces": ["shop"], "workloads": ["StatefulSet/db"]}, "tolerations": ["t:NoSchedule"]});
-    assert_eq!((&values["pods"]["rules"][1], &values["timeoutSeconds"], &values["nodes"]["gates"][0]["name"]), (&rule, &json!(5), &json!("warm")));
+    assert_eq!(
+        (&values["pods"]["rules"][1], &values["timeoutSeconds"], &values["nodes"]["gates"][0]["name"]),
+        (&rule, &json!(5), &json!("warm"))
+    );
     let excluded = cluster("excludeNamespaces: [shop]", &[node("a", "p", &["t"]), pending("db-0", json!({}))]);
     assert_has(&fixed(&excluded, "-s s.yaml").unwrap_err(), &["does not see its namespace"]);
 }
@@ -95,7 +136,12 @@ fn it_says_what_it_was_not_given_and_keeps_to_the_width() {
     assert_has(&cluster("", &[pending("db-0", claim.clone())]).run("why -f -").out, &["the inputs have no Node"]);
     let folder = cluster("", &[node("a", "p", &["t\u{1b}[2J"]), pending("db-0", claim)]);
     let narrow = finish(command(folder.0.path(), "why -f in.yaml").env("COLUMNS", "40")).out;
-    assert!(narrow.lines().all(|line| line.len() <= 40) && narrow.contains("PersistentVolumeClaim") && !narrow.contains('\u{1b}'), "{narrow}");
+    assert!(
+        narrow.lines().all(|line| line.len() <= 40)
+            && narrow.contains("PersistentVolumeClaim")
+            && !narrow.contains('\u{1b}'),
+        "{narrow}"
+    );
 }
 
 #[test]
@@ -104,4 +150,40 @@ fn installed_settings_in_a_dump_are_used() {
     let held = node("a", "p", &["startup-taint.cluster-autoscaler.kubernetes.io/startup"]);
     let dump = format!("{objects}---\n{}", json!([held, pending("db-0", json!({}))]));
     assert_has(&obstacles(&folder("", dump), "")[0], &["gate startup", "waits for"]);
+}
+
+#[test]
+fn the_fix_spares_an_unknown_gates_taint_and_a_reserved_value() {
+    let mut held = node("a", "p", &["example.com/mig"]);
+    held["metadata"]["annotations"] = json!({"taints-and-tolerations/waiting-for": "mig"});
+    let folder = cluster("", &[held, pending("db-0", json!({}))]);
+    assert_has(&fixed(&folder, "").unwrap_err(), &["gate mig holds a"]);
+    assert_has(&folder.run("why -f -").out, &["a taint may be its own"]);
+
+    let folder = cluster(
+        "pods: {reservedTaints: {taint: 'team=pci:NoSchedule'}}",
+        &[node("a", "p", &["team"]), pending("db-0", json!({}))],
+    );
+    assert_eq!(fixed(&folder, "-s s.yaml").unwrap()["pods"]["rules"][0]["tolerations"], json!(["team=:NoSchedule"]));
+}
+
+#[test]
+fn pods_of_one_workload_may_each_have_their_own_zone() {
+    let mut objects = Vec::new();
+    for zone in ["a", "b"] {
+        let terms = json!([{"matchExpressions": [{"key": "agentpool", "operator": "In", "values": [zone]}]}]);
+        objects.extend([
+            node(zone, zone, &["t"]),
+            pending(zone, json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": zone}}]})),
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": zone, "namespace": "shop"}, "spec": {"volumeName": zone}}),
+            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": zone}, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}}),
+        ]);
+    }
+    assert_eq!(fixed(&cluster("", &objects), "").unwrap()["pods"]["rules"][0]["tolerations"], json!(["t:NoSchedule"]));
+}
+
+#[test]
+fn without_nodes_even_json_says_that_problems_may_be_missed() {
+    let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "a"}, "spec": {"template": {"spec": {}}}});
+    assert_has(&cluster("", &[daemon_set]).run("why -f - -o json").err, &["the inputs have no Node"]);
 }

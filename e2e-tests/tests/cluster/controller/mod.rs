@@ -196,3 +196,18 @@ fn settle(api: &Api) {
         api.node_writes() == so_far
     });
 }
+
+#[test]
+fn it_leaves_an_excluded_namespace_alone_when_namespaces_are_listed() {
+    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    plane.prepare_controller(&yaml(
+        "{excludeNamespaces: [default], pods: {rules: {match: {namespaceLabels: '!a'}, tolerations: spot}}}",
+    ));
+    ["default", "kube-system"].iter().for_each(|namespace| drop(plane.api.create(&pod(namespace, "a", &json!({})))));
+    let _controller = plane.start_controller(&[]);
+    let is_changed = |namespace| plane.api.get("Pod", namespace, "a")["spec"].to_string().contains("spot");
+    plane.kubectl("label namespaces --all b=c", "");
+    eventually("the other Pod is changed", || is_changed("kube-system"));
+    settle(&plane.api);
+    assert!(!is_changed("default"));
+}

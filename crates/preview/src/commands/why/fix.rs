@@ -4,10 +4,13 @@ use policy_analysis::fix::{Fixed, Fixer, some_of};
 use policy_core::Settings;
 use policy_core::model::{Selector, Subject};
 
+use policy_engines::Engine;
+
 use super::Arguments;
 use super::gather::Case;
 use crate::Status;
 use crate::install::Target;
+use crate::live::installed::DEFAULT_NAME;
 use crate::terminal::{self, Page, RED, counted};
 
 pub fn run(
@@ -39,8 +42,9 @@ pub fn run(
         let workload = &problem.workload;
         let mut next = loaded.clone();
         let fixed = fixer.fix(problem, &mut next.settings).and_then(|fixed| {
-            let unseen = match installed {
-                Some(it) => Target::new(&it.name, it.newest().engine, next.clone())?.unseen_namespaces(),
+            let planned = next.has_image().then_some((DEFAULT_NAME, Engine::Kubewarden));
+            let unseen = match installed.map(|it| (it.name.as_str(), it.newest().engine)).or(planned) {
+                Some((name, engine)) => Target::new(name, engine, next.clone())?.unseen_namespaces(),
                 None => next.excluded_namespaces(),
             };
             ensure!(
@@ -73,6 +77,9 @@ pub fn run(
     }
     if !any_is_fixed {
         return Ok(Status::Found);
+    }
+    if loaded.is_monitor() {
+        terminal::warn("these settings are in monitor mode, so nothing changes until you set mode: protect");
     }
     if let Some(manager) = installed.and_then(|it| it.other_manager()) {
         terminal::note(format_args!(

@@ -54,6 +54,11 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     }
     let settings: Vec<_> = settings.iter().collect();
     let problems = problems(&case.snapshot, &settings, &case.scope)?;
+    if problems.is_empty() {
+        let gaps = ["Node", "Pod"].into_iter().filter(|kind| !case.snapshot.whole_kinds.contains(*kind));
+        gaps.filter_map(|kind| case.snapshot.gap_in(kind))
+            .for_each(|gap| terminal::warn(format_args!("problems may be missed, since {gap}")));
+    }
     if arguments.fix {
         return fix::run(arguments, &case, &settings, &problems);
     }

@@ -110,13 +110,5 @@ fn add_all_is_well(page: &mut Page, Case { snapshot, scope, .. }: &Case, setting
         page.paragraph(PLAIN, 0, format_args!("{} is on {node}.", pod.identity));
         page.table(["TOLERATION", "FROM"], toleration_origins(snapshot, settings, pod)?);
     }
-    for kind in
-        ["Node", "Pod"].into_iter().filter(|kind| !snapshot.missing_rights.contains_key("Pod") || *kind != "Pod")
-    {
-        snapshot
-            .gap_in(kind)
-            .into_iter()
-            .for_each(|gap| page.paragraph(YELLOW, 0, format_args!("Problems may be missed, since {gap}.")));
-    }
     Ok(())
 }
