@@ -21,7 +21,10 @@ fn check_expression(text: &str) {
                 }
             },
             '(' | '[' | '{' => open.push(character),
-            ')' | ']' | '}' => assert!(matches!((open.pop(), character), (Some('('), ')') | (Some('['), ']') | (Some('{'), '}')), "{text}"),
+            ')' | ']' | '}' => assert!(
+                matches!((open.pop(), character), (Some('('), ')') | (Some('['), ']') | (Some('{'), '}')),
+                "{text}"
+            ),
             other => assert!(other.is_ascii_alphanumeric() || " .,:?!=<>&|+-_".contains(other), "{text}"),
         }
     }
@@ -32,17 +35,30 @@ fn check(value: &Value) {
     for key in ["expression", "messageExpression"] {
         value[key].as_str().into_iter().for_each(check_expression);
     }
-    let members = value.as_object().into_iter().flatten().filter(|(key, _)| *key != "settings").map(|(_, member)| member);
+    let members =
+        value.as_object().into_iter().flatten().filter(|(key, _)| *key != "settings").map(|(_, member)| member);
     members.chain(value.as_array().into_iter().flatten()).for_each(check);
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let arena = Arena::new();
-    let Ok(settings) = Json::parse_bytes(bytes, &arena).map_err(drop).and_then(|json| Settings::read(json).map_err(drop)) else { return };
+    let Ok(settings) =
+        Json::parse_bytes(bytes, &arena).map_err(drop).and_then(|json| Settings::read(json).map_err(drop))
+    else {
+        return;
+    };
     let values = &json!({"image": "a", "kinds": ["CronJob", "ReplicaSet"], "controller": {"image": "b"}});
     let options = &Options::read(values).unwrap();
     for engine in Engine::ALL {
-        let installation = Installation { name: "a", engine, settings: &settings, values, options, kube_minor: 34, foreign_tolerations: &[] };
+        let installation = Installation {
+            name: "a",
+            engine,
+            settings: &settings,
+            values,
+            options,
+            kube_minor: 34,
+            foreign_tolerations: &[],
+        };
         installation.objects().unwrap_or_default().iter().for_each(check);
     }
 });

@@ -279,7 +279,11 @@ impl Fixer<'_> {
                 .context("a Pod has a workload")?;
             workloads.insert(format!("{kind}/{name}"));
         }
-        let mut rules = settings["pods"]["rules"].as_array().cloned().unwrap_or_default();
+        let mut rules = match settings["pods"]["rules"].take() {
+            Value::Array(rules) => rules,
+            Value::Null => Vec::new(),
+            alone => vec![alone],
+        };
         let stem: String = problem
             .workload
             .name

@@ -17,6 +17,7 @@ mod remedies;
 mod report;
 mod scheduler;
 mod simulation;
+mod slips;
 mod snapshot;
 mod workloads;
 
@@ -31,5 +32,6 @@ pub use remedies::{Remedy, rescued_by_a_write, shell_word};
 pub use report::{LockOut, Report, explain};
 pub use scheduler::{Obstacle, Reason};
 pub use simulation::{Progress, Simulation};
+pub use slips::passed_over;
 pub use snapshot::{Snapshot, Surroundings};
 pub use workloads::WorkloadReport;

@@ -12,13 +12,14 @@ use crate::objects::kubewarden::SYSTEM;
 use crate::{Engine, Installation};
 
 const NAME: &str = "placement-probe";
+const UNBUILT: &str = "no object could be made that it acts on in admission";
 
 /// An entry of the settings, in one of the places where it should act.
 pub struct Probe {
     /// Such as `rule spot`.
     pub subject: String,
-    /// `None` if no object could be built that the entry acts on.
-    pub write: Option<(Value, Expectation)>,
+    /// The error says why no object could be built that the entry acts on.
+    pub write: Result<(Value, Expectation), String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -128,10 +129,18 @@ impl Prober<'_> {
                 names.iter().filter(fits).flat_map(|name| workloads(kind, name, matcher, tolerations))
             });
             let found = candidates.find(|object| self.acts(source, object, expected));
-            self.probes.extend(found.map(|object| Probe { subject: subject.clone(), write: Some((object, expected)) }));
+            self.probes.extend(found.map(|object| Probe { subject: subject.clone(), write: Ok((object, expected)) }));
         }
         if self.probes.len() == before {
-            self.probes.push(Probe { subject, write: None });
+            let named: Vec<_> = matches.iter().flat_map(|matcher| &matcher.namespaces).collect();
+            let is_seen = |glob: &&Glob<'_>| {
+                self.namespaces.0.iter().any(|(name, _)| glob.matches(name) && !unseen.contains(name))
+            };
+            let cause = match named.first().filter(|_| !named.iter().any(is_seen)) {
+                Some(name) => format!("there is no namespace {} that the policy sees", name.as_str()),
+                None => UNBUILT.to_owned(),
+            };
+            self.probes.push(Probe { subject, write: Err(cause) });
         }
     }
 
@@ -148,7 +157,8 @@ impl Prober<'_> {
         let found =
             [fresh, held].into_iter().find(|node| has_admission && self.acts(source, node, Expectation::Changed));
         let subject = format!("{} {source}", if gate.is_some() { "gate" } else { "entry" });
-        self.probes.push(Probe { subject, write: found.map(|node| (node, Expectation::Changed)) });
+        self.probes
+            .push(Probe { subject, write: found.map(|node| (node, Expectation::Changed)).ok_or(UNBUILT.to_owned()) });
     }
 }
 

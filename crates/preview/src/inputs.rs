@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use policy_analysis::{Admission, Detail, Object, Simulation, Snapshot, Verdict};
+use policy_analysis::{Admission, Detail, Object, Simulation, Snapshot, Verdict, passed_over};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use serde_json::Value;
@@ -201,7 +201,7 @@ pub struct Outcome {
 impl Run<'_> {
     pub fn warn_of_slips(&self) {
         let Ok(settings) = self.settings else { return };
-        self.simulation.passed_over(settings).into_iter().for_each(terminal::warn);
+        passed_over(self.simulation.snapshot, settings).into_iter().for_each(terminal::warn);
         if !settings.nodes.remove_taints.is_empty() && self.simulation.has_existing_nodes() {
             terminal::warn(
                 "removeTaints acts only as a node registers; add --new-nodes to see that for nodes that exist",

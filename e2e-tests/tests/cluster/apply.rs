@@ -181,7 +181,7 @@ fn moving_between_engines_leaves_no_moment_without_a_policy() {
 #[test]
 fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
     let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
-    let _kubewarden = Kubewarden::start(&plane, &[]);
+    let _kubewarden = Kubewarden::start(&plane, &["kubewarden"]);
     plane
         .api
         .add_namespace("placement-controller", &json!({"labels": {"pod-security.kubernetes.io/warn": "restricted"}}));

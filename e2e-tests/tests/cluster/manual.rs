@@ -75,6 +75,11 @@ fn every_command_of_the_manual_runs() {
         assert!(
             shell("helm uninstall placement --ignore-not-found && kubectl placement uninstall --yes").status.success()
         );
+        // No kubelet ends the controller's Pod, without which its Namespace would never go.
+        eventually("the controller's Namespace is gone", || {
+            api.delete_all("Pod", "placement-controller");
+            api.try_get("Namespace", "", "placement-controller").is_err()
+        });
     }
     assert!(count >= 30, "only {count} commands were found");
 }

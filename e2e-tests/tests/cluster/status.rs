@@ -36,7 +36,7 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
         "guard pods.reservedTaints[0] acts",
         "guard pods.reservedTaints[1] acts",
         "gate warm acts on a Node",
-        "rule nowhere could not be tried",
+        "rule nowhere could not be tried: there is no namespace absent",
         "cold  warm",
     ];
     expect_status(&plane, 0, &proven);

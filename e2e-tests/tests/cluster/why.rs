@@ -53,6 +53,7 @@ fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
         .expect(1, &["--to agentpool=gpu", "--to agentpool=system"]);
     fix("ds/logs", "").expect(0, &["kubectl rollout restart daemonset/logs -n shop"]);
     assert_eq!(api.wanted_by_daemon_set("shop", "logs"), 0);
+    plane.placement_hearing("why ds/logs -n shop", "").expect(1, &["once it is next written", "--restart"]);
     plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["Restarted DaemonSet shop/logs"]);
     ["system", "gpu"].iter().for_each(|node| drop(api.expect_on("shop", "logs", node)));
     plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["up to date"]);
@@ -63,6 +64,8 @@ fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
     plane
         .placement_hearing(&format!("why {} -n shop", web.as_str().unwrap()), "")
         .expect(0, &["Nothing is wrong", "rule web", "Kubernetes"]);
+    plane.placement_hearing("why -n shopp", "").expect(2, &["there is no namespace shopp"]);
+    plane.placement_hearing("why deployment/web -n shop --fix", "").expect(0, &["nothing to fix", "name: logs"]);
     plane.placement_hearing("why deployment/gone -n shop", "").expect(2, &["there is no deployment gone"]);
     plane.placement_hearing("status", "").expect(0, &["rule logs acts on a Pod in shop, a DaemonSet in shop"]);
 

@@ -76,7 +76,8 @@ pub fn run(Arguments { flags, which, consent, prune, restart }: &Arguments, conn
         "Pending Pods that get an empty write, and with it their tolerations:",
         &workloads.rescued.iter().map(describe).collect::<Vec<_>>(),
     );
-    page.list("Workloads to restart, unless that write is enough:", &restarts);
+    let unless = if workloads.rescued.is_empty() { "" } else { ", unless that write is enough" };
+    page.list(&format!("Workloads to restart{unless}:"), &restarts);
     page.gap();
     retirement.describe(api)?.into_iter().for_each(|line| page.paragraph(PLAIN, 0, line));
     page.print()?;

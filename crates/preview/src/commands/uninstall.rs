@@ -21,6 +21,8 @@ pub fn run(Arguments { which, consent }: &Arguments, connection: &Connection) ->
     let all = installed::everything(api)?;
     let name = which.name_among(&all)?;
     let Some(installed) = which.among(&all)? else {
+        all.iter()
+            .for_each(|other| terminal::warn(format_args!("there is an installation {}, which stays", other.name)));
         return terminal::say(format_args!("There is no installation {name} at {}.", api.server))
             .map(|()| Status::Success);
     };

@@ -55,15 +55,12 @@ pub fn try_all(api: &Api, target: &Target, checksum: &str) -> Result<Vec<Trial>>
         for Probe { subject, write } in probes::probes(installation, &namespaces) {
             let start = Instant::now();
             let finding = match &write {
-                None => Finding::Untried(
-                    "no object that it acts on could be made, in a namespace that exists and that the engine sees"
-                        .into(),
-                ),
-                Some(_) if prober.is_monitor && target.engine == Engine::Kubewarden => {
+                Err(cause) => Finding::Untried(cause.clone()),
+                Ok(_) if prober.is_monitor && target.engine == Engine::Kubewarden => {
                     Finding::Untried("in monitor mode, Kubewarden only logs".into())
                 }
-                Some(_) if hangs => Finding::Untried("the webhook hangs".into()),
-                Some((object, expected)) => prober.write(object, *expected)?,
+                Ok(_) if hangs => Finding::Untried("the webhook hangs".into()),
+                Ok((object, expected)) => prober.write(object, *expected)?,
             };
             let place = write.map(|(object, _)| match text(&object["metadata"]["namespace"]) {
                 "" => "a Node".to_owned(),

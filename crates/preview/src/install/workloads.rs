@@ -68,7 +68,9 @@ pub fn bring_in_line(api: &Api, target: &Target, restarts: &[Identity]) -> Resul
             Err(error) if Refusal::code_of(&error).is_some() => {
                 terminal::warn(format_args!("cannot write to {}: {error}", describe(pod)))
             }
-            written => written.and_then(|_| terminal::say(format_args!("Wrote to {}.", describe(pod))))?,
+            written => written.and_then(|_| {
+                terminal::say(format_args!("Wrote to {}, so the scheduler tries it again.", describe(pod)))
+            })?,
         }
     }
     if !workloads.rescued.is_empty() {

@@ -187,3 +187,12 @@ fn without_nodes_even_json_says_that_problems_may_be_missed() {
     let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "a"}, "spec": {"template": {"spec": {}}}});
     assert_has(&cluster("", &[daemon_set]).run("why -f - -o json").err, &["the inputs have no Node"]);
 }
+
+#[test]
+fn a_misspelt_kind_is_named() {
+    let misspelt = json!({"apiVersion": "v1", "kind": "node", "metadata": {"name": "b"}});
+    assert_has(
+        &cluster("", &[node("a", "p", &["t"]), misspelt, pending("db-0", json!({}))]).run("why -f -").err,
+        &["write kind: Node"],
+    );
+}

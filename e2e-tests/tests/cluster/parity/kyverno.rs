@@ -55,7 +55,7 @@ fn run(case: &Case) -> Result<bool> {
     let bare = json!({"kind": "Namespace", "metadata": {"name": request["namespace"]}});
     let is_listed = namespaces.clone().any(|it| it["metadata"]["name"] == request["namespace"]);
     let namespaces = namespaces.chain((!is_listed).then_some(&bare));
-    let namespaces: Value = namespaces.map(|it| merged(json!({"apiVersion": "v1"}), it)).collect();
+    let namespaces: Value = namespaces.map(|it| merged(json!({"apiVersion": "v1", "metadata": {"labels": {"kubernetes.io/metadata.name": it["metadata"]["name"]}}}), it)).collect();
     write(
         "values.yaml",
         &[

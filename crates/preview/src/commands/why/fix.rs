@@ -75,7 +75,9 @@ pub fn run(
             }
         }
     }
-    if !any_is_fixed {
+    // Run again, it gives the same settings, and does not empty the file that they were saved in.
+    let is_fixed_already = problems.is_empty() && installed.is_some();
+    if !any_is_fixed && !is_fixed_already {
         return Ok(Status::Found);
     }
     if loaded.is_monitor() {

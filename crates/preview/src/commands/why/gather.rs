@@ -109,6 +109,12 @@ fn from_cluster(
         gatherer.add(("storage.k8s.io/v1", "StorageClass"), "")?;
     }
     let snapshot = gatherer.finish();
+    if let Some(name) = namespace.filter(|_| snapshot.gap_in("Namespace").is_none()) {
+        ensure!(
+            snapshot.find("Namespace", "", name).is_some(),
+            "there is no namespace {name}: check -n, or look in all with -A"
+        );
+    }
     for kind in ["DaemonSet"].into_iter().chain(namespace.is_none().then_some("Pod")) {
         snapshot.missing_rights.get(kind).into_iter().for_each(|right| {
             terminal::warn(format_args!("problems may be missed, since you lack the right to {right}"))
@@ -133,5 +139,5 @@ fn find(snapshot: &Snapshot, namespace: Option<&str>, (kind, name): (&str, &str)
         bail!("there is {first}, and {second}: choose with -n");
     }
     let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
-    found.pop().with_context(|| format!("there is no {kind} {name}{place}, nor any Pod of one: check the name and -n, or write KIND/NAME for a workload"))
+    found.pop().with_context(|| format!("there is no {kind} {name}{place}, nor any Pod of one: check the kind, the name and -n, or write KIND/NAME for a workload"))
 }

@@ -7,8 +7,8 @@ mod print;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use policy_analysis::problems;
-use policy_core::Arena;
+use policy_analysis::{passed_over, problems};
+use policy_core::{Arena, Settings};
 
 use crate::Status;
 use crate::cli::Format;
@@ -53,6 +53,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         }
     }
     let settings: Vec<_> = settings.iter().collect();
+    passed_over(&case.snapshot, &Settings::default()).into_iter().for_each(terminal::warn);
     let problems = problems(&case.snapshot, &settings, &case.scope)?;
     if problems.is_empty() {
         let gaps = ["Node", "Pod"].into_iter().filter(|kind| !case.snapshot.whole_kinds.contains(*kind));

@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use policy_analysis::fix::some_of;
+use policy_analysis::fix::{Fixer, some_of};
 use policy_analysis::{NodeVerdict, Problem, Reason, toleration_origins};
 use policy_core::Settings;
 use serde_json::{Value, json};
 
 use super::gather::Case;
-use crate::terminal::{self, BOLD, CYAN, PLAIN, Page, YELLOW, counted};
+use crate::terminal::{self, BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted};
 
 pub fn json(problems: &[Problem<'_>]) -> Result<()> {
     let as_json = |problem: &Problem<'_>| {
@@ -34,11 +34,32 @@ fn pod_names<'p>(problem: &'p Problem<'_>) -> Vec<&'p str> {
 
 pub fn text(case: &Case, settings: &[&Settings<'_>], problems: &[Problem<'_>]) -> Result<()> {
     let mut page = Page::default();
-    problems.iter().for_each(|problem| add_problem(&mut page, problem));
+    for problem in problems {
+        add_problem(&mut page, problem);
+        let step = case.scope.target.as_ref().map(|_| next_step(case, settings, problem));
+        step.into_iter().for_each(|step| page.paragraph(GREEN, 2, step));
+    }
+    if case.scope.target.is_none()
+        && problems.iter().flat_map(|it| &it.nodes).flat_map(|it| &it.obstacles).any(|it| it.reason == Reason::Taint)
+    {
+        page.gap();
+        page.paragraph(PLAIN, 0, "Where a toleration would help, why KIND/NAME --fix writes it.");
+    }
     if problems.is_empty() {
         add_all_is_well(&mut page, case, settings)?;
     }
     page.print()
+}
+
+/// Working a fix out reads every node again, so this is only for a workload that was asked about.
+fn next_step(case: &Case, all_settings: &[&Settings<'_>], problem: &Problem<'_>) -> &'static str {
+    let mut settings = case.all_settings().first().map_or_else(|| json!({}), |loaded| loaded.settings.clone());
+    let fixed = Fixer { snapshot: &case.snapshot, all_settings, to: None }.fix(problem, &mut settings);
+    match fixed.map(|fixed| fixed.rule) {
+        Ok(Some(_)) => "A toleration would help: add --fix.",
+        Ok(None) => "The settings let it in once it is next written: apply them with --restart.",
+        Err(_) => "Add --fix to see what would help.",
+    }
 }
 
 fn add_problem(page: &mut Page, problem: &Problem<'_>) {
