@@ -59,8 +59,9 @@ baselines: wasm-target
 bench: annotated-policy.wasm baselines
 	cargo run --locked --release --package policy-bench -- module
 
+# Counts do not depend on how the meter is built, and unoptimised it builds minutes sooner.
 budgets: annotated-policy.wasm
-	cargo run --locked --release --package policy-bench -- budgets
+	cargo run --locked --package policy-bench -- budgets
 
 bench-cluster: annotated-policy.wasm baselines
 	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster
