@@ -25,8 +25,8 @@ pub fn run() -> Result<()> {
     let look_up = |agents| meter.count_case(&worst_cases::look_up(agents));
     let rows = [
         ("the costliest request: instructions", worst.unwrap_or(u64::MAX), FAR_FROM_THE_TIMEOUT),
-        ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 10),
-        ("status report, one gate: instructions", report(1)?.instructions, PEER_STATUS_REPORT * 2 / 11),
+        ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 12),
+        ("status report, one gate: instructions", report(1)?.instructions, PEER_STATUS_REPORT / 7),
         ("a rule that misses: instructions", (pod(1, 101)?.instructions - pod(1, 1)?.instructions) / 100, 3000),
         ("a gate that misses: instructions", (report(101)?.instructions - report(1)?.instructions) / 100, 8000),
         (

@@ -4,10 +4,12 @@
 //! members beside it, and what nobody reads is copied through byte for byte.
 
 mod compare;
+mod cursor;
+mod masks;
+mod rest;
 mod scan;
 mod skim;
 mod splice;
-mod strings;
 
 use bumpalo::Bump;
 
@@ -16,6 +18,8 @@ pub use scan::SyntaxError;
 pub(crate) use skim::inner_objects;
 pub use splice::{Edit, Replacement, splice, write_string};
 
+use cursor::{Cursor, Items, Members};
+use rest::Rest;
 use scan::Container;
 
 struct Document<'a> {
@@ -48,7 +52,7 @@ impl<'a> Json<'a> {
     pub fn parse(text: &'a str, arena: &'a Bump) -> Result<Self, SyntaxError> {
         let containers = scan::index(text.as_bytes(), arena)?;
         let document = arena.alloc(Document { text, containers, arena });
-        Cursor { document, at: 0, container: 0 }.value().ok_or(SyntaxError { offset: 0 })
+        Items(Cursor::new(document, 0, 0)).next().ok_or(SyntaxError { offset: 0 })
     }
 
     pub fn parse_bytes(bytes: &'a [u8], arena: &'a Bump) -> Result<Self, SyntaxError> {
@@ -88,7 +92,7 @@ impl<'a> Json<'a> {
 
     /// Whether this is `{}` or `[]`.
     pub fn is_empty(self) -> bool {
-        (self.is_object() || self.is_list()) && self.inside().value().is_none()
+        (self.is_object() || self.is_list()) && Items(self.inside()).next().is_none()
     }
 
     pub fn as_bool(self) -> Option<bool> {
@@ -132,7 +136,8 @@ impl<'a> Json<'a> {
     }
 
     fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
-        for (key, value) in self.members() {
+        let Members(mut cursor) = self.members();
+        while let Some((key, value)) = cursor.member() {
             for (wanted, slot) in keys.iter().zip(&mut *found) {
                 if same_key(wanted, key) {
                     *slot = (!value.is_null()).then_some(value);
@@ -153,16 +158,12 @@ impl<'a> Json<'a> {
     }
 
     fn inside(self) -> Cursor<'a> {
-        match self.kind {
-            Kind::List { container } | Kind::Object { container } => {
-                Cursor { document: self.document, at: self.start + 1, container: container + 1 }
-            }
-            _ => self.exhausted(),
-        }
+        let (Kind::List { container } | Kind::Object { container }) = self.kind else { return self.exhausted() };
+        Cursor::new(self.document, self.start + 1, container + 1)
     }
 
     fn exhausted(self) -> Cursor<'a> {
-        Cursor { document: self.document, at: self.document.text.len(), container: 0 }
+        Cursor::new(self.document, self.document.text.len(), 0)
     }
 }
 
@@ -173,87 +174,10 @@ pub(crate) fn same_key(a: &str, b: &str) -> bool {
 }
 
 /// For texts of one length.
-fn same_bytes(mut a: &[u8], mut b: &[u8]) -> bool {
-    if a.len() < 4 || a.last_chunk::<4>() != b.last_chunk() {
-        return a.len() < 4 && a == b;
-    }
-    while let (Some((own, rest_of_a)), Some((other, rest_of_b))) = (a.split_first_chunk::<4>(), b.split_first_chunk()) {
-        if u32::from_ne_bytes(*own) != u32::from_ne_bytes(*other) {
-            return false;
-        }
-        (a, b) = (rest_of_a, rest_of_b);
-    }
-    true
-}
-
-/// Steps over values in checked text, so it may pass separators without judging them.
-struct Cursor<'a> {
-    document: &'a Document<'a>,
-    at: usize,
-    /// The next container that the cursor will meet.
-    container: usize,
-}
-
-impl<'a> Cursor<'a> {
-    #[inline(always)]
-    fn key(&mut self) -> Option<&'a str> {
-        let text = self.document.text;
-        let at = self.at + usize::from(text.as_bytes().get(self.at) == Some(&b','));
-        let Some(length) = strings::short_key_length(text.as_bytes(), at) else { return self.value()?.as_str() };
-        self.at = at + length + r#""":"#.len();
-        text.get(at + 1..at + 1 + length)
-    }
-
-    #[inline(always)]
-    fn value(&mut self) -> Option<Json<'a>> {
-        let bytes = self.document.text.as_bytes();
-        let mut start = self.at;
-        let (end, kind) = loop {
-            match *bytes.get(start)? {
-                b'"' => {
-                    let (end, escaped) = strings::end(bytes, start + 1)?;
-                    break (end, Kind::Text { escaped });
-                }
-                b'{' if scan::is_empty_object(bytes, start) => break (start + 2, Kind::Object { container: 0 }),
-                opener @ (b'{' | b'[') => {
-                    let container = self.container;
-                    let &Container { end, next } = self.document.containers.get(container)?;
-                    self.container = next;
-                    break (end, if opener == b'{' { Kind::Object { container } } else { Kind::List { container } });
-                }
-                b'}' | b']' => return None,
-                b'n' => break (start + 4, Kind::Null),
-                b't' => break (start + 4, Kind::Bool),
-                b'f' => break (start + 5, Kind::Bool),
-                b'-' | b'0'..=b'9' => break (scan::number_end(bytes, start)?, Kind::Number),
-                _ => start += 1,
-            }
-        };
-        self.at = end;
-        Some(Json { document: self.document, start, end, kind })
-    }
-}
-
-pub struct Members<'a>(Cursor<'a>);
-
-impl<'a> Iterator for Members<'a> {
-    type Item = (&'a str, Json<'a>);
-
-    #[inline(never)]
-    fn next(&mut self) -> Option<Self::Item> {
-        Some((self.0.key()?, self.0.value()?))
-    }
-}
-
-pub struct Items<'a>(Cursor<'a>);
-
-impl<'a> Iterator for Items<'a> {
-    type Item = Json<'a>;
-
-    #[inline(never)]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.value()
-    }
+fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    let word = |chunk: &[u8; 4]| u32::from_ne_bytes(*chunk);
+    let (Some(end_of_a), Some(end_of_b)) = (a.last_chunk(), b.last_chunk()) else { return a == b };
+    word(end_of_a) == word(end_of_b) && a.as_chunks().0.iter().zip(b.as_chunks().0).all(|(a, b)| word(a) == word(b))
 }
 
 #[cfg(test)]
@@ -292,6 +216,33 @@ mod tests {
             assert!(Json::parse(text, &arena).is_err(), "{text:?}");
         }
         assert_eq!(Json::parse_bytes(b"\"a\xff\"", &arena).err().map(|error| error.offset), Some(2));
+    }
+
+    /// The quick ways need room ahead, and depend on where a chunk ends.
+    #[test]
+    fn a_token_is_judged_as_serde_json_does_whatever_its_length_and_place() {
+        #[rustfmt::skip]
+        let templates = [
+            r#"{"@":1}"#, r#"{"a":1,"@":2}"#, r#"{"@" :1}"#, r#"{"@\"":{}}"#, r#"{"@"1}"#, r#"{"@\":1}"#, "{\"@\t\":1}",
+            r#"["@"]"#, r#"["@\\"]"#, r#"["@\u00e9"]"#, r#"["@\u00g9"]"#, r#"["@\x"]"#, "[\"@\n\"]", "[@]", "[0@,1]", "[-@,1]",
+            r#"{"a":@}"#, "[@,1]", "[@.5,1]", "[@.,1]", "[@e-1,1]", "[@e,1]", "[@}", "[1.@,true]", "[@,nul]", "[@,{ },[ ]]",
+        ];
+        for template in templates {
+            for (length, room) in (0..40).flat_map(|length| [0, 20, 40].map(|room| (length, room))) {
+                let (text, arena) = (template.replace('@', &"7".repeat(length)) + &" ".repeat(room), Bump::new());
+                let ours = Json::parse(&text, &arena).ok().map(rebuilt);
+                assert_eq!(ours, serde_json::from_str(&text).ok(), "{text}");
+            }
+        }
+    }
+
+    fn rebuilt(json: Json<'_>) -> serde_json::Value {
+        match json.as_str() {
+            Some(text) => text.into(),
+            None if json.is_object() => json.members().map(|(key, member)| (key, rebuilt(member))).collect(),
+            None if json.is_list() => json.items().map(rebuilt).collect(),
+            None => serde_json::from_str(json.raw()).unwrap(),
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! It works on masks that have one bit for each byte of a chunk.
 
-use super::strings::{CHUNK, places_of};
+use super::masks::{CHUNK, places_of};
 
 /// The objects that lie one level of braces inside an object. `None` unless the braces and quotes pair up.
 pub fn inner_objects(bytes: &[u8]) -> Option<Vec<&[u8]>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Json, strings};
+use super::{Json, Rest};
 
 /// A value that is made of new parts and of parts of the original text.
 pub enum Edit<'a> {
@@ -112,7 +112,7 @@ pub fn splice(out: &mut String, root: Json<'_>, replacements: &[Replacement<'_>]
 }
 
 pub fn write_string(out: &mut String, text: &str) {
-    if strings::next_special(text.as_bytes(), 0) == text.len() {
+    if Rest::new(text.as_bytes()).next_special().is_none() {
         out.push('"');
         out.push_str(text);
         out.push('"');

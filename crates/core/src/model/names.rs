@@ -53,7 +53,7 @@ pub fn is_in_domain(key: &str, domain: &str) -> bool {
 
 /// As `str::split_once`, whose set-up costs more than the whole search in texts as short as ours.
 pub(crate) fn cut(text: &str, separator: u8) -> Option<(&str, &str)> {
-    let at = text.bytes().position(|byte| byte == separator)?;
+    let at = memchr::memchr(separator, text.as_bytes())?;
     Some((text.get(..at)?, text.get(at + 1..)?))
 }
 

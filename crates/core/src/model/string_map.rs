@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::{Budget, Selector, Unreadable, unreadable};
 use crate::json::{Edit, Json};
@@ -7,8 +8,8 @@ use crate::json::{Edit, Json};
 #[derive(Clone, Default)]
 pub struct StringMap<'a> {
     source: Option<Json<'a>>,
-    /// By the key's length first, since many keys share a long prefix that would be slow to compare.
-    original: BTreeMap<(usize, &'a str), &'a str>,
+    /// By the key's length first, since many keys share a long prefix that would be slow to compare. Copies share it.
+    original: Rc<BTreeMap<(usize, &'a str), &'a str>>,
     /// Only what differs from the original; `None` is a removal.
     changes: BTreeMap<&'a str, Option<&'a str>>,
 }
@@ -24,7 +25,7 @@ impl<'a> StringMap<'a> {
                 text.ok_or_else(|| Unreadable::new(field, "has a value that is not a string"))?,
             );
         }
-        Ok(Self { source, original, changes: BTreeMap::new() })
+        Ok(Self { source, original: Rc::new(original), changes: BTreeMap::new() })
     }
 
     pub fn get(&self, key: &str) -> Option<&'a str> {
