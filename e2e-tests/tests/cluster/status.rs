@@ -38,6 +38,7 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
         "gate warm acts on a Node",
         "rule nowhere could not be tried: there is no namespace absent",
         "cold  warm",
+        "No problem was found in what could be tried.",
     ];
     expect_status(&plane, 0, &proven);
     plane.api.delete("MutatingAdmissionPolicyBinding", "", "placement-workloads");

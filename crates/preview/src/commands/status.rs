@@ -21,22 +21,30 @@ pub fn run(which: &Which, connection: &Connection) -> Result<Status> {
     let (mut page, mut status) = (Page::default(), Status::Success);
     for installed in chosen {
         page.gap();
-        let faults = add_installation(api, &all, installed, &mut page)?;
+        let Health { faults, has_untried } = add_installation(api, &all, installed, &mut page)?;
         page.gap();
         faults.iter().for_each(|fault| page.paragraph(RED, 0, format_args!("problem: {fault}")));
-        if faults.is_empty() { page.line(GREEN, "No problem was found.") } else { status = Status::Found }
+        match (faults.is_empty(), has_untried) {
+            (true, false) => page.line(GREEN, "No problem was found."),
+            (true, true) => page.line(YELLOW, "No problem was found in what could be tried."),
+            (false, _) => status = Status::Found,
+        }
     }
     page.print().map(|()| status)
 }
 
-/// Returns what is wrong with it.
-fn add_installation(api: &Api, all: &[Installed], installed: &Installed, page: &mut Page) -> Result<Vec<String>> {
+struct Health {
+    faults: Vec<String>,
+    has_untried: bool,
+}
+
+fn add_installation(api: &Api, all: &[Installed], installed: &Installed, page: &mut Page) -> Result<Health> {
     let (name, revision) = (&installed.name, installed.newest());
     let manager = installed.other_manager().map(|manager| format!(", managed by {manager}")).unwrap_or_default();
     page.line(BOLD, format_args!("Installation {name}, on {}{manager}", revision.engine));
     let target = match Target::in_cluster(api, all, name, revision.engine, revision.loaded.clone()) {
         Ok(target) => target,
-        Err(error) => return Ok(vec![format!("{error:#}")]),
+        Err(error) => return Ok(Health { faults: vec![format!("{error:#}")], has_untried: true }),
     };
     let trials = proof::try_all(api, &target, &revision.checksum)?;
     add_trials(&trials, page);
@@ -63,7 +71,7 @@ fn add_installation(api: &Api, all: &[Installed], installed: &Installed, page: &
     );
     faults.extend(add_gates(api, &target, page)?);
     target.with(|it| it.caveats()).iter().for_each(|caveat| page.paragraph(YELLOW, 0, format_args!("note: {caveat}")));
-    Ok(faults)
+    Ok(Health { faults, has_untried: trials.iter().any(|trial| matches!(trial.finding, Finding::Untried(_))) })
 }
 
 fn add_trials(trials: &[Trial], page: &mut Page) {

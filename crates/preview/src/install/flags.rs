@@ -36,11 +36,15 @@ pub struct Flags {
     /// Any other of the chart's values, in YAML, such as 'kinds=[Job]' or kubewarden.namespace=policies
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// kubectl's users type this by habit.
+    #[arg(short = 'f', long = "filename", hide = true)]
+    filename: Option<String>,
 }
 
 impl Flags {
     /// The settings, with the flags laid over the values that came with them.
     pub fn load(&self) -> Result<Loaded> {
+        ensure!(self.filename.is_none(), "this takes settings, and no manifests: name their file with -s, not -f");
         let mut loaded = settings::load(&self.settings, None)?;
         ensure!(
             !loaded.read(&Arena::new())?.is_idle(),

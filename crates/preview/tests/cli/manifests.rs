@@ -26,6 +26,7 @@ fn what_cannot_be_installed_prints_nothing_and_names_the_way_out() {
         ("pods: {rules: {tolerations: 'a:NoShedule'}}", "--engine native", "s.yaml:1"),
         ("{}", "--engine native", "empty"),
         (SPOT, "--name a", "--engine"),
+        (SPOT, "--engine native -f s.yaml", "with -s, not -f"),
         (SPOT, "--engine kubewarden", "--image"),
         (SPOT, "--image a --aks", "aks.caBundle"),
         (SPOT, "--engine native --name A_b", "cannot name"),
