@@ -66,7 +66,9 @@ impl Fixer<'_> {
     pub fn fix(&self, problem: &Problem<'_>, settings: &mut Value) -> Result<Fixed> {
         let object = problem.daemon_set.or(problem.pods.first().copied()).context("a problem has an object")?;
         let is_daemon = problem.daemon_set.is_some() || is_daemon_pod(object);
-        self.snapshot.gap_in("Node").map_or(Ok(()), |gap| Err(anyhow!("no fix can be worked out, since {gap}")))?;
+        if let Some(gap) = self.snapshot.gap_in("Node") {
+            bail!("no fix can be worked out, since {gap}");
+        }
         let (mut named, mut held) = (Vec::new(), None);
         for verdict in &problem.nodes {
             let node = self.snapshot.find("Node", "", &verdict.name).context("a verdict has a node")?;
@@ -82,7 +84,11 @@ impl Fixer<'_> {
                 named.push((verdict, node));
             }
         }
-        held.filter(|_| named.is_empty()).map_or(Ok(()), |reason| Err(anyhow!(reason)))?;
+        if let Some(reason) = held
+            && named.is_empty()
+        {
+            bail!(reason);
+        }
         ensure!(
             !named.is_empty() || self.to.is_none(),
             "--to selects no node that it lacks: see kubectl get nodes --show-labels"
@@ -245,7 +251,9 @@ impl Fixer<'_> {
             Request::create("apps", "DaemonSet", namespace, json)
         };
         let decision = decide(&request, &settings, &cluster, &arena);
-        decision.rejection.as_ref().map_or(Ok(()), |reason| Err(anyhow!("these settings refuse it: {reason}")))?;
+        if let Some(reason) = &decision.rejection {
+            bail!("these settings refuse it: {reason}");
+        }
         let result =
             decision.changed_object().map_or_else(|| Ok(object.value()), |text| serde_json::from_str(&text))?;
         Placement::read(

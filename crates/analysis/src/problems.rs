@@ -206,7 +206,9 @@ impl<'s> Study<'_, 's> {
     fn of_daemon_set(&self, daemon_set: &'s Object) -> Result<Problem<'s>> {
         let snapshot = self.scheduler.snapshot;
         let mut pod = Pod::read(daemon_set, &daemon_set.value()["spec"]["template"], true)?;
-        pod.placement.of_runtime_class(snapshot).into_iter().for_each(|class| pod.placement.extend(&class));
+        if let Some(class) = pod.placement.of_runtime_class(snapshot) {
+            pod.placement.extend(&class);
+        }
         let is_own = |it: &&Object| it.controller.as_ref().is_some_and(|(owner, _)| *owner == daemon_set.identity);
         let waiting = snapshot.objects.iter().filter(|it| it.is_unscheduled_pod()).filter(is_own);
         let waiting: Vec<_> = waiting.filter_map(|it| Pod::read(it, &it.value(), true).ok()).collect();
@@ -225,7 +227,9 @@ impl<'s> Study<'_, 's> {
     fn judge(&self, pod: &mut Pod, hosts: &[&Host<'_>], notes: &mut Vec<String>) -> Vec<NodeVerdict> {
         let snapshot = self.scheduler.snapshot;
         let class = pod.placement.of_runtime_class(snapshot);
-        class.iter().for_each(|class| pod.placement.extend(class));
+        if let Some(class) = &class {
+            pod.placement.extend(class);
+        }
         let name = pod.placement.runtime_class_name.clone().unwrap_or_default();
         let unknown = snapshot.gap_in("RuntimeClass").filter(|_| !name.is_empty());
         notes.extend(unknown.map(|gap| format!("What RuntimeClass {name} adds is not known, since {gap}.")));

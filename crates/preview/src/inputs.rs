@@ -239,7 +239,9 @@ impl Run<'_> {
             outcome.warnings.iter().for_each(|warning| page.line(YELLOW, format_args!("warning: {object}: {warning}")));
         }
         for (object, outcome) in judged() {
-            outcome.rejection.iter().for_each(|reason| page.line(RED, format_args!("rejected: {object}: {reason}")));
+            if let Some(reason) = &outcome.rejection {
+                page.line(RED, format_args!("rejected: {object}: {reason}"));
+            }
         }
     }
 }

@@ -36,16 +36,21 @@ pub fn manifest(repository: &str, archives: &[PathBuf]) -> Result<Value> {
     )
 }
 
-#[test]
-fn an_archive_is_a_platform_with_its_checksum() {
-    let folder = tempfile::tempdir().unwrap();
-    let archive = folder.path().join("kubectl-placement_windows_amd64.tar.gz");
-    fs::write(&archive, "abc").unwrap();
-    let platform = manifest("https://example.com/a", &[archive]).unwrap()["spec"]["platforms"][0].take();
-    assert_eq!(platform["sha256"], "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
-    assert_eq!(
-        (&platform["bin"], &platform["selector"]["matchLabels"]["arch"]),
-        (&json!("kubectl-placement.exe"), &json!("amd64"))
-    );
-    assert!(manifest("", &["other.zip".into()]).is_err());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_archive_is_a_platform_with_its_checksum() {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = folder.path().join("kubectl-placement_windows_amd64.tar.gz");
+        fs::write(&archive, "abc").unwrap();
+        let platform = manifest("https://example.com/a", &[archive]).unwrap()["spec"]["platforms"][0].take();
+        assert_eq!(platform["sha256"], "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+        assert_eq!(
+            (&platform["bin"], &platform["selector"]["matchLabels"]["arch"]),
+            (&json!("kubectl-placement.exe"), &json!("amd64"))
+        );
+        assert!(manifest("", &["other.zip".into()]).is_err());
+    }
 }

@@ -37,8 +37,9 @@ pub fn run(Arguments { flags, which, consent, prune, restart }: &Arguments, conn
     let api = &Api::connect(connection)?;
     let all = installed::everything(api)?;
     let (name, installed) = (which.name_among(&all)?, which.among(&all)?);
-    let way_out = "change the settings there, or install beside it with another --name";
-    installed.map(|installed| ensure_ours(installed, way_out)).transpose()?;
+    if let Some(installed) = installed {
+        ensure_ours(installed, "change the settings there, or install beside it with another --name")?;
+    }
     let loaded = with_what_stays(given, installed);
     let engine =
         flags.engine.or(installed.map(|it| it.newest().engine)).map_or_else(|| choose_engine(api, &loaded), Ok)?;
@@ -116,9 +117,9 @@ fn delete_leftovers(api: &Api, installed: &Installed, objects: &[Value], deadlin
     if leftovers(&installed.objects, objects).any(works) {
         deadline.wait_until(lacking)?;
     }
-    lacking()?
-        .into_iter()
-        .for_each(|lack| terminal::warn(format_args!("{lack}; until it is, nothing notices a Ready Pod or a timeout")));
+    if let Some(lack) = lacking()? {
+        terminal::warn(format_args!("{lack}; until it is, nothing notices a Ready Pod or a timeout"));
+    }
     leftovers(&installed.objects, objects).try_for_each(|object| api.delete(object))
 }
 

@@ -68,7 +68,9 @@ fn edited(run: &Run<'_>, text: &str, objects: &[usize]) -> Result<(Range<usize>,
     let mut wanted = document.value.clone();
     for &index in objects {
         let object = wanted.pointer_mut(&run.dump.places[index].pointer).context("a place has an object")?;
-        run.verdict_in_full(index, object)?.changed.into_iter().for_each(|changed| *object = changed);
+        if let Some(changed) = run.verdict_in_full(index, object)?.changed {
+            *object = changed;
+        }
     }
     Ok((document.span.clone(), kube_yaml::edit(text, &document, &wanted)))
 }

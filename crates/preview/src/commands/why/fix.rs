@@ -3,7 +3,6 @@ use policy_analysis::Problem;
 use policy_analysis::fix::{Fixed, Fixer, some_of};
 use policy_core::Settings;
 use policy_core::model::{Selector, Subject};
-
 use policy_engines::Engine;
 
 use super::Arguments;

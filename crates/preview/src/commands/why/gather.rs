@@ -116,9 +116,9 @@ fn from_cluster(
         );
     }
     for kind in ["DaemonSet"].into_iter().chain(namespace.is_none().then_some("Pod")) {
-        snapshot.missing_rights.get(kind).into_iter().for_each(|right| {
-            terminal::warn(format_args!("problems may be missed, since you lack the right to {right}"))
-        });
+        if let Some(right) = snapshot.missing_rights.get(kind) {
+            terminal::warn(format_args!("problems may be missed, since you lack the right to {right}"));
+        }
     }
     Ok(snapshot)
 }

@@ -36,8 +36,9 @@ pub fn text(case: &Case, settings: &[&Settings<'_>], problems: &[Problem<'_>]) -
     let mut page = Page::default();
     for problem in problems {
         add_problem(&mut page, problem);
-        let step = case.scope.target.as_ref().map(|_| next_step(case, settings, problem));
-        step.into_iter().for_each(|step| page.paragraph(GREEN, 2, step));
+        if case.scope.target.is_some() {
+            page.paragraph(GREEN, 2, next_step(case, settings, problem));
+        }
     }
     if case.scope.target.is_none()
         && problems.iter().flat_map(|it| &it.nodes).flat_map(|it| &it.obstacles).any(|it| it.reason == Reason::Taint)
@@ -76,7 +77,9 @@ fn add_problem(page: &mut Page, problem: &Problem<'_>) {
         0,
         format_args!("{workload} {}", missing.into_iter().chain(pending).collect::<Vec<_>>().join(", and ")),
     );
-    problem.message.iter().for_each(|message| page.paragraph(PLAIN, 2, format_args!("The scheduler says: {message}")));
+    if let Some(message) = &problem.message {
+        page.paragraph(PLAIN, 2, format_args!("The scheduler says: {message}"));
+    }
     problem.without_nodes.iter().for_each(|obstacle| page.paragraph(PLAIN, 2, obstacle));
     for alike in groups(&problem.nodes) {
         let (first, names) = (alike[0], alike.iter().map(|node| &node.name).collect::<Vec<_>>());
