@@ -25,6 +25,7 @@ cases:
   - {name: nor for steering on an UPDATE, settings: {pods: {rules: {match: {namespaceLabels: x}, requireNodes: a}}}, old: {}, lookups: 0}
   - {name: a timed toleration that is there draws no warning, settings: {pods: {rules: {tolerations: "a:NoExecute for 60s"}}}, pod: {spec: {tolerations: ["a:NoExecute/600", "a:NoExecute/60"]}}}
   - {name: a bound Pod regains what it got while unbound, settings: {pods: {rules: [{exclude: {jsonPath: $.spec.nodeName}, tolerations: a=b}, {tolerations: a}]}}, pod: {spec: {nodeName: node-1}}, old: &both {pod: {spec: {tolerations: [a=b, a]}}}, want: *both}
+  - {name: a bound Pod regains a toleration while it gains another, settings: {pods: {rules: {tolerations: a}}}, pod: {spec: {nodeName: node-1, tolerations: [own]}}, old: {pod: {spec: {tolerations: [a]}}}, want: {pod: {spec: {tolerations: [own, a]}}}}
   - {name: an empty value reserves every value, settings: {pods: {reservedTaints: {taint: {key: a, value: "", effect: NoSchedule}}}}, pod: {spec: {tolerations: [a=b]}}, rejected: [reserved]}
   - {name: no look-up when an exclusion decides, settings: {pods: {rules: {match: {namespaceLabels: x}, exclude: {labels: app}, tolerations: a}}}, lookups: 0}
   - {name: an allow that cannot be decided does not allow, settings: {pods: {reservedTaints: {taint: "a:NoSchedule", allow: {namespaceLabels: x}}}}, pod: {spec: {tolerations: [a]}}, rejected: ["a:NoSchedule"], warns: [shop]}
