@@ -47,7 +47,8 @@ test: annotated-policy.wasm lint
 e2e-tests: annotated-policy.wasm
 	cargo build --locked --package policy-preview
 	$(MAKE) controller CONTROLLER_PROFILE=dev
-	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test module --test cluster -- --test-threads 2
+	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test cluster -- --test-threads 2
+	cargo test $(TESTED) --features e2e-tests/cluster --test module kwctl
 
 demo: annotated-policy.wasm
 	cargo build --locked --package policy-preview
