@@ -16,7 +16,12 @@ pub(super) fn places_of(wanted: u8, chunk: &[u8; CHUNK]) -> u32 {
     chunk.iter().rfold(0, |mask, byte| mask << 1 | u32::from(*byte == wanted))
 }
 
-/// A mask of the quotes, backslashes and control characters.
+/// Whether the byte ends a run of plain text in a string.
+pub(super) fn is_special(byte: u8) -> bool {
+    byte < b' ' || byte == b'"' || byte == b'\\'
+}
+
+/// A mask of the bytes for which `is_special` holds.
 #[cfg(target_feature = "simd128")]
 #[inline(always)]
 pub(super) fn special_bytes(chunk: &[u8; CHUNK]) -> u32 {
@@ -30,7 +35,7 @@ pub(super) fn special_bytes(chunk: &[u8; CHUNK]) -> u32 {
 
 #[cfg(not(target_feature = "simd128"))]
 pub(super) fn special_bytes(chunk: &[u8; CHUNK]) -> u32 {
-    chunk.iter().rfold(0, |mask, &byte| mask << 1 | u32::from(byte < b' ' || byte == b'"' || byte == b'\\'))
+    chunk.iter().rfold(0, |mask, &byte| mask << 1 | u32::from(is_special(byte)))
 }
 
 #[cfg(target_feature = "simd128")]

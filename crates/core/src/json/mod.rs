@@ -136,6 +136,7 @@ impl<'a> Json<'a> {
     }
 
     fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
+        // The cursor's step is inlined here, where `Members` would return each member through memory.
         let Members(mut cursor) = self.members();
         while let Some((key, value)) = cursor.member() {
             for (wanted, slot) in keys.iter().zip(&mut *found) {

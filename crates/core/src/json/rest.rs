@@ -2,7 +2,7 @@
 //!
 //! Most of a request's instructions are spent here, so the usual forms are inlined and the rare ones are not.
 
-use super::masks::{CHUNK, leading_digits, special_bytes};
+use super::masks::{CHUNK, is_special, leading_digits, special_bytes};
 
 /// An iterator, because moving on then costs one addition. A slice takes two, and an offset a bounds check.
 #[derive(Clone)]
@@ -58,13 +58,7 @@ impl<'a> Rest<'a> {
 
     #[inline(always)]
     fn pass_whitespace_and(&mut self, expected: u8) -> Option<()> {
-        loop {
-            match self.next_byte()? {
-                byte if byte == expected => return Some(()),
-                byte if is_whitespace(byte) => {}
-                _ => return None,
-            }
-        }
+        (self.pass_whitespace()? == expected).then(|| self.skip(1))
     }
 
     /// Passes a short key without escapes, if it is written exactly as `"key":`. Most are. Returns its length.
@@ -140,7 +134,7 @@ fn first_special(window: &[u8; 2 * CHUNK]) -> Option<usize> {
 
 #[cold]
 fn plain_bytes_one_by_one(bytes: &[u8]) -> usize {
-    bytes.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
+    bytes.iter().take_while(|&&byte| !is_special(byte)).count()
 }
 
 /// Any escape but that of a quote.

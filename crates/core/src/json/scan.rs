@@ -45,14 +45,14 @@ fn pass_document(rest: &mut Rest<'_>, containers: &mut Vec<'_, Container>) -> Op
         let first = rest.next_byte()?;
         if first == b'"' {
             rest.pass_string()?;
-        } else if is_opener(first) {
-            if first == b'[' {
-                containers.push(Container { end: closer, next: open });
-                (closer, open) = (END_OF_LIST, containers.len() - 1);
-                if rest.pass_whitespace()? != b']' {
-                    continue;
-                }
-            } else if !rest.pass_if(b'}') {
+        } else if first == b'[' {
+            containers.push(Container { end: closer, next: open });
+            (closer, open) = (END_OF_LIST, containers.len() - 1);
+            if rest.pass_whitespace()? != b']' {
+                continue;
+            }
+        } else if first == b'{' {
+            if !rest.pass_if(b'}') {
                 containers.push(Container { end: closer, next: open });
                 (closer, open) = (END_OF_OBJECT, containers.len() - 1);
                 if rest.pass_short_key().is_some() {
@@ -90,12 +90,6 @@ fn pass_document(rest: &mut Rest<'_>, containers: &mut Vec<'_, Container>) -> Op
             return None;
         }
     }
-}
-
-/// In ASCII, `[` and `{` differ as a capital and its small letter do.
-#[inline(always)]
-fn is_opener(byte: u8) -> bool {
-    byte | 0x20 == b'{'
 }
 
 impl std::fmt::Display for SyntaxError {
