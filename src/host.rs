@@ -14,6 +14,10 @@ use serde::Deserialize;
 /// A parse error could quote the reply, which the sender of this request may have no right to read.
 const UNREADABLE: &str = "the host's reply cannot be read";
 
+/// Besides its metadata, which the host always sends.
+const READ_OF_A_POD: [&str; 4] =
+    ["spec.nodeName", "status.conditions.type", "status.conditions.status", "status.conditions.lastTransitionTime"];
+
 pub struct Kubewarden;
 
 #[derive(Clone, Deserialize)]
@@ -39,7 +43,7 @@ impl Cluster for Kubewarden {
 
     fn pods(&self, namespace: &str, label_selector: &str, node: &str) -> Result<Vec<Pod>, String> {
         let mut field_masks = BTreeSet::new();
-        field_masks.extend(["spec.nodeName", "status.conditions.type", "status.conditions.status"].map(str::to_owned));
+        field_masks.extend(READ_OF_A_POD.map(str::to_owned));
         let request = ListResourcesByNamespaceRequest {
             api_version: api::Pod::API_VERSION.to_owned(),
             kind: api::Pod::KIND.to_owned(),

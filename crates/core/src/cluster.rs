@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Deserialize;
 
 use crate::json;
+use crate::model::timestamp;
 
 /// An error says why the look-up failed, and goes into a warning.
 pub trait Cluster {
@@ -77,6 +78,8 @@ struct PodStatus {
 struct PodCondition {
     r#type: String,
     status: String,
+    #[serde(rename = "lastTransitionTime")]
+    since: Option<String>,
 }
 
 impl Pod {
@@ -92,10 +95,23 @@ impl Pod {
         self.metadata.as_ref()?.label(key)
     }
 
+    pub fn node_name(&self) -> Option<&str> {
+        self.spec.as_ref()?.node_name.as_deref()
+    }
+
     pub fn is_ready_on(&self, node: &str) -> bool {
-        let conditions = self.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
-        self.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node))
+        self.node_name() == Some(node)
             && self.metadata.as_ref().is_none_or(|metadata| metadata.deletion_timestamp.is_none())
-            && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+            && self.ready_condition().is_some()
+    }
+
+    /// When it turned Ready, in seconds since the Unix epoch.
+    pub(crate) fn ready_since(&self) -> Option<i64> {
+        timestamp::parse_seconds(self.ready_condition()?.since.as_deref()?)
+    }
+
+    fn ready_condition(&self) -> Option<&PodCondition> {
+        let conditions = self.status.as_ref()?.conditions.as_deref()?;
+        conditions.iter().find(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 }

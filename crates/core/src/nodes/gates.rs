@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use super::Write;
 use super::readiness::{AwaitedPods, ReadinessCheck};
 use super::state::NodeState;
+use super::unseen;
 use crate::decision::Decision;
-use crate::model::{Duration, Effect, Taint, Unreadable, marks};
+use crate::model::{Taint, Unreadable, marks};
 use crate::settings::{Gate, Mode};
-
-/// How long a startup gate without a `timeout` may still hold a node that registered unseen.
-const YOUNG: Duration = Duration { seconds: 600 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -62,6 +60,7 @@ pub(super) fn run<'a>(
         }
     }
     gates.iter().zip(steps).try_for_each(|(gate, step)| run.take(step, gate, state.act_for(gate.source)))?;
+    unseen::mark_releases(write, state, &mut run.readiness)?;
     Ok(run.readiness.changes_at)
 }
 
@@ -98,13 +97,20 @@ impl<'a> Run<'_, 'a> {
         }
         let pods = match gate.mode {
             Mode::Startup if self.starts_matching(gate)? && !self.write.has_timed_out(gate)? => AwaitedPods::LookUp,
-            Mode::Startup if !is_marked && self.is_late_for(gate)? => AwaitedPods::LookUp,
+            Mode::Startup if !is_marked && unseen::is_due(self.write, gate)? => AwaitedPods::LookUp,
             Mode::Continuous if watcher.is_some_and(|watcher| watcher.may_hold_for_pods(gate)) => AwaitedPods::LookUp,
             Mode::Startup if old.is_some() => return Ok(Step::FollowUp),
             // So that a failed look-up cannot taint a healthy cluster.
             Mode::Continuous
                 if gate.ready_when.has_pods() && !is_marked && !has_taint && !self.starts_matching(gate)? =>
             {
+                // A watcher that may not hold the node for its Pods does not call it ready without them either.
+                if watcher.is_some()
+                    && self.is_ready(gate, AwaitedPods::Assume)?
+                    && !self.is_ready(gate, AwaitedPods::LookUp)?
+                {
+                    return Ok(Step::LeaveAlone);
+                }
                 AwaitedPods::Assume
             }
             _ => AwaitedPods::LookUp,
@@ -138,26 +144,6 @@ impl<'a> Run<'_, 'a> {
 
     fn is_ready(&mut self, gate: &'a Gate<'a>, pods: AwaitedPods) -> Result<bool, Unreadable> {
         Ok(self.readiness.first_unmet(gate, pods, self.decision)?.is_none())
-    }
-
-    /// For the controller: whether a startup gate should act now on a node that registered, or began to match, unseen.
-    fn is_late_for(&self, gate: &Gate<'a>) -> Result<bool, Unreadable> {
-        let Write { node, watcher: Some(watcher), .. } = self.write else { return Ok(false) };
-        let (labels, ready) = (node.labels()?, &gate.labels.ready);
-        let was_released = !ready.is_empty() && ready.iter().all(|&(key, value)| labels.get(key) == Some(value));
-        if gate.ready_when.has_pods() && !watcher.may_hold_for_pods(gate) {
-            return Ok(false);
-        }
-        // An engine that cannot judge such a write leaves it to the controller.
-        if watcher.has_seen_start_of(gate) {
-            return Ok(!self.write.has_timed_out(gate)?);
-        }
-        // Pods may run there by now.
-        let would_evict = gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute));
-        Ok(watcher.is_new_to(gate)
-            && !was_released
-            && !would_evict
-            && !self.write.is_older_than(gate.timeout.or(Some(YOUNG)))?)
     }
 
     /// How the gate's hold ends, if it does.

@@ -4,9 +4,11 @@ mod gates;
 mod readiness;
 mod state;
 mod unmet;
+mod unseen;
 mod view;
 
 use bumpalo::Bump;
+pub use readiness::PREDECESSOR_PERIOD;
 pub use unmet::Unmet;
 
 use crate::cluster::Cluster;
@@ -23,7 +25,7 @@ use view::NodeView;
 #[derive(Default)]
 pub struct Plan<'a> {
     pub decision: Decision<'a>,
-    /// When a `timeout` or a `maxAge` next runs out, in seconds since the Unix epoch.
+    /// When time alone may next change the result, as a `timeout` does, in seconds since the Unix epoch.
     pub look_again_at: Option<i64>,
 }
 
@@ -38,7 +40,8 @@ pub fn plan<'a>(
 
 /// What a watcher of the cluster knows, and admission does not.
 pub trait Watcher {
-    /// Whether a lost Pod may hold a node. Not while the view of Pods is incomplete, nor if it would lock them out.
+    /// Whether a lost Pod may hold a node. Not while the view of Pods is incomplete, nor if it would lock them out,
+    /// nor while the watcher's brake is on.
     fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool;
 
     /// Whether the watcher has not yet seen this node match this gate.

@@ -1,10 +1,16 @@
 //! Whether a gate's `readyWhen` holds. Pods are looked up last, and each query is made once.
 
 use super::{Unmet, Write};
+use crate::cluster::Pod;
 use crate::decision::Decision;
-use crate::model::Unreadable;
 use crate::model::messages::Plain;
+use crate::model::{Duration, Unreadable};
 use crate::settings::{Gate, PodQuery, Readiness};
+
+/// For this long after a Node is created, a Pod that was Ready before then does not count.
+///
+/// A node can come back under its old name, and find the Pod objects of its predecessor, still Ready.
+pub const PREDECESSOR_PERIOD: Duration = Duration { seconds: 120 };
 
 /// How to learn whether the Pods that a gate waits for are Ready.
 #[derive(Clone, Copy, PartialEq)]
@@ -109,12 +115,32 @@ impl<'w, 'a> ReadinessCheck<'w, 'a> {
         if let Some((_, answer)) = self.answers.iter().find(|(asked, _)| *asked == query) {
             return Ok(answer.clone());
         }
-        let answer =
-            self.write.cluster.pods(query.namespace, &query.labels.to_string(), self.write.node.name).map(|pods| {
-                let mut here = pods.iter().filter(|pod| pod.is_ready_on(self.write.node.name));
-                here.any(|pod| query.labels.first_unmet(|key| pod.label(key)).is_none())
-            });
+        let Write { node, cluster, .. } = self.write;
+        let answer = match cluster.pods(query.namespace, &query.labels.to_string(), node.name) {
+            Ok(pods) => Ok(self.has_ready_pod(query, &pods)?),
+            Err(cause) => Err(cause),
+        };
         self.answers.push((query, answer.clone()));
         Ok(answer)
+    }
+
+    fn has_ready_pod(&mut self, query: &PodQuery<'_>, pods: &[Pod]) -> Result<bool, Unreadable> {
+        let write = self.write;
+        for pod in pods {
+            if !pod.is_ready_on(write.node.name) || query.labels.first_unmet(|key| pod.label(key)).is_some() {
+                continue;
+            }
+            let counts_from = match pod.ready_since() {
+                Some(since) if Some(since) < write.node.created_at()? => {
+                    write.older_than_at(Some(PREDECESSOR_PERIOD))?
+                }
+                _ => None,
+            };
+            match counts_from.filter(|&time| time > write.cluster.now()) {
+                Some(time) => self.may_change_at(time),
+                None => return Ok(true),
+            }
+        }
+        Ok(false)
     }
 }

@@ -21,6 +21,8 @@ pub(super) struct NodeState<'a> {
     annotations: StringMap<'a>,
     waiting_for: BTreeSet<&'a str>,
     claims: BTreeSet<&'a str>,
+    /// `None` unless the controller changes this mark.
+    released_by: Option<BTreeSet<&'a str>>,
     actor: Source<'a>,
     changes: Vec<Change<'a>>,
 }
@@ -38,6 +40,7 @@ impl<'a> NodeState<'a> {
             labels: node.labels()?.clone(),
             waiting_for: node.names_in(marks::WAITING_FOR)?,
             claims: node.names_in(marks::CORDONED_BY)?,
+            released_by: None,
             annotations,
             actor: Source::whole(Section::Gates),
             changes: Vec::new(),
@@ -83,6 +86,10 @@ impl<'a> NodeState<'a> {
         Ok(())
     }
 
+    pub fn labels(&self) -> &StringMap<'a> {
+        &self.labels
+    }
+
     /// Sets `wanted`, and removes the other keys of `unwanted`.
     pub fn set_labels(
         &mut self,
@@ -109,6 +116,16 @@ impl<'a> NodeState<'a> {
     pub fn set_waiting(&mut self, gate: &'a str, waiting: bool) {
         let changed = if waiting { self.waiting_for.insert(gate) } else { self.waiting_for.remove(gate) };
         if changed {
+            self.note(Action::SetMarks);
+        }
+    }
+
+    pub fn set_released(&mut self, gate: &'a str, is_released: bool) {
+        let stored = || marks::names_in(self.annotations.get(marks::RELEASED_BY)).collect();
+        let mut names = self.released_by.clone().unwrap_or_else(stored);
+        let changed = if is_released { names.insert(gate) } else { names.remove(gate) };
+        if changed {
+            self.released_by = Some(names);
             self.note(Action::SetMarks);
         }
     }
@@ -157,7 +174,8 @@ impl<'a> NodeState<'a> {
     }
 
     pub fn write_marks(&mut self, arena: &'a Bump) {
-        for (key, names) in [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)] {
+        let of_holds = [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)];
+        for (key, names) in of_holds.into_iter().chain(self.released_by.as_ref().map(|it| (marks::RELEASED_BY, it))) {
             let text = names.iter().copied().collect::<Vec<_>>().join(",");
             self.annotations.set(key, (!text.is_empty()).then(|| &*arena.alloc_str(&text)));
         }

@@ -19,6 +19,17 @@ pub enum Unmet<'a> {
     AnyOf(Vec<Unmet<'a>>),
 }
 
+impl Unmet<'_> {
+    /// Whether the node itself is as the gate wants it, so that a Ready Pod could end the wait.
+    pub fn is_for_a_pod(&self) -> bool {
+        match self {
+            Self::Pod(_) => true,
+            Self::AnyOf(alternatives) => alternatives.iter().any(Self::is_for_a_pod),
+            _ => false,
+        }
+    }
+}
+
 impl fmt::Display for Unmet<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
