@@ -63,8 +63,13 @@ waker:
 controller:
   # Where `make push-controller IMAGE=…` published it. With it, the chart also checks the settings before it installs.
   image: ""
-  replicas: 1
-  # Besides the settings' own taints and a cordon. None may be a wildcard.
+  replicas: 2
+  # The brake: a count, or a percentage such as 20%, of the nodes that a gate matches. While a gate holds that many, the
+  # controller holds no more for a lost Pod. Empty means no limit.
+  maxHeld: ""
+  # Such as system-cluster-critical, so that the controller gets room on a full cluster.
+  priorityClassName: ""
+  # Besides the settings' own taints and a cordon. None may be a wildcard. On AKS Automatic, set this to [].
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
     - {key: kubernetes.azure.com/scalesetpriority, operator: Exists}

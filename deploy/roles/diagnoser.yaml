@@ -16,6 +16,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list]
@@ -30,6 +33,11 @@ rules:
     verbs: [get, list]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
+    verbs: [get, list]
+
+  # What import --live reads.
+  - apiGroups: [readiness.node.x-k8s.io]
+    resources: [nodereadinessrules]
     verbs: [get, list]
 
   # What is installed.

@@ -1,4 +1,4 @@
-# For somebody who runs apply, uninstall and status. Bind it together with placement-diagnoser.
+# For somebody who runs apply, uninstall, release and status. Bind it together with placement-diagnoser.
 # Whoever may write admission policies can change every Pod, so give this only to the cluster's administrators.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -47,6 +47,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [create, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, patch, delete]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [create, patch, delete]

@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use tokio::sync::mpsc;
 
 use crate::Config;
-use crate::index::{Key, Stored};
+use crate::stored::{Key, Stored};
 
 const MAX_WAITING: usize = 20_000;
 /// The API server's limit, in bytes.

@@ -21,7 +21,8 @@ type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     registry: Registry,
-    pub(crate) held: Family<Labels, Gauge>,
+    held: Family<Labels, Gauge>,
+    braked: Family<Labels, Gauge>,
     time_to_release: Family<Labels, Histogram, fn() -> Histogram>,
     writes: Family<Labels, Counter>,
     /// 1 while the settings files are invalid, and the ones before them are in use.
@@ -31,11 +32,13 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (held, writes, invalid_settings) = (Family::default(), Family::default(), Gauge::default());
+        let (held, braked) = (Family::default(), Family::default());
+        let (writes, invalid_settings) = (Family::default(), Gauge::default());
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(1.0, 2.0, 13));
         let time_to_release = Family::new_with_constructor(buckets);
         let mut registry = Registry::with_prefix("placement");
         registry.register("nodes_held", "Nodes that a gate holds", held.clone());
+        registry.register("nodes_braked", "Nodes that have lost their Pod, and stay open by maxHeld", braked.clone());
         registry.register(
             "time_to_release_seconds",
             "From the first sight of a hold to its end",
@@ -43,13 +46,23 @@ impl Default for Metrics {
         );
         registry.register("writes", "Writes to Nodes and Pods, by result", writes.clone());
         registry.register("invalid_settings", "Whether newer settings were refused", invalid_settings.clone());
-        Self { registry, held, time_to_release, writes, invalid_settings, is_ready: AtomicBool::new(false) }
+        Self { registry, held, braked, time_to_release, writes, invalid_settings, is_ready: AtomicBool::new(false) }
     }
 }
 
 impl Metrics {
     pub(crate) fn held_by(&self, gate: &str) -> Gauge {
         self.held.get_or_create(&vec![("gate", gate.to_owned())]).clone()
+    }
+
+    pub(crate) fn set_braked(&self, gate: &str, nodes: usize) {
+        self.braked.get_or_create(&vec![("gate", gate.to_owned())]).set(nodes.try_into().unwrap_or(i64::MAX));
+    }
+
+    /// New settings may have other gates.
+    pub(crate) fn forget_gates(&self) {
+        self.held.clear();
+        self.braked.clear();
     }
 
     pub(crate) fn count_release(&self, gate: &str, after: Duration) {

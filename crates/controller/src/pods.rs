@@ -2,7 +2,8 @@
 
 use policy_core::{Arena, Json, Request, decide};
 
-use crate::index::{Index, Stored};
+use crate::index::Index;
+use crate::stored::Stored;
 use crate::writes::Write;
 
 /// What an empty UPDATE would give it, which can only be more tolerations.

@@ -1,41 +1,79 @@
 //! What the controller keeps of each object.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{DynamicObject, ObjectMeta};
 use policy_core::model::marks;
-use policy_core::needs::{NodeField, Watch};
+use policy_core::needs::NodeField;
+use policy_core::{Metadata, Pod};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub fn kept(watch: &Watch, node_fields: &[NodeField<'_>], object: DynamicObject) -> Value {
-    let DynamicObject { mut metadata, mut data, .. } = object;
-    (metadata.managed_fields, metadata.resource_version) = (None, None);
-    let (spec, status) = (data["spec"].take(), data["status"].take());
-    match watch {
-        Watch::Nodes => of_node(node_fields, metadata, &spec, &status),
-        Watch::AwaitedPods { .. } => {
-            let metadata = json!({"labels": metadata.labels, "deletionTimestamp": metadata.deletion_timestamp});
-            let status = json!({"conditions": conditions(&status, &["type", "status"])});
-            json!({"metadata": metadata, "spec": {"nodeName": spec["nodeName"]}, "status": status})
-        }
-        Watch::DaemonSets { .. } => {
-            json!({"labels": spec["template"]["metadata"]["labels"], "tolerations": spec["template"]["spec"]["tolerations"]})
-        }
-        Watch::UnscheduledPods { .. } => json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
-        Watch::Namespaces => json!(metadata),
-    }
+use crate::stored::{Key, Stored};
+
+/// Of a DaemonSet's Pods.
+pub struct Template {
+    pub labels: BTreeMap<String, String>,
+    pub tolerations: Vec<Toleration>,
+}
+
+pub fn node(object: DynamicObject, fields: &[NodeField<'_>]) -> Stored {
+    let DynamicObject { mut metadata, data, .. } = object;
+    let key = Key::Node(metadata.name.clone().unwrap_or_default());
+    let (uid, version, writers) = take_bookkeeping(&mut metadata);
+    let kept = of_node(fields, metadata, &data["spec"], &data["status"]);
+    Stored { key, uid, version, json: kept.to_string().into(), reported: reported(&kept, &writers) }
+}
+
+pub fn unscheduled_pod(object: DynamicObject) -> Stored {
+    let DynamicObject { mut metadata, data, .. } = object;
+    let [namespace, name] = [&metadata.namespace, &metadata.name].map(|it| it.clone().unwrap_or_default());
+    let (uid, version, _) = take_bookkeeping(&mut metadata);
+    let kept = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": data["spec"]});
+    Stored { key: Key::Pod { namespace, name }, uid, version, json: kept.to_string().into(), reported: Vec::new() }
+}
+
+pub fn awaited_pod(object: DynamicObject) -> Option<Pod> {
+    let DynamicObject { metadata, data, .. } = object;
+    let ready = data["status"]["conditions"].as_array().into_iter().flatten().filter(|it| it["type"] == "Ready");
+    let kept = json!({
+        "metadata": {"labels": metadata.labels, "deletionTimestamp": metadata.deletion_timestamp},
+        "spec": {"nodeName": data["spec"]["nodeName"]},
+        "status": {"conditions": Vec::from_iter(ready)},
+    });
+    Pod::deserialize(kept).ok()
+}
+
+pub fn template(daemon_set: DynamicObject) -> Option<Template> {
+    let template = &daemon_set.data["spec"]["template"];
+    Some(Template {
+        labels: Option::deserialize(&template["metadata"]["labels"]).ok()?.unwrap_or_default(),
+        tolerations: Option::deserialize(&template["spec"]["tolerations"]).ok()?.unwrap_or_default(),
+    })
+}
+
+pub fn namespace(object: DynamicObject) -> Option<Metadata> {
+    Metadata::deserialize(json!(object.metadata)).ok()
+}
+
+/// The UID, the version, and who wrote which field.
+fn take_bookkeeping(metadata: &mut ObjectMeta) -> (String, String, Vec<ManagedFieldsEntry>) {
+    let [uid, version] = [metadata.uid.clone(), metadata.resource_version.take()].map(Option::unwrap_or_default);
+    (uid, version, metadata.managed_fields.take().unwrap_or_default())
 }
 
 fn of_node(fields: &[NodeField<'_>], mut metadata: ObjectMeta, spec: &Value, status: &Value) -> Value {
-    let mut annotations = vec![marks::WAITING_FOR, marks::CORDONED_BY, marks::SKIP];
+    let mut annotations = vec![marks::WAITING_FOR, marks::CORDONED_BY, marks::RELEASED_BY, marks::SKIP];
     let mut kept_status = json!({});
     for field in fields {
         match field {
             NodeField::Name | NodeField::Labels => {}
             NodeField::Annotation(key) => annotations.push(key),
             NodeField::Conditions | NodeField::Heartbeats => {
-                kept_status["conditions"] = conditions(status, &["type", "status", "lastHeartbeatTime"]);
+                kept_status["conditions"] = node_conditions(status);
             }
             NodeField::Allocatable => kept_status["allocatable"] = status["allocatable"].clone(),
             NodeField::Path(_) => {
@@ -51,7 +89,7 @@ fn of_node(fields: &[NodeField<'_>], mut metadata: ObjectMeta, spec: &Value, sta
 /// A hash for the status, and one for each label and annotation that a kubelet or a status write has set.
 ///
 /// Such a write starts no gate. So a change of a Node with a new hash here may not start one either.
-pub fn reported(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
+fn reported(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
     let hash = |value: Value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value.to_string());
     let mut status = node["status"].clone();
     for condition in status["conditions"].as_array_mut().into_iter().flatten() {
@@ -69,7 +107,8 @@ pub fn reported(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
     hashes
 }
 
-fn conditions(status: &Value, keys: &[&str]) -> Value {
+fn node_conditions(status: &Value) -> Value {
+    let keys = ["type", "status", "lastHeartbeatTime"];
     let pick = |condition: &Value| keys.iter().map(|key| (*key, condition[key].clone())).collect::<Value>();
     status["conditions"].as_array().into_iter().flatten().map(pick).collect()
 }

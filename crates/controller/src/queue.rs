@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::index::Key;
+use crate::stored::Key;
 
 /// How much unused allowance is kept for a burst.
 const BURST: Duration = Duration::from_secs(1);

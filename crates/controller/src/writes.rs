@@ -9,7 +9,7 @@ use policy_core::Decision;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use crate::index::{Key, Stored};
+use crate::stored::{Key, Stored};
 use crate::watches::api;
 
 pub const MANAGER: &str = "placement-controller";

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use policy_core::Diagnostic;
-use policy_core::model::{WorkloadKind, names};
+use policy_core::model::{NodeLimit, WorkloadKind, names};
 use policy_core::settings::Path;
 use serde::Deserialize;
 use serde_json::Value;
@@ -99,12 +99,45 @@ pub struct Controller {
     pub resources: Value,
 }
 
+/// The values under `controller` that limit its harm, and keep it running.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ControllerSafety {
+    pub max_held: Option<NodeLimit>,
+    pub priority_class_name: Option<String>,
+}
+
+impl ControllerSafety {
+    /// `values` are the chart's. An empty text is the same as no value.
+    pub fn read(values: &Value) -> Result<Self, Diagnostic> {
+        let given = |key: &str| {
+            let value = Some(&values["controller"][key]).filter(|value| !value.is_null() && **value != "")?;
+            Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        let refuse = |key: &str, text: &str, noun: &str, help: &str| {
+            Diagnostic::error(path(key), &format_args!("{text:?} is not {noun}"), &help)
+        };
+        let limit = |text: String| text.parse().map_err(|help| refuse("controller.maxHeld", &text, "a limit", help));
+        let priority_class_name = given("priorityClassName");
+        if let Some(name) = priority_class_name.as_ref().filter(|name| !names::is_dns_subdomain(name)) {
+            let help = "write a name such as system-cluster-critical";
+            return Err(refuse("controller.priorityClassName", name, "the name of a PriorityClass", help));
+        }
+        Ok(Self { max_held: given("maxHeld").map(limit).transpose()?, priority_class_name })
+    }
+}
+
 impl Options {
     /// Reads what stands beside `pods` and `nodes` in `values`, merged over the defaults as Helm would.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
         let mut merged = CHART_DEFAULTS.clone();
         json_patch::merge(&mut merged, values);
         json_patch::merge(&mut merged, &serde_json::json!({"pods": null, "nodes": null, "global": null}));
+        ControllerSafety::read(values)?;
+        json_patch::merge(
+            &mut merged,
+            &serde_json::json!({"controller": {"maxHeld": null, "priorityClassName": null}}),
+        );
         let help = "see deploy/chart/values.yaml";
         let mut options: Self = serde_path_to_error::deserialize(merged)
             .map_err(|error| Diagnostic::error(path(&error.path().to_string()), error.inner(), &help))?;

@@ -72,7 +72,12 @@ impl Installation<'_> {
 
 /// Those of the chart's values that are not settings, and that differ from its defaults.
 pub fn changed_options(values: &Value) -> Value {
-    let mut changed = without_defaults(values, &CHART_DEFAULTS).filter(Value::is_object).unwrap_or_else(|| json!({}));
+    // The default for `replicas` was 1, so a record may have today's default, and must still give its own revision.
+    let mut defaults = CHART_DEFAULTS.clone();
+    if values["controller"]["image"].as_str().is_some_and(|image| !image.is_empty()) {
+        defaults["controller"]["replicas"].take();
+    }
+    let mut changed = without_defaults(values, &defaults).filter(Value::is_object).unwrap_or_else(|| json!({}));
     json_patch::merge(&mut changed, &json!({"pods": null, "nodes": null, "global": null}));
     changed
 }

@@ -29,7 +29,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Values.kubewarden.namespace | quote }}}
 {{- end -}}
 
-{{/* Where and as whom a Pod runs. Takes what the settings need, and further tolerations. */}}
+{{/* Where and as whom a Pod runs. Takes what the settings need, further tolerations and, for the controller, its labels. */}}
 {{- define "placement.helperPod" -}}
 nodeSelector: {kubernetes.io/os: linux}
 # It must be able to run while every node is held, but a held node may lack a network.
@@ -39,7 +39,24 @@ affinity:
       - weight: 100
         preference:
           matchExpressions: [{key: taints-and-tolerations/waiting, operator: DoesNotExist}]
-tolerations: {{- concat (first .).helperTolerations (default list (last .)) | uniq | toYaml | nindent 2 }}
+{{- if eq (len .) 3 }}
+      - weight: 100
+        preference:
+          matchExpressions:
+            - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
+            - {key: kubernetes.azure.com/priority, operator: NotIn, values: [spot]}
+            - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+            - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+            - {key: cloud.google.com/gke-spot, operator: NotIn, values: ["true"]}
+            - {key: cloud.google.com/gke-preemptible, operator: NotIn, values: ["true"]}
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm: {labelSelector: {matchLabels: {{ toJson (last .) }} }, topologyKey: kubernetes.io/hostname}
+      - weight: 50
+        podAffinityTerm: {labelSelector: {matchLabels: {{ toJson (last .) }} }, topologyKey: topology.kubernetes.io/zone}
+{{- end }}
+tolerations: {{- concat (first .).helperTolerations (default list (index . 1)) | uniq | toYaml | nindent 2 }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532

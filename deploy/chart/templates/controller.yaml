@@ -26,6 +26,18 @@ metadata:
 data:
   values.json: {{ include "placement.settingsFile" . }}
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Values.kubewarden.namespace | quote }}
+  labels: {{- include "placement.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ toJson $labels }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -44,11 +56,24 @@ spec:
         checksum/settings: {{ include "placement.settingsFile" . | sha256sum | quote }}
     spec:
       serviceAccountName: {{ $name }}
-      {{- include "placement.helperPod" (list $needs .Values.controller.tolerations) | nindent 6 }}
+      {{- include "placement.helperPod" (list $needs .Values.controller.tolerations $labels) | nindent 6 }}
+      {{- with .Values.controller.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       containers:
         - name: controller
           image: {{ .Values.controller.image | quote }}
-          args: [controller, --settings=/settings/values.json, --port=8080{{ if not $mayWrite }}, --dry-run{{ end }}]
+          args:
+            - controller
+            - --settings=/settings/values.json
+            - --port=8080
+            {{- /* 0 is a limit too, so `with` would not do. */}}
+            {{- if not (has (toString .Values.controller.maxHeld) (list "" "<nil>")) }}
+            - {{ print "--max-held=" .Values.controller.maxHeld | quote }}
+            {{- end }}
+            {{- if not $mayWrite }}
+            - --dry-run
+            {{- end }}
           ports: [{name: metrics, containerPort: 8080}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}}

@@ -1,10 +1,12 @@
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use policy_controller::{Config, Controller, Metrics};
 use policy_core::Arena;
+use policy_core::model::NodeLimit;
+use policy_engines::options::ControllerSafety;
 use policy_install::Connection;
 use tokio::net::TcpListener;
 
@@ -24,9 +26,12 @@ pub struct Arguments {
     /// Serve /metrics, /healthz and /readyz on this port
     #[arg(long)]
     port: Option<u16>,
-    /// The address for that port
-    #[arg(long, default_value = "0.0.0.0", requires = "port")]
-    address: IpAddr,
+    /// The address for that port [default: every IPv6 and IPv4 address]
+    #[arg(long, requires = "port")]
+    address: Option<IpAddr>,
+    /// While a gate holds this many of its nodes, hold no more for a lost Pod [default: controller.maxHeld, or no limit]
+    #[arg(long, value_name = "COUNT|PERCENT%")]
+    max_held: Option<NodeLimit>,
     /// The most writes in a second
     #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     writes_per_second: u32,
@@ -37,7 +42,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         !arguments.settings.files().any(files::is_stdin),
         "the controller reads its settings again and again: put them in a file"
     );
-    let loaded = settings::load(&arguments.settings, None)?;
+    let loaded = load(&arguments.settings)?;
     tracing_subscriber::fmt().json().flatten_event(true).with_target(false).with_writer(std::io::stderr).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
@@ -54,10 +59,10 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 
 async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loaded) -> Result<()> {
     let ((client, server), metrics) = (connection.client().await?, Arc::new(Metrics::default()));
-    if let Some(address) = arguments.port.map(|port| SocketAddr::new(arguments.address, port)) {
-        let listener = TcpListener::bind(address)
+    if let Some(port) = arguments.port {
+        let listener = TcpListener::bind(addresses(arguments.address, port).as_slice())
             .await
-            .with_context(|| format!("cannot listen on {address}; choose another --port"))?;
+            .with_context(|| format!("cannot listen on port {port}; check --address, or choose another --port"))?;
         tokio::spawn(policy_controller::serve(listener, metrics.clone()));
     }
     let is_dry_run = |loaded: &Loaded| arguments.dry_run || loaded.is_monitor();
@@ -74,6 +79,7 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
             (dry_run, controller) = (!dry_run, start(!dry_run));
         }
         tracing::info!(server, dry_run, "running with these settings: {}", loaded.settings);
+        controller.set_max_held(arguments.max_held.or(max_held_in(&loaded)?));
         let (arena, excluded) = (Arena::new(), loaded.excluded_namespaces());
         let settings = loaded.read(&arena)?;
         loaded = tokio::select! {
@@ -81,6 +87,21 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
             newer = newer_settings(&arguments.settings, &loaded, &metrics) => newer,
         };
     }
+}
+
+fn load(sources: &Sources) -> Result<Loaded> {
+    let loaded = settings::load(sources, None)?;
+    max_held_in(&loaded).map(|_| loaded)
+}
+
+fn max_held_in(loaded: &Loaded) -> Result<Option<NodeLimit>> {
+    Ok(ControllerSafety::read(&loaded.chart_values).map_err(|fault| anyhow!("{fault}"))?.max_held)
+}
+
+/// The first that can be bound is used. On Linux the IPv6 wildcard takes IPv4 too, but a kernel may lack IPv6.
+fn addresses(chosen: Option<IpAddr>, port: u16) -> Vec<SocketAddr> {
+    let all = chosen.map_or_else(|| vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |it| vec![it]);
+    all.into_iter().map(|address| SocketAddr::new(address, port)).collect()
 }
 
 /// Takes a file only once it has stayed the same for a moment, since half of one can be valid too.
@@ -93,7 +114,7 @@ async fn newer_settings(sources: &Sources, current: &Loaded, metrics: &Metrics) 
         if before != seen || judged.replace(before).as_ref() == Some(&seen) {
             continue;
         }
-        let loaded = settings::load(sources, None);
+        let loaded = load(sources);
         metrics.invalid_settings.set(loaded.is_err().into());
         match loaded {
             Ok(newer) if newer.values() != current.values() => return newer,
@@ -116,4 +137,16 @@ async fn told_to_end() -> Result<()> {
 #[cfg(not(unix))]
 async fn told_to_end() -> Result<()> {
     Ok(tokio::signal::ctrl_c().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_an_address_it_tries_ipv6_first() {
+        let shown = |chosen| addresses(chosen, 8080).iter().map(ToString::to_string).collect::<Vec<_>>();
+        assert_eq!(shown(None), ["[::]:8080", "0.0.0.0:8080"]);
+        assert_eq!(shown(Some(Ipv4Addr::LOCALHOST.into())), ["127.0.0.1:8080"]);
+    }
 }

@@ -7,7 +7,7 @@ use policy_core::model::{Effect, Toleration, marks};
 use policy_core::needs::{Needs, Watch};
 use serde_json::{Value, json};
 
-use crate::options::Mode;
+use crate::options::{ControllerSafety, Mode};
 use crate::record::{INSTANCE_LABEL, REVISION};
 use crate::{Engine, Installation};
 
@@ -16,6 +16,15 @@ pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The value of that label on the controller's Pods.
 pub const CONTROLLER: &str = "placement-controller";
 const METRICS_PORT: u16 = 8080;
+/// The labels by which AKS, Karpenter, EKS and GKE mark a node that can be taken away at any time.
+const SPOT_LABELS: [(&str, &str); 6] = [
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+    ("kubernetes.azure.com/priority", "spot"),
+    ("karpenter.sh/capacity-type", "spot"),
+    ("eks.amazonaws.com/capacityType", "SPOT"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+];
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
@@ -89,8 +98,10 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, .. } = installation;
     let (controller, namespace) = (&options.controller, installation.helper_namespace());
     let may_write = options.mode == Mode::Protect;
-    let port = format!("--port={METRICS_PORT}");
-    let arguments = ["controller", "--settings=/settings/values.json", &port].into_iter();
+    // `Options::read` has refused invalid values.
+    let safety = ControllerSafety::read(installation.values).unwrap_or_default();
+    let (port, brake) = (format!("--port={METRICS_PORT}"), safety.max_held.map(|limit| format!("--max-held={limit}")));
+    let arguments = ["controller", "--settings=/settings/values.json", &port].into_iter().chain(brake.as_deref());
     let probe = |path| json!({"httpGet": {"path": path, "port": "metrics"}});
     let container = json!({
         "name": "controller",
@@ -106,6 +117,8 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
     let mut pod = pod_spec(installation, "controller", &tolerations, container);
     pod["volumes"] = json!([{"name": "settings", "configMap": {"name": format!("{}-controller", installation.name)}}]);
     let labels = json!({INSTANCE_LABEL: installation.name, COMPONENT_LABEL: CONTROLLER});
+    pod["priorityClassName"] = safety.priority_class_name.into();
+    prefer_lasting_and_distant_nodes(&mut pod["affinity"], &labels);
     // A kubelet can take minutes to refresh a ConfigMap, so a new revision gets new Pods.
     let metadata = json!({"labels": labels, "annotations": {REVISION: installation.revision()}});
     let spec = json!({"replicas": controller.replicas, "selector": {"matchLabels": labels}, "template": {"metadata": metadata, "spec": pod}});
@@ -120,8 +133,31 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
     objects.extend(account(installation, "controller", &controller_rights(settings, may_write)));
     let data = json!({"data": {"values.json": values.to_string()}});
     objects.push(installation.object("v1", "ConfigMap", "controller", &namespace, data));
+    let budget =
+        json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": spec["selector"]});
+    objects.push(installation.object(
+        "policy/v1",
+        "PodDisruptionBudget",
+        "controller",
+        &namespace,
+        json!({"spec": budget}),
+    ));
     objects.push(installation.object("apps/v1", "Deployment", "controller", &namespace, json!({"spec": spec})));
     objects
+}
+
+/// These are only preferences, so that one node, or spot nodes alone, can still run the controller.
+///
+/// A topology spread by zone would be ignored on nodes without a zone, and the spread by node with it.
+fn prefer_lasting_and_distant_nodes(affinity: &mut Value, labels: &Value) {
+    const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+    let not_spot = SPOT_LABELS.map(|(key, value)| json!({"key": key, "operator": "NotIn", "values": [value]}));
+    if let Some(terms) = affinity["nodeAffinity"][PREFERRED].as_array_mut() {
+        terms.push(json!({"weight": 100, "preference": {"matchExpressions": not_spot}}));
+    }
+    let apart = |(key, weight)| json!({"weight": weight, "podAffinityTerm": {"labelSelector": {"matchLabels": labels}, "topologyKey": key}});
+    affinity["podAntiAffinity"][PREFERRED] =
+        [("kubernetes.io/hostname", 100), ("topology.kubernetes.io/zone", 50)].map(apart).into();
 }
 
 fn right(group: &str, resource: &str, verbs: &[&str]) -> Value {

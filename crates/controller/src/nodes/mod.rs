@@ -8,14 +8,19 @@ use policy_core::settings::{Gate, Mode};
 use policy_core::{Arena, Json, Request};
 
 use crate::Metrics;
+use crate::brake::Brake;
 use crate::events::Event;
-use crate::index::{Index, Stored};
+use crate::index::Index;
+use crate::stored::Stored;
+use crate::watches::Watch;
 use crate::writes::Write;
 
 /// What the controller has seen of a node since it started.
 #[derive(Default)]
 pub struct History {
     uid: String,
+    /// Whether it registered while the controller was watching.
+    was_seen_to_join: bool,
     /// The startup gates that it has been seen to match.
     matched: BTreeSet<String>,
     /// The gates that it did not match at the last look.
@@ -26,7 +31,20 @@ pub struct History {
     reported: Vec<u64>,
     holds: BTreeMap<String, Hold>,
     /// The gates that would hold it but for a locked-out agent, which has been said.
-    excused: BTreeSet<String>,
+    said_locked_out: BTreeSet<String>,
+    /// The gates that would hold it but for the brake.
+    braked: BTreeSet<String>,
+    /// Those of them that an Event has named. While Nodes are being listed, the brake is on for all, in silence.
+    said_braked: BTreeSet<String>,
+}
+
+/// What a look at an object calls for.
+#[derive(Default)]
+pub struct Look {
+    pub write: Option<Write>,
+    /// When time alone may next change that, as a `timeout` does.
+    pub again_in: Option<Duration>,
+    pub events: Vec<Event>,
 }
 
 struct Hold {
@@ -42,7 +60,9 @@ struct View<'v> {
 
 impl Watcher for View<'_> {
     fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool {
-        self.index.knows_pods_of(gate) && self.index.locked_out_by(gate).is_none()
+        self.index.knows_pods_of(gate)
+            && self.index.locked_out_by(gate).is_none()
+            && !self.history.braked.contains(gate.name)
     }
 
     fn is_new_to(&self, gate: &Gate<'_>) -> bool {
@@ -61,36 +81,71 @@ fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState
     read(&inspection.unwrap_or_default().gates)
 }
 
+/// What a continuous gate would hold an open node for, where that is only a Pod.
+fn missing_pod<'s>(state: &'s GateState<'s>, index: &Index<'_>) -> Option<&'s Unmet<'s>> {
+    let is_open = state.matches && !state.is_marked && state.taint.is_none();
+    let is_judged = state.gate.mode == Mode::Continuous && index.knows_pods_of(state.gate);
+    state.unmet.as_ref().filter(|unmet| is_open && is_judged && unmet.is_for_a_pod())
+}
+
 impl History {
-    /// What to write now, and when a `timeout` or a `maxAge` next runs out.
-    pub fn plan(&mut self, index: &Index<'_>, node: &Stored) -> (Option<Write>, Option<Duration>) {
+    pub fn plan(&mut self, index: &Index<'_>, node: &Stored, brake: &mut Brake) -> Look {
         if self.listing != index.node_listings() || node.reported.iter().any(|it| !self.reported.contains(it)) {
             self.unmatched.clear();
         }
         self.listing = index.node_listings();
         self.reported.clone_from(&node.reported);
+        let mut events = Vec::new();
         let newly_matching: Vec<_> = with_gates(index, node, |gates| {
+            events.extend(gates.iter().filter_map(|state| self.ask_brake(state, node, index, brake)));
             self.unmatched.extend(gates.iter().filter(|it| !it.matches).map(|it| it.gate.name.to_owned()));
             let is_unsettled = |name: &str| !self.matched.contains(name) || self.unmatched.contains(name);
             let is_new = |it: &&GateState<'_>| it.matches && is_unsettled(it.gate.name) && index.knows_pods_of(it.gate);
             gates.iter().filter(is_new).map(|it| it.gate.name.to_owned()).collect()
         });
         let (arena, view) = (Arena::new(), View { index, history: self });
-        let Ok(json) = Json::parse(&node.json, &arena) else { return (None, None) };
+        let Ok(json) = Json::parse(&node.json, &arena) else { return Look::default() };
         let plan = nodes::reconcile(json, &index.settings.nodes, index, &view, &arena);
-        let wait = plan.look_again_at.map(|at| {
+        let again_in = plan.look_again_at.map(|at| {
             let at = UNIX_EPOCH + Duration::from_secs(at.try_into().unwrap_or_default());
             at.duration_since(SystemTime::now())
                 .unwrap_or_default()
                 .clamp(Duration::from_millis(100), Duration::from_secs(3600))
         });
-        match Write::of(node, &plan.decision) {
-            Some(write) => (Some(Write { newly_matching, ..write }), wait),
-            None => {
-                self.settle(&newly_matching);
-                (None, wait)
-            }
+        let write = Write::of(node, &plan.decision);
+        if write.is_none() {
+            self.settle(&newly_matching);
         }
+        Look { write: write.map(|write| Write { newly_matching, ..write }), again_in, events }
+    }
+
+    /// Returns an Event if the brake begins to keep the node open.
+    fn ask_brake(
+        &mut self,
+        state: &GateState<'_>,
+        node: &Stored,
+        index: &Index<'_>,
+        brake: &mut Brake,
+    ) -> Option<Event> {
+        let (gate, name, knows_all_nodes) = (state.gate.name, node.key.name(), index.knows(&Watch::Nodes));
+        // A node that has only now come to the gate never had a Pod to lose.
+        let is_newcomer = (self.was_seen_to_join && !self.matched.contains(gate)) || self.unmatched.contains(gate);
+        let lost = missing_pod(state, index).filter(|_| !is_newcomer && index.locked_out_by(state.gate).is_none());
+        if lost.is_none() {
+            brake.withdraw(gate, name);
+        }
+        let Some(unmet) = lost.filter(|_| !brake.allows(gate, name, knows_all_nodes)) else {
+            self.braked.remove(gate);
+            self.said_braked.remove(gate);
+            return None;
+        };
+        self.braked.insert(gate.to_owned());
+        let note = format!(
+            "Gate {gate} leaves the node open, though it lacks {unmet}: the gate has reached controller.maxHeld, {}",
+            brake.limit?
+        );
+        (knows_all_nodes && self.said_braked.insert(gate.to_owned()))
+            .then(|| Event::warning(node, "Braked", gate, note))
     }
 
     /// These gates have had their one chance to hold the node late.
@@ -100,15 +155,16 @@ impl History {
     }
 
     /// The Events for what has changed since the last look.
-    pub fn observe(&mut self, index: &Index<'_>, node: &Stored, metrics: &Metrics) -> Vec<Event> {
+    pub fn observe(&mut self, index: &Index<'_>, node: &Stored, metrics: &Metrics, brake: &mut Brake) -> Vec<Event> {
         if self.uid != node.uid {
             self.end(metrics);
-            *self = Self { uid: node.uid.clone(), ..Self::default() };
+            *self = Self { uid: node.uid.clone(), was_seen_to_join: index.knows(&Watch::Nodes), ..Self::default() };
         }
         with_gates(index, node, |gates| {
             self.holds.retain(|name, _| gates.iter().any(|state| state.gate.name == name));
             let mut events = Vec::new();
             for state in gates {
+                brake.count(node.key.name(), state);
                 events.extend(self.follow_hold(state, node, metrics).filter(|_| index.has_listed_nodes()));
                 events.extend(self.follow_lock_out(state, node, index));
             }
@@ -157,19 +213,18 @@ impl History {
     }
 
     fn follow_lock_out(&mut self, state: &GateState<'_>, node: &Stored, index: &Index<'_>) -> Option<Event> {
-        let GateState { gate, matches, is_marked, unmet, .. } = state;
-        let lacks_pod = matches!(unmet, Some(Unmet::Pod(_) | Unmet::AnyOf(_))) && index.knows_pods_of(gate);
-        let would_hold = *matches && !is_marked && lacks_pod && gate.mode == Mode::Continuous;
-        let Some(agent) = index.locked_out_by(gate).filter(|_| would_hold) else {
-            self.excused.remove(gate.name);
+        let gate = state.gate;
+        let Some((unmet, agent)) = missing_pod(state, index).zip(index.locked_out_by(gate)) else {
+            self.said_locked_out.remove(gate.name);
             return None;
         };
         let note = format!(
-            "Gate {} does not hold the node for {}, since that would lock the Pod out: kubectl rollout restart {agent}",
-            gate.name,
-            unmet.as_ref()?
+            "Gate {} does not hold the node for {unmet}, since that would lock the Pod out: kubectl rollout restart {agent}",
+            gate.name
         );
-        self.excused.insert(gate.name.to_owned()).then(|| Event::warning(node, "AgentLockedOut", gate.name, note))
+        self.said_locked_out
+            .insert(gate.name.to_owned())
+            .then(|| Event::warning(node, "AgentLockedOut", gate.name, note))
     }
 
     /// For when the gauges start again from zero.
@@ -184,3 +239,6 @@ impl History {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
