@@ -4,6 +4,7 @@
 //! Gather a [`Snapshot`]. [`diagnose`] says what is wrong with each workload that is not placed, and [`fix`] the rule
 //! that lets one in. A [`Simulation`] sends the snapshot through some [`Admission`], which is usually the settings
 //! themselves: that gives a [`Verdict`] for each object, and [`explain`] a [`Report`], two of which one can [`compare`].
+//! An [`Inquiry`] says what keeps Pods off a node, and what each gate that holds the node waits for.
 //! [`Together`] is the admission of several installations, and [`forecast`] says what changing one of them would do.
 
 mod admission;
@@ -14,11 +15,14 @@ mod events;
 mod explainer;
 pub mod fix;
 mod forecast;
+mod holds;
 mod identity;
 mod keepers;
+mod node_names;
 mod nodes;
 mod object;
 mod origins;
+mod pod_status;
 mod problems;
 mod provenance;
 mod reach;
@@ -40,9 +44,11 @@ pub use comparison::{Difference, compare};
 pub use diagnosis::{Candidate, Diagnosis, Finding, Refuser, Situation, Step, diagnose};
 pub use explainer::{Explainer, Explanation};
 pub use forecast::{Forecast, forecast};
+pub use holds::{Barrier, Hold, Inquiry, NodeDiagnosis};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
 pub use keepers::Keeper;
-pub use nodes::{NodeReport, Wait, waits_of};
+pub use node_names::{NodeVocabulary, choose_nodes};
+pub use nodes::{NodeReport, Wait, waits_of, with_gate_states};
 pub use object::{Detail, Object};
 pub use origins::toleration_origins;
 pub use problems::{NodeVerdict, Problem, problems};

@@ -96,22 +96,33 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
 
 /// The gates that hold a node as it is, under any of `settings`.
 pub fn waits_of(snapshot: &Snapshot, settings: &[&Settings<'_>], node: &Object) -> Vec<Wait> {
+    with_gate_states(snapshot, settings, node, |gates| {
+        holders(&node.value(), gates).into_iter().map(|name| wait(name, gates)).collect()
+    })
+}
+
+/// Reads what each gate of `settings` makes of a node as it is.
+pub fn with_gate_states<T>(
+    snapshot: &Snapshot,
+    settings: &[&Settings<'_>],
+    node: &Object,
+    read: impl FnOnce(&[GateState<'_>]) -> T,
+) -> T {
     let (arena, surroundings) = (Arena::new(), snapshot.surroundings(node));
     let request = Json::parse(&node.json, &arena).map(|json| Request::empty_update("", "Node", "", json));
     let inspections =
         settings.iter().filter_map(|it| nodes::inspect(request.as_ref().ok()?, &it.nodes, &surroundings).ok());
-    let gates: Vec<_> = inspections.flat_map(|inspection| inspection.gates).collect();
-    holders(&node.value(), &gates).into_iter().map(|name| wait(name, &gates)).collect()
+    read(&inspections.flat_map(|inspection| inspection.gates).collect::<Vec<_>>())
 }
 
-fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
+pub(crate) fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
     let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
     marked
         .chain(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name))
         .collect()
 }
 
-fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
+pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
     let waits_for = match gates.iter().find(|state| state.gate.name == name) {
         None => "a gate that is not in these settings".to_owned(),
         Some(state) if has_unmarked_taint(state) && !state.adopts => {

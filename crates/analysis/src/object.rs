@@ -32,7 +32,7 @@ const OTHER_CLUSTER_WIDE: [(&str, &str); 6] = [
     ("storage.k8s.io", "VolumeAttachment"),
 ];
 /// What is read of the status of a Pod, a Node, a workload, a ResourceClaim and a NodePool.
-const STATUS_KEYS: [&str; 20] = [
+const STATUS_KEYS: [&str; 21] = [
     "active",
     "allocatable",
     "allocation",
@@ -40,6 +40,7 @@ const STATUS_KEYS: [&str; 20] = [
     "containerStatuses",
     "currentNumberScheduled",
     "desiredNumberScheduled",
+    "initContainerStatuses",
     "lastScheduleTime",
     "message",
     "nominatedNodeName",
@@ -95,9 +96,11 @@ impl Detail {
                 false
             }
             ["status", key] => STATUS_KEYS.contains(key),
-            ["status", "containerStatuses", key] => ["name", "allocatedResources", "resources", "state"].contains(key),
-            ["status", "containerStatuses", "state", key] => *key == "waiting",
-            ["status", "conditions", key] => !["lastTransitionTime", "lastProbeTime"].contains(key),
+            ["status", "containerStatuses" | "initContainerStatuses", key] => {
+                ["name", "allocatedResources", "ready", "resources", "state"].contains(key)
+            }
+            ["status", "containerStatuses" | "initContainerStatuses", "state", key] => *key == "waiting",
+            ["status", "conditions", key] => *key != "lastProbeTime",
             [.., "spec", "containers" | "initContainers", key] => {
                 ["name", "image", "resources", "ports", "restartPolicy"].contains(key)
             }

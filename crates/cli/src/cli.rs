@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{ColorChoice, Parser, Subcommand, ValueEnum};
 
-use crate::commands::{apply, check, controller, diff, explain, get, manifests, status, uninstall, why};
+use crate::commands::{
+    apply, check, controller, diff, explain, get, import, manifests, release, status, uninstall, why,
+};
 use crate::connection::ConnectionFlags;
 use crate::inputs::Inputs;
 use crate::settings::presets;
@@ -36,12 +38,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Say why a workload lacks Pods, or they are Pending, and write the fix
+    /// Say why a workload lacks Pods, or they are Pending, and write the fix; or say what holds a node
     #[command(after_help = "\
 Exit status: 0 nothing is wrong; 1 something is; 2 an error. With --fix: 0 only if there was a fix.
+For a node: 1 if a gate holds it.
 
-Example:
-  kubectl placement why deployment/extension-agent -n kube-system --fix --write placement.yaml")]
+Examples:
+  kubectl placement why deployment/extension-agent -n kube-system --fix --write placement.yaml
+  kubectl placement why node/gpu-1")]
     Why(why::Arguments),
     /// Install settings in the current cluster, and wait until they act
     #[command(after_help = "\
@@ -55,6 +59,14 @@ Example:
         after_help = "Exit status: 0 no check failed; 1 one did, or nothing is installed; 2 an error.\n\nExample:\n  kubectl placement status"
     )]
     Status(status::Arguments),
+    /// Free nodes that a gate holds, without waiting until they are ready
+    #[command(after_help = "\
+Exit status: 0 the nodes are free; 1 you said no, or a node stays held; 2 an error.
+
+Examples:
+  kubectl placement release gpu-1
+  kubectl placement release -l agentpool=gpu --gate driver --yes")]
+    Release(release::Arguments),
     /// Print the installed settings, as apply takes them
     #[command(after_help = "\
 Exit status: 0 printed; 1 nothing is installed; 2 an error.
@@ -104,6 +116,14 @@ Examples:
     /// Watch Nodes and Pods, and write what the settings decide for them
     #[command(after_help = "Example:\n  kubectl placement controller -s placement.yaml --dry-run")]
     Controller(controller::Arguments),
+    /// Print settings that do what node-readiness-controller's rules, or nidhogg's configuration, do
+    #[command(after_help = "\
+Exit status: 0 printed; 1 something cannot be said exactly, and nothing is printed; 2 an error.
+
+Examples:
+  kubectl placement import rules/ > placement.yaml
+  kubectl placement import --live > placement.yaml")]
+    Import(import::Arguments),
     /// List the ready-made settings, or print one
     #[command(after_help = "Example:\n  kubectl placement presets spot > placement.yaml")]
     Presets {
@@ -117,15 +137,14 @@ Examples:
 
 impl Command {
     pub fn takes_a_module(&self) -> bool {
-        !matches!(
+        matches!(
             self,
-            Self::Why(_)
-                | Self::Apply(_)
-                | Self::Status(_)
-                | Self::Get(_)
-                | Self::Uninstall(_)
-                | Self::Manifests(_)
-                | Self::Controller(_)
+            Self::Check(_)
+                | Self::Diff(_)
+                | Self::Render(_)
+                | Self::Explain(_)
+                | Self::Presets { .. }
+                | Self::Completions { .. }
         )
     }
 }

@@ -8,6 +8,7 @@ mod files;
 mod inputs;
 mod install_flags;
 mod module;
+mod node_choice;
 mod settings;
 mod terminal;
 mod which;
@@ -17,7 +18,9 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use clap::{CommandFactory, FromArgMatches};
 use cli::{Cli, Command};
-use commands::{apply, check, controller, diff, explain, get, manifests, render, status, uninstall, why};
+use commands::{
+    apply, check, controller, diff, explain, get, import, manifests, release, render, status, uninstall, why,
+};
 use module::Module;
 use policy_install::Connection;
 use policy_install::cluster::Refusal;
@@ -78,6 +81,8 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
         Command::Apply(arguments) => apply::run(&arguments, &connection),
         Command::Status(arguments) => status::run(&arguments, &connection),
         Command::Get(arguments) => get::run(&arguments, &connection),
+        Command::Release(arguments) => release::run(&arguments, &connection),
+        Command::Import(arguments) => import::run(&arguments, &connection),
         Command::Uninstall(arguments) => uninstall::run(&arguments, &connection),
         Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Check(arguments) => check::run(&arguments, module),

@@ -1,6 +1,8 @@
 //! Everything that is printed passes through here, so that no input can drive the terminal.
 
+use std::collections::HashMap;
 use std::fmt::{Display, Write as _};
+use std::hash::Hash;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
@@ -242,6 +244,17 @@ pub fn confirm(question: &str) -> Result<bool> {
 /// Such as `1 node` or `2 nodes`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Groups the items that have the same key, in the order in which each group first comes.
+pub fn grouped<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<T>>::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
 }
 
 pub fn warn(message: impl Display) {

@@ -1,11 +1,13 @@
 //! What a node should look like once a gate has been dropped or changed. `core` works out each change.
 
+use std::collections::BTreeSet;
+
 use policy_core::model::{Taint, marks};
 use policy_core::settings::{Gate, Mode, NodeSettings};
 use policy_core::{Arena, Json, NoCluster, Request, Settings, nodes};
 use serde_json::{Value, json};
 
-use crate::cluster::{items, text};
+use crate::cluster::{annotation, items, text};
 
 /// Whether `new` would take back everything that `old` has put on a node.
 pub fn succeeds(new: &Gate<'_>, old: &Gate<'_>) -> bool {
@@ -38,6 +40,25 @@ pub fn marks_on(node: &Value) -> impl Iterator<Item = &str> {
     [marks::WAITING_FOR, marks::CORDONED_BY].into_iter().flat_map(|mark| marks::names_in(annotations[mark].as_str()))
 }
 
+/// Adds the gate to the node's mark `RELEASED_BY`, or takes it out.
+pub fn set_released(node: &mut Value, gate: &str, is_released: bool) {
+    let stored = annotation(node, marks::RELEASED_BY).to_owned();
+    let others = marks::names_in(Some(&stored)).filter(|name| *name != gate);
+    let names = Vec::from_iter(BTreeSet::from_iter(others.chain(is_released.then_some(gate)))).join(",");
+    if names != stored {
+        let mark = Some(names).filter(|names| !names.is_empty());
+        json_patch::merge(node, &json!({"metadata": {"annotations": {marks::RELEASED_BY: mark}}}));
+    }
+}
+
+/// The node without the mark `RELEASED_BY` of the `former` gates that `next` lacks; `None` if it has no such mark.
+pub fn unmarked(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Option<Value> {
+    let mut result = node.clone();
+    let names = former.iter().map(|gate| text(&gate["name"]));
+    names.filter(|name| successor(next, name).is_none()).for_each(|name| set_released(&mut result, name, false));
+    (result != *node).then_some(result)
+}
+
 /// As `key:Effect`, without those that Kubernetes manages.
 pub fn taints_on(node: &Value) -> impl Iterator<Item = String> {
     let own = items(&node["spec"]["taints"]).iter().filter(|it| !text(&it["key"]).starts_with("node.kubernetes.io/"));
@@ -49,7 +70,7 @@ fn is_marked(node: &Value, gate: &Gate<'_>) -> bool {
 }
 
 /// The node after an empty write that meets only this gate; `None` if the gate leaves it alone.
-fn after_write(node: &Value, gate: Gate<'_>) -> Option<Value> {
+pub fn after_write(node: &Value, gate: Gate<'_>) -> Option<Value> {
     let (arena, settings) = (Arena::new(), alone(gate));
     let request = Request::empty_update("", "Node", "", Json::from_value(node, &arena).ok()?);
     let decision = nodes::plan(&request, &settings, &NoCluster, &arena).decision;
@@ -62,7 +83,7 @@ pub fn has_foreign_taint(node: &Value, gate: &Gate<'_>) -> bool {
     state_of(node, gate, |state| state.matches && state.taint.is_some() && !state.is_marked && !state.adopts)
 }
 
-fn state_of(node: &Value, gate: &Gate<'_>, test: impl Fn(&nodes::GateState<'_>) -> bool) -> bool {
+pub fn state_of(node: &Value, gate: &Gate<'_>, test: impl Fn(&nodes::GateState<'_>) -> bool) -> bool {
     let (arena, settings) = (Arena::new(), alone(gate.clone()));
     let Ok(json) = Json::from_value(node, &arena) else { return false };
     let inspection = nodes::inspect(&Request::empty_update("", "Node", "", json), &settings, &NoCluster);
@@ -128,12 +149,17 @@ pub fn is_still_held(node: &Value, gate: &Gate<'_>) -> bool {
     state_of(node, gate, |state| state.matches && state.is_marked)
 }
 
+/// A gate that matches every node, holds by a cordon alone, and finds no node ready.
+pub fn never_ready(arena: &Arena) -> Gate<'_> {
+    let gate = json!({"name": "never", "readyWhen": {"labels": "placement.invalid/never"}, "cordon": true});
+    read(&gate, arena).expect("this gate is valid")
+}
+
 /// The node with all that each of `gates` holds a node by, where it holds this one; `None` if it lacks nothing.
 pub fn held_anew(node: &Value, gates: &[&Gate<'_>]) -> Option<Value> {
     // A continuous gate that no node is ready for puts all of its hold in place on any write.
-    let never = json!({"name": "never", "readyWhen": {"labels": "placement.invalid/never"}, "cordon": true});
     let arena = Arena::new();
-    let never = read(&never, &arena).expect("this gate is valid").ready_when;
+    let never = never_ready(&arena).ready_when;
     let mut result = node.clone();
     for gate in gates.iter().filter(|gate| is_still_held(node, gate)) {
         let holding = Gate { mode: Mode::Continuous, timeout: None, ready_when: never.clone(), ..(*gate).clone() };

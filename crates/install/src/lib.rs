@@ -15,6 +15,7 @@ pub mod installed;
 mod kyverno;
 mod plan;
 pub mod proof;
+pub mod release;
 mod target;
 mod token;
 mod values;

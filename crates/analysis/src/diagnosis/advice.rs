@@ -173,8 +173,11 @@ Situation::Paused => say("Resume it.").on("rollout resume", workload, &[]),
             )),
             Cause::Taint { taint, .. } => Step::new(format_args!("It would need a toleration for {taint}.")),
             Cause::Gate { .. } => {
-                say("Wait for the gate. If this workload is its agent, list it in the gate's toleratedBy.")
-                    .kubectl(&["placement", "status"])
+                say("Wait for the gate. If this workload is its agent, list it in the gate's toleratedBy.").kubectl(&[
+                    "placement",
+                    "why",
+                    &format!("node/{name}"),
+                ])
             }
             Cause::Cordon => say("Uncordon the node, once its maintenance is over.").kubectl(&["uncordon", name]),
             Cause::NodeName(_)

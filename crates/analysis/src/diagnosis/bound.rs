@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::{Finding, Situation, Study};
+use crate::pod_status::{stuck_container, with_message};
 use crate::scheduler::{Host, Placement, Pod};
-use crate::values::{items, text};
+use crate::values::text;
 use crate::{Cause, Object, QualifiedIdentity};
 
 /// What a kubelet writes as the reason of a Pod that it does not admit, besides `OutOf` and a resource.
@@ -34,7 +35,7 @@ fn refusal_by_node(pod: &Object) -> Option<String> {
     let (reason, message) = (text(&status["reason"]), text(&status["message"]));
     let is_refused =
         reason.starts_with("OutOf") || REFUSALS.contains(&reason) || message.starts_with("Pod was rejected");
-    is_refused.then(|| format!("{reason}: {message}").trim_end_matches([':', ' ']).to_owned())
+    is_refused.then(|| with_message(reason, message))
 }
 
 pub fn is_refused_by_node(pod: &Object) -> bool {
@@ -82,12 +83,10 @@ impl<'s> Study<'_, 's> {
             return Some(Situation::NotStarted { pod, node, reason: "no node of that name was found".to_owned() });
         }
         let value = object.value();
-        let mut states = items(&value["status"]["containerStatuses"]).iter().map(|it| &it["state"]["waiting"]);
-        let stuck = states.find(|it| !["", "ContainerCreating", "PodInitializing"].contains(&text(&it["reason"])));
-        let stuck = stuck.map(|it| [text(&it["reason"]), text(&it["message"])]);
+        let stuck = stuck_container(&value).map(|it| with_message(it.reason, it.message));
         let event = || self.scheduler.events.latest(object, |it| it.is_warning && it.reason != "FailedScheduling");
-        let reason = stuck.or_else(|| event().map(|it| [it.reason.as_str(), &it.message]))?.join(": ");
-        Some(Situation::NotStarted { pod, node, reason: reason.trim_end_matches([':', ' ']).to_owned() })
+        let reason = stuck.or_else(|| event().map(|it| with_message(&it.reason, &it.message)))?;
+        Some(Situation::NotStarted { pod, node, reason })
     }
 
     fn has_successor(&self, pod: &Object, well: &HashSet<QualifiedIdentity>) -> bool {

@@ -22,6 +22,9 @@ pub struct Arguments {
     /// With --yes, allow dropping a rule, guard or gate
     #[arg(long)]
     prune: bool,
+    /// Go on even if a gate would evict the Pods from every node that it matches
+    #[arg(long)]
+    force: bool,
     /// Restart the workloads that need it, and do not only print the commands
     #[arg(long)]
     restart: bool,
@@ -31,7 +34,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
-    let Arguments { flags, which, consent, prune, restart, output } = arguments;
+    let Arguments { flags, which, consent, prune, force, restart, output } = arguments;
     ensure!(*output == Format::Table || consent.dry_run, "-o json prints only the plan: add --dry-run");
     let given = flags.load()?;
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
@@ -47,6 +50,11 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         plan::warn(preview);
     } else {
         plan::show(preview, api.server())?;
+        ensure!(
+            preview.gates.evictions.is_empty() || *force || consent.dry_run,
+            "nothing was changed, since a gate would evict the Pods from every node that it matches. \
+             Check the spelling of its readyWhen, and that its agent runs. If you do mean this, add --force"
+        );
         ensure!(
             preview.settings.dropped.is_empty() || *prune || !consent.yes || consent.dry_run,
             "nothing was changed, since this would drop what is marked with - under Settings: add --prune, or keep it in the settings"

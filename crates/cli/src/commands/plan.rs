@@ -3,6 +3,7 @@
 use anyhow::Result;
 use policy_analysis::Keeper;
 use policy_analysis::fix::some_of;
+use policy_core::model::marks;
 use policy_install::cluster::Api;
 use policy_install::proof::{Proof, Verdict};
 use policy_install::{Changes, GateChanges, Inventory, News, Preview, wait_for_other_run};
@@ -62,8 +63,8 @@ pub fn add_mode(page: &mut Page, mode: &str) {
 }
 
 pub fn warn(preview: &Preview) {
-    let Preview { forecast, caveats, not_checked, .. } = preview;
-    forecast.warnings.iter().chain(caveats).chain(not_checked).for_each(terminal::warn);
+    let Preview { forecast, caveats, not_checked, gates, .. } = preview;
+    forecast.warnings.iter().chain(caveats).chain(not_checked).chain(&gates.evictions).for_each(terminal::warn);
 }
 
 fn add_changes(page: &mut Page, title: &str, changes: &Changes) {
@@ -105,7 +106,13 @@ fn of_gates(gates: &GateChanges) -> Vec<String> {
         "This releases the nodes that are ready now, or that their gate no longer matches: {}.",
         some_of(&gates.nodes_no_longer_held)
     );
-    let all = [(retired.len(), of_retired), (changed.len(), of_changed), (gates.nodes_no_longer_held.len(), of_ended)];
+    let of_marks = format!("This removes the annotation {} from {}.", marks::RELEASED_BY, nodes(&gates.unmarked_nodes));
+    let all = [
+        (retired.len(), of_retired),
+        (gates.unmarked_nodes.len(), of_marks),
+        (changed.len(), of_changed),
+        (gates.nodes_no_longer_held.len(), of_ended),
+    ];
     all.into_iter().filter(|(count, _)| *count > 0).map(|(_, sentence)| sentence).collect()
 }
 

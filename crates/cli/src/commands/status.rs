@@ -1,7 +1,11 @@
+use std::cmp::Reverse;
+
 use anyhow::Result;
+use policy_analysis::shell_word;
+use policy_core::model::marks;
 use policy_install::Connection;
 use policy_install::cluster::Api;
-use policy_install::health::{self, Health, Report};
+use policy_install::health::{self, Health, HeldNode, Report};
 use policy_install::proof::{EntryProof, Finding, Verdict};
 
 use super::plan::{add_mode, short_of_proof};
@@ -11,6 +15,8 @@ use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, ProgressBar, RED, YELLOW};
 use crate::which::Which;
 
 const MOST_PLACES: usize = 6;
+/// For how many held nodes the cause is shown.
+const MOST_CAUSES: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,6 +53,10 @@ fn page(report: &Report, which: &Which, server: &str) -> Page {
         match health.verdict {
             // One installation's Pods and nodes are not well while the cluster has a problem.
             Verdict::Shown if report.verdict == Verdict::Refuted => page.line(PLAIN, "Each of its entries acts."),
+            // Whether a held node is a problem, only its operator knows.
+            Verdict::Shown if !health.held_nodes.is_empty() => {
+                page.line(YELLOW, "Each of its entries acts. The nodes above are held, and take no new Pods.");
+            }
             Verdict::Shown => page.line(GREEN, "No problem was found."),
             Verdict::NotChecked => page.line(YELLOW, format_args!("It is {state}: {shown}.")),
             Verdict::Refuted => {}
@@ -65,8 +75,8 @@ fn add_installation(page: &mut Page, health: &Health) {
     add_mode(page, health.mode);
     let acts = if health.mode == "monitor" { "would act" } else { "acts" };
     health.entries.0.iter().for_each(|entry| add_entry(page, entry, acts));
-    let rows = health.held_nodes.iter().map(|it| [&it.node, &it.gate, &it.waits_for].map(String::clone));
-    page.table(["NODE", "HELD BY", "WAITING FOR"], rows.collect());
+    add_held_nodes(page, &health.held_nodes);
+    add_skipped_nodes(page, &health.skipped_nodes);
     page.gap();
     for (style, label, lines) in [
         (YELLOW, "note", &health.notes),
@@ -75,6 +85,35 @@ fn add_installation(page: &mut Page, health: &Health) {
     ] {
         lines.iter().for_each(|line| page.paragraph(style, 0, format_args!("{label}: {}", line.replace('\n', " "))));
     }
+}
+
+fn add_held_nodes(page: &mut Page, held: &[HeldNode]) {
+    let row = |HeldNode { node, hold }: &HeldNode| {
+        [node, &hold.gate, hold.duration.as_deref().unwrap_or("unknown"), &hold.waits_for].map(str::to_owned)
+    };
+    page.table(["NODE", "HELD BY", "FOR", "WAITING FOR"], held.iter().map(row).collect());
+    // The node that has waited longest is the likeliest to be stuck.
+    let mut longest: Vec<_> = held.iter().collect();
+    longest.sort_by_key(|it| Reverse(it.hold.seconds));
+    let Some(first) = longest.first() else { return };
+    page.gap();
+    for HeldNode { node, hold } in longest.iter().take(MOST_CAUSES) {
+        hold.state.iter().for_each(|state| page.paragraph(PLAIN, 0, format_args!("{node}: {state}")));
+    }
+    page.line(PLAIN, "To see all about a node, and what to do:");
+    page.command(2, &format!("kubectl placement why {}", shell_word(&format!("node/{}", first.node))));
+}
+
+fn add_skipped_nodes(page: &mut Page, skipped: &[String]) {
+    let Some(first) = skipped.first() else { return };
+    page.gap();
+    page.paragraph(
+        YELLOW,
+        0,
+        format_args!("These nodes are skipped, so no gate or addTaints acts on them: {}", skipped.join(", ")),
+    );
+    page.line(PLAIN, "To end that for a node:");
+    page.command(2, &format!("kubectl annotate node {} {}-", shell_word(first), marks::SKIP));
 }
 
 /// One line for each verdict, with the places where it holds.

@@ -19,6 +19,7 @@ pub use sources::Sources;
 
 use crate::files::TextFile;
 use crate::module::Module;
+use crate::terminal;
 
 pub const NO_SETTINGS: &str = "no settings: name a file with -s, or a preset with --preset";
 const HIDDEN_ON_AKS: &str = "is for kube-system, which AKS hides from Kubewarden's webhook";
@@ -43,6 +44,13 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.location, self.message)
     }
+}
+
+/// Settings that cannot be read get a warning.
+pub fn read_all<'a>(all: &[&Loaded], arena: &'a Arena) -> Vec<Settings<'a>> {
+    let read =
+        |loaded: &&Loaded| loaded.read(arena).inspect_err(|error| terminal::warn(format_args!("{error:#}"))).ok();
+    all.iter().filter_map(read).collect()
 }
 
 /// Errors, or else warnings. With `module`, the errors are that module's.

@@ -16,6 +16,7 @@ pub const PODS: Kind<'_> = ("v1", "Pod");
 pub(crate) const CONFIG_MAPS: Kind<'static> = ("v1", "ConfigMap");
 pub const NAMESPACES: Kind<'_> = ("v1", "Namespace");
 pub const DAEMON_SETS: Kind<'_> = ("apps/v1", "DaemonSet");
+pub const DISRUPTION_BUDGETS: Kind<'_> = ("policy/v1", "PodDisruptionBudget");
 pub const RUNTIME_CLASSES: Kind<'_> = ("node.k8s.io/v1", "RuntimeClass");
 pub const WORKLOADS: [Kind<'_>; 5] =
     [DAEMON_SETS, ("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"), ("batch/v1", "CronJob")];

@@ -64,6 +64,14 @@ impl Api {
         self.write(&Method::PATCH, &self.path_of(object)?, manager, ("json-patch+json", operations), run)
     }
 
+    /// Changes `stored` into `changed`, on condition that nobody has written it since. Returns what is stored then.
+    pub(crate) fn write_difference(&self, stored: &Value, changed: &Value) -> Result<Value> {
+        let version =
+            json!({"op": "add", "path": "/metadata/resourceVersion", "value": stored["metadata"]["resourceVersion"]});
+        let operations = json_patch::diff(stored, changed).0.into_iter().map(|it| json!(it)).chain([version]);
+        Ok(self.json_patch(stored, MANAGER, &operations.collect(), Run::Real)?.object)
+    }
+
     /// `None` if the object is gone.
     pub(crate) fn merge_patch(&self, object: &Value, manager: &str, patch: &Value, run: Run) -> Result<Option<Reply>> {
         let body = ("merge-patch+json", patch);

@@ -5,12 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use policy_analysis::fix::some_of;
 use policy_core::settings::NodeSettings;
-use policy_engines::record::MANAGER;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Execution;
 use crate::cluster::snapshot::NODES;
-use crate::cluster::{Refusal, Run, text};
+use crate::cluster::{Refusal, text};
 use crate::holds;
 
 /// Nodes are freed even where the waiting before has used up the time.
@@ -18,7 +17,10 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Execution<'_> {
     pub(super) fn lift(&self, former: &[Value], next: &NodeSettings<'_>) -> Result<()> {
-        self.change_nodes("a former gate still holds", |node| holds::lifted(node, former, next))
+        self.change_nodes("a former gate still holds", |node| {
+            let lifted = holds::lifted(node, former, next);
+            holds::unmarked(lifted.as_ref().unwrap_or(node), former, next).or(lifted)
+        })
     }
 
     pub(super) fn keep_held(&self, names: &[String], next: &NodeSettings<'_>) -> Result<()> {
@@ -39,7 +41,7 @@ impl Execution<'_> {
             let mut refusal = String::new();
             for (node, changed) in &changes {
                 self.ensure_lock()?;
-                match self.write_node(node, changed) {
+                match self.api.write_difference(node, changed).map(drop) {
                     Err(error) if Refusal::code_of(&error).is_some() => {
                         refusal = format!(", and a write was refused: {error}")
                     }
@@ -49,12 +51,5 @@ impl Execution<'_> {
             let names: Vec<_> = changes.iter().map(|(node, _)| text(&node["metadata"]["name"])).collect();
             Ok((!names.is_empty()).then(|| format!("{lack} {}{refusal}", some_of(&names))))
         })
-    }
-
-    fn write_node(&self, node: &Value, changed: &Value) -> Result<()> {
-        let version =
-            json!({"op": "add", "path": "/metadata/resourceVersion", "value": node["metadata"]["resourceVersion"]});
-        let operations = json_patch::diff(node, changed).0.into_iter().map(|it| json!(it)).chain([version]);
-        self.api.json_patch(node, MANAGER, &operations.collect(), Run::Real).map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::cluster::snapshot::Kind;
+use crate::cluster::snapshot::{DISRUPTION_BUDGETS, Kind};
 use crate::cluster::{Api, text};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
@@ -14,8 +14,13 @@ pub const WEBHOOKS: Kind<'_> = (ADMISSION, "MutatingWebhookConfiguration");
 pub const CLUSTER_ROLES: Kind<'_> = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDINGS: Kind<'_> = (RBAC, "ClusterRoleBinding");
 /// What the controller or the waker has in its namespace.
-pub const IN_HELPER_NAMESPACE: [Kind<'_>; 4] =
-    [("v1", "ServiceAccount"), ("v1", "ConfigMap"), ("apps/v1", "Deployment"), ("batch/v1", "CronJob")];
+pub const IN_HELPER_NAMESPACE: [Kind<'_>; 5] = [
+    ("v1", "ServiceAccount"),
+    ("v1", "ConfigMap"),
+    DISRUPTION_BUDGETS,
+    ("apps/v1", "Deployment"),
+    ("batch/v1", "CronJob"),
+];
 
 /// The version in which the cluster serves MutatingAdmissionPolicies, if it does.
 pub fn native_version(api: &Api) -> Result<Option<&'static str>> {

@@ -26,6 +26,10 @@ pub struct GateChanges {
     pub nodes_kept_held: Vec<String>,
     /// The held nodes that are ready under the new settings, or that their gate no longer matches.
     pub nodes_no_longer_held: Vec<String>,
+    /// The nodes that lose a retired gate's mark `released-by`.
+    pub unmarked_nodes: Vec<String>,
+    /// Why `apply` needs `--force`: for each gate that would evict from all of its nodes, a sentence.
+    pub evictions: Vec<String>,
     #[serde(skip)]
     pub(super) warnings: Vec<String>,
     /// The retired gates, as settings.
@@ -60,6 +64,7 @@ impl GateChanges {
         }
         for (name, node) in nodes().take_while(|_| !changes.former.is_empty()) {
             changes.released_nodes.extend(holds::lifted(&node, &changes.dropped, next).map(|_| name.clone()));
+            changes.unmarked_nodes.extend(holds::unmarked(&node, &changes.dropped, next).map(|_| name.clone()));
             let mut changed = changes.changed.iter().filter_map(|gate| successor(next, gate));
             changes.nodes_kept_held.extend(changed.any(|gate| holds::is_still_held(&node, gate)).then(|| name.clone()));
         }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod gates;
+mod mistakes;
 mod sequence;
 mod step;
 #[cfg(test)]
@@ -72,7 +73,8 @@ impl Plan {
         let arena = Arena::new();
         let next = target.map(|it| it.acting_settings(&arena)).unwrap_or_default();
         let journaled = installed.and_then(|it| it.journal.as_ref()).map_or(&[][..], |it| &it.former_gates);
-        let gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
+        let mut gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
+        gates.evictions = mistakes::evictions_everywhere(&next, &facts.snapshot);
         let sees_nodes = !facts.snapshot.missing_rights.contains_key("Node");
         ensure!(gates.former.is_empty() || sees_nodes, "a gate cannot be retired without the right to list nodes");
         let mut steps = Sequence::of(&facts, &earlier, &gates)?;
@@ -80,6 +82,9 @@ impl Plan {
         // After an interruption, the oldest revision is the one that the workloads were made under.
         let mut forecast = workloads::forecast(&facts.snapshot, &others, earlier.first(), target, progress)?;
         forecast.warnings.extend(gates.warnings.clone());
+        forecast
+            .warnings
+            .extend(target.iter().flat_map(|it| mistakes::unknown_names(&it.settings(&arena), &facts.snapshot)));
         let rescues =
             target.map(|it| workloads::rescued(it, &facts.snapshot, progress)).transpose()?.unwrap_or_default();
         let restarts = workloads::restarts(&forecast.remedies).filter(|_| restart).cloned().collect::<Vec<_>>();

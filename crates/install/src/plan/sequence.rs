@@ -18,8 +18,16 @@ use crate::{Facts, Loaded, Target};
 ///
 /// The ClusterRole says that the Namespace is ours, and the binding says where the rest is. So each comes before what
 /// it vouches for, and no binding outlives its Namespace.
-const HELPER_KINDS: [&str; 7] =
-    ["ClusterRole", "Namespace", "ClusterRoleBinding", "ServiceAccount", "ConfigMap", "CronJob", "Deployment"];
+const HELPER_KINDS: [&str; 8] = [
+    "ClusterRole",
+    "Namespace",
+    "ClusterRoleBinding",
+    "ServiceAccount",
+    "ConfigMap",
+    "PodDisruptionBudget",
+    "CronJob",
+    "Deployment",
+];
 
 fn helper_rank(object: &Value) -> usize {
     HELPER_KINDS.iter().position(|kind| object["kind"] == *kind).unwrap_or_default()

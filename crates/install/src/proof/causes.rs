@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Proof, Verdict};
 use crate::Target;
-use crate::cluster::snapshot::NODES;
+use crate::cluster::snapshot::{DISRUPTION_BUDGETS, NODES};
 use crate::cluster::{Api, describe, is_same_object, items, text};
 use crate::facts::kubewarden_ca;
 use crate::installed::Installed;
@@ -24,6 +24,8 @@ pub fn in_objects(api: &Api, target: &Target, installed: &Installed, expected: &
         match installed.objects.iter().find(|it| is_same_object(it, object)) {
             Some(found) => stored.push(found.clone()),
             None if installed.unread.contains(&name) || (is_namespaced && has_unread_namespace) => {}
+            // The first release made none, and the controller runs without it.
+            None if object["kind"] == DISRUPTION_BUDGETS.1 => {}
             None if object["kind"] == "Namespace" => causes.push(format!(
                 "{name} is missing, or this installation did not make it: delete it if it is there, and {REINSTALL}"
             )),

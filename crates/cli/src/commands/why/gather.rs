@@ -32,7 +32,7 @@ impl Case {
     }
 }
 
-fn all_settings<'l>(given: &'l Option<Loaded>, installed: &'l Result<Vec<Installed>>) -> Vec<&'l Loaded> {
+pub fn all_settings<'l>(given: &'l Option<Loaded>, installed: &'l Result<Vec<Installed>>) -> Vec<&'l Loaded> {
     given
         .as_ref()
         .map_or_else(|| installed.iter().flatten().map(|it| &it.newest().loaded).collect(), |given| vec![given])

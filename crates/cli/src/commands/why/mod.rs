@@ -1,8 +1,9 @@
-//! From a Pending Pod to its causes, or to its fix.
+//! From a Pending Pod to its causes, or to its fix. From a node to what keeps Pods off it.
 
 mod fix;
 mod gather;
 mod json;
+mod node;
 mod print;
 mod steps;
 mod target;
@@ -10,22 +11,22 @@ mod write;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use policy_analysis::fix::Fixer;
 use policy_analysis::{diagnose, passed_over};
-use policy_core::model::{Selector, Subject};
 use policy_core::{Arena, Settings};
 use policy_install::Connection;
 
 use crate::Status;
 use crate::cli::Format;
-use crate::settings::Sources;
+use crate::node_choice::selector;
+use crate::settings::{self, Sources};
 use crate::terminal;
 use crate::which::Which;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Pod, or a workload such as deployment/web [default: everything in the namespace]
+    /// A Pod, a workload such as deployment/web, or node/NAME [default: everything in the namespace]
     #[arg(value_name = "POD | KIND/NAME | KIND")]
     target: Option<String>,
     /// The workload's name, after its KIND
@@ -62,18 +63,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
+    if let Some(name) = node::named_in(arguments)? {
+        return node::run(name, arguments, connection);
+    }
     let labels = selector("-l", arguments.selector.as_deref())?;
     let to = selector("--to", arguments.to.as_deref())?;
     let file = arguments.write.as_deref().map(write::SettingsFile::read).transpose()?;
     let (case, arena) = (gather::gather(arguments, connection)?, Arena::new());
-    let mut settings = Vec::new();
     // The file's gates and guards count too, since it is what will be applied.
-    for loaded in case.all_settings().into_iter().chain(file.iter().flat_map(|it| &it.loaded)) {
-        match loaded.read(&arena) {
-            Ok(read) => settings.push(read),
-            Err(error) => terminal::warn(format_args!("{error:#}")),
-        }
-    }
+    let loaded: Vec<_> = case.all_settings().into_iter().chain(file.iter().flat_map(|it| &it.loaded)).collect();
+    let settings = settings::read_all(&loaded, &arena);
     let settings: Vec<_> = settings.iter().collect();
     passed_over(&case.snapshot, &Settings::default()).into_iter().for_each(terminal::warn);
     let mut diagnosis = diagnose(&case.snapshot, &settings, &case.scope, labels.as_ref())?;
@@ -97,11 +96,4 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         Format::Table => print::findings(&diagnosis.findings, &steps, case.scope.target.is_some())?,
     }
     Ok(if diagnosis.findings.is_empty() { Status::Success } else { Status::Found })
-}
-
-fn selector<'t>(flag: &str, text: Option<&'t str>) -> Result<Option<Selector<'t>>> {
-    let Some(text) = text else { return Ok(None) };
-    let selector = Selector::parse(text, Subject::Labels).map_err(|fault| anyhow!("{flag}: {fault}"))?;
-    ensure!(!selector.is_empty(), "{flag} is empty: name some labels, such as {flag} team=shop");
-    Ok(Some(selector))
 }

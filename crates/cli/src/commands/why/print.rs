@@ -1,6 +1,6 @@
 //! `why`'s answer for people.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
 
 use anyhow::Result;
@@ -10,21 +10,10 @@ use policy_core::Settings;
 use policy_core::model::Selector;
 
 use super::gather::Case;
-use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted};
+use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
 
 /// In an overview, how many kinds of node are shown for a problem, and for how many alike workloads the steps are.
 const MAX_SHOWN: usize = 3;
-
-/// Groups the items that have the same key, in the order in which each group first comes.
-fn grouped<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<T>>::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
-}
 
 fn obstacles_of(node: &Candidate) -> Vec<impl Ord + Hash + use<>> {
     node.causes.iter().map(|cause| cause.obstacle()).map(|it| (it.reason, it.detail)).collect()

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use policy_analysis::{Identity, QualifiedIdentity, Snapshot};
 
-const SHORT_NAMES: [(&str, &str); 7] = [
+const SHORT_NAMES: [(&str, &str); 8] = [
+    ("no", "Node"),
     ("po", "Pod"),
     ("deploy", "Deployment"),
     ("ds", "DaemonSet"),
@@ -18,7 +19,7 @@ const SHORT_NAMES: [(&str, &str); 7] = [
 pub struct Named<'t> {
     kind: &'t str,
     group: Option<&'t str>,
-    name: &'t str,
+    pub name: &'t str,
 }
 
 impl<'t> Named<'t> {
@@ -66,6 +67,10 @@ impl<'t> Named<'t> {
             let [first, second] = [first, second].map(QualifiedIdentity::with_group_in_kind);
             bail!("there is {first}, and {second}: write the kind with its group, as in {}/{name}", first.kind);
         }
+        ensure!(
+            !found.is_empty() || snapshot.find("Node", "", name).is_none(),
+            "there is no {kind} {name}, but there is a node of that name. To ask about the node, write node/{name}"
+        );
         let found = found.pop().with_context(|| {
             let group = group.filter(|it| !it.is_empty()).map(|group| format!(".{group}")).unwrap_or_default();
             let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();

@@ -1,10 +1,11 @@
 //! What each installation can be shown to do, and what is wrong with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod gates;
 
 use anyhow::Result;
+pub use gates::HeldNode;
 use policy_analysis::fix::some_of;
-use policy_analysis::{Progress, Remedy, Simulation, Snapshot, explain, shell_word, waits_of};
+use policy_analysis::{Progress, Remedy, Simulation, Snapshot, explain, shell_word};
 use policy_core::Arena;
 use policy_core::model::marks;
 use policy_engines::probes::Role;
@@ -12,8 +13,8 @@ use policy_engines::{Engine, checksum, record};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cluster::text;
-use crate::cluster::{Api, describe, is_same_object, items};
+use crate::cluster::snapshot::DISRUPTION_BUDGETS;
+use crate::cluster::{Api, describe, is_same_object, items, text};
 use crate::installed::Installed;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
 use crate::{Inventory, Target, clashes, holds, kyverno};
@@ -42,19 +43,13 @@ pub struct Health {
     pub verdict: Verdict,
     pub entries: Proof,
     pub held_nodes: Vec<HeldNode>,
+    /// The nodes that the skip annotation exempts from the settings.
+    pub skipped_nodes: Vec<String>,
     /// Each ends with the way out.
     pub problems: Vec<String>,
     /// Beside the entries that were not checked.
     pub not_checked: Vec<String>,
     pub notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HeldNode {
-    pub node: String,
-    pub gate: String,
-    pub waits_for: String,
 }
 
 /// Of every installation, or of the one that is named.
@@ -64,7 +59,7 @@ pub fn check(api: &Api, name: Option<&str>, progress: &dyn Progress) -> Result<R
     let chosen = inventory.installations.iter().filter(|it| name.is_none_or(|name| name == it.name));
     let check = |installed| Checkup { api, inventory: &inventory, snapshot: &snapshot, installed, progress }.run();
     let installations: Vec<_> = chosen.map(check).collect::<Result<_>>()?;
-    let problems = unknown_gates(&inventory, &snapshot);
+    let problems = gates::unknown_gates(&inventory, &snapshot);
     let has = |verdict| installations.iter().any(|it| it.verdict == verdict);
     let is_refuted = installations.is_empty() || !problems.is_empty() || has(Verdict::Refuted);
     let names = inventory.installations.iter().map(|it| it.name.clone());
@@ -78,37 +73,6 @@ fn verdict(is_refuted: bool, is_all_checked: bool) -> Verdict {
         (false, true) => Verdict::Shown,
         (false, false) => Verdict::NotChecked,
     }
-}
-
-/// Nothing will ever release a node whose marks name a gate that no installation runs.
-fn unknown_gates(inventory: &Inventory, snapshot: &Snapshot) -> Vec<String> {
-    let (arena, mut known) = (Arena::new(), Vec::new());
-    for installed in &inventory.installations {
-        let acting = installed.records.iter().filter(|it| !it.loaded.is_monitor());
-        let gates = acting.filter_map(|it| it.loaded.read(&arena).ok()).flat_map(|it| it.nodes.gates);
-        known.extend(gates.map(|gate| gate.name));
-        // The run that did not finish is reported, and releases these.
-        known.extend(installed.journal.iter().flat_map(|it| &it.former_gates).filter_map(|it| it["name"].as_str()));
-    }
-    let mut by_gate = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-    for node in snapshot.of_core_kind("Node") {
-        let value = node.value();
-        for gate in holds::marks_on(&value).filter(|gate| !known.contains(gate)) {
-            let (nodes, taints) = by_gate.entry(gate.to_owned()).or_default();
-            nodes.insert(&node.identity.name);
-            taints.extend(holds::taints_on(&value));
-        }
-    }
-    let problem = |(gate, (nodes, taints)): (String, (BTreeSet<_>, BTreeSet<_>))| {
-        let taints = if taints.is_empty() { "none".to_owned() } else { Vec::from_iter(taints).join(", ") };
-        format!(
-            "gate {gate} has marked {}, and no installation runs that gate, so the hold will never end. \
-             Apply settings that have the gate with its taints, and then apply them without it, with --prune. \
-             The taints there are: {taints}",
-            some_of(&Vec::from_iter(nodes))
-        )
-    };
-    by_gate.into_iter().map(problem).collect()
 }
 
 /// The first release wrote no checksum, other CEL, and another list of what Kyverno hides from the controller.
@@ -158,6 +122,7 @@ impl Checkup<'_> {
             verdict: Verdict::Refuted,
             entries: Proof::default(),
             held_nodes: Vec::new(),
+            skipped_nodes: Vec::new(),
             problems: Vec::from_iter(self.unfinished()),
             not_checked: rights
                 .map(|right| format!("problems may be missed, since you lack the right to {right}"))
@@ -258,6 +223,11 @@ impl Checkup<'_> {
                 faults.push(format!("{} was edited after it was installed: {way_out}", describe(stored)));
             }
         }
+        let budget =
+            expected.iter().find(|it| it["kind"] == DISRUPTION_BUDGETS.1).filter(|_| self.installed.unread.is_empty());
+        if let Some(budget) = budget.filter(|it| !is_of_earlier_release && self.installed.stored(it).is_none()) {
+            notes.push(format!("{} is missing, so a drain can stop every replica: {way_out}", describe(budget)));
+        }
         if is_of_earlier_release && self.installed.unfinished_command().is_none() {
             notes.push(format!("an earlier release made these objects. To bring them up to date, {way_out}"));
         }
@@ -267,16 +237,15 @@ impl Checkup<'_> {
     fn check_gates(&self, target: &Target, health: &mut Health) -> Result<()> {
         let (arena, snapshot) = (Arena::new(), self.snapshot);
         let settings = &target.acting_settings(&arena);
+        if !settings.nodes.is_idle() {
+            health.skipped_nodes = gates::skipped_nodes(snapshot);
+        }
         if settings.nodes.gates.is_empty() {
             return Ok(());
         }
         let is_ours = |gate: &str| settings.nodes.gates.iter().any(|own| own.name == gate);
-        for node in snapshot.of_core_kind("Node") {
-            let waits = waits_of(snapshot, &[settings], node).into_iter().filter(|wait| is_ours(&wait.gate));
-            let held =
-                waits.map(|it| HeldNode { node: node.identity.name.clone(), gate: it.gate, waits_for: it.waits_for });
-            health.held_nodes.extend(held);
-        }
+        health.held_nodes = gates::held_nodes(self.api, snapshot, settings)?;
+        health.problems.extend(gates::stuck(&health.held_nodes, snapshot, settings));
         let due = snapshot.of_core_kind("Node").filter(|it| holds::released(&it.value(), &settings.nodes).is_some());
         let due: Vec<_> = due.map(|node| &node.identity.name).collect();
         health.notes.extend((!due.is_empty()).then(|| {

@@ -1,0 +1,128 @@
+//! Whose each taint and cordon of a node is.
+
+use policy_core::model::{Taint, marks};
+use policy_core::nodes::GateState;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Inquiry;
+use super::times::written_at;
+use crate::nodes::with_gate_states;
+use crate::scheduler::Node;
+use crate::taints::{CLOUD_PROVIDER, is_dying_taint};
+use crate::{NodeTaint, Object, Step};
+
+/// The taints that Kubernetes sets for a node's conditions.
+const CONDITION_TAINTS: [(&str, &str); 6] = [
+    ("node.kubernetes.io/not-ready", "Ready"),
+    ("node.kubernetes.io/unreachable", "Ready"),
+    ("node.kubernetes.io/memory-pressure", "MemoryPressure"),
+    ("node.kubernetes.io/disk-pressure", "DiskPressure"),
+    ("node.kubernetes.io/pid-pressure", "PIDPressure"),
+    ("node.kubernetes.io/network-unavailable", "NetworkUnavailable"),
+];
+
+/// A taint, or the cordon.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct Barrier {
+    /// `None` for the cordon.
+    pub taint: Option<String>,
+    /// `gate`, `addTaints`, `kubernetes`, `cloudProvider`, `leaving`, `agent`, `pool` or `other`.
+    pub owner: &'static str,
+    pub message: String,
+    pub advice: Option<Step>,
+}
+
+impl Inquiry<'_> {
+    pub(super) fn barriers(&self, object: &Object, node: &Node, value: &Value) -> Vec<Barrier> {
+        let mut barriers: Vec<_> = with_gate_states(self.snapshot, self.settings, object, |gates| {
+            node.taints.iter().map(|taint| self.of_taint(taint, node, value, gates)).collect()
+        });
+        barriers.extend((value["spec"]["unschedulable"] == true).then(|| self.of_cordon(node, value)));
+        barriers
+    }
+
+    fn of_taint(&self, taint: &NodeTaint, node: &Node, value: &Value, gates: &[GateState<'_>]) -> Barrier {
+        let barrier = |owner, message: String| Barrier { taint: Some(taint.to_string()), owner, message, advice: None };
+        let describe = |text: &str| Some(Step::new(text).kubectl(&["describe", "node", &node.name]));
+        let is_named_by = |taints: &[Taint<'_>]| taints.iter().any(|own| own.names(&taint.as_taint()));
+        let is_its = |state: &&GateState<'_>| {
+            (state.is_marked || (state.matches && state.adopts)) && is_named_by(&state.gate.taints)
+        };
+        let mut additions = self.settings.iter().flat_map(|it| &it.nodes.add_taints);
+
+        if let Some(state) = gates.iter().find(is_its) {
+            barrier("gate", format!("It belongs to gate {}.", state.gate.name))
+        } else if let Some(entry) = additions.find(|entry| is_named_by(&entry.taints)) {
+            barrier("addTaints", format!("The settings add it for good, by {}.", entry.source))
+        } else if let Some((_, condition)) = CONDITION_TAINTS.iter().find(|(key, _)| *key == taint.key) {
+            let message = format!("Kubernetes sets it. {}", self.condition_of(value, condition).0);
+            Barrier { advice: describe("See the node's conditions and Events."), ..barrier("kubernetes", message) }
+        } else if is_dying_taint(&taint.key) {
+            barrier("leaving", "Such a taint marks a node that is being removed, rebooted or repaired.".to_owned())
+        } else if taint.key.starts_with(CLOUD_PROVIDER) {
+            barrier("cloudProvider", "The cloud controller manager removes it, once it has set the node up.".to_owned())
+        } else if node.starts_with(taint) {
+            let on_node = format!("spec.nodeName={}", node.name);
+            let step = Step::new("Look for the agent among the node's Pods.").kubectl(&[
+                "get",
+                "pods",
+                "-A",
+                "--field-selector",
+                &on_node,
+            ]);
+            let message = "It is a startup taint, which no known gate owns. Its agent should remove it.".to_owned();
+            Barrier { advice: Some(step), ..barrier("agent", message) }
+        } else {
+            let (owner, message) = self.share_of_pool(taint, node);
+            let writer = self.last_writer(value, "taints").filter(|_| owner == "other");
+            barrier(
+                owner,
+                message
+                    + &writer.map(|it| format!(" The node's taints were last written by {it}.")).unwrap_or_default(),
+            )
+        }
+    }
+
+    /// A pool's taints are not on record in the cluster. One that all its nodes have is taken to be the pool's.
+    fn share_of_pool(&self, taint: &NodeTaint, node: &Node) -> (&'static str, String) {
+        let Some(pool) = node.pool() else { return ("other", "No known gate owns it.".to_owned()) };
+        let all = self.snapshot.of_core_kind("Node").filter_map(|it| Node::read(&it.identity.name, &it.value()).ok());
+        let siblings: Vec<_> = all.filter(|other| other.pool().as_ref() == Some(&pool)).collect();
+        let tainted = siblings.iter().filter(|other| other.taints.contains(taint)).count();
+        match siblings.len() {
+            0 | 1 => ("other", format!("No known gate owns it. It may be the pool's: {pool} has no other node.")),
+            all if all == tainted => ("pool", format!("It is probably the pool's: all {all} nodes of {pool} have it.")),
+            all => {
+                ("other", format!("No known gate owns it, and it is on only {tainted} of the {all} nodes of {pool}."))
+            }
+        }
+    }
+
+    fn of_cordon(&self, node: &Node, value: &Value) -> Barrier {
+        let barrier = |owner, message: String| Barrier { taint: None, owner, message, advice: None };
+        let claims: Vec<_> = marks::names_in(value["metadata"]["annotations"][marks::CORDONED_BY].as_str()).collect();
+        if node.is_leaving() {
+            return barrier(
+                "leaving",
+                "The node is being removed, rebooted or repaired, so the cordon stays.".to_owned(),
+            );
+        }
+        if !claims.is_empty() {
+            return barrier("gate", format!("It belongs to gate {}.", claims.join(" and gate ")));
+        }
+        let writer =
+            self.last_writer(value, "unschedulable").map(|it| format!(" It was set by {it}.")).unwrap_or_default();
+        let step = Step::new("Uncordon the node, once its maintenance is over.").kubectl(&["uncordon", &node.name]);
+        Barrier {
+            advice: Some(step),
+            ..barrier("other", format!("No gate claims it, so no gate will lift it.{writer}"))
+        }
+    }
+
+    /// For a field of the spec: its field manager, and when that last wrote.
+    fn last_writer(&self, node: &Value, field: &str) -> Option<String> {
+        written_at(node, &["spec", field]).map(|(manager, time)| format!("{manager}, {} ago", self.time_since(time)))
+    }
+}

@@ -1,0 +1,33 @@
+//! What a kubelet says of a Pod's containers.
+
+use serde_json::Value;
+
+use crate::values::{items, text};
+
+/// A container that waits for more than its turn.
+pub struct StuckContainer<'p> {
+    pub name: &'p str,
+    /// Such as `ImagePullBackOff`.
+    pub reason: &'p str,
+    pub message: &'p str,
+}
+
+/// Init containers come first, since the others wait for them.
+pub fn stuck_container(pod: &Value) -> Option<StuckContainer<'_>> {
+    let containers =
+        ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|key| items(&pod["status"][key]));
+    let mut waiting = containers.map(|container| {
+        let state = &container["state"]["waiting"];
+        StuckContainer {
+            name: text(&container["name"]),
+            reason: text(&state["reason"]),
+            message: text(&state["message"]),
+        }
+    });
+    waiting.find(|it| !["", "ContainerCreating", "PodInitializing"].contains(&it.reason))
+}
+
+/// `reason: message`, or whichever of the two there is.
+pub fn with_message(reason: &str, message: &str) -> String {
+    [reason, message].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}

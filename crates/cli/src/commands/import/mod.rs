@@ -1,0 +1,147 @@
+//! Settings from another tool's configuration. What they cannot say exactly is refused.
+
+mod inputs;
+mod nidhogg;
+mod readiness_rule;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use inputs::Inputs;
+use policy_analysis::shell_word;
+use policy_core::settings::{Path, Step};
+use policy_core::{Arena, Json, Settings};
+use policy_install::Connection;
+use serde_json::{Value, json};
+
+use crate::{Status, terminal};
+
+const MAX_NAME_LENGTH: usize = 63;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files or folders with NodeReadinessRules, or with nidhogg's configuration and its DaemonSets; - for standard input
+    #[arg(value_name = "FILE", required_unless_present = "live")]
+    files: Vec<PathBuf>,
+    /// Read them from the cluster. With files, read only nidhogg's DaemonSets from it
+    #[arg(long)]
+    live: bool,
+    /// Import only this rule, or this NAMESPACE/DAEMONSET of nidhogg's; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Leave this one out; repeat it for more
+    #[arg(long, value_name = "NAME", conflicts_with = "only")]
+    except: Vec<String>,
+}
+
+/// One rule of node-readiness-controller's, or one DaemonSet of nidhogg's.
+struct Imported {
+    /// Its name in that tool.
+    name: String,
+    /// The gate that does the same, or why there is none.
+    gate: Result<Value>,
+    is_dry_run: bool,
+    /// How the gate differs all the same, outside what settings can say.
+    caveats: Vec<&'static str>,
+}
+
+pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
+    let inputs = Inputs::read(&arguments.files, arguments.live, connection)?;
+    let of_nidhogg =
+        inputs.nidhogg.iter().flat_map(|configuration| nidhogg::import(configuration, &inputs.daemon_sets));
+    let mut all = chosen(inputs.rules.iter().map(readiness_rule::import).chain(of_nidhogg).collect(), arguments)?;
+    refuse_mixed_modes(&mut all);
+    refuse_invalid(&mut all)?;
+
+    let refused: Vec<_> = all.iter().filter_map(|it| Some((&it.name, it.gate.as_ref().err()?))).collect();
+    if !refused.is_empty() {
+        refused.iter().for_each(|(name, cause)| terminal::report(&anyhow!("{name} cannot be imported: {cause:#}")));
+        let flags: String = refused.iter().map(|(name, _)| format!(" --except {}", shell_word(name))).collect();
+        let rest = if refused.len() < all.len() && arguments.only.is_empty() {
+            format!(" To import the rest, add{flags}")
+        } else {
+            String::new()
+        };
+        terminal::note(format_args!("No settings were printed.{rest}"));
+        return Ok(Status::Found);
+    }
+    let arena = Arena::new();
+    let read =
+        Settings::read(Json::from_value(&settings_of(&all), &arena)?).map_err(|faults| anyhow!("{}", faults[0]))?;
+    let mut values = read.to_value();
+    if all.iter().all(|it| it.is_dry_run) {
+        values["mode"] = "monitor".into();
+    }
+    let mut caveats: Vec<_> = all.iter().flat_map(|it| &it.caveats).collect();
+    caveats.sort();
+    caveats.dedup();
+    caveats.into_iter().for_each(terminal::warn);
+    terminal::print_data(&kube_yaml::to_compact_yaml(&values)).map(|()| Status::Success)
+}
+
+/// What `--only` and `--except` leave. The same rule in two files counts once.
+fn chosen(all: Vec<Imported>, Arguments { only, except, .. }: &Arguments) -> Result<Vec<Imported>> {
+    let names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
+    for name in only.iter().chain(except) {
+        ensure!(names.contains(&name.as_str()), "there is no {name} to import. There are: {}", names.join(", "));
+    }
+    let mut chosen = Vec::<Imported>::new();
+    for next in all.into_iter().filter(|it| (only.is_empty() || only.contains(&it.name)) && !except.contains(&it.name))
+    {
+        let is_copy = |it: &Imported| {
+            (&it.name, it.is_dry_run, it.gate.as_ref().ok()) == (&next.name, next.is_dry_run, next.gate.as_ref().ok())
+        };
+        if !chosen.iter().any(is_copy) {
+            chosen.push(next);
+        }
+    }
+    ensure!(!chosen.is_empty(), "--except leaves nothing to import");
+    Ok(chosen)
+}
+
+fn refuse_mixed_modes(all: &mut [Imported]) {
+    if all.iter().any(|it| !it.is_dry_run) {
+        for dry in all.iter_mut().filter(|it| it.is_dry_run && it.gate.is_ok()) {
+            dry.gate = Err(anyhow!(
+                "it is a dry run, and other rules are not. Monitor mode is for a whole installation, so import it alone \
+                 with --only {}, and apply that under another --name",
+                shell_word(&dry.name)
+            ));
+        }
+    }
+}
+
+/// Refuses each gate that is invalid, alone or beside an earlier one.
+fn refuse_invalid(all: &mut [Imported]) -> Result<()> {
+    loop {
+        let arena = Arena::new();
+        let Err(faults) = Settings::read(Json::from_value(&settings_of(all), &arena)?) else { return Ok(()) };
+        let mut valid: Vec<_> = all.iter_mut().filter(|it| it.gate.is_ok()).collect();
+        let gate_at = |path: &Path| match path.0.as_slice() {
+            [_, _, Step::Index(index), ..] => Some(*index),
+            _ => None,
+        };
+        for fault in faults.iter().rev() {
+            let index = gate_at(&fault.path).ok_or_else(|| anyhow!("{fault}"))?;
+            let other = fault.clashes_with.as_ref().and_then(gate_at).filter(|other| *other != index);
+            valid[index].gate = Err(match other.map(|other| &valid[other].name) {
+                Some(other) => anyhow!("it has the name or the taint of {other}, and two gates cannot share either"),
+                None => anyhow!(
+                    "its gate would be invalid, since {} {}; {}",
+                    Path(fault.path.0[3..].to_vec()),
+                    fault.message,
+                    fault.help
+                ),
+            });
+        }
+    }
+}
+
+fn settings_of(all: &[Imported]) -> Value {
+    json!({"nodes": {"gates": Vec::from_iter(all.iter().flat_map(|it| &it.gate))}})
+}
+
+/// A gate's name is a DNS label. An object's name may be longer, and have dots.
+fn gate_name(name: &str) -> String {
+    name.replace('.', "-").chars().take(MAX_NAME_LENGTH).collect::<String>().trim_end_matches('-').to_owned()
+}

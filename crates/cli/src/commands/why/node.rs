@@ -1,0 +1,168 @@
+//! `why node/NAME`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use policy_analysis::{Detail, Hold, Inquiry, NodeDiagnosis, Object, Snapshot, Step, choose_nodes};
+use policy_core::model::marks;
+use policy_core::{Arena, Settings};
+use policy_install::Connection;
+use policy_install::cluster::Api;
+use policy_install::cluster::snapshot::{DAEMON_SETS, Gatherer, NODES, PODS};
+use policy_install::installed::{self, Installed};
+use serde_json::json;
+
+use super::Arguments;
+use super::gather::all_settings;
+use super::print::add_steps;
+use super::target::Named;
+use crate::Status;
+use crate::cli::Format;
+use crate::dump::Dump;
+use crate::inputs::{detail_for, ensure_one_stdin, installed_in};
+use crate::settings;
+use crate::terminal::{self, BOLD, CYAN, PLAIN, Page, YELLOW};
+
+/// The node's name, if the question is about a node.
+pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
+    let Some(target) = &arguments.target else { return Ok(None) };
+    let lacks_name = arguments.name.is_none() && ["node", "nodes"].contains(&target.as_str());
+    ensure!(!lacks_name, "which node? Write node/NAME. To list the held nodes: kubectl placement status");
+    let named = Named::parse(target, arguments.name.as_deref())?;
+    Ok(named.is_of_kind("", "Node").then_some(named.name))
+}
+
+pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result<Status> {
+    ensure!(!arguments.fix, "--fix writes a rule for a workload. To free a node: kubectl placement release {name}");
+    ensure_one_stdin(&arguments.files, &arguments.settings)?;
+    let given = (!arguments.settings.is_empty()).then(|| settings::load(&arguments.settings, None)).transpose()?;
+    let (arena, api) = (Arena::new(), arguments.files.is_empty().then(|| Api::connect(connection)).transpose()?);
+    let objects = match &api {
+        Some(_) => Vec::new(),
+        None => Dump::read(&arguments.files, connection.namespace_in_files(), detail_for(&given))?.1,
+    };
+    let installed: Result<Vec<Installed>> = match &api {
+        _ if given.is_some() => Ok(Vec::new()),
+        Some(api) => installed::policies(api),
+        None => installed_in(&objects),
+    };
+    let loaded = all_settings(&given, &installed);
+    let settings = settings::read_all(&loaded, &arena);
+    let settings: Vec<_> = settings.iter().collect();
+    let snapshot = match &api {
+        Some(api) => gather(api, &settings, detail_for(loaded.iter().copied()))?,
+        None => Snapshot::of_newest(objects),
+    };
+
+    let nodes: Vec<_> = snapshot.of_core_kind("Node").map(Object::value).collect();
+    ensure!(
+        api.is_some() || !nodes.is_empty(),
+        "the inputs have no Node: dump it with kubectl get node {name} -o yaml"
+    );
+    let chosen = choose_nodes(&nodes, &[name.to_owned()], None)?[0];
+    // A snapshot lacks the `managedFields`, which tell who wrote what, and when.
+    let in_full = api.as_ref().map(|api| api.get(chosen)).transpose()?.flatten();
+    let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
+    let mut diagnosis = Inquiry::new(&snapshot, &settings, Timestamp::now()).diagnose(&node)?;
+    if let Err(error) = &installed {
+        diagnosis.not_checked.push(format!("the gates are not known: {error:#}"));
+    }
+    diagnosis.not_checked.iter().for_each(terminal::warn);
+
+    let knows_all_gates = api.is_some() && given.is_none() && installed.is_ok();
+    let steps = steps(&diagnosis, knows_all_gates);
+    match arguments.output {
+        Format::Table => page(&diagnosis, &steps, knows_all_gates).print()?,
+        Format::Json => {
+            let mut answer = json!(diagnosis);
+            (answer["isHeld"], answer["advice"]) = (json!(!diagnosis.holds.is_empty()), json!(steps));
+            terminal::print_json(&answer)?;
+        }
+    }
+    Ok(if diagnosis.holds.is_empty() { Status::Success } else { Status::Found })
+}
+
+/// The nodes, and what there is to know of the Pods that gates wait for.
+fn gather(api: &Api, settings: &[&Settings<'_>], detail: Detail) -> Result<Snapshot> {
+    let mut gatherer = Gatherer::new(api, detail);
+    ensure!(gatherer.add(NODES, "")?, "you lack the right to list nodes: ask for the ClusterRole placement-diagnoser");
+    let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
+    for namespace in queries.map(|query| query.namespace).collect::<BTreeSet<_>>() {
+        for kind in [PODS, DAEMON_SETS, ("v1", "Event")] {
+            gatherer.add(kind, namespace)?;
+        }
+    }
+    Ok(gatherer.finish())
+}
+
+fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
+    let NodeDiagnosis { node, holds, barriers, .. } = diagnosis;
+    let of_barriers = barriers.iter().flat_map(|barrier| &barrier.advice);
+    let mut steps: Vec<_> = holds.iter().flat_map(|hold| &hold.advice).chain(of_barriers).cloned().collect();
+    steps.dedup();
+    if diagnosis.is_skipped {
+        steps.push(Step::new("End the skip, once it is no longer needed.").kubectl(&[
+            "annotate",
+            "node",
+            node,
+            &format!("{}-", marks::SKIP),
+        ]));
+    }
+    if !holds.is_empty() {
+        let is_orphaned = knows_all_gates && holds.iter().all(|hold| hold.mode.is_none());
+        let text =
+            if is_orphaned { "Clear the gate's marks and cordon." } else { "To open the node now, without waiting:" };
+        steps.push(Step::new(text).kubectl(&["placement", "release", node]));
+    }
+    if steps.is_empty() {
+        steps.push(Step::new("To see which workloads are not placed, and why:").kubectl(&["placement", "why", "-A"]));
+    }
+    steps
+}
+
+fn page(diagnosis: &NodeDiagnosis, steps: &[Step], knows_all_gates: bool) -> Page {
+    let (NodeDiagnosis { node, pool, holds, barriers, .. }, mut page) = (diagnosis, Page::default());
+    let pool = pool.as_ref().map(|pool| format!(" ({pool})")).unwrap_or_default();
+    let verdict = match holds.iter().map(|hold| hold.gate.as_str()).collect::<Vec<_>>().as_slice() {
+        [] if barriers.is_empty() => "is open: it has no taint and no cordon".to_owned(),
+        [] => "is held by no gate, but has these:".to_owned(),
+        gates => format!("is held by gate {}", gates.join(" and gate ")),
+    };
+    page.paragraph(BOLD, 0, format_args!("Node {node}{pool} {verdict}"));
+    for barrier in barriers {
+        page.paragraph(CYAN, 2, barrier.taint.as_ref().map_or("cordon".to_owned(), |taint| format!("taint {taint}")));
+        page.paragraph(PLAIN, 4, &barrier.message);
+    }
+    if diagnosis.is_skipped {
+        page.paragraph(
+            YELLOW,
+            2,
+            format_args!("It has the annotation {}, so no gate or addTaints acts on it.", marks::SKIP),
+        );
+    }
+    holds.iter().for_each(|hold| add_hold(&mut page, hold, knows_all_gates));
+    page.gap();
+    add_steps(&mut page, steps);
+    page
+}
+
+fn add_hold(page: &mut Page, hold: &Hold, knows_all_gates: bool) {
+    let mode = hold.mode.map(|mode| format!(", a {mode} gate")).unwrap_or_default();
+    let timeout = hold.timeout.as_ref().map(|timeout| format!(" with a timeout of {timeout}")).unwrap_or_default();
+    page.gap();
+    page.paragraph(BOLD, 0, format_args!("Gate {}{mode}{timeout}", hold.gate));
+    let time = match hold.since.zip(hold.duration.as_ref()) {
+        Some((since, duration)) => format!("It has waited for {duration}, since {since}."),
+        None => "The Node does not show since when it has waited.".to_owned(),
+    };
+    page.paragraph(PLAIN, 2, time);
+    match hold.mode {
+        Some(_) => page.paragraph(PLAIN, 2, format_args!("It waits for {}.", hold.waits_for)),
+        None if knows_all_gates => {
+            page.paragraph(YELLOW, 2, "No installation has this gate, so its hold will never end.")
+        }
+        None => page.paragraph(YELLOW, 2, "This gate's settings are not known here. Name their file with -s."),
+    }
+    hold.state.iter().for_each(|state| page.paragraph(YELLOW, 2, state));
+}

@@ -1,0 +1,30 @@
+//! The arguments that choose nodes, and label selectors as flags.
+
+use anyhow::{Result, anyhow, ensure};
+use policy_analysis::choose_nodes;
+use policy_core::model::{Selector, Subject};
+use serde_json::Value;
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct NodeChoice {
+    /// The nodes, by name
+    #[arg(value_name = "NODE")]
+    pub names: Vec<String>,
+    /// The nodes, by their labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<String>,
+}
+
+impl NodeChoice {
+    pub fn among<'n>(&self, all: &'n [Value]) -> Result<Vec<&'n Value>> {
+        choose_nodes(all, &self.names, selector("-l", self.selector.as_deref())?.as_ref())
+    }
+}
+
+pub fn selector<'t>(flag: &str, text: Option<&'t str>) -> Result<Option<Selector<'t>>> {
+    let Some(text) = text else { return Ok(None) };
+    let selector = Selector::parse(text, Subject::Labels).map_err(|fault| anyhow!("{flag}: {fault}"))?;
+    ensure!(!selector.is_empty(), "{flag} is empty: name some labels, such as {flag} team=shop");
+    Ok(Some(selector))
+}
