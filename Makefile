@@ -82,9 +82,11 @@ bench-cluster: annotated-policy.wasm baselines
 bench-engines: annotated-policy.wasm
 	scripts/with-tools cargo run --locked --release --package policy-bench -- engines
 
+# NODE_READINESS_CONTROLLER names that project's program, and NODE_READINESS_CRD its CustomResourceDefinition.
 bench-controller:
 	cargo build --locked --release --package policy-preview
 	scripts/with-tools cargo run --locked --release --package policy-bench -- controller
+	scripts/with-tools cargo run --locked --release --package policy-bench -- readiness-controller
 
 # BASELINE names an older policy-preview to compare with.
 bench-command:

@@ -8,6 +8,7 @@ mod engines;
 mod meter;
 mod module;
 mod process;
+mod readiness_controller;
 mod workloads;
 
 use std::time::Duration;
@@ -27,6 +28,8 @@ enum Task {
     Engines,
     /// The controller's time to release, writes and memory, beside the waker's command
     Controller,
+    /// The controller, and what `import` prints, beside NODE_READINESS_CONTROLLER
+    ReadinessController,
     /// The command's time and memory on a large dump, beside those of BASELINE
     Command,
 }
@@ -38,6 +41,7 @@ fn main() -> Result<()> {
         Task::Cluster => cluster::run(),
         Task::Engines => engines::run(),
         Task::Controller => controller::run(),
+        Task::ReadinessController => readiness_controller::run(),
         Task::Command => command::run(),
     }
 }

@@ -12,10 +12,11 @@ pub fn peak_mebibytes(process: u32) -> Option<f64> {
     Some(kibibytes.parse::<f64>().ok()? / 1024.0)
 }
 
-/// Of the main thread, which is where the controller works.
+/// Of all its threads.
 pub fn processor_seconds(process: u32) -> f64 {
-    let nanoseconds = fs::read_to_string(format!("/proc/{process}/schedstat")).unwrap();
-    nanoseconds.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let accounts = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    accounts.map(|it| it.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e9
 }
 
 /// Runs a command that must end with 0 or 1. Returns its seconds, and its peak in MiB.

@@ -1,5 +1,6 @@
 //! A small client for the API server.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,6 +73,13 @@ impl Api {
         }
     }
 
+    /// The events of a watch on every object of a kind, one to a line, until the API server ends.
+    pub fn watch(&self, kind: &str) -> impl Iterator<Item = String> + use<> {
+        let url = format!("https://127.0.0.1:{}{}?watch=true", self.port, collection(kind, ""));
+        let request = self.agent.get(url).header("Authorization", "Bearer admin").config().timeout_global(None).build();
+        BufReader::new(request.call().unwrap().into_body().into_reader()).lines().map_while(Result::ok)
+    }
+
     pub fn send_json(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, Refusal> {
         self.send(method, path, &body.map(Value::to_string).unwrap_or_default())
             .map(|text| serde_json::from_str(&text).unwrap())
@@ -138,6 +146,8 @@ pub fn collection(kind: &str, namespace: &str) -> String {
     let group = match kind {
         "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet" | "ControllerRevision" => "/apis/apps/v1",
         "Job" | "CronJob" => "/apis/batch/v1",
+        "PodDisruptionBudget" => "/apis/policy/v1",
+        "NodeReadinessRule" => "/apis/readiness.node.x-k8s.io/v1alpha1",
         "RuntimeClass" => "/apis/node.k8s.io/v1",
         "StorageClass" => "/apis/storage.k8s.io/v1",
         "PyTorchJob" => "/apis/kubeflow.org/v1",

@@ -26,7 +26,7 @@ use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Refusal, collection};
-pub use objects::{pod, taint_keys, workload};
+pub use objects::{pod, seconds_ago, taint_keys, workload};
 
 use policy_engines::Engine;
 use serde_json::{Value, json};

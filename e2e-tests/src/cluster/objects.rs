@@ -1,5 +1,8 @@
 //! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
 
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Api, eventually};
@@ -25,6 +28,11 @@ pub fn workload(kind: &str, namespace: &str, name: &str, patch: &Value) -> Value
     };
     let spec = merged(spec, &json!({"template": merged(template(name), patch)}));
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+}
+
+/// As Kubernetes writes a time.
+pub fn seconds_ago(seconds: u64) -> String {
+    Timestamp::try_from(SystemTime::now() - Duration::from_secs(seconds)).unwrap().strftime("%FT%TZ").to_string()
 }
 
 pub fn taint_keys(node: &Value) -> Vec<&str> {
@@ -77,8 +85,17 @@ impl Api {
     }
 
     pub fn report_ready(&self, namespace: &str, pod: &str) {
-        let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-        self.patch("Pod", namespace, &format!("{pod}/status"), &status);
+        self.report_ready_since(namespace, pod, &seconds_ago(0));
+    }
+
+    pub fn report_ready_since(&self, namespace: &str, pod: &str, time: &str) {
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": time});
+        self.patch(
+            "Pod",
+            namespace,
+            &format!("{pod}/status"),
+            &json!({"status": {"phase": "Running", "conditions": [ready]}}),
+        );
     }
 
     /// How many times a Node, or its status, has been written.

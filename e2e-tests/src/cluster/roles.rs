@@ -12,7 +12,11 @@ const CUSTOM_GROUPS: [&str; 3] = ["kubeflow.org", "batch.volcano.sh", "example.c
 
 /// `arguments` start with the command.
 pub fn user_for(arguments: &str) -> &'static str {
-    if ["apply", "uninstall", "status"].iter().any(|it| arguments.starts_with(it)) { INSTALLER } else { DIAGNOSER }
+    if ["apply", "uninstall", "status", "release"].iter().any(|it| arguments.starts_with(it)) {
+        INSTALLER
+    } else {
+        DIAGNOSER
+    }
 }
 
 impl ControlPlane {

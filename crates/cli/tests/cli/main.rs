@@ -4,6 +4,7 @@ mod check;
 mod diff_and_render;
 mod explain;
 mod identity;
+mod import;
 mod inputs;
 mod installations;
 mod json;
@@ -13,6 +14,7 @@ mod settings;
 mod snapshots;
 mod why;
 mod why_fix;
+mod why_node;
 
 use std::fs;
 use std::path::Path;
@@ -91,9 +93,21 @@ fn the_output_that_the_manual_shows_is_real() {
 #[test]
 fn help_has_examples_and_completions_exist() {
     let folder = folder("", "");
-    for arguments in
-        ["", "check", "diff", "render", "explain", "why", "apply", "status", "uninstall", "manifests", "controller"]
-    {
+    for arguments in [
+        "",
+        "check",
+        "diff",
+        "render",
+        "explain",
+        "why",
+        "apply",
+        "status",
+        "uninstall",
+        "manifests",
+        "controller",
+        "release",
+        "import",
+    ] {
         assert_has(&folder.run(format!("{arguments} --help").trim()).out, &["Example"]);
     }
     for shell in ["bash", "zsh", "fish", "powershell"] {

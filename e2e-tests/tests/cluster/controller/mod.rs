@@ -1,14 +1,14 @@
 //! The controller, under the rights that it is shipped with.
 
 mod chaos;
+mod harm;
 
 use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use e2e_tests::cluster::controller::{SETTINGS, with_controller};
-use e2e_tests::cluster::{Api, ControlPlane, eventually, pod, taint_keys, workload};
+use e2e_tests::cluster::{Api, ControlPlane, eventually, pod, seconds_ago, taint_keys, workload};
 use e2e_tests::{merged, run, yaml};
-use k8s_openapi::jiff::Timestamp;
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
@@ -73,7 +73,7 @@ fn it_releases_holds_again_and_times_out_under_each_admission_and_none() {
 
         api.add_node(&fresh, &labelled("fresh"));
         expect_held(&api, &fresh, "fresh", true);
-        let now = Timestamp::try_from(SystemTime::now()).unwrap().strftime("%FT%TZ").to_string();
+        let now = seconds_ago(0);
         api.report(&fresh, &json!({"conditions": [{"type": "Warm", "status": "True", "lastHeartbeatTime": now}]}));
         expect_held(&api, &fresh, "fresh", false);
         expect_held(&api, &fresh, "fresh", true);

@@ -4,6 +4,7 @@ mod apply;
 mod claims;
 mod cuts;
 mod faults;
+mod held_nodes;
 mod locks;
 mod outcomes;
 mod released;
@@ -20,7 +21,7 @@ use serde_json::{Value, json};
 const APPLY: &str = "apply -s settings.yaml --yes";
 const OURS: &str = "app.kubernetes.io/name=taints-and-tolerations-policy";
 const KINDS: &str = "mutatingadmissionpolicies,mutatingadmissionpolicybindings,validatingadmissionpolicies,validatingadmissionpolicybindings,\
-                     clusterroles,clusterrolebindings,serviceaccounts,configmaps,deployments,cronjobs";
+                     clusterroles,clusterrolebindings,serviceaccounts,configmaps,deployments,cronjobs,poddisruptionbudgets";
 
 fn api_server_only() -> ControlPlane {
     ControlPlane::start_with(&[("API_ONLY", "1")])

@@ -32,7 +32,11 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
         let plan = plane.placement_hearing("apply -s got.yaml --dry-run -o json", "").json();
         let none = json!({"added": [], "changed": [], "dropped": []});
         assert_eq!([&original["settings"], &plan["settings"], &plan["imagesAndRights"]], [&none; 3]);
-        assert_eq!([&plan["objects"]["added"], &plan["objects"]["dropped"]], [&json!([]); 2]);
+        // The first release gave the controller no disruption budget.
+        assert!(
+            items(&plan["objects"]["added"]).iter().all(|it| it.as_str().unwrap().starts_with("PodDisruptionBudget"))
+        );
+        assert_eq!(plan["objects"]["dropped"], json!([]));
         if is_applied_again {
             plane.placement_hearing("apply -s got.yaml --yes", "").expect(0, &[]);
             plane.placement_hearing("status", "").expect(0, &["held  warm"]).without(&["earlier release"]);

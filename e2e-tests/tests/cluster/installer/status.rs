@@ -138,8 +138,13 @@ fn it_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
     plane.placement(APPLY, &rule()).expect(0, &[]);
     plane.placement_hearing("status", "").expect(1, &[unknown]).without(&["No problem"]);
     // The way out that status gives.
-    plane.placement(APPLY, &gated("warm:NoSchedule")).expect(0, &[]);
-    plane.placement(&format!("{APPLY} --prune"), &rule()).expect(0, &["releases 1 node: orphan"]);
+    let release = "release -l taints-and-tolerations/waiting --gate warm";
+    plane.placement_hearing("status", "").expect(1, &[release]);
+    plane
+        .placement_hearing("why node/orphan", "")
+        .expect(1, &["No installation has this gate", "placement release orphan"]);
+    plane.placement_hearing(release, "y\n").expect(0, &["lift the cordon", "The node keeps warm:NoSchedule"]);
+    plane.kubectl("taint node orphan warm:NoSchedule-", "");
     assert!(is_free(api, "orphan"));
     plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
 }

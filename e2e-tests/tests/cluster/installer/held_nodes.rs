@@ -1,0 +1,202 @@
+//! A stuck node: what `status` and `why` say of it, and how `release` frees it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use e2e_tests::cluster::kubewarden::Kubewarden;
+use e2e_tests::cluster::{ControlPlane, Ended, eventually, kyverno, seconds_ago, workload};
+use e2e_tests::{merged, yaml};
+use serde_json::{Value, json};
+
+use super::{APPLY, api_server_only, expect_status, is_free, pretend_controller_runs, taints_of};
+
+const ENGINES: [&str; 3] = ["native", "kubewarden --image a/b", "kyverno"];
+
+fn gates() -> Value {
+    yaml(
+        "nodes: {gates: [
+          {name: driver, match: {labels: gpu}, readyWhen: {pods: {namespace: default, labels: app=driver}}, taints: 'driver:NoSchedule', cordon: true},
+          {name: network, match: {labels: net}, mode: continuous, readyWhen: {conditions: Network}, taints: 'network:NoSchedule'}]}",
+    )
+}
+
+fn labelled(keys: &[&str]) -> Value {
+    json!({"metadata": {"labels": Value::from_iter(keys.iter().map(|key| (*key, "1")))}})
+}
+
+fn expect_taints(plane: &ControlPlane, node: &str, taints: &[&str]) {
+    eventually(&format!("{node} has {taints:?}"), || taints_of(&plane.api.node(node)) == taints);
+}
+
+#[test]
+fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
+    let plane = api_server_only();
+    kyverno::add_kinds(&plane);
+    let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
+    let placement = |arguments: &str| plane.placement_hearing(arguments, "");
+    for engine in ENGINES {
+        let apply = format!("{APPLY} --name {} --controller-image a/b --engine {engine}", &engine[..4]);
+        plane.placement(&apply, &gates()).expect(0, &[]);
+        pretend_controller_runs(api, &engine[..4]);
+        plane.prepare_controller(&gates());
+        let controller = plane.start_controller(&[]);
+        [("gpu-1", &["gpu"][..]), ("both", &["gpu", "net"])]
+            .iter()
+            .for_each(|(name, keys)| drop(api.register(name, &labelled(keys))));
+        expect_taints(&plane, "gpu-1", &["driver"]);
+        expect_taints(&plane, "both", &["driver", "network"]);
+        placement("why node/gpu-1").expect(1, &["It has waited for", "No DaemonSet was found in namespace default"]);
+
+        api.add_agent("default", "driver", "gpu-1");
+        let waiting = json!({"reason": "ImagePullBackOff", "message": "no such image"});
+        let container = json!({"name": "main", "image": "pause", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": waiting}});
+        api.patch("Pod", "default", "gpu-1/status", &json!({"status": {"containerStatuses": [container]}}));
+        let cause = "Pod default/gpu-1 is not Ready. Its container main is in ImagePullBackOff: no such image";
+        placement("status").expect(0, &[cause, "kubectl placement why node/"]).without(&["No problem"]);
+        let why = placement("why node gpu-1")
+            .expect(1, &[cause, "It belongs to gate driver", "kubectl describe pod/gpu-1 -n default"]);
+        assert!(why.out.ends_with("kubectl placement release gpu-1\n"), "{}", why.out);
+
+        let writes = api.node_writes();
+        plane
+            .placement_hearing("release gpu-1", "n\n")
+            .expect(1, &["remove the taint driver:NoSchedule", "Nothing was changed"]);
+        placement("release gpu-1 gpu-2 --yes").expect(2, &["there is no node gpu-2. Did you mean gpu-1?"]);
+        placement("release both --gate network --yes").expect(1, &["That would lift gate driver too"]);
+        drop(controller);
+        placement("release node/gpu-1 --yes").expect(0, &["Released 1 node: gpu-1"]).without(&["skip"]);
+        assert_eq!(api.node_writes(), writes + 1);
+        placement("release gpu-1 --yes").expect(0, &["No gate holds gpu-1", "Nothing was changed"]);
+
+        // A controller that has never seen gpu-1 must leave it open.
+        let controller = plane.start_controller(&[]);
+        let undo = "annotate node both taints-and-tolerations/skip-";
+        placement("release -l net --yes").expect(0, &["Gate network is continuous", undo]);
+        expect_taints(&plane, "both", &[]);
+        placement("status").expect(0, &["are skipped, so no gate or addTaints acts on them: both", undo]);
+        plane.kubectl(undo, "");
+        eventually("the gate holds it again", || taints_of(&api.node("both")).contains(&"network"));
+        placement("why node/gpu-1").expect(0, &[]).without(&["gate driver"]);
+
+        drop(controller);
+        placement("uninstall --yes")
+            .expect(0, &["removes the annotation taints-and-tolerations/released-by from 2 nodes"]);
+        assert!(is_free(api, "gpu-1") && is_free(api, "both"), "{engine}");
+        api.delete_all("Node", "");
+        api.delete_all("Pod", "default");
+    }
+}
+
+#[test]
+fn release_writes_only_what_it_has_shown() {
+    let plane = api_server_only();
+    let api = &plane.api;
+    let gate = |name: &str| json!({"name": name, "match": {"labels": name}, "readyWhen": {"labels": "ready"}, "taints": format!("{name}:NoSchedule")});
+    plane.placement(APPLY, &json!({"nodes": {"gates": [gate("one"), gate("two")]}})).expect(0, &[]);
+    ["harmless", "held-anew"].iter().for_each(|name| drop(api.register(name, &labelled(&["one"]))));
+
+    let mut command = plane.placement_command("release -l one");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    plane.kubectl("taint node harmless mine:NoSchedule", "");
+    api.label_node("held-anew", &json!({"two": "1"}));
+    child.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    Ended::from(child.wait_with_output().unwrap())
+        .expect(2, &["cannot release held-anew: its hold has changed", "Released 1 node"]);
+    expect_taints(&plane, "harmless", &["mine"]);
+    expect_taints(&plane, "held-anew", &["one", "two"]);
+}
+
+#[test]
+fn status_fails_on_a_node_past_its_timeout_and_on_a_pool_that_has_long_been_held() {
+    let plane = api_server_only();
+    let api = &plane.api;
+    let mut settings = gates();
+    settings["nodes"]["gates"][0]["timeout"] = "1s".into();
+    plane.placement(&format!("{APPLY} --controller-image a/b"), &settings).expect(0, &[]);
+    pretend_controller_runs(api, "placement");
+    let fail = |name: &str, minutes: u64| {
+        let condition = json!({"type": "Network", "status": "False", "lastTransitionTime": seconds_ago(minutes * 60)});
+        api.report(name, &json!({"conditions": [condition]}));
+    };
+    let join = |name: &str, minutes| {
+        api.register(name, &labelled(&["net"]));
+        fail(name, minutes);
+    };
+    ["a", "b"].iter().for_each(|name| join(name, 20));
+    expect_status(&plane, 0, &["a: The condition Network has been False for 20m"]);
+    join("c", 14);
+    expect_status(&plane, 0, &["14m"]);
+    fail("c", 16);
+    expect_status(&plane, 1, &["gate network holds all 3 nodes that it matches"]);
+    api.register(
+        "d",
+        &merged(labelled(&["net"]), &json!({"status": {"conditions": [{"type": "Network", "status": "True"}]}})),
+    );
+    expect_status(&plane, 0, &[]);
+
+    api.create(&workload("DaemonSet", "default", "driver", &json!({})));
+    api.register("late", &labelled(&["gpu"]));
+    expect_status(&plane, 1, &["gate driver holds late past its timeout", "kubectl placement release late"]);
+}
+
+#[test]
+fn on_each_engine_apply_stops_before_a_gate_would_evict_from_every_node() {
+    let plane = api_server_only();
+    kyverno::add_kinds(&plane);
+    let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
+    for name in ["a", "b"] {
+        api.register(name, &json!({"metadata": {"labels": {"pool": "web"}}}));
+        api.report_condition(name, "example.com/NetworkReady", "True");
+    }
+    let gate = |pool: &str, condition: &str| {
+        let gate = json!({"name": "net", "match": {"labels": pool}, "mode": "continuous", "readyWhen": {"conditions": condition}});
+        json!({"nodes": {"gates": merged(gate, &json!({"taints": "net:NoExecute", "allowEviction": true}))}})
+    };
+    let misspelt = gate("pool=web", "example.com/NetwrokReady");
+    for engine in ENGINES {
+        let apply = format!("{APPLY} --controller-image a/b --engine {engine}");
+        plane.placement(&apply, &misspelt).expect(
+            2,
+            &["Did you mean example.com/NetworkReady?", "on every node that it matches, 2 in all", "add --force"],
+        );
+        plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
+    }
+    plane.placement(&format!("{APPLY} --dry-run"), &gate("pol=web", "Ready")).expect(0, &["Did you mean pool=web?"]);
+    plane.placement(&format!("{APPLY} --monitor"), &misspelt).expect(0, &["No node has the condition"]);
+
+    api.report_condition("b", "example.com/NetworkReady", "False");
+    plane
+        .placement(APPLY, &gate("pool=web", "example.com/NetworkReady"))
+        .expect(0, &[])
+        .without(&["No node has", "--force"]);
+    plane.placement(&format!("{APPLY} --force"), &misspelt).expect(0, &["in force"]);
+}
+
+#[test]
+fn import_reads_the_other_tools_from_the_cluster() {
+    let plane = api_server_only();
+    plane.add_kind("readiness.node.x-k8s.io", "NodeReadinessRule");
+    plane.api.create(&workload("DaemonSet", "kube-system", "kiam", &json!({})));
+    let objects = "
+apiVersion: readiness.node.x-k8s.io/v1
+kind: NodeReadinessRule
+metadata: {name: cni}
+spec: {conditions: [{type: Cni, requiredStatus: 'True'}], enforcementMode: continuous, taint: {key: readiness.k8s.io/cni, effect: NoSchedule}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: nidhogg, namespace: kube-system}
+data: {config.json: '{\"daemonsets\": [{\"name\": \"kiam\", \"namespace\": \"kube-system\"}]}'}";
+    plane.kubectl("apply -f -", objects);
+    plane
+        .placement_hearing("import --live", "")
+        .expect(0, &["name: cni", "you may not list ConfigMaps"])
+        .without(&["kiam"]);
+    let settings = plane.placement_hearing("import --live --kubeconfig kubeconfig", "").expect(0, &["app=kiam"]).out;
+    plane.placement(&format!("{APPLY} --controller-image a/b"), &yaml(&settings)).expect(0, &[]);
+    assert_eq!(
+        taints_of(&plane.api.register("new", &json!({}))),
+        ["readiness.k8s.io/cni", "nidhogg.uswitch.com/kube-system.kiam"]
+    );
+}
