@@ -53,6 +53,11 @@ fn every_command_of_the_manual_runs() {
             api.create(&workload("Deployment", "kube-system", "extension-agent", &json!({})));
             api.expect_pending("kube-system", "extension-agent");
         }
+        if text.contains("placement release") {
+            let gate = json!({"name": "warm", "readyWhen": {"labels": "warm"}, "taints": "example.com/warm:NoSchedule", "mode": "continuous"});
+            plane.placement("apply -s settings.yaml --yes", &json!({"nodes": {"gates": gate}})).expect(0, &[]);
+            api.label_node("spare", &json!({"written": "once"}));
+        }
         for (language, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
             if language == "yaml" {
                 fs::write(plane.file("placement.yaml"), block).unwrap();

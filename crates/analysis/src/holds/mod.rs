@@ -248,9 +248,10 @@ fn held_since(gate: Option<&Gate<'_>>, awaited: &[Awaited], node: &Value) -> Opt
     let marked = written_at(node, &["metadata", "annotations", marks::WAITING_FOR]).map(|(_, time)| time);
     let Some(gate) = gate else { return marked };
     let labelled = gate.matcher.labels.0.iter().filter_map(|it| written_at(node, &["metadata", "labels", it.key]));
-    // A kubelet's labels come with its registration.
-    let matched = labelled.filter(|(manager, _)| *manager != "kubelet").map(|(_, time)| time).max();
     let created = time_in(&node["metadata"]["creationTimestamp"]);
+    // A kubelet's labels come with its registration, though it writes other fields later.
+    let late = labelled.filter(|(manager, time)| *manager != "kubelet" && Some(*time) > created);
+    let matched = late.map(|(_, time)| time).max();
     let unready = match gate.mode {
         Mode::Startup => created,
         Mode::Continuous => {

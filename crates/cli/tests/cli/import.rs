@@ -18,13 +18,13 @@ fn rule(name: &str, spec: &str) -> String {
         "taint": {"key": format!("readiness.k8s.io/{name}"), "effect": "NoSchedule"},
     });
     json_patch::merge(&mut rule["spec"], &kube_yaml::from_str(&format!("{{{spec}}}")).unwrap());
-    format!("---\n{}", kube_yaml::to_yaml(&rule))
+    format!("---\n{}\n", kube_yaml::to_yaml(&rule))
 }
 
 fn imported(input: &str) -> Value {
     let folder = folder("", input);
     let run = folder.run("import in.yaml");
-    assert_eq!(run.status, 0, "{}", run.err);
+    assert!(run.status == 0 && run.out.ends_with('\n'), "{}", run.err);
     assert_eq!(folder.with("s.yaml", &run.out).run("check s.yaml").status, 0, "{}", run.out);
     kube_yaml::from_str(&run.out).unwrap()
 }

@@ -152,7 +152,10 @@ fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
     api.register("young", &labelled("gated"));
     let dry = plane.start_controller(&["--dry-run"]);
     eventually("the dry run reports", || dry.log().contains("Node young"));
-    assert!(api.node("young")["spec"]["unschedulable"].is_null() && api.list("Event", "default", "").is_empty());
+    assert!(api.node("young")["spec"]["unschedulable"].is_null());
+    // The API server leaves Events of its own there.
+    let events = api.list("Event", "default", "");
+    assert!(events.iter().all(|event| event["involvedObject"]["kind"] != "Node"), "{events:?}");
     drop(dry);
 
     let mut controller = plane.start_controller(&[]);

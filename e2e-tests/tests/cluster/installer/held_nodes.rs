@@ -1,10 +1,11 @@
 //! A stuck node: what `status` and `why` say of it, and how `release` frees it.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Ended, eventually, kyverno, seconds_ago, workload};
+use e2e_tests::cluster::{ControlPlane, Ended, Process, eventually, kyverno, seconds_ago, workload};
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
@@ -25,7 +26,9 @@ fn labelled(keys: &[&str]) -> Value {
 }
 
 fn expect_taints(plane: &ControlPlane, node: &str, taints: &[&str]) {
-    eventually(&format!("{node} has {taints:?}"), || taints_of(&plane.api.node(node)) == taints);
+    eventually(&format!("{node} has {taints:?}"), || {
+        BTreeSet::from_iter(taints_of(&plane.api.node(node))) == BTreeSet::from_iter(taints.iter().copied())
+    });
 }
 
 #[test]
@@ -34,12 +37,16 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
     kyverno::add_kinds(&plane);
     let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
     let placement = |arguments: &str| plane.placement_hearing(arguments, "");
+    let start_controller = || {
+        let mut command = plane.placement_command("controller -s settings.yaml --kubeconfig kubeconfig");
+        Process(command.stderr(Stdio::null()).spawn().unwrap())
+    };
     for engine in ENGINES {
+        // Nothing here finishes deleting the controller's Namespace, so each engine has a name of its own.
         let apply = format!("{APPLY} --name {} --controller-image a/b --engine {engine}", &engine[..4]);
         plane.placement(&apply, &gates()).expect(0, &[]);
         pretend_controller_runs(api, &engine[..4]);
-        plane.prepare_controller(&gates());
-        let controller = plane.start_controller(&[]);
+        let controller = start_controller();
         [("gpu-1", &["gpu"][..]), ("both", &["gpu", "net"])]
             .iter()
             .for_each(|(name, keys)| drop(api.register(name, &labelled(keys))));
@@ -69,7 +76,7 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         placement("release gpu-1 --yes").expect(0, &["No gate holds gpu-1", "Nothing was changed"]);
 
         // A controller that has never seen gpu-1 must leave it open.
-        let controller = plane.start_controller(&[]);
+        let controller = start_controller();
         let undo = "annotate node both taints-and-tolerations/skip-";
         placement("release -l net --yes").expect(0, &["Gate network is continuous", undo]);
         expect_taints(&plane, "both", &[]);

@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     caveats.sort();
     caveats.dedup();
     caveats.into_iter().for_each(terminal::warn);
-    terminal::print_data(&kube_yaml::to_compact_yaml(&values)).map(|()| Status::Success)
+    terminal::print_data(&(kube_yaml::to_compact_yaml(&values) + "\n")).map(|()| Status::Success)
 }
 
 /// What `--only` and `--except` leave. The same rule in two files counts once.
