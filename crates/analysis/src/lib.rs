@@ -44,7 +44,7 @@ pub use comparison::{Difference, compare};
 pub use diagnosis::{Candidate, Diagnosis, Finding, Refuser, Situation, Step, diagnose};
 pub use explainer::{Explainer, Explanation};
 pub use forecast::{Forecast, forecast};
-pub use holds::{Barrier, Hold, Inquiry, NodeDiagnosis};
+pub use holds::{Barrier, Hold, Inquiry, NodeDiagnosis, open_without_pod_note};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
 pub use keepers::Keeper;
 pub use node_names::{NodeVocabulary, choose_nodes};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use policy_core::Diagnostic;
-use policy_core::model::{NodeLimit, WorkloadKind, names};
+use policy_core::model::{NodeLimit, WorkloadKind, names, nearest};
 use policy_core::settings::Path;
 use serde::Deserialize;
 use serde_json::Value;
@@ -110,6 +110,14 @@ pub struct ControllerSafety {
 impl ControllerSafety {
     /// `values` are the chart's. An empty text is the same as no value.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
+        let known: Vec<_> =
+            CHART_DEFAULTS["controller"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+        let mut keys = values["controller"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+        if let Some(key) = keys.find(|key| !known.contains(key)) {
+            let help = nearest(key, &known)
+                .map_or(format!("use one of {}", known.join(", ")), |it| format!("did you mean {it}?"));
+            return Err(Diagnostic::error(path("controller").key(key), &"is an unknown key", &help));
+        }
         let given = |key: &str| {
             let value = Some(&values["controller"][key]).filter(|value| !value.is_null() && **value != "")?;
             Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))

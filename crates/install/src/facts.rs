@@ -33,13 +33,13 @@ impl Inventory {
         self.installations.iter().find(|it| it.name == name)
     }
 
-    /// What `apply` installs. The engine, the images and what describes the cluster stay, unless they are given again.
+    /// What `apply` installs. The engine, the images, the brake and what describes the cluster stay, unless they are given again.
     pub fn target(&self, name: &str, engine: Option<Engine>, mut given: Loaded) -> Result<Target> {
         let newest = self.named(name).map(Installed::newest);
         if let Some(old) = newest.map(|it| &it.loaded.chart_values) {
             let stays = json!({
                 "image": old["image"],
-                "controller": {"image": old["controller"]["image"]},
+                "controller": {"image": old["controller"]["image"], "maxHeld": old["controller"]["maxHeld"]},
                 "kubewarden": old["kubewarden"],
                 "kyverno": old["kyverno"],
                 "aks": {"enabled": old["aks"]["enabled"]},

@@ -141,8 +141,10 @@ impl<'a> Gates<'a> {
                 .notes
                 .push(format!("Its cordon is somebody else's, and stays. To lift it: kubectl uncordon {node}"));
         }
-        for (gate, _) in
-            self.known.iter().filter(|(gate, _)| self.is_chosen(gate.name) && holds::has_foreign_taint(node, gate))
+        for (gate, _) in self
+            .known
+            .iter()
+            .filter(|(gate, _)| self.is_chosen(gate.name) && holds::has_foreign_taint(&release.before, gate))
         {
             release.stays_held = true;
             release.notes.push(format!(

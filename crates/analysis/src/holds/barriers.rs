@@ -54,6 +54,8 @@ impl Inquiry<'_> {
 
         if let Some(state) = gates.iter().find(is_its) {
             barrier("gate", format!("It belongs to gate {}.", state.gate.name))
+        } else if let Some(state) = gates.iter().find(|state| state.matches && is_named_by(&state.gate.taints)) {
+            barrier("other", format!("Gate {} has such a taint, but the node came with this one.", state.gate.name))
         } else if let Some(entry) = additions.find(|entry| is_named_by(&entry.taints)) {
             barrier("addTaints", format!("The settings add it for good, by {}.", entry.source))
         } else if let Some((_, condition)) = CONDITION_TAINTS.iter().find(|(key, _)| *key == taint.key) {
@@ -63,6 +65,8 @@ impl Inquiry<'_> {
             barrier("leaving", "Such a taint marks a node that is being removed, rebooted or repaired.".to_owned())
         } else if taint.key.starts_with(CLOUD_PROVIDER) {
             barrier("cloudProvider", "The cloud controller manager removes it, once it has set the node up.".to_owned())
+        } else if let Some(gate) = node.unknown_gate(self.settings) {
+            barrier("other", format!("It may belong to gate {gate}, whose settings are not known."))
         } else if node.starts_with(taint) {
             let on_node = format!("spec.nodeName={}", node.name);
             let step = Step::new("Look for the agent among the node's Pods.").kubectl(&[

@@ -33,6 +33,8 @@ pub struct NodeDiagnosis {
     pub is_skipped: bool,
     pub barriers: Vec<Barrier>,
     pub holds: Vec<Hold>,
+    /// A sentence for each continuous gate that would be expected to hold the node, and does not.
+    pub notes: Vec<String>,
     pub not_checked: Vec<String>,
 }
 
@@ -52,6 +54,8 @@ pub struct Hold {
     pub duration: Option<String>,
     pub timeout: Option<String>,
     pub has_timed_out: bool,
+    /// False where the node came with the gate's taint, and the gate does not adopt it.
+    pub can_be_released: bool,
     pub waits_for: String,
     /// Sentences about what it waits for, as that is now.
     pub state: Vec<String>,
@@ -98,6 +102,11 @@ impl<'i> Inquiry<'i> {
             pool: node.pool(),
             is_skipped: value["metadata"]["annotations"][marks::SKIP] == "true",
             barriers: self.barriers(object, &node, &value),
+            notes: self
+                .open_without_pod(object)
+                .iter()
+                .map(|(gate, lack)| open_without_pod_note(gate, lack, "the node"))
+                .collect(),
             not_checked: gaps.collect(),
             holds,
             node: node.name,
@@ -108,6 +117,18 @@ impl<'i> Inquiry<'i> {
         let node = object.value();
         with_gate_states(self.snapshot, self.settings, object, |gates| {
             holders(&node, gates).into_iter().map(|name| self.hold(name, gates, &node)).collect()
+        })
+    }
+
+    /// Each continuous gate that leaves the node open though its Pod is not Ready, with what the node lacks.
+    pub fn open_without_pod(&self, node: &Object) -> Vec<(String, String)> {
+        let knows_pods = |gate: &Gate<'_>| {
+            gate.ready_when.pod_queries().all(|it| self.snapshot.gap_in_namespace("Pod", it.namespace).is_none())
+        };
+        with_gate_states(self.snapshot, self.settings, node, |gates| {
+            let open = gates.iter().filter(|it| it.gate.mode == Mode::Continuous && knows_pods(it.gate));
+            open.filter_map(|state| Some((state.gate.name.to_owned(), state.pod_missing_on_open_node()?.to_string())))
+                .collect()
         })
     }
 
@@ -123,6 +144,7 @@ impl<'i> Inquiry<'i> {
             duration: since.map(|since| self.time_since(since)),
             timeout: known.and_then(|state| state.gate.timeout).map(|timeout| timeout.to_string()),
             has_timed_out: known.is_some_and(|state| state.matches && state.is_marked && state.has_timed_out),
+            can_be_released: known.is_none_or(|state| state.is_marked || state.adopts),
             waits_for: wait(name, gates).waits_for,
             state: awaited.iter().map(|it| it.state.clone()).collect(),
             advice: awaited.into_iter().filter_map(|it| it.step).collect(),
@@ -130,9 +152,16 @@ impl<'i> Inquiry<'i> {
     }
 
     fn awaited_by(&self, state: &GateState<'_>, node: &Value) -> Vec<Awaited> {
+        if !state.is_marked && !state.adopts {
+            let state =
+                "The gate will not lift this taint, since AKS refuses a write that removes a pool's taint.".to_owned();
+            let step =
+                Step::new("Take the taint off the node pool. If it is not the pool's, set adopt: true on the gate.");
+            return vec![Awaited { state, since: None, step: Some(step) }];
+        }
         let unmet = state.unmet.as_ref().filter(|_| state.matches);
         let mut awaited = unmet.map(|unmet| self.awaited(unmet, state.gate, node)).unwrap_or_default();
-        if (state.is_marked || state.adopts) && (unmet.is_none() || state.has_timed_out) {
+        if unmet.is_none() || state.has_timed_out {
             let cause = match unmet {
                 _ if !state.matches => "The gate no longer matches the node",
                 None => "The node is ready",
@@ -243,6 +272,14 @@ impl<'i> Inquiry<'i> {
     }
 }
 
+/// `nodes` names one node or several.
+pub fn open_without_pod_note(gate: &str, lack: &str, nodes: &str) -> String {
+    format!(
+        "Gate {gate} leaves {nodes} open without {lack}. Either the controller's brake is on, or the gate would lock \
+         the Pod out, or no controller runs."
+    )
+}
+
 /// The hold is no older than the write of its mark, nor than what made the node match, or made it unready.
 fn held_since(gate: Option<&Gate<'_>>, awaited: &[Awaited], node: &Value) -> Option<Timestamp> {
     let marked = written_at(node, &["metadata", "annotations", marks::WAITING_FOR]).map(|(_, time)| time);
@@ -255,10 +292,10 @@ fn held_since(gate: Option<&Gate<'_>>, awaited: &[Awaited], node: &Value) -> Opt
     let unready = match gate.mode {
         Mode::Startup => created,
         Mode::Continuous => {
-            awaited.iter().filter_map(|it| it.since).max().or(marked).or_else(|| times::last_write(node))
+            awaited.iter().filter_map(|it| it.since).max().max(marked).or_else(|| times::last_write(node))
         }
     };
-    unready.max(marked).max(matched)
+    unready.max(matched)
 }
 
 fn name_of(node: &Value) -> &str {

@@ -80,6 +80,9 @@ fn show(plans: &[Release], gate: Option<&str>, server: &str) -> Result<()> {
         let (names, plan) = (Vec::from_iter(alike.iter().map(|plan| plan.node.as_str())), alike[0]);
         page.gap();
         match (plan.gates.is_empty(), gate) {
+            (true, _) if plan.stays_held => {
+                page.paragraph(BOLD, 0, format_args!("{} cannot be released:", names.join(", ")))
+            }
             (true, Some(gate)) => {
                 page.paragraph(PLAIN, 0, format_args!("Gate {gate} does not hold {}.", some_of(&names)))
             }

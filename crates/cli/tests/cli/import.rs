@@ -100,9 +100,11 @@ fn what_cannot_be_exact_is_refused_by_name_and_nothing_is_printed() {
         assert_has(&run.err, &[&format!("{name} cannot be imported"), cause, &format!("--except {name}")]);
         assert_has(&folder.run(&format!("import in.yaml --except {name}")).out, &["name: a"]);
     }
-    for (input, cause) in
-        [("apiVersion: kyverno.io/v1\nkind: ClusterPolicy", "docs/migrating.md"), (KIAM, "nothing to import")]
-    {
+    for (input, cause) in [
+        ("apiVersion: kyverno.io/v1\nkind: ClusterPolicy", "docs/migrating.md"),
+        (KIAM, "nothing to import"),
+        (&(rule("a", "") + &rule("a", "dryRun: true")), "two different rules named a"),
+    ] {
         let run = folder("", input).run("import in.yaml");
         assert_eq!(run.status, 2);
         assert_has(&run.err, &[cause]);

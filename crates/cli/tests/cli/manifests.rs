@@ -66,3 +66,17 @@ fn without_a_cluster_the_commands_that_need_one_say_so() {
         assert_has(&run.err, &["cannot find a cluster", "absent"]);
     }
 }
+
+#[test]
+fn a_wrong_value_for_the_controller_gets_the_way_out() {
+    for (assignment, words) in [
+        ("maxheld=2", "did you mean maxHeld?"),
+        ("maxHeld=120%", "a percentage up to 100"),
+        ("priorityClassName=High", "system-cluster-critical"),
+    ] {
+        let run = folder(SPOT, "")
+            .run(&format!("manifests -s s.yaml --engine native --kube-version 1.36 --set controller.{assignment}"));
+        assert_eq!(run.status, 2);
+        assert_has(&run.err, &[words]);
+    }
+}

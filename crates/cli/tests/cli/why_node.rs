@@ -130,3 +130,17 @@ fn a_slip_in_the_question_gets_the_way_out() {
         assert_has(&run.err, &[words]);
     }
 }
+
+#[test]
+fn it_says_where_a_gate_does_not_do_what_one_would_expect() {
+    let in_pool = "{apiVersion: v1, kind: Node, metadata: {name: gpu-1, labels: {kubernetes.azure.com/agentpool: gpu}},
+        spec: {taints: [{key: driver, effect: NoSchedule}]}}";
+    let not_adopted = unwrapped(&why(BY_POD, &[in_pool], ""));
+    assert_has(&not_adopted, &["the node came with this one", "Take the taint off the node pool"]);
+    assert!(!not_adopted.contains("placement release"));
+
+    let continuous = BY_POD.replace("name: driver", "name: driver, mode: continuous");
+    let open = why(&continuous, &["{apiVersion: v1, kind: Node, metadata: {name: gpu-1}}", BYSTANDER], "");
+    assert_has(&unwrapped(&open), &["Gate driver leaves the node open without a Ready Pod", "brake"]);
+    assert_has(&unwrapped(&why("{}", &[HELD], "")), &["It may belong to gate driver, whose settings are not known"]);
+}

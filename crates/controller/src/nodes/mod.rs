@@ -83,9 +83,8 @@ fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState
 
 /// What a continuous gate would hold an open node for, where that is only a Pod.
 fn missing_pod<'s>(state: &'s GateState<'s>, index: &Index<'_>) -> Option<&'s Unmet<'s>> {
-    let is_open = state.matches && !state.is_marked && state.taint.is_none();
     let is_judged = state.gate.mode == Mode::Continuous && index.knows_pods_of(state.gate);
-    state.unmet.as_ref().filter(|unmet| is_open && is_judged && unmet.is_for_a_pod())
+    state.pod_missing_on_open_node().filter(|_| is_judged)
 }
 
 impl History {

@@ -206,6 +206,15 @@ pub struct GateState<'a> {
     pub adopts: bool,
 }
 
+impl<'a> GateState<'a> {
+    /// For a matching node that the gate does not hold: what it lacks, where a Ready Pod would be enough.
+    pub fn pod_missing_on_open_node(&self) -> Option<&Unmet<'a>> {
+        self.unmet
+            .as_ref()
+            .filter(|unmet| self.matches && !self.is_marked && self.taint.is_none() && unmet.is_for_a_pod())
+    }
+}
+
 /// `request` should be [`Request::empty_update`], since a gate sees no Pods at registration.
 pub fn inspect<'a>(
     request: &Request<'a>,

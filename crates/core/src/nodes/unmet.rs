@@ -21,7 +21,7 @@ pub enum Unmet<'a> {
 
 impl Unmet<'_> {
     /// Whether the node itself is as the gate wants it, so that a Ready Pod could end the wait.
-    pub fn is_for_a_pod(&self) -> bool {
+    pub(super) fn is_for_a_pod(&self) -> bool {
         match self {
             Self::Pod(_) => true,
             Self::AnyOf(alternatives) => alternatives.iter().any(Self::is_for_a_pod),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use policy_analysis::fix::some_of;
-use policy_analysis::{Detail, Hold, Inquiry, Object, Snapshot, shell_word, with_gate_states};
+use policy_analysis::{Detail, Hold, Inquiry, Object, Snapshot, open_without_pod_note, shell_word, with_gate_states};
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
 use serde::Serialize;
@@ -44,6 +44,20 @@ pub fn held_nodes(api: &Api, snapshot: &Snapshot, settings: &Settings<'_>) -> Re
         held.extend(holds.filter(|hold| hold.mode.is_some()).map(|hold| HeldNode { node: name.clone(), hold }));
     }
     Ok(held)
+}
+
+/// A sentence for each continuous gate that leaves nodes open though their Pod is not Ready.
+pub fn open_without_pod(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
+    let all_settings = [settings];
+    let (inquiry, mut by_gate) =
+        (Inquiry::new(snapshot, &all_settings, Timestamp::now()), BTreeMap::<_, Vec<_>>::new());
+    for node in snapshot.of_core_kind("Node") {
+        inquiry
+            .open_without_pod(node)
+            .into_iter()
+            .for_each(|key| by_gate.entry(key).or_default().push(&node.identity.name));
+    }
+    by_gate.iter().map(|((gate, lack), nodes)| open_without_pod_note(gate, lack, &some_of(nodes))).collect()
 }
 
 pub fn skipped_nodes(snapshot: &Snapshot) -> Vec<String> {

@@ -245,6 +245,7 @@ impl Checkup<'_> {
         }
         let is_ours = |gate: &str| settings.nodes.gates.iter().any(|own| own.name == gate);
         health.held_nodes = gates::held_nodes(self.api, snapshot, settings)?;
+        health.notes.extend(gates::open_without_pod(snapshot, settings));
         health.problems.extend(gates::stuck(&health.held_nodes, snapshot, settings));
         let due = snapshot.of_core_kind("Node").filter(|it| holds::released(&it.value(), &settings.nodes).is_some());
         let due: Vec<_> = due.map(|node| &node.identity.name).collect();

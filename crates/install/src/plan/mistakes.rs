@@ -60,7 +60,7 @@ pub fn evictions_everywhere(settings: &Settings<'_>, snapshot: &Snapshot) -> Vec
         gains_taint.then(|| {
             format!(
                 "Gate {} would put {taint} on every node that it matches, {matching} in all, and so evict their Pods. \
-                 They lack {lack}.",
+                 They lack {lack}. Without --force, apply refuses this.",
                 gate.name
             )
         })

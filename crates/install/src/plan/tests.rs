@@ -284,3 +284,18 @@ fn a_gate_that_lacks_the_taint_of_a_node_with_its_mark_draws_a_warning() {
     assert!(warnings(&[GATE, NEW_TAINT]).contains("It will keep a:NoSchedule"));
     assert!(!warnings(&[GATE]).contains("It will keep"));
 }
+
+#[test]
+fn a_later_apply_keeps_the_brake_unless_it_is_turned_off() {
+    let loaded = |more: &str| Loaded::from_values(&kube_yaml::from_str(&format!("{GATE}\n{more}")).unwrap());
+    let first = Target::new("placement", Native, loaded("controller: {image: a/b, maxHeld: 20%}")).unwrap();
+    let inventory =
+        Inventory { installations: installed::among(first.objects().unwrap()).unwrap(), ..Inventory::default() };
+    let is_braked = |given| {
+        json!(inventory.target("placement", None, given).unwrap().objects().unwrap())
+            .to_string()
+            .contains("--max-held=20%")
+    };
+    assert!(is_braked(loaded("")));
+    assert!(!is_braked(Loaded { chart_values: json!({"controller": {"maxHeld": ""}}), ..loaded("") }));
+}

@@ -71,7 +71,11 @@ impl Inputs {
     }
 
     fn add_nidhogg(&mut self, configuration: &Value) {
-        self.nidhogg.extend((!items(&configuration["daemonsets"]).is_empty()).then(|| configuration.clone()));
+        // A key in the wrong letter case gets its own message later.
+        let mut members = configuration.as_object().into_iter().flatten();
+        if members.any(|(key, list)| key.eq_ignore_ascii_case("daemonsets") && !items(list).is_empty()) {
+            self.nidhogg.push(configuration.clone());
+        }
     }
 
     /// An empty namespace is all of them.

@@ -88,11 +88,13 @@ fn chosen(all: Vec<Imported>, Arguments { only, except, .. }: &Arguments) -> Res
     let mut chosen = Vec::<Imported>::new();
     for next in all.into_iter().filter(|it| (only.is_empty() || only.contains(&it.name)) && !except.contains(&it.name))
     {
-        let is_copy = |it: &Imported| {
-            (&it.name, it.is_dry_run, it.gate.as_ref().ok()) == (&next.name, next.is_dry_run, next.gate.as_ref().ok())
-        };
-        if !chosen.iter().any(is_copy) {
-            chosen.push(next);
+        match chosen.iter().find(|it| it.name == next.name) {
+            Some(first) => ensure!(
+                (first.is_dry_run, first.gate.as_ref().ok()) == (next.is_dry_run, next.gate.as_ref().ok()),
+                "the inputs have two different rules named {}, and a cluster can have only one: name only one of their files",
+                next.name
+            ),
+            None => chosen.push(next),
         }
     }
     ensure!(!chosen.is_empty(), "--except leaves nothing to import");

@@ -109,7 +109,7 @@ fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
             &format!("{}-", marks::SKIP),
         ]));
     }
-    if !holds.is_empty() {
+    if holds.iter().any(|hold| hold.can_be_released) {
         let is_orphaned = knows_all_gates && holds.iter().all(|hold| hold.mode.is_none());
         let text =
             if is_orphaned { "Clear the gate's marks and cordon." } else { "To open the node now, without waiting:" };
@@ -141,6 +141,7 @@ fn page(diagnosis: &NodeDiagnosis, steps: &[Step], knows_all_gates: bool) -> Pag
             format_args!("It has the annotation {}, so no gate or addTaints acts on it.", marks::SKIP),
         );
     }
+    diagnosis.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
     holds.iter().for_each(|hold| add_hold(&mut page, hold, knows_all_gates));
     page.gap();
     add_steps(&mut page, steps);

@@ -26,7 +26,7 @@ impl<'t> Named<'t> {
     pub fn parse(text: &'t str, second_word: Option<&'t str>) -> Result<Self> {
         ensure!(
             second_word.is_none() || !text.contains('/'),
-            "why takes one workload: write KIND/NAME, or choose several with -l"
+            "why takes one workload or one node: write KIND/NAME, or choose several workloads with -l"
         );
         let (resource, name) = second_word.map(|name| (text, name)).or(text.split_once('/')).unwrap_or(("Pod", text));
         ensure!(
