@@ -75,7 +75,7 @@ impl Api {
 
     /// The events of a watch on every object of a kind, one to a line, until the API server ends.
     pub fn watch(&self, kind: &str) -> impl Iterator<Item = String> + use<> {
-        let url = format!("https://127.0.0.1:{}{}?watch=true", self.port, collection(kind, ""));
+        let url = format!("https://127.0.0.1:{}{}?watch=true&resourceVersion=0", self.port, collection(kind, ""));
         let request = self.agent.get(url).header("Authorization", "Bearer admin").config().timeout_global(None).build();
         BufReader::new(request.call().unwrap().into_body().into_reader()).lines().map_while(Result::ok)
     }

@@ -1,6 +1,6 @@
 //! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
 
-use std::time::{Duration, SystemTime};
+use std::time::UNIX_EPOCH;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -32,7 +32,8 @@ pub fn workload(kind: &str, namespace: &str, name: &str, patch: &Value) -> Value
 
 /// As Kubernetes writes a time.
 pub fn seconds_ago(seconds: u64) -> String {
-    Timestamp::try_from(SystemTime::now() - Duration::from_secs(seconds)).unwrap().strftime("%FT%TZ").to_string()
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
+    Timestamp::from_second((now - seconds).cast_signed()).unwrap().to_string()
 }
 
 pub fn taint_keys(node: &Value) -> Vec<&str> {

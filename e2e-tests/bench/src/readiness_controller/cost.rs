@@ -15,8 +15,8 @@ const TAINT: &str = "readiness.k8s.io/network";
 const CONDITION: &str = "example.com/NetworkReady";
 const NODES_PER_SECOND: u32 = 20;
 const TIME_TO_TURN_READY: Duration = Duration::from_secs(5);
-/// How long a contender may go on after the last report.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A minute more than 5,000 nodes take to join and report.
+const LONGEST_RUN: Duration = Duration::from_secs(315);
 /// One node in this many joins without the taint. The kubelet of each other one sets it.
 const UNTAINTED_EVERY: usize = 10;
 const LANES: usize = 8;
@@ -35,7 +35,8 @@ pub fn compare(theirs: &Contender) {
         "\n| Nodes | Who | Report to release, ms: median | 99th | Still held | Open before ready | Writes for each: Node | All \
          | Processor seconds | Peak, MiB | Seconds |\n|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    for nodes in [500, 5000] {
+    let sizes = std::env::var("NODES").map_or(vec![500, 5000], |nodes| vec![nodes.parse().expect("NODES is a number")]);
+    for nodes in sizes {
         [&Contender::Ours, theirs].into_iter().for_each(|contender| measure(contender, nodes));
     }
 }
@@ -52,14 +53,17 @@ fn measure(contender: &Contender, nodes: usize) {
         scope.spawn(|| at_a_steady_rate(nodes, start, |n| join(api, n)));
         at_a_steady_rate(nodes, start + TIME_TO_TURN_READY, |n| report(api, n, &lives));
     });
-    let end = Instant::now() + PATIENCE;
+    let end = start + LONGEST_RUN;
     while Instant::now() < end && lives.lock().unwrap().iter().any(|life| life.released.is_none()) {
         sleep(Duration::from_millis(100));
     }
-    // The last Events are still on their way.
-    sleep(Duration::from_secs(2));
+    // Events and the rule's status can lag behind.
+    let mut after = before;
+    while std::mem::replace(&mut after, writes(api)) != after && Instant::now() < end {
+        sleep(Duration::from_secs(2));
+    }
 
-    let (seconds, after) = (start.elapsed().as_secs(), writes(api));
+    let seconds = start.elapsed().as_secs();
     // Two writes to each node are its kubelet's.
     let [to_nodes, to_all] = [0, 1].map(|at| (after[at] - before[at]) as f64 / nodes as f64 - 2.0);
     let (processor, peak) = (processor_seconds(process), peak_mebibytes(process).unwrap());
@@ -117,7 +121,7 @@ fn follow(api: &Api, nodes: usize) -> Lives {
     thread::spawn(move || {
         for line in events {
             let node = serde_json::from_str::<Value>(&line).unwrap()["object"].take();
-            let n: usize = node["metadata"]["name"].as_str().unwrap().trim_start_matches("node-").parse().unwrap();
+            let n: usize = node["metadata"]["name"].as_str().expect(&line).trim_start_matches("node-").parse().unwrap();
             let is_open = !node["spec"]["taints"].to_string().contains(TAINT);
             let is_ready = node["status"]["conditions"].to_string().contains(CONDITION);
             let life = &mut own.lock().unwrap()[n];
