@@ -1,4 +1,4 @@
-# For somebody who runs why, explain, diff, get and status. It allows no write, so status can try no probe.
+# For somebody who runs why, what-if, pools, explain, diff, get and status. It allows no write, so status can try no probe.
 # Add get and list for each kind that your settings name under pods.customResources, and for each custom resource
 # that owns Pods: without that right, why cannot see who owns the owner.
 apiVersion: rbac.authorization.k8s.io/v1

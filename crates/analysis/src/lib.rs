@@ -4,6 +4,7 @@
 //! Gather a [`Snapshot`]. [`diagnose`] says what is wrong with each workload that is not placed, and [`fix`] the rule
 //! that lets one in. A [`Simulation`] sends the snapshot through some [`Admission`], which is usually the settings
 //! themselves: that gives a [`Verdict`] for each object, and [`explain`] a [`Report`], two of which one can [`compare`].
+//! [`what_if`] predicts a taint or a drain, and [`pools`] lists the node pools.
 //! An [`Inquiry`] says what keeps Pods off a node, and what each gate that holds the node waits for.
 //! [`Together`] is the admission of several installations, and [`forecast`] says what changing one of them would do.
 
@@ -23,6 +24,7 @@ mod nodes;
 mod object;
 mod origins;
 mod pod_status;
+pub mod pools;
 mod problems;
 mod provenance;
 mod reach;
@@ -33,10 +35,13 @@ mod scope;
 mod simulation;
 mod slips;
 mod snapshot;
+mod successor;
 mod taints;
 mod templates;
 mod together;
 mod values;
+pub mod what_if;
+mod workload_pods;
 mod workloads;
 
 pub use admission::{Admission, Verdict, admit};

@@ -31,15 +31,19 @@ const OTHER_CLUSTER_WIDE: [(&str, &str); 6] = [
     ("storage.k8s.io", "CSINode"),
     ("storage.k8s.io", "VolumeAttachment"),
 ];
-/// What is read of the status of a Pod, a Node, a workload, a ResourceClaim and a NodePool.
-const STATUS_KEYS: [&str; 21] = [
+/// What is read of the status of a Pod, a Node, a workload, a disruption budget, a ResourceClaim and a NodePool.
+const STATUS_KEYS: [&str; 25] = [
     "active",
     "allocatable",
     "allocation",
     "conditions",
     "containerStatuses",
+    "currentHealthy",
     "currentNumberScheduled",
+    "desiredHealthy",
     "desiredNumberScheduled",
+    "disruptionsAllowed",
+    "failed",
     "initContainerStatuses",
     "lastScheduleTime",
     "message",
@@ -104,7 +108,7 @@ impl Detail {
             [.., "spec", "containers" | "initContainers", key] => {
                 ["name", "image", "resources", "ports", "restartPolicy"].contains(key)
             }
-            [.., "spec", "volumes", key] => ["name", "persistentVolumeClaim", "ephemeral"].contains(key),
+            [.., "spec", "volumes", key] => ["name", "persistentVolumeClaim", "ephemeral", "emptyDir"].contains(key),
             _ => true,
         }
     }
@@ -217,6 +221,12 @@ impl Object {
     /// The group does not count, here as in the policy: OpenKruise's DaemonSet pins its Pods as Kubernetes' does.
     pub(crate) fn is_daemon_pod(&self) -> bool {
         self.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "DaemonSet")
+    }
+
+    /// A kubelet runs such a Pod from a file, whatever the API server says.
+    pub(crate) fn is_mirror_pod(&self) -> bool {
+        self.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "Node")
+            || (self.controller.is_none() && self.json.contains("\"kubernetes.io/config.mirror\":"))
     }
 
     pub(crate) fn is_stored_pod(&self) -> bool {

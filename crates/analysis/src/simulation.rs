@@ -89,7 +89,7 @@ impl Simulation<'_> {
     }
 }
 
-fn request_for(object: &Object, value: Value, is_update: bool) -> Value {
+pub(crate) fn request_for(object: &Object, value: Value, is_update: bool) -> Value {
     let (group, version) = object.group_and_version();
     let mut request = json!({
         "uid": "policy-preview",

@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{ColorChoice, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{
-    apply, check, controller, diff, explain, get, import, manifests, release, status, uninstall, why,
+    apply, check, controller, diff, explain, get, import, manifests, pools, release, status, uninstall, what_if, why,
 };
 use crate::connection::ConnectionFlags;
 use crate::inputs::Inputs;
@@ -47,6 +47,23 @@ Examples:
   kubectl placement why deployment/extension-agent -n kube-system --fix --write placement.yaml
   kubectl placement why node/gpu-1")]
     Why(why::Arguments),
+    /// Say what a taint or a drain would break, and write nothing
+    #[command(after_help = "\
+Exit status: 0 nothing breaks; 1 a Pod would be Pending or lost, a DaemonSet would miss nodes, or a budget would
+block the drain; 2 an error. With --fix: 1 if a rule could not be written.
+
+Examples:
+  kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute
+  kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute --fix --write placement.yaml
+  kubectl placement what-if drain -l agentpool=old")]
+    WhatIf(what_if::Arguments),
+    /// List the node pools: their taints, how full they are, and who runs there
+    #[command(after_help = "\
+Examples:
+  kubectl placement pools
+  kubectl placement pools gpu
+  kubectl placement pools --by topology.kubernetes.io/zone")]
+    Pools(pools::Arguments),
     /// Install settings in the current cluster, and wait until they act
     #[command(after_help = "\
 Exit status: 0 done; 1 you said no; 2 an error. After an error or an interruption, run it again.

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use installations::{Installations, ModuleBesideOthers, Other};
+pub use installations::Installations;
+use installations::{ModuleBesideOthers, Other};
 use policy_analysis::{Admission, Detail, Layer, Object, Simulation, Snapshot, Together, Verdict, passed_over};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;

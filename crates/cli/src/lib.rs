@@ -1,5 +1,6 @@
 //! The command: arguments, files, the live cluster and printing, around the project's libraries.
 
+mod case;
 mod cli;
 mod commands;
 mod connection;
@@ -19,7 +20,8 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{CommandFactory, FromArgMatches};
 use cli::{Cli, Command};
 use commands::{
-    apply, check, controller, diff, explain, get, import, manifests, release, render, status, uninstall, why,
+    apply, check, controller, diff, explain, get, import, manifests, pools, release, render, status, uninstall,
+    what_if, why,
 };
 use module::Module;
 use policy_install::Connection;
@@ -78,6 +80,8 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
     }
     let result = match command {
         Command::Why(arguments) => why::run(&arguments, &connection),
+        Command::WhatIf(arguments) => what_if::run(&arguments, &connection),
+        Command::Pools(arguments) => pools::run(&arguments, &connection),
         Command::Apply(arguments) => apply::run(&arguments, &connection),
         Command::Status(arguments) => status::run(&arguments, &connection),
         Command::Get(arguments) => get::run(&arguments, &connection),

@@ -53,9 +53,21 @@ fn escape(text: &str, is_layout: impl Fn(&str) -> bool) -> String {
 
 /// Text for people, built a line at a time.
 #[derive(Default)]
-pub struct Page(String);
+pub struct Page {
+    text: String,
+    most_columns: Option<usize>,
+}
 
 impl Page {
+    /// Its paragraphs, commands and tables fit this many columns, even on a wider terminal.
+    pub fn at_most(columns: usize) -> Self {
+        Self { most_columns: Some(columns), ..Self::default() }
+    }
+
+    pub fn width(&self) -> usize {
+        known_width().unwrap_or(120).min(self.most_columns.unwrap_or(usize::MAX))
+    }
+
     /// On a terminal it is broken to fit. In a pipe it stays one line, for grep.
     pub fn line(&mut self, style: Style, text: impl Display) {
         let text = text.to_string();
@@ -69,13 +81,13 @@ impl Page {
 
     /// For text that breaking would falsify, such as a diff.
     pub fn unbroken(&mut self, style: Style, text: impl Display) {
-        let _ = writeln!(self.0, "{style}{}{style:#}", escape_controls(&text.to_string()));
+        let _ = writeln!(self.text, "{style}{}{style:#}", escape_controls(&text.to_string()));
     }
 
     /// Breaks the text to fit the terminal. Further lines are indented a little more than the first.
     pub fn paragraph(&mut self, style: Style, indent: usize, text: impl Display) {
         let (first, further) = (" ".repeat(indent), " ".repeat(indent + 4));
-        let options = wrapping(width()).initial_indent(&first).subsequent_indent(&further);
+        let options = wrapping(self.width()).initial_indent(&first).subsequent_indent(&further);
         textwrap::wrap(&escape_controls(&text.to_string()), options).iter().for_each(|line| self.unbroken(style, line));
     }
 
@@ -88,7 +100,7 @@ impl Page {
         });
         let mut line = " ".repeat(indent);
         for word in words {
-            if !line.trim().is_empty() && line.chars().count() + word.chars().count() + 2 > width() {
+            if !line.trim().is_empty() && line.chars().count() + word.chars().count() + 2 > self.width() {
                 self.unbroken(PLAIN, line + "\\");
                 line = " ".repeat(indent + 2);
             }
@@ -98,13 +110,13 @@ impl Page {
     }
 
     pub fn append(&mut self, other: Self) {
-        self.0 += &other.0;
+        self.text += &other.text;
     }
 
     /// A blank line, unless this is the top.
     pub fn gap(&mut self) {
-        if !self.0.is_empty() {
-            self.0.push('\n');
+        if !self.text.is_empty() {
+            self.text.push('\n');
         }
     }
 
@@ -118,7 +130,7 @@ impl Page {
         let mut widths: [usize; N] =
             std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
         // The widest columns give way, and their cells go on in further lines.
-        let room = width().saturating_sub(2 * (N - 1));
+        let room = self.width().saturating_sub(2 * (N - 1));
         let cap = (1..=room).rfind(|cap| widths.iter().map(|it| it.min(cap)).sum::<usize>() <= room).unwrap_or(1);
         widths = widths.map(|it| it.min(cap));
         self.gap();
@@ -154,11 +166,11 @@ impl Page {
     }
 
     pub fn print(self) -> Result<()> {
-        write_out(anstream::stdout().lock(), &self.0)
+        write_out(anstream::stdout().lock(), &self.text)
     }
 
     pub fn print_to_stderr(self) {
-        let _ = anstream::stderr().write_all(self.0.as_bytes());
+        let _ = anstream::stderr().write_all(self.text.as_bytes());
     }
 }
 
@@ -166,10 +178,6 @@ impl Page {
 fn known_width() -> Option<usize> {
     let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     chosen.or_else(|| io::stdout().is_terminal().then(textwrap::termwidth)).map(|width: usize| width.clamp(20, 10_000))
-}
-
-fn width() -> usize {
-    known_width().unwrap_or(120)
 }
 
 fn wrapping<'o>(width: usize) -> textwrap::Options<'o> {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use policy_core::model::NodeLimit;
+use policy_core::model::CountOrPercent;
 use policy_core::nodes::GateState;
 
 /// Without a limit it keeps nothing, and allows every hold.
 #[derive(Default)]
 pub struct Brake {
-    pub limit: Option<NodeLimit>,
+    pub limit: Option<CountOrPercent>,
     /// By gate.
     tallies: HashMap<String, Tally>,
 }
@@ -24,7 +24,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn room(&self, limit: NodeLimit) -> usize {
+    fn room(&self, limit: CountOrPercent) -> usize {
         limit.of(self.matching.len()).saturating_sub(self.held.len() + self.allowed.len())
     }
 
@@ -35,7 +35,7 @@ impl Tally {
 }
 
 impl Brake {
-    pub fn new(limit: Option<NodeLimit>) -> Self {
+    pub fn new(limit: Option<CountOrPercent>) -> Self {
         Self { limit, ..Self::default() }
     }
 

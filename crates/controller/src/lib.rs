@@ -29,7 +29,7 @@ use kube::Client;
 pub use metrics::{Metrics, serve};
 use nodes::Look;
 use policy_core::Settings;
-use policy_core::model::NodeLimit;
+use policy_core::model::CountOrPercent;
 use queue::Queue;
 use stored::Key;
 use tokio::time::{Instant, sleep_until};
@@ -51,7 +51,7 @@ pub struct Controller {
     events: Events,
     /// By Node name. It outlives a change of settings, so that no node is held late twice.
     history: HashMap<String, nodes::History>,
-    max_held: Option<NodeLimit>,
+    max_held: Option<CountOrPercent>,
     brake: Brake,
 }
 
@@ -63,7 +63,7 @@ impl Controller {
     }
 
     /// From the next run on, a gate that holds this many of its nodes holds no more for a lost Pod.
-    pub fn set_max_held(&mut self, limit: Option<NodeLimit>) {
+    pub fn set_max_held(&mut self, limit: Option<CountOrPercent>) {
         self.max_held = limit;
     }
 

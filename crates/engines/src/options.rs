@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use policy_core::Diagnostic;
-use policy_core::model::{NodeLimit, WorkloadKind, names, nearest};
+use policy_core::model::{CountOrPercent, WorkloadKind, names, nearest};
 use policy_core::settings::Path;
 use serde::Deserialize;
 use serde_json::Value;
@@ -103,7 +103,7 @@ pub struct Controller {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ControllerSafety {
-    pub max_held: Option<NodeLimit>,
+    pub max_held: Option<CountOrPercent>,
     pub priority_class_name: Option<String>,
 }
 

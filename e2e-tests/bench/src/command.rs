@@ -21,6 +21,7 @@ pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let dump = std::env::var_os("DUMP").map_or_else(|| folder.path().join("dump.yaml"), Into::into);
     scaling(&dump)?;
+    beside_why(&dump);
     let mebibytes = fs::metadata(&dump)?.len() as f64 / f64::from(1 << 20);
     println!("\n{NODES} nodes and {PODS} Pods: {mebibytes:.0} MiB of YAML\n");
     println!(
@@ -66,6 +67,23 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+/// The commands take turns, and the best of three counts.
+fn beside_why(dump: &Path) {
+    let commands =
+        ["why", "what-if drain -l agentpool=p0", "what-if taint nodes -l agentpool=p0 sku=gpu:NoExecute", "pools"];
+    let mut best = [f64::MAX; 4];
+    for (index, words) in commands.iter().enumerate().cycle().take(commands.len() * 3) {
+        let mut command = Command::new(program("policy-preview"));
+        command.args(words.split(' ')).arg("-f").arg(dump).stdout(Stdio::null()).stderr(Stdio::null());
+        best[index] = best[index].min(measure(&mut command).0);
+    }
+    println!("\n| Command | Seconds | Times `why` |\n|---|--:|--:|");
+    commands
+        .iter()
+        .zip(best)
+        .for_each(|(words, seconds)| println!("| `{words}` | {seconds:.2} | {:.2} |", seconds / best[0]));
+}
+
 /// It leaves the dump at its full size.
 fn scaling(dump: &Path) -> Result<()> {
     println!("| Nodes | Pods | Problems | `why`, seconds | `why --fix`, seconds |\n|--:|--:|--:|--:|--:|");
@@ -97,7 +115,7 @@ fn write_dump(path: &Path, nodes: usize, pods: usize) -> Result<()> {
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("app-{workload}-abc"), "controller": true});
         let metadata = json!({
             "name": format!("app-{workload}-abc-{n}"), "namespace": format!("team-{}", workload % NAMESPACES), "uid": format!("uid-{n}"),
-            "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner],
+            "labels": {"app": format!("app-{workload}"), "pod-template-hash": "abc"}, "ownerReferences": [owner],
             "annotations": {"kubectl.kubernetes.io/last-applied-configuration": format!("{}\n", pod["spec"]["containers"])},
             "managedFields": null,
         });

@@ -148,6 +148,7 @@ pub fn collection(kind: &str, namespace: &str) -> String {
         "Job" | "CronJob" => "/apis/batch/v1",
         "PodDisruptionBudget" => "/apis/policy/v1",
         "NodeReadinessRule" => "/apis/readiness.node.x-k8s.io/v1alpha1",
+        "PriorityClass" => "/apis/scheduling.k8s.io/v1",
         "RuntimeClass" => "/apis/node.k8s.io/v1",
         "StorageClass" => "/apis/storage.k8s.io/v1",
         "PyTorchJob" => "/apis/kubeflow.org/v1",

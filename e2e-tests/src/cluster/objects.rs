@@ -1,11 +1,11 @@
 //! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Api, eventually};
+use super::{Api, Repeated, eventually};
 use crate::{items, merged};
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -97,6 +97,21 @@ impl Api {
             &format!("{pod}/status"),
             &json!({"status": {"phase": "Running", "conditions": [ready]}}),
         );
+    }
+
+    /// Reports each Pod as Ready once it has a node, until the result is dropped.
+    pub fn run_pods(&self) -> Repeated {
+        let api = self.clone();
+        Repeated::every(Duration::from_millis(200), move || {
+            let path = "/api/v1/pods?fieldSelector=status.phase%3DPending,spec.nodeName!%3D";
+            for pod in items(&api.send_json("GET", path, None).unwrap()["items"]) {
+                let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
+                // With its UID, the report cannot reach a later Pod of that name, which may have no node.
+                let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+                let report = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
+                let _ = api.try_patch("Pod", namespace, &format!("{name}/status"), &report);
+            }
+        })
     }
 
     /// How many times a Node, or its status, has been written.

@@ -47,5 +47,6 @@ mod real_engines;
 mod registry;
 mod scheduler;
 mod scheduler_volumes;
+mod what_if;
 mod why;
 mod why_reports;

@@ -1,11 +1,14 @@
 //! The manual's commands, run as they are written.
 
+use std::process::Output;
 use std::{env, fs};
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
 use e2e_tests::cluster::{ControlPlane, Ended, eventually, workload};
 use e2e_tests::{files, merged, output, path, program, read};
 use serde_json::json;
+
+use crate::what_if::TASK_PAGE;
 
 /// Other tests run these.
 const ELSEWHERE: [&str; 5] = ["cargo ", "make ", "kwctl ", "helm plugin ", "helm template "];
@@ -15,6 +18,16 @@ const VARIABLES: [(&str, &str); 4] = [
     ("NODE_NAME", "spare"),
     ("TAINT_KEY", "example.com/warm"),
 ];
+
+/// Runs a line of the manual in a shell, and answers yes to its question.
+pub fn run_line(plane: &ControlPlane, line: &str) -> Output {
+    let search_path =
+        env::join_paths([program("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    output(
+        plane.command("sh").current_dir(plane.file("")).env("PATH", &search_path).envs(VARIABLES).args(["-c", line]),
+        "y\n",
+    )
+}
 
 #[test]
 fn every_command_of_the_manual_runs() {
@@ -26,22 +39,11 @@ fn every_command_of_the_manual_runs() {
     api.add_namespace("batch", &json!({}));
     api.create(&workload("DaemonSet", "kube-system", "kube-proxy", &json!({})));
     std::os::unix::fs::symlink(path("deploy"), plane.file("deploy")).unwrap();
-    let search_path =
-        env::join_paths([program("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
-    let shell = |line: &str| {
-        output(
-            plane
-                .command("sh")
-                .current_dir(plane.file(""))
-                .env("PATH", &search_path)
-                .envs(VARIABLES)
-                .args(["-c", line]),
-            "y\n",
-        )
-    };
+    let shell = |line: &str| run_line(&plane, line);
 
     let (mut count, mut has_seen_outcome) = (0, false);
-    for page in [vec![path("README.md")], files("docs", "md")].concat() {
+    let pages = [vec![path("README.md")], files("docs", "md")].concat();
+    for page in pages.into_iter().filter(|page| !page.ends_with(TASK_PAGE)) {
         let text = read(&page).replace("\\\n", "");
         ["placement.yaml", "old.yaml"]
             .iter()

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 pub use advice::Step;
 use anyhow::{Context, Result};
+pub(crate) use demand::{next_pod, template_in};
 pub use finding::{Candidate, Finding};
 use policy_core::Settings;
 use policy_core::model::Selector;

@@ -3,6 +3,7 @@
 //! `choice` picks the nodes and their taints, `rule` writes the rule, and a simulation here proves it.
 
 mod choice;
+mod keep;
 mod no_fix;
 mod rule;
 
@@ -63,7 +64,11 @@ impl Fixer<'_> {
         let current = self.outcome(object, settings)?;
         let choice = Choice::make(self, finding, &current.placement)?;
         let mut fixed = settings.clone();
-        let rule = (!choice.is_empty()).then(|| self.add_rule(&mut fixed, finding, object, &choice)).transpose()?;
+        let rule = (!choice.is_empty()).then(|| {
+            let members: Vec<_> = finding.pods.iter().copied().chain([object]).collect();
+            let body = json!({"tolerations": Some(&choice.tolerations).filter(|it| !it.is_empty()), "requireNodes": choice.require_nodes});
+            self.add_rule(&mut fixed, &finding.workload, &members, &body)
+        }).transpose()?;
         choice.prove(&self.outcome(object, &fixed)?.placement)?;
         *settings = fixed;
         Ok(Fixed { rule, nodes: choice.nodes, notes: choice.notes })

@@ -38,6 +38,10 @@ pub enum NoFix {
     /// The autoscaler names several taints, and not the pool of each.
     UnknownPools(Vec<NodeTaint>),
     Reserved(NodeTaint),
+    /// Such a taint marks a node that is leaving, or that is not ready.
+    PassingTaint(NodeTaint),
+    /// A rule changes only the Pods that are made after it.
+    NoNextPod,
     EarlierRule {
         node: String,
     },
@@ -93,6 +97,13 @@ impl fmt::Display for NoFix {
             Self::Reserved(taint) => write!(
                 f,
                 "no toleration would help, since {taint} is reserved: allow the workload in pods.reservedTaints, and write its rule by hand"
+            ),
+            Self::PassingTaint(taint) => write!(
+                f,
+                "{taint} marks a node that is leaving or not ready, so a lasting toleration would do harm: write the rule by hand, if you mean it"
+            ),
+            Self::NoNextPod => f.write_str(
+                "a rule changes only new Pods, and this one is never made again: add the toleration with kubectl edit, or create it again",
             ),
             Self::EarlierRule { node } => {
                 write!(f, "a new rule would not act on {node}, since an earlier one owns that taint's key: see its onConflict")

@@ -6,23 +6,22 @@ use policy_core::model::names;
 use policy_core::{Arena, Json, Request, Settings, pods};
 use serde_json::{Value, json};
 
-use super::choice::Choice;
 use super::{Fixer, NoFix};
 use crate::values::{items, text};
-use crate::{Finding, Object};
+use crate::{Object, QualifiedIdentity};
 
 impl Fixer<'_> {
-    /// Returns the rule's name.
+    /// Adds a rule with the keys of `body` for `members`, which are of one workload. Returns the rule's name.
     pub(super) fn add_rule(
         &self,
         settings: &mut Value,
-        finding: &Finding<'_>,
-        object: &Object,
-        choice: &Choice<'_>,
+        workload: &QualifiedIdentity,
+        members: &[&Object],
+        body: &Value,
     ) -> Result<String, NoFix> {
-        let members = finding.pods.iter().copied().chain([object]);
-        let workloads = members.map(|it| self.workload_for_rule(finding, it)).collect::<Result<BTreeSet<_>, _>>()?;
-        let namespace = &object.identity.namespace;
+        let workloads =
+            members.iter().map(|it| self.workload_for_rule(workload, it)).collect::<Result<BTreeSet<_>, _>>()?;
+        let namespace = &workload.identity.namespace;
         let is_plain = |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || "-./_:".contains(it));
         if let Some(name) = workloads.iter().chain([namespace]).find(|name| !is_plain(name)) {
             return Err(NoFix::OddName(name.clone()));
@@ -33,12 +32,8 @@ impl Fixer<'_> {
             alone => vec![alone],
         };
         let rule = |name: &str, workloads: &[Value]| {
-            let (mut rule, tolerations) = (json!({}), Some(&choice.tolerations).filter(|it| !it.is_empty()));
-            let matcher = json!({"namespaces": [namespace], "workloads": workloads});
-            json_patch::merge(
-                &mut rule,
-                &json!({"name": name, "match": matcher, "tolerations": tolerations, "requireNodes": choice.require_nodes}),
-            );
+            let mut rule = json!({"name": name, "match": {"namespaces": [namespace], "workloads": workloads}});
+            json_patch::merge(&mut rule, body);
             rule
         };
         let workloads: Vec<_> = workloads.into_iter().map(Value::from).collect();
@@ -49,7 +44,7 @@ impl Fixer<'_> {
             alike["match"]["workloads"] = known.iter().cloned().chain(more).collect();
             name
         } else {
-            let name = free_name(&finding.workload.identity.name, &rules);
+            let name = free_name(&workload.identity.name, &rules);
             rules.push(rule(&name, &workloads));
             name
         };
@@ -58,7 +53,7 @@ impl Fixer<'_> {
     }
 
     /// As `Kind/name`, in the policy's own view of the object.
-    fn workload_for_rule(&self, finding: &Finding<'_>, object: &Object) -> Result<String, NoFix> {
+    fn workload_for_rule(&self, workload: &QualifiedIdentity, object: &Object) -> Result<String, NoFix> {
         let (arena, none, cluster) = (Arena::new(), Settings::default(), self.snapshot.surroundings(object));
         let json = Json::parse(&object.json, &arena).map_err(NoFix::unreadable)?;
         let request = Request::create(object.group_and_version().0, &object.identity.kind, "", json);
@@ -66,8 +61,7 @@ impl Fixer<'_> {
         let workloads = found.map(|it| it.workloads).unwrap_or_default();
         // The next Job of a CronJob has another name.
         let is_of_job = self.snapshot.controller_of(object).is_some_and(|owner| owner.is("batch", "Job"));
-        let is_of_cron_job =
-            is_of_job && (finding.workload.is("batch", "CronJob") || self.snapshot.gap_in("Job").is_some());
+        let is_of_cron_job = is_of_job && (workload.is("batch", "CronJob") || self.snapshot.gap_in("Job").is_some());
         let workload = if is_of_cron_job { workloads.last() } else { workloads.first() };
         workload
             .map(|(kind, name)| format!("{kind}/{name}"))

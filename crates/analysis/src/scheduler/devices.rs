@@ -58,6 +58,13 @@ struct Device {
     nodes: Option<api::NodeSelector>,
 }
 
+impl Device {
+    fn serves(&self, request: &Request, node: &Node) -> bool {
+        request.driver.as_ref().is_none_or(|driver| *driver == self.driver)
+            && self.nodes.iter().all(|nodes| unmet_in_nearest(&nodes.node_selector_terms, node).is_empty())
+    }
+}
+
 /// The cluster's devices and their classes.
 pub struct Inventory {
     classes: HashMap<String, Value>,
@@ -95,12 +102,24 @@ impl Inventory {
         named.map(|(name, _)| name.as_str()).or(resource.strip_prefix(CLASS_AS_RESOURCE))
     }
 
+    /// Takes the devices that a Pod gets on this host.
+    pub fn allocate(&mut self, needs: &[Need], host: &Host<'_>) {
+        for need in needs.iter().filter(|need| need.takes_devices_on(host)) {
+            let met = need.alternatives.iter().find(|request| self.shortage(request, &host.node).is_none());
+            let Some(request) = met.filter(|request| !request.is_admin) else { continue };
+            let mut wanted = request.count.unwrap_or(usize::MAX);
+            for place in [host.node.name.as_str(), ""] {
+                let near = self.devices.get_mut(place).into_iter().flatten();
+                for device in near.filter(|it| it.is_free && it.serves(request, &host.node)).take(wanted) {
+                    (device.is_free, wanted) = (false, wanted - 1);
+                }
+            }
+        }
+    }
+
     fn shortage(&self, request: &Request, node: &Node) -> Option<DeviceFault> {
         let near = [node.name.as_str(), ""].into_iter().filter_map(|name| self.devices.get(name)).flatten();
-        let of_class: Vec<_> = near
-            .filter(|it| request.driver.as_ref().is_none_or(|driver| *driver == it.driver))
-            .filter(|it| it.nodes.iter().all(|nodes| unmet_in_nearest(&nodes.node_selector_terms, node).is_empty()))
-            .collect();
+        let of_class: Vec<_> = near.filter(|device| device.serves(request, node)).collect();
         let (class, free) =
             (request.class.clone(), of_class.iter().filter(|it| it.is_free || request.is_admin).count());
         let wanted = request.count.unwrap_or(of_class.len());
@@ -120,10 +139,17 @@ struct Request {
 }
 
 /// One request of a claim, or one resource that a DeviceClass provides.
-struct Need {
+pub struct Need {
     name: String,
     is_resource: bool,
     alternatives: Vec<Request>,
+}
+
+impl Need {
+    /// A node that has the resource as allocatable serves it from there.
+    fn takes_devices_on(&self, host: &Host<'_>) -> bool {
+        !self.is_resource || host.lacks(&self.name)
+    }
 }
 
 pub struct Devices<'d> {
@@ -202,6 +228,10 @@ impl<'d> Devices<'d> {
         }
     }
 
+    pub fn into_needs(self) -> Vec<Need> {
+        self.needs
+    }
+
     /// Whether a DeviceClass provides this resource, on a node that does not have it as allocatable.
     pub fn provide(&self, resource: &str) -> bool {
         self.needs.iter().any(|need| need.is_resource && need.name == resource)
@@ -212,7 +242,7 @@ impl<'d> Devices<'d> {
             let unmet = unmet_in_nearest(&nodes.node_selector_terms, &host.node);
             unmet.into_iter().map(move |unmet| (claim, DeviceFault::Elsewhere(unmet)))
         });
-        let short = self.needs.iter().filter(|need| !need.is_resource || host.lacks(&need.name)).filter_map(|need| {
+        let short = self.needs.iter().filter(|need| need.takes_devices_on(host)).filter_map(|need| {
             let faults: Option<Vec<_>> =
                 need.alternatives.iter().map(|it| self.inventory.shortage(it, &host.node)).collect();
             Some((&need.name, faults?.into_iter().next()?))

@@ -2,6 +2,7 @@
 
 mod cause;
 mod devices;
+mod host;
 mod neighbours;
 mod node;
 mod node_pools;
@@ -13,77 +14,32 @@ mod storage;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::iter::once_with;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 pub use cause::{Cause, NodeTaint};
 pub use devices::DeviceFault;
 use devices::{Devices, Inventory};
+pub use host::Host;
 use neighbours::Neighbours;
+pub use neighbours::selects;
 pub use node::{Node, POOL_LABELS, Virtual};
 pub use node_pools::NodePool;
 pub use obstacle::{Obstacle, Reason};
 pub use placement::Placement;
 pub use pod::Pod;
-use pod::Resident;
+pub use pod::Resident;
 use rayon::prelude::*;
-use resources::Amounts;
+pub use resources::{Amounts, PODS, show};
 use storage::Storage;
 pub use volumes::VolumeFault;
 use volumes::Volumes;
 
 use crate::events::Events;
-use crate::values::condition;
 use crate::{Object, Snapshot};
 
 pub type Labels = BTreeMap<String, String>;
-
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
-/// That of the PriorityClass system-node-critical.
-const HIGHEST_PRIORITY: i32 = 2_000_001_000;
-
-/// A node, with the Pods that take up room on it.
-pub struct Host<'s> {
-    pub object: &'s Object,
-    pub node: Arc<Node>,
-    /// `None` where the snapshot lacks the node's status.
-    allocatable: Option<Amounts>,
-    used: Amounts,
-    residents: Vec<Resident<'s>>,
-}
-
-impl<'s> Host<'s> {
-    fn read(object: &'s Object, pods: impl Iterator<Item = &'s Object>) -> Result<Self> {
-        let value = object.value();
-        let (mut used, mut residents) = (Amounts::default(), Vec::new());
-        for pod in pods.filter(|pod| !pod.has_ended) {
-            let (resident, requests) = Resident::read(pod)?;
-            used.add(&requests);
-            residents.push(resident);
-        }
-        let mut node = Node::read(&object.identity.name, &value).with_context(|| object.to_string())?;
-        // The controller manager adds this taint within moments.
-        if condition(&value, "Ready", "False").is_some() && node.taints.iter().all(|it| it.key != NOT_READY) {
-            node.taints.push(NodeTaint { key: NOT_READY.into(), value: String::new(), effect: "NoSchedule".into() });
-        }
-        let allocatable = value["status"]["allocatable"].as_object().map(Amounts::read);
-        Ok(Self { object, node: node.into(), allocatable, used, residents })
-    }
-
-    /// Whether the node is known to have none of the resource.
-    pub fn lacks(&self, resource: &str) -> bool {
-        self.allocatable.as_ref().is_some_and(|allocatable| allocatable.get(resource) == 0)
-    }
-
-    /// Whether the Pod would get room by preemption if it had the highest priority, and gets none with its own.
-    pub fn would_make_room_for(&self, pod: &Pod) -> bool {
-        let fits_with = |priority: i32| {
-            let staying = self.residents.iter().filter(|it| it.priority >= priority).map(|it| it.object);
-            Self::read(self.object, staying).is_ok_and(|host| resources::causes(pod, &host, |_| false).is_empty())
-        };
-        fits_with(HIGHEST_PRIORITY) && !fits_with(pod.spec.priority.unwrap_or_default())
-    }
-}
 
 pub struct Scheduler<'s> {
     pub snapshot: &'s Snapshot,
@@ -129,31 +85,65 @@ impl<'s> Scheduler<'s> {
 
     /// What keeps the Pod off each of `hosts`. What cannot be judged is added to `notes`.
     pub fn causes(&self, pod: &Pod, hosts: &[&Host<'_>], notes: &mut Vec<String>) -> Vec<Vec<Cause>> {
-        let (volumes, devices) =
-            (Volumes::of(pod, self, notes), Devices::of(pod, &self.inventory, self.snapshot, notes));
-        let neighbours = Neighbours::of(pod, self);
-        notes.extend(
-            pod.other_scheduler()
-                .map(|name| format!("The scheduler {name} places it, and may have other rules than these.")),
-        );
+        let filters = self.filters(pod, notes);
         if hosts.iter().any(|host| host.allocatable.is_none()) {
             notes.push("Free resources are not counted on nodes that came without their status.".to_owned());
         }
-        let on = |host: &&Host<'_>| {
-            let mut found: Vec<_> = pod.scheduling_gates().chain(pod.placement.obstacles(&host.node)).collect();
-            found.extend(resources::causes(pod, host, |name| host.lacks(name) && devices.provide(name)));
-            for port in &pod.ports {
-                let user =
-                    host.residents.iter().find(|resident| resident.ports.iter().any(|other| other.clashes_with(port)));
-                found.extend(
-                    user.map(|it| Cause::HostPort { port: port.to_string(), user: it.object.identity.clone() }),
-                );
-            }
-            found.extend(volumes.causes(&host.node));
-            found.extend(devices.causes(host));
-            found.extend(neighbours.causes(&host.node));
-            found
-        };
-        hosts.iter().map(on).collect()
+        hosts.iter().map(|host| filters.causes(host).collect()).collect()
+    }
+
+    pub fn filters<'f>(&'f self, pod: &'f Pod, notes: &mut Vec<String>) -> Filters<'f> {
+        let (volumes, devices) =
+            (Volumes::of(pod, self, notes), Devices::of(pod, &self.inventory, self.snapshot, notes));
+        let other = pod.other_scheduler();
+        notes.extend(other.map(|name| format!("The scheduler {name} places it, and may have other rules than these.")));
+        Filters { pod, volumes, devices, neighbours: Neighbours::of(pod, self) }
+    }
+
+    /// Puts a Pod that does not exist yet on a host, with its disks and devices. `object` stands for it in causes.
+    pub fn bind(&mut self, host: usize, pod: &Pod, object: &'s Object) {
+        let disks = Volumes::of(pod, self, &mut Vec::new()).into_disks();
+        let needs = Devices::of(pod, &self.inventory, self.snapshot, &mut Vec::new()).into_needs();
+        let host = &mut self.hosts[host];
+        if let Some(storage) = self.storage.get_mut() {
+            storage.attach(&host.node.name, disks);
+        }
+        self.inventory.allocate(&needs, host);
+        host.put_on(Resident::of_new(pod, object));
+    }
+
+    /// Whether two Pods with claims can keep each other off a node.
+    pub fn limits_claims(&self) -> bool {
+        ["CSINode", "ResourceSlice"].iter().any(|kind| self.snapshot.gap_in(kind).is_none())
+    }
+}
+
+/// One Pod's filters, with what they need of the whole cluster worked out once.
+pub struct Filters<'f> {
+    pod: &'f Pod,
+    volumes: Volumes<'f>,
+    devices: Devices<'f>,
+    neighbours: Neighbours<'f>,
+}
+
+impl Filters<'_> {
+    /// Each filter runs only once the causes before it have been taken.
+    pub fn causes<'c>(&'c self, host: &'c Host<'_>) -> impl Iterator<Item = Cause> + 'c {
+        let Self { pod, volumes, devices, neighbours } = self;
+        let room = once_with(|| resources::causes(pod, host, |name| host.lacks(name) && devices.provide(name)));
+        let ports = pod.ports.iter().filter_map(|port| {
+            let user = host.residents.iter().find(|it| it.ports.iter().any(|other| other.clashes_with(port)))?;
+            Some(Cause::HostPort { port: port.to_string(), user: user.object.identity.clone() })
+        });
+        (pod.scheduling_gates().chain(pod.placement.obstacles(&host.node)))
+            .chain(room.flatten())
+            .chain(ports)
+            .chain(once_with(|| volumes.causes(&host.node)).flatten())
+            .chain(once_with(|| devices.causes(host)).flatten())
+            .chain(neighbours.causes(&host.node))
+    }
+
+    pub fn allow(&self, host: &Host<'_>) -> bool {
+        self.causes(host).next().is_none()
     }
 }

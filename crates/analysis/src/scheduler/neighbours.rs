@@ -37,7 +37,7 @@ fn domain<'n>(node: &'n Node, key: &'n str) -> Option<Domain<'n>> {
 }
 
 /// No selector selects nothing.
-pub(super) fn selects<'l>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'l str>) -> bool {
+pub fn selects<'l>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'l str>) -> bool {
     selector.is_some_and(|selector| {
         selector.match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
             && selector.match_expressions.iter().flatten().all(|it| {
@@ -72,7 +72,8 @@ impl<'n> Neighbours<'n> {
         };
 
         let (attracted, mut wanted, mut repelling) = (pod.spec.affinity_terms(), HashSet::new(), BTreeMap::new());
-        for Host { node, residents, .. } in &scheduler.hosts {
+        let has_terms = !attracted.is_empty() || pod.repels();
+        for Host { node, residents, .. } in scheduler.hosts.iter().filter(|host| has_terms || host.repels) {
             for other in residents {
                 if attracted.iter().all(|term| finds(term, other)) {
                     wanted.extend(attracted.iter().filter_map(|term| domain(node, &term.topology_key)));
@@ -104,7 +105,7 @@ impl<'n> Neighbours<'n> {
                 (!self.is_first && !self.wanted.contains(&here)).then(|| Cause::PodAffinity { key: key.into() })
             }
         });
-        let repelled = node.labels.iter().flat_map(|(key, value)| {
+        let repelled = node.labels.iter().take_while(|_| !self.repelling.is_empty()).flat_map(|(key, value)| {
             let others = self.repelling.get(&(key.as_str(), value.as_str())).into_iter().flatten();
             others.map(|other| Cause::PodAntiAffinity { key: key.clone(), other: other.identity.clone() })
         });
@@ -116,9 +117,47 @@ impl<'n> Neighbours<'n> {
     }
 }
 
+/// How two Pods that are both still to be placed can bear on each other. In doubt, they can.
+impl Pod {
+    pub fn repels(&self) -> bool {
+        !self.spec.anti_affinity_terms().is_empty()
+    }
+
+    fn required_spreads(&self) -> impl Iterator<Item = &api::TopologySpreadConstraint> {
+        self.spec.topology_spread_constraints.iter().flatten().filter(|it| it.when_unsatisfiable == "DoNotSchedule")
+    }
+
+    /// Whether a Pod that is placed later can open a node to this one.
+    pub fn follows_others(&self) -> bool {
+        !self.spec.affinity_terms().is_empty() || self.required_spreads().next().is_some()
+    }
+
+    pub fn is_drawn_to(&self, other: &Self) -> bool {
+        self.spec.affinity_terms().iter().any(|term| self.may_find(term, other))
+    }
+
+    /// The topology keys of the domains that `other` closes to this Pod, or may close, by landing in them.
+    pub fn keys_closed_by<'k>(&'k self, other: &'k Self) -> impl Iterator<Item = &'k str> {
+        let ours = self.spec.anti_affinity_terms().iter().filter(|term| self.may_find(term, other));
+        let theirs = other.spec.anti_affinity_terms().iter().filter(|term| other.may_find(term, self));
+        let spreads = self
+            .required_spreads()
+            .filter(|it| self.namespace == other.namespace && other.is_selected_by(it.label_selector.as_ref()));
+        ours.chain(theirs).map(|term| term.topology_key.as_str()).chain(spreads.map(|it| it.topology_key.as_str()))
+    }
+
+    fn may_find(&self, term: &api::PodAffinityTerm, other: &Self) -> bool {
+        let looks_elsewhere = term.namespace_selector.is_some() || term.namespaces.is_some();
+        (looks_elsewhere || self.namespace == other.namespace) && other.is_selected_by(term.label_selector.as_ref())
+    }
+
+    fn is_selected_by(&self, selector: Option<&LabelSelector>) -> bool {
+        selects(selector, |key| self.labels.get(key).map(String::as_str))
+    }
+}
+
 fn spreads<'n>(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Vec<Spread<'n>> {
-    let constraints = pod.spec.topology_spread_constraints.iter().flatten();
-    let constraints: Vec<_> = constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").collect();
+    let constraints: Vec<_> = pod.required_spreads().collect();
     let spread = |constraint: &&'n api::TopologySpreadConstraint| {
         let mut selector = constraint.label_selector.clone();
         let own = constraint

@@ -49,7 +49,7 @@ pub struct Node {
     pub name: String,
     pub labels: Labels,
     pub taints: Vec<NodeTaint>,
-    pub(super) is_cordoned: bool,
+    pub is_cordoned: bool,
     /// The gates that its marks name.
     waiting_for: Vec<String>,
     is_being_deleted: bool,
@@ -93,7 +93,11 @@ impl Node {
 
     /// As a selector, such as `agentpool=gpu`.
     pub fn pool(&self) -> Option<String> {
-        POOL_LABELS.iter().find_map(|key| Some(format!("{key}={}", self.label(key)?)))
+        self.pool_label().map(|(key, value)| format!("{key}={value}"))
+    }
+
+    pub fn pool_label(&self) -> Option<(&str, &str)> {
+        POOL_LABELS.iter().find_map(|key| Some((*key, self.label(key)?)))
     }
 
     /// A gate that its marks name, and that none of `settings` has.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::node::CORDON;
-use super::{Cause, Node};
+use super::{Cause, Node, NodeTaint};
 use crate::Snapshot;
 
 /// The parts of a pod spec that decide its reach.
@@ -107,6 +107,16 @@ impl Placement {
         let stops =
             taint.effect == Some(Effect::NoExecute) || (taint.effect == Some(Effect::NoSchedule) && !skips_scheduler);
         stops && !self.is_given_toleration_of(taint) && self.first_to_tolerate(taint).is_none()
+    }
+
+    /// After how many seconds these taints evict the Pod, if they do.
+    pub fn evicted_after(&self, taints: &[NodeTaint]) -> Option<i64> {
+        let evicting = taints.iter().map(NodeTaint::as_taint).filter(|taint| self.is_evicted_by(taint));
+        evicting.map(|taint| self.seconds_under(&taint).unwrap_or_default().max(0)).min()
+    }
+
+    pub fn can_use(&self, node: &Node) -> bool {
+        self.obstacles(node).next().is_none()
     }
 
     /// The first match decides how long a Pod may stay.

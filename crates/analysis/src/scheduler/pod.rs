@@ -51,7 +51,8 @@ pub(super) struct Spec {
     host_network: Option<bool>,
     scheduling_gates: Option<Vec<api::PodSchedulingGate>>,
     scheduler_name: Option<String>,
-    pub priority: Option<i32>,
+    priority: Option<i32>,
+    preemption_policy: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -138,7 +139,7 @@ pub struct Pod {
     pub(super) namespace: String,
     pub(super) labels: Labels,
     pub(super) spec: Spec,
-    pub(super) requests: Amounts,
+    pub requests: Amounts,
     pub(super) ports: Vec<HostPort>,
     pub(super) claims: Vec<String>,
     pub(super) device_claims: Vec<DeviceClaim>,
@@ -190,6 +191,26 @@ impl Pod {
         (self.claims.clone(), self.device_claims.clone())
     }
 
+    pub fn priority(&self) -> i32 {
+        self.spec.priority.unwrap_or_default()
+    }
+
+    pub fn can_preempt(&self) -> bool {
+        self.spec.preemption_policy.as_deref() != Some("Never")
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty() || !self.device_claims.is_empty()
+    }
+
+    pub fn has_host_ports(&self) -> bool {
+        !self.ports.is_empty()
+    }
+
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        self.ports.iter().any(|port| other.ports.iter().any(|its| its.clashes_with(port)))
+    }
+
     pub fn other_scheduler(&self) -> Option<&str> {
         self.spec.scheduler_name.as_deref().filter(|name| !["", "default-scheduler"].contains(name))
     }
@@ -201,30 +222,45 @@ impl Pod {
 }
 
 /// A Pod that is on a node.
-pub(super) struct Resident<'s> {
+pub struct Resident<'s> {
     pub object: &'s Object,
-    pub labels: Vec<(Box<str>, Box<str>)>,
-    pub ports: Vec<HostPort>,
-    pub claims: Vec<String>,
-    pub anti_affinity: Vec<api::PodAffinityTerm>,
+    pub requests: Amounts,
     pub priority: i32,
+    /// Whether it was put there by a simulation. `object` is then the one that it replaces.
+    pub is_new: bool,
+    labels: Vec<(Box<str>, Box<str>)>,
+    pub(super) ports: Vec<HostPort>,
+    pub(super) claims: Vec<String>,
+    pub(super) anti_affinity: Vec<api::PodAffinityTerm>,
 }
 
 impl<'s> Resident<'s> {
-    /// With its requests.
-    pub fn read(object: &'s Object) -> Result<(Self, Amounts)> {
+    pub(super) fn read(object: &'s Object) -> Result<Self> {
         let Document { metadata, spec, status } = object.read()?;
         let (spec, labels) = (spec.unwrap_or_default(), metadata.and_then(|it| it.labels).unwrap_or_default());
-        let resident = Self {
+        let statuses = status.and_then(|it| it.container_statuses).unwrap_or_default();
+        let (requests, claims) = (resources::requests(&spec, &statuses), spec.claims(Some(&object.identity.name)));
+        Ok(Self::new(object, &spec, labels, requests, claims))
+    }
+
+    pub(super) fn of_new(pod: &Pod, object: &'s Object) -> Self {
+        Self {
+            is_new: true,
+            ..Self::new(object, &pod.spec, pod.labels.clone(), pod.requests.clone(), pod.claims.clone())
+        }
+    }
+
+    fn new(object: &'s Object, spec: &Spec, labels: Labels, requests: Amounts, claims: Vec<String>) -> Self {
+        Self {
             object,
+            requests,
+            priority: spec.priority.unwrap_or_default(),
+            is_new: false,
             labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             ports: spec.ports(),
-            claims: spec.claims(Some(&object.identity.name)),
-            priority: spec.priority.unwrap_or_default(),
+            claims,
             anti_affinity: spec.anti_affinity_terms().to_vec(),
-        };
-        let statuses = status.and_then(|it| it.container_statuses).unwrap_or_default();
-        Ok((resident, resources::requests(&spec, &statuses)))
+        }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 use super::pod::{Container, ContainerStatus, Pod, Resources, Spec};
 use super::{Cause, Host};
 
+/// The resource that stands for a node's slots for Pods.
+pub const PODS: &str = "pods";
+
 /// By resource: thousandths of a CPU, and whole units of anything else.
 #[derive(Clone, Default)]
 pub struct Amounts(BTreeMap<String, i128>);
@@ -25,7 +28,15 @@ impl Amounts {
     }
 
     pub fn get(&self, name: &str) -> i128 {
-        self.0.get(name).copied().unwrap_or_default()
+        self.given(name).unwrap_or_default()
+    }
+
+    pub fn given(&self, name: &str) -> Option<i128> {
+        self.0.get(name).copied()
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, i128::saturating_sub);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -63,7 +74,8 @@ fn parse(text: &str, scale: i32) -> Option<i128> {
     Some(if exponent >= 0 { digits.saturating_mul(power) } else { digits.saturating_add(power - 1) / power })
 }
 
-fn show(name: &str, amount: i128) -> String {
+/// As Kubernetes writes a quantity.
+pub fn show(name: &str, amount: i128) -> String {
     let is_bytes = name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-");
     match amount {
         _ if name == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
@@ -115,7 +127,7 @@ pub(super) fn requests(spec: &Spec, statuses: &[ContainerStatus]) -> Amounts {
 /// A resource for which `is_device` is true comes from a ResourceSlice, and not from the node's `allocatable`.
 pub(super) fn causes(pod: &Pod, host: &Host<'_>, is_device: impl Fn(&str) -> bool) -> Vec<Cause> {
     let Some(allocatable) = &host.allocatable else { return Vec::new() };
-    let slots = allocatable.0.get("pods").copied();
+    let slots = allocatable.given(PODS);
     let full = slots.filter(|&slots| usize::try_from(slots).is_ok_and(|slots| host.residents.len() >= slots));
     let is_short = |&(name, amount): &(&str, i128)| {
         amount > 0 && amount > allocatable.get(name) - host.used.get(name) && !is_device(name)

@@ -118,6 +118,10 @@ impl Storage {
         attached
     }
 
+    pub fn attach(&mut self, node: &str, disks: Vec<Disk>) {
+        self.attached.entry(node.to_owned()).or_default().extend(disks);
+    }
+
     /// A claim without a volume counts as one more disk of its class's driver.
     pub fn disk_of(&self, snapshot: &Snapshot, namespace: &str, claim: &Value) -> Option<Disk> {
         if let Some(volume) = self.volumes.get(text(&claim["spec"]["volumeName"])) {

@@ -172,6 +172,10 @@ impl<'v> Volumes<'v> {
         Ok(())
     }
 
+    pub fn into_disks(self) -> Vec<Disk> {
+        self.disks.into_iter().map(|(_, disk)| disk).collect()
+    }
+
     pub fn causes(&self, node: &Node) -> Vec<Cause> {
         let (Some(storage), mut faults) = (self.storage, Vec::new()) else { return Vec::new() };
         for &(claim, volume) in &self.bound {

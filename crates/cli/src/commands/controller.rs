@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use policy_controller::{Config, Controller, Metrics};
 use policy_core::Arena;
-use policy_core::model::NodeLimit;
+use policy_core::model::CountOrPercent;
 use policy_engines::options::ControllerSafety;
 use policy_install::Connection;
 use tokio::net::TcpListener;
@@ -31,7 +31,7 @@ pub struct Arguments {
     address: Option<IpAddr>,
     /// While a gate holds this many of its nodes, hold no more for a lost Pod [default: controller.maxHeld, or no limit]
     #[arg(long, value_name = "COUNT|PERCENT%")]
-    max_held: Option<NodeLimit>,
+    max_held: Option<CountOrPercent>,
     /// The most writes in a second
     #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     writes_per_second: u32,
@@ -94,7 +94,7 @@ fn load(sources: &Sources) -> Result<Loaded> {
     max_held_in(&loaded).map(|_| loaded)
 }
 
-fn max_held_in(loaded: &Loaded) -> Result<Option<NodeLimit>> {
+fn max_held_in(loaded: &Loaded) -> Result<Option<CountOrPercent>> {
     Ok(ControllerSafety::read(&loaded.chart_values).map_err(|fault| anyhow!("{fault}"))?.max_held)
 }
 

@@ -1,6 +1,7 @@
 //! From the files and presets that were named to one set of settings.
 
 pub mod compiled;
+mod file;
 mod find;
 mod join;
 pub mod presets;
@@ -9,6 +10,7 @@ mod sources;
 use std::fmt;
 
 use anyhow::{Result, ensure};
+pub use file::SettingsFile;
 pub use find::{Found, find};
 use join::Joined;
 use policy_core::settings::{Path, Severity};

@@ -2,6 +2,7 @@
 
 mod check;
 mod diff_and_render;
+mod dumps;
 mod explain;
 mod identity;
 mod import;
@@ -9,9 +10,11 @@ mod inputs;
 mod installations;
 mod json;
 mod manifests;
+mod pools;
 mod readable;
 mod settings;
 mod snapshots;
+mod what_if;
 mod why;
 mod why_fix;
 mod why_node;
@@ -77,7 +80,7 @@ fn assert_has(text: &str, words: &[&str]) {
 fn the_output_that_the_manual_shows_is_real() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut checked = 0;
-    for page in ["docs/commands.md", "docs/fix-a-pending-pod.md"] {
+    for page in ["docs/commands.md", "docs/fix-a-pending-pod.md", "docs/taint-or-drain-a-pool.md"] {
         for block in fs::read_to_string(root.join(page)).unwrap().split("```console\n$ kubectl placement ").skip(1) {
             let (arguments, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let run = finish(&mut command(&root, arguments));
@@ -107,6 +110,8 @@ fn help_has_examples_and_completions_exist() {
         "controller",
         "release",
         "import",
+        "what-if",
+        "pools",
     ] {
         assert_has(&folder.run(format!("{arguments} --help").trim()).out, &["Example"]);
     }

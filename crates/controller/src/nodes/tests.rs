@@ -1,6 +1,6 @@
 //! What the controller writes to nodes, with events in place of a cluster.
 
-use policy_core::model::{NodeLimit, marks};
+use policy_core::model::{CountOrPercent, marks};
 use serde_json::{Value, json};
 
 use super::*;
@@ -23,7 +23,7 @@ struct Rig {
 impl Rig {
     /// It has listed these nodes and the DaemonSets, and not yet the Pods.
     fn start(settings: &str, limit: Option<&str>, nodes: impl IntoIterator<Item = Value>) -> Self {
-        let brake = Brake::new(limit.map(|it| it.parse::<NodeLimit>().unwrap()));
+        let brake = Brake::new(limit.map(|it| it.parse::<CountOrPercent>().unwrap()));
         let mut rig = Self { index: index_for(settings), brake, history: [].into(), nodes: [].into(), events: 0 };
         nodes.into_iter().for_each(|node| rig.put(node));
         rig.feed(&Watch::Nodes, Update::Listed);

@@ -1,6 +1,7 @@
 //! Kubernetes' ideas, each with its rules. Nothing here knows the settings.
 
 pub(crate) mod budget;
+mod count_or_percent;
 mod duration;
 mod effect;
 mod glob;
@@ -9,7 +10,6 @@ pub(crate) mod json_path;
 pub mod marks;
 pub(crate) mod messages;
 pub mod names;
-mod node_limit;
 pub mod quantity;
 mod selector;
 mod string_map;
@@ -20,13 +20,13 @@ pub(crate) mod unreadable;
 mod workload_kind;
 
 pub(crate) use budget::Budget;
+pub use count_or_percent::CountOrPercent;
 pub use duration::Duration;
 pub use effect::Effect;
 pub use glob::Glob;
 pub use invalid::{Fault, Invalid};
 pub use json_path::JsonPath;
 pub use messages::nearest;
-pub use node_limit::NodeLimit;
 pub use selector::{Relation, Requirement, Selector, Subject};
 pub(crate) use string_map::StringMap;
 pub use taint::Taint;

@@ -1,61 +1,16 @@
 //! `why --fix`: settings with a rule for each workload, or a patch for each.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use policy_analysis::fix::{Fixed, Fixer, NoFix, some_of};
 use policy_analysis::{Finding, shell_word, spec_pointer_of};
-use policy_engines::Engine;
-use policy_install::Target;
-use policy_install::installed::DEFAULT_NAME;
 use serde_json::{Value, json};
 
 use super::Arguments;
-use super::gather::Case;
 use super::print::add_steps;
-use super::write::SettingsFile;
 use crate::Status;
-use crate::settings::Loaded;
+use crate::case::{Base, Case};
+use crate::settings::SettingsFile;
 use crate::terminal::{self, PLAIN, Page, RED, counted};
-
-/// The settings that a fix adds to.
-pub struct Base {
-    pub loaded: Loaded,
-    unseen_namespaces: Vec<String>,
-    is_installed: bool,
-    other_manager: Option<&'static str>,
-}
-
-impl Base {
-    pub fn new(loaded: Loaded, installation: Option<(&str, Engine)>) -> Result<Self> {
-        let unseen_namespaces = match installation.or(loaded.has_image().then_some((DEFAULT_NAME, Engine::Kubewarden)))
-        {
-            Some((name, engine)) => Target::new(name, engine, loaded.clone())?.unseen_namespaces(),
-            None => loaded.excluded_namespaces(),
-        };
-        Ok(Self { loaded, unseen_namespaces, is_installed: installation.is_some(), other_manager: None })
-    }
-
-    /// Those of the file, or else of `-s`, or else the installed ones.
-    pub fn of(arguments: &Arguments, case: &Case, in_file: Option<&Loaded>) -> Result<Self> {
-        let installed = match &case.installed {
-            Ok(all) => arguments.which.among(all)?,
-            Err(_) if in_file.is_some() => None,
-            // Settings without the installed ones would drop those when they are applied.
-            Err(error) => {
-                return Err(anyhow!(
-                    "{error:#}\nName the current settings with -s, or use --patch, which needs no such right"
-                ));
-            }
-        };
-        let loaded = in_file.or(case.given.as_ref()).or(installed.map(|it| &it.newest().loaded));
-        let base =
-            Self::new(loaded.cloned().unwrap_or_default(), installed.map(|it| (it.name.as_str(), it.newest().engine)))?;
-        Ok(Self { other_manager: installed.and_then(|it| it.other_manager()), ..base })
-    }
-
-    pub fn sees(&self, finding: &Finding<'_>) -> bool {
-        !self.unseen_namespaces.contains(&finding.workload.identity.namespace)
-    }
-}
 
 pub fn run(
     arguments: &Arguments,
@@ -71,11 +26,11 @@ pub fn run(
         return print_patches(fixer, findings);
     }
     let in_file = file.and_then(|it| it.loaded.as_ref());
-    let (mut base, mut any_is_fixed) = (Base::of(arguments, case, in_file)?, false);
+    let (mut base, mut any_is_fixed) = (Base::of(&arguments.inputs.which, case, in_file)?, false);
     for finding in findings {
         let mut settings = base.loaded.settings.clone();
         match fixer.fix_finding(finding, &mut settings) {
-            Ok(_) if !base.sees(finding) => {
+            Ok(_) if !base.sees(&finding.workload) => {
                 refuse(finding, "the policy does not see its namespace: use --patch, and change its own manifest")
                     .print_to_stderr();
             }
@@ -101,20 +56,7 @@ pub fn run(
     if !any_is_fixed && !is_fixed_already {
         return Ok(Status::Found);
     }
-    if base.loaded.is_monitor() {
-        terminal::warn("these settings are in monitor mode, so nothing changes until you set mode: protect");
-    }
-    if let Some(manager) = base.other_manager {
-        terminal::note(format_args!(
-            "The installation is managed by {manager}: these are its values, to be changed there."
-        ));
-    }
-    match file {
-        Some(file) if any_is_fixed => file.write(&base.loaded)?,
-        Some(_) => {}
-        None => terminal::print_data(&kube_yaml::to_yaml(&base.loaded.values()))?,
-    }
-    Ok(Status::Success)
+    base.hand_over(file, any_is_fixed).map(|()| Status::Success)
 }
 
 /// Each is a strategic merge patch, as Kustomize and `kubectl patch` take it. For a custom kind it is only the fields.

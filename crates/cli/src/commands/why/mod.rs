@@ -1,28 +1,25 @@
 //! From a Pending Pod to its causes, or to its fix. From a node to what keeps Pods off it.
 
 mod fix;
-mod gather;
 mod json;
 mod node;
 mod print;
 mod steps;
-mod target;
-mod write;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use policy_analysis::fix::Fixer;
-use policy_analysis::{diagnose, passed_over};
+use policy_analysis::{Scope, diagnose, passed_over};
 use policy_core::{Arena, Settings};
 use policy_install::Connection;
 
 use crate::Status;
+use crate::case::{BesideGiven, Case, CaseFlags, Named, gather};
 use crate::cli::Format;
 use crate::node_choice::selector;
-use crate::settings::{self, Sources};
+use crate::settings::{self, SettingsFile};
 use crate::terminal;
-use crate::which::Which;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,13 +35,8 @@ pub struct Arguments {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// Read these dumps, or - for standard input, and not the cluster
-    #[arg(short = 'f', long = "filename", value_name = "FILE")]
-    files: Vec<PathBuf>,
     #[command(flatten)]
-    settings: Sources,
-    #[command(flatten)]
-    which: Which,
+    inputs: CaseFlags,
     /// Print the settings, with a rule that lets the workload in
     #[arg(long, conflicts_with = "output")]
     fix: bool,
@@ -68,19 +60,17 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     }
     let labels = selector("-l", arguments.selector.as_deref())?;
     let to = selector("--to", arguments.to.as_deref())?;
-    let file = arguments.write.as_deref().map(write::SettingsFile::read).transpose()?;
-    let (case, arena) = (gather::gather(arguments, connection)?, Arena::new());
+    let file = arguments.write.as_deref().map(SettingsFile::read).transpose()?;
+    let ((case, scope), arena) = (case_and_scope(arguments, connection)?, Arena::new());
     // The file's gates and guards count too, since it is what will be applied.
     let loaded: Vec<_> = case.all_settings().into_iter().chain(file.iter().flat_map(|it| &it.loaded)).collect();
     let settings = settings::read_all(&loaded, &arena);
     let settings: Vec<_> = settings.iter().collect();
     passed_over(&case.snapshot, &Settings::default()).into_iter().for_each(terminal::warn);
-    let mut diagnosis = diagnose(&case.snapshot, &settings, &case.scope, labels.as_ref())?;
-    if let Err(error) = &case.installed {
-        diagnosis.not_checked.push(format!("gates and rules are not known: {error:#}"));
-    }
+    let mut diagnosis = diagnose(&case.snapshot, &settings, &scope, labels.as_ref())?;
+    diagnosis.not_checked.extend(case.unread_settings());
     // With problems to show, a dump's gaps are named where they matter.
-    let are_gaps_worth_saying = diagnosis.findings.is_empty() || arguments.files.is_empty();
+    let are_gaps_worth_saying = diagnosis.findings.is_empty() || arguments.inputs.files.is_empty();
     diagnosis.not_checked.iter().filter(|_| are_gaps_worth_saying).for_each(terminal::warn);
 
     let fixer = Fixer { snapshot: &case.snapshot, all_settings: &settings, to: to.as_ref() };
@@ -91,9 +81,22 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     match arguments.output {
         Format::Json => json::print(&diagnosis, &steps)?,
         Format::Table if diagnosis.findings.is_empty() => {
-            print::all_clear(&case, &settings, &diagnosis, labels.as_ref())?
+            print::all_clear(&case.snapshot, &scope, &settings, &diagnosis, labels.as_ref())?
         }
-        Format::Table => print::findings(&diagnosis.findings, &steps, case.scope.target.is_some())?,
+        Format::Table => print::findings(&diagnosis.findings, &steps, scope.target.is_some())?,
     }
     Ok(if diagnosis.findings.is_empty() { Status::Success } else { Status::Found })
+}
+
+fn case_and_scope(arguments: &Arguments, connection: &Connection) -> Result<(Case, Scope)> {
+    let target = arguments.target.as_deref().map(|text| Named::parse(text, arguments.name.as_deref())).transpose()?;
+    let case = arguments.inputs.gather(connection, BesideGiven::None, |gatherer, api, _| {
+        gather::for_workloads(gatherer, api, (!arguments.all_namespaces).then(|| api.namespace()), target.is_some())
+    })?;
+    // In dumps, only -n chooses a namespace.
+    let namespace = case.api.as_ref().map(|api| api.namespace().to_owned()).or(connection.namespace.clone());
+    let namespace = namespace.filter(|_| !arguments.all_namespaces);
+    let target = target.map(|target| target.find(&case.snapshot, namespace.as_deref())).transpose()?;
+    let namespace = target.as_ref().map(|target| target.namespace.clone()).or(namespace);
+    Ok((case, Scope { namespace, target }))
 }

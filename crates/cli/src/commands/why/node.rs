@@ -1,28 +1,20 @@
 //! `why node/NAME`.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use policy_analysis::{Detail, Hold, Inquiry, NodeDiagnosis, Object, Snapshot, Step, choose_nodes};
+use policy_analysis::{Detail, Hold, Inquiry, NodeDiagnosis, Object, Step, choose_nodes};
+use policy_core::Arena;
 use policy_core::model::marks;
-use policy_core::{Arena, Settings};
 use policy_install::Connection;
-use policy_install::cluster::Api;
-use policy_install::cluster::snapshot::{DAEMON_SETS, Gatherer, NODES, PODS};
-use policy_install::installed::{self, Installed};
+use policy_install::cluster::snapshot::NODES;
 use serde_json::json;
 
 use super::Arguments;
-use super::gather::all_settings;
 use super::print::add_steps;
-use super::target::Named;
-use crate::Status;
+use crate::case::{BesideGiven, Case, Named, gather};
 use crate::cli::Format;
-use crate::dump::Dump;
-use crate::inputs::{detail_for, ensure_one_stdin, installed_in};
-use crate::settings;
 use crate::terminal::{self, BOLD, CYAN, PLAIN, Page, YELLOW};
+use crate::{Status, settings};
 
 /// The node's name, if the question is about a node.
 pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
@@ -35,25 +27,12 @@ pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
 
 pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result<Status> {
     ensure!(!arguments.fix, "--fix writes a rule for a workload. To free a node: kubectl placement release {name}");
-    ensure_one_stdin(&arguments.files, &arguments.settings)?;
-    let given = (!arguments.settings.is_empty()).then(|| settings::load(&arguments.settings, None)).transpose()?;
-    let (arena, api) = (Arena::new(), arguments.files.is_empty().then(|| Api::connect(connection)).transpose()?);
-    let objects = match &api {
-        Some(_) => Vec::new(),
-        None => Dump::read(&arguments.files, connection.namespace_in_files(), detail_for(&given))?.1,
-    };
-    let installed: Result<Vec<Installed>> = match &api {
-        _ if given.is_some() => Ok(Vec::new()),
-        Some(api) => installed::policies(api),
-        None => installed_in(&objects),
-    };
-    let loaded = all_settings(&given, &installed);
-    let settings = settings::read_all(&loaded, &arena);
+    let case = arguments
+        .inputs
+        .gather(connection, BesideGiven::None, |gatherer, _, settings| gather::for_a_node(gatherer, settings))?;
+    let (Case { snapshot, api, given, installed }, arena) = (&case, Arena::new());
+    let settings = settings::read_all(&case.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
-    let snapshot = match &api {
-        Some(api) => gather(api, &settings, detail_for(loaded.iter().copied()))?,
-        None => Snapshot::of_newest(objects),
-    };
 
     let nodes: Vec<_> = snapshot.of_core_kind("Node").map(Object::value).collect();
     ensure!(
@@ -64,10 +43,8 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     // A snapshot lacks the `managedFields`, which tell who wrote what, and when.
     let in_full = api.as_ref().map(|api| api.get(chosen)).transpose()?.flatten();
     let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
-    let mut diagnosis = Inquiry::new(&snapshot, &settings, Timestamp::now()).diagnose(&node)?;
-    if let Err(error) = &installed {
-        diagnosis.not_checked.push(format!("the gates are not known: {error:#}"));
-    }
+    let mut diagnosis = Inquiry::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
+    diagnosis.not_checked.extend(case.unread_settings());
     diagnosis.not_checked.iter().for_each(terminal::warn);
 
     let knows_all_gates = api.is_some() && given.is_none() && installed.is_ok();
@@ -81,19 +58,6 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
         }
     }
     Ok(if diagnosis.holds.is_empty() { Status::Success } else { Status::Found })
-}
-
-/// The nodes, and what there is to know of the Pods that gates wait for.
-fn gather(api: &Api, settings: &[&Settings<'_>], detail: Detail) -> Result<Snapshot> {
-    let mut gatherer = Gatherer::new(api, detail);
-    ensure!(gatherer.add(NODES, "")?, "you lack the right to list nodes: ask for the ClusterRole placement-diagnoser");
-    let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
-    for namespace in queries.map(|query| query.namespace).collect::<BTreeSet<_>>() {
-        for kind in [PODS, DAEMON_SETS, ("v1", "Event")] {
-            gatherer.add(kind, namespace)?;
-        }
-    }
-    Ok(gatherer.finish())
 }
 
 fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {

@@ -5,11 +5,10 @@ use std::hash::Hash;
 
 use anyhow::Result;
 use policy_analysis::fix::some_of;
-use policy_analysis::{Candidate, Diagnosis, Finding, Situation, Step, toleration_origins};
+use policy_analysis::{Candidate, Diagnosis, Finding, Scope, Situation, Snapshot, Step, toleration_origins};
 use policy_core::Settings;
 use policy_core::model::Selector;
 
-use super::gather::Case;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
 
 /// In an overview, how many kinds of node are shown for a problem, and for how many alike workloads the steps are.
@@ -133,12 +132,13 @@ pub fn add_steps(page: &mut Page, steps: &[Step]) {
 }
 
 pub fn all_clear(
-    case: &Case,
+    snapshot: &Snapshot,
+    scope: &Scope,
     settings: &[&Settings<'_>],
     diagnosis: &Diagnosis<'_>,
     labels: Option<&Selector<'_>>,
 ) -> Result<()> {
-    let (Case { snapshot, scope, .. }, mut page) = (case, Page::default());
+    let mut page = Page::default();
     let chosen = labels.map(|labels| format!(" with the workloads that have {labels}")).unwrap_or_default();
     let place = match (&scope.target, &scope.namespace) {
         (Some(target), _) => format!(" with {target}"),

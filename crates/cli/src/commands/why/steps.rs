@@ -1,12 +1,11 @@
 //! What to do about each finding, given what is installed.
 
 use policy_analysis::fix::{Alternative, Fixer, NoFix};
-use policy_analysis::{Finding, Step, shell_word};
+use policy_analysis::{Finding, Step};
 use rayon::prelude::*;
 
 use super::Arguments;
-use super::fix::Base;
-use super::gather::Case;
+use crate::case::{Base, Case};
 use crate::settings::Loaded;
 
 /// Where there are more ways to choose nodes, `--fix` lists them all.
@@ -14,7 +13,7 @@ const MAX_ALTERNATIVES: usize = 3;
 const FILE: &str = "placement.yaml";
 
 pub fn for_each(arguments: &Arguments, case: &Case, fixer: &Fixer<'_>, findings: &[Finding<'_>]) -> Vec<Vec<Step>> {
-    let adviser = Adviser { arguments, case, fixer, base: Base::of(arguments, case, None).ok() };
+    let adviser = Adviser { arguments, case, fixer, base: Base::of(&arguments.inputs.which, case, None).ok() };
     findings.par_iter().map(|finding| adviser.steps(finding)).collect()
 }
 
@@ -33,16 +32,10 @@ impl Adviser<'_> {
             None => self.with_new_rule(finding),
         };
         // A further question is about the same inputs.
-        let inputs: String = self.input_flags().map(|word| format!(" {}", shell_word(&word))).collect();
+        let inputs = self.arguments.inputs.as_typed();
         let commands = steps.iter_mut().flat_map(|step| &mut step.command);
         commands.filter(|it| it.starts_with("kubectl placement why ")).for_each(|command| *command += &inputs);
         steps
-    }
-
-    fn input_flags(&self) -> impl Iterator<Item = String> {
-        let Arguments { files, settings, which, .. } = self.arguments;
-        let files = files.iter().flat_map(|file| ["-f".to_owned(), file.display().to_string()]);
-        files.chain(settings.as_flags()).chain(which.name.iter().flat_map(|name| ["--name".to_owned(), name.clone()]))
     }
 
     fn rule_that_is_there(&self, finding: &Finding<'_>) -> Option<Step> {
@@ -56,7 +49,7 @@ impl Adviser<'_> {
         self.case.installed.iter().flatten().find_map(|installed| {
             let (record, name) = (installed.newest(), &installed.name);
             let rules = helps(&record.loaded)?;
-            Base::new(record.loaded.clone(), Some((name, record.engine))).ok().filter(|it| it.sees(finding))?;
+            Base::new(record.loaded.clone(), Some((name, record.engine))).ok().filter(|it| it.sees(&finding.workload))?;
             Some(match record.loaded.is_monitor() {
                 true => Step::new(format_args!(
                     "The rule {rules} would solve this, but the installation {name} is in monitor mode. Apply its settings with --mode protect."
@@ -71,7 +64,7 @@ impl Adviser<'_> {
 
     fn with_new_rule(&self, finding: &Finding<'_>) -> Vec<Step> {
         // Where no rule could be added or would act, the fix is for the workload's own manifest.
-        let base = self.base.as_ref().filter(|base| base.sees(finding) && !finding.is_queued());
+        let base = self.base.as_ref().filter(|base| base.sees(&finding.workload) && !finding.is_queued());
         let how: &[_] = if base.is_some() { &["--fix", "--write", FILE] } else { &["--fix", "--patch"] };
         let fix = |text: String, to: &[&str]| {
             Step::new(text).on("placement why", &finding.named_object(), &[how, to].concat())

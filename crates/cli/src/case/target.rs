@@ -50,6 +50,11 @@ impl<'t> Named<'t> {
 
     /// It may be in the snapshot, or only be named as an owner there. The kind has its group where that matters.
     pub fn find(&self, snapshot: &Snapshot, namespace: Option<&str>) -> Result<Identity> {
+        let found = self.find_qualified(snapshot, namespace)?;
+        Ok(if self.group.is_some() { found.with_group_in_kind() } else { found.for_display() })
+    }
+
+    pub fn find_qualified(&self, snapshot: &Snapshot, namespace: Option<&str>) -> Result<QualifiedIdentity> {
         let Self { kind, group, name } = *self;
         let in_scope = snapshot.objects.iter().filter(|it| namespace.is_none_or(|name| name == it.identity.namespace));
         let mut found: Vec<_> = in_scope
@@ -71,15 +76,14 @@ impl<'t> Named<'t> {
             !found.is_empty() || snapshot.find("Node", "", name).is_none(),
             "there is no {kind} {name}, but there is a node of that name. To ask about the node, write node/{name}"
         );
-        let found = found.pop().with_context(|| {
+        found.pop().with_context(|| {
             let group = group.filter(|it| !it.is_empty()).map(|group| format!(".{group}")).unwrap_or_default();
             let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
             format!(
                 "there is no {kind}{group} {name}{place}, nor any Pod of one: \
                  check the kind, the name and -n, or write KIND/NAME for a workload"
             )
-        })?;
-        Ok(if group.is_some() { found.with_group_in_kind() } else { found.for_display() })
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! `why --fix --write`: adding rules to a settings file, whose other text stays.
+//! `--fix --write`: adding rules to a settings file, whose other text stays.
 
 use std::fs;
 use std::io::Write;

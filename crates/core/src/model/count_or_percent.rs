@@ -1,24 +1,24 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// A number of nodes, written as a count or as a percentage, like a DaemonSet's `maxUnavailable`.
+/// A number of nodes or Pods, written as a count or as a percentage, like a DaemonSet's `maxUnavailable`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NodeLimit {
+pub enum CountOrPercent {
     Count(usize),
     Percent(u8),
 }
 
-impl NodeLimit {
-    /// A percentage is rounded up, so that a small pool is not limited to no node.
-    pub fn of(self, nodes: usize) -> usize {
+impl CountOrPercent {
+    /// A percentage is rounded up, as Kubernetes rounds it.
+    pub fn of(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,
-            Self::Percent(percent) => nodes.saturating_mul(percent.into()).div_ceil(100),
+            Self::Percent(percent) => total.saturating_mul(percent.into()).div_ceil(100),
         }
     }
 }
 
-impl FromStr for NodeLimit {
+impl FromStr for CountOrPercent {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -30,7 +30,7 @@ impl FromStr for NodeLimit {
     }
 }
 
-impl fmt::Display for NodeLimit {
+impl fmt::Display for CountOrPercent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Count(count) => count.fmt(f),
@@ -46,10 +46,10 @@ mod tests {
     #[test]
     fn a_percentage_is_rounded_up() {
         for (text, nodes, limit) in [("3", 30, 3), ("10%", 30, 3), ("10%", 31, 4), ("10%", 1, 1), ("0%", 9, 0)] {
-            assert_eq!(text.parse::<NodeLimit>().map(|it| it.of(nodes)), Ok(limit), "{text} of {nodes}");
+            assert_eq!(text.parse::<CountOrPercent>().map(|it| it.of(nodes)), Ok(limit), "{text} of {nodes}");
         }
         for text in ["", "%", "-1", "101%", "0.5", "ten", "10 %"] {
-            assert!(text.parse::<NodeLimit>().is_err(), "{text}");
+            assert!(text.parse::<CountOrPercent>().is_err(), "{text}");
         }
     }
 }

@@ -1,0 +1,217 @@
+//! The inventory of a cluster's node pools.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::Result;
+use policy_core::model::Operator;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::scheduler::{Amounts, Host, Node, PODS, Placement, Scheduler, show};
+use crate::successor::{Successor, placement_of};
+use crate::workload_pods::WorkloadPods;
+use crate::{Admission, NodeTaint, Object, QualifiedIdentity, Snapshot};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Pool {
+    /// The label's value. `None` for the nodes that lack the label.
+    pub name: Option<String>,
+    pub label: Option<String>,
+    pub nodes: Vec<String>,
+    pub cordoned_nodes: Vec<String>,
+    /// Those that more than half of its nodes have.
+    pub taints: Vec<String>,
+    pub resources: Vec<Usage>,
+    /// The workload with the most Pods there first.
+    pub workloads: Vec<Tenant>,
+    /// Only where it was asked for: every workload whose next Pod may use one of its nodes, if there is room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_run: Option<Vec<QualifiedIdentity>>,
+    /// Pods on its GPU nodes that ask for no GPU, DaemonSets' aside.
+    pub without_gpu: Vec<Tenant>,
+    pub missing_daemon_sets: Vec<MissingDaemonSet>,
+    pub odd_nodes: Vec<OddNode>,
+}
+
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    pub resource: String,
+    pub requested: String,
+    pub allocatable: String,
+    pub percent: i128,
+}
+
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct Tenant {
+    #[serde(flatten)]
+    pub workload: QualifiedIdentity,
+    pub pods: usize,
+}
+
+/// A DaemonSet that selects nodes of the pool, and does not tolerate their lasting taints.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct MissingDaemonSet {
+    #[serde(flatten)]
+    pub workload: QualifiedIdentity,
+    pub taints: BTreeSet<String>,
+    pub nodes: usize,
+}
+
+/// A node whose taints are not its pool's.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct OddNode {
+    pub node: String,
+    pub extra: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+pub struct Inventory<'s> {
+    snapshot: &'s Snapshot,
+    scheduler: Scheduler<'s>,
+    workloads: WorkloadPods<'s>,
+    daemon_sets: Vec<(QualifiedIdentity, Placement)>,
+}
+
+impl<'s> Inventory<'s> {
+    pub fn of(snapshot: &'s Snapshot) -> Result<Self> {
+        let template =
+            |it: &Object| Ok((it.qualified_identity(), Successor::as_it_is(it, &it.value(), snapshot)?.pod.placement));
+        let daemon_sets = snapshot.of_kind("apps", "DaemonSet").map(template).collect::<Result<_>>()?;
+        let (scheduler, workloads) = rayon::join(|| Scheduler::new(snapshot), || WorkloadPods::of(snapshot));
+        Ok(Self { snapshot, scheduler: scheduler?, workloads, daemon_sets })
+    }
+
+    /// By the label `by`, or else by the pool label that each node has. The nodes without one come last.
+    pub fn pools(&self, by: Option<&str>) -> Vec<Pool> {
+        let mut pools = BTreeMap::<_, Vec<_>>::new();
+        for host in &self.scheduler.hosts {
+            let label = match by {
+                Some(key) => host.node.label(key).map(|value| (key, value)),
+                None => host.node.pool_label(),
+            };
+            pools.entry((label.is_none(), label.map(|(key, value)| (value, key)))).or_default().push(host);
+        }
+        pools.into_par_iter().map(|((_, label), hosts)| self.pool(label, &hosts)).collect()
+    }
+
+    fn pool(&self, label: Option<(&str, &str)>, hosts: &[&Host<'s>]) -> Pool {
+        let nodes = || hosts.iter().map(|host| &*host.node);
+        let taints = common_taints(hosts);
+        let residents = hosts.iter().flat_map(|host| &host.residents);
+        let on_gpu_nodes =
+            hosts.iter().filter(|host| host.allocatable.as_ref().is_some_and(has_gpu)).flat_map(|host| &host.residents);
+        let without_gpu = on_gpu_nodes.filter(|it| {
+            !has_gpu(&it.requests) && !is_an_agent(it.object) && !it.object.json.contains("\"resourceClaims\":")
+        });
+        // Nodes without a pool have nothing in common, so none of them is odd.
+        let odd_nodes = nodes().filter(|_| label.is_some()).filter_map(|node| odd_node(node, &taints));
+        Pool {
+            name: label.map(|(value, _)| value.to_owned()),
+            label: label.map(|(_, key)| key.to_owned()),
+            nodes: nodes().map(|node| node.name.clone()).collect(),
+            cordoned_nodes: nodes().filter(|node| node.is_cordoned).map(|node| node.name.clone()).collect(),
+            taints: taints.iter().map(ToString::to_string).collect(),
+            resources: usage(hosts),
+            workloads: self.tenants(residents.map(|it| it.object)),
+            may_run: None,
+            without_gpu: self.tenants(without_gpu.map(|it| it.object)),
+            missing_daemon_sets: self
+                .daemon_sets
+                .iter()
+                .filter_map(|(name, template)| missing(name, template, hosts))
+                .collect(),
+            odd_nodes: odd_nodes.collect(),
+        }
+    }
+
+    fn tenants(&self, pods: impl Iterator<Item = &'s Object>) -> Vec<Tenant> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        pods.filter(|pod| !pod.is_being_deleted)
+            .for_each(|pod| *counts.entry(self.workloads.workload_of(pod)).or_default() += 1);
+        let mut tenants: Vec<_> = counts.into_iter().map(|(workload, pods)| Tenant { workload, pods }).collect();
+        tenants.sort_by_key(|tenant| std::cmp::Reverse(tenant.pods));
+        tenants
+    }
+
+    /// The workloads that are no DaemonSet, and have a toleration without a key. It tolerates a cordon and a dead node too.
+    pub fn tolerating_everything(&self) -> Result<Vec<QualifiedIdentity>> {
+        let check = |(workload, pods): (&QualifiedIdentity, &Vec<&Object>)| {
+            let pod = pods.first().filter(|pod| !is_an_agent(pod))?;
+            let has_wildcard = |placement: Placement| {
+                placement.tolerations().any(|it| it.key.is_empty() && it.operator == Operator::Exists)
+            };
+            placement_of(pod).map(|it| has_wildcard(it).then(|| workload.clone())).transpose()
+        };
+        self.workloads.by_workload.par_iter().filter_map(check).collect()
+    }
+
+    /// Fills in who may run in the pool, with what admission gives each workload's next Pod.
+    pub fn add_who_may_run(&self, pool: &mut Pool, admission: &dyn Admission) -> Result<()> {
+        let names: BTreeSet<_> = pool.nodes.iter().collect();
+        let nodes: Vec<_> =
+            self.scheduler.hosts.iter().map(|host| &*host.node).filter(|node| names.contains(&node.name)).collect();
+        let mut all = self.workloads.next_placements(self.snapshot, admission)?;
+        all.extend(self.workloads.idle_placements(self.snapshot, admission)?);
+        all.extend(self.daemon_sets.iter().cloned());
+        let allowed = all.into_par_iter().filter(|(_, placement)| nodes.iter().any(|node| placement.can_use(node)));
+        pool.may_run = Some(allowed.map(|(workload, _)| workload).collect::<BTreeSet<_>>().into_iter().collect());
+        Ok(())
+    }
+}
+
+/// A DaemonSet's Pod and a static Pod belong on their node, whatever that is for.
+fn is_an_agent(pod: &Object) -> bool {
+    pod.is_daemon_pod() || pod.is_mirror_pod()
+}
+
+fn has_gpu(amounts: &Amounts) -> bool {
+    amounts.iter().any(|(name, amount)| amount > 0 && (name.contains("gpu") || name.starts_with("nvidia.com/mig-")))
+}
+
+fn common_taints<'h>(hosts: &[&'h Host<'_>]) -> BTreeSet<&'h NodeTaint> {
+    let mut counts = HashMap::<_, usize>::new();
+    hosts.iter().flat_map(|host| &host.node.taints).for_each(|taint| *counts.entry(taint).or_default() += 1);
+    counts.into_iter().filter(|(_, nodes)| nodes * 2 > hosts.len()).map(|(taint, _)| taint).collect()
+}
+
+fn odd_node(node: &Node, of_pool: &BTreeSet<&NodeTaint>) -> Option<OddNode> {
+    let own: BTreeSet<_> = node.taints.iter().collect();
+    let [extra, missing] =
+        [own.difference(of_pool), of_pool.difference(&own)].map(|it| it.map(ToString::to_string).collect());
+    (own != *of_pool).then(|| OddNode { node: node.name.clone(), extra, missing })
+}
+
+fn missing(workload: &QualifiedIdentity, template: &Placement, hosts: &[&Host<'_>]) -> Option<MissingDaemonSet> {
+    let (mut taints, mut nodes) = (BTreeSet::new(), 0);
+    let real = hosts.iter().map(|host| &host.node).filter(|node| node.virtual_kind().is_none());
+    for node in real.filter(|node| template.unselected(node).next().is_none()) {
+        let lasting: Vec<_> =
+            node.taints.iter().filter(|it| template.is_stopped_by(&it.as_taint()) && !node.will_lose(it)).collect();
+        nodes += usize::from(!lasting.is_empty());
+        taints.extend(lasting.into_iter().map(ToString::to_string));
+    }
+    (nodes > 0).then(|| MissingDaemonSet { workload: workload.clone(), taints, nodes })
+}
+
+/// CPU, memory and Pods, and then each extended resource that the pool has.
+fn usage(hosts: &[&Host<'_>]) -> Vec<Usage> {
+    let (mut allocatable, mut requested, mut pods) = (Amounts::default(), Amounts::default(), 0);
+    for (host, own) in hosts.iter().filter_map(|host| Some((host, host.allocatable.as_ref()?))) {
+        allocatable.add(own);
+        requested.add(&host.used);
+        pods += host.residents.len() as i128;
+    }
+    let extended = allocatable.iter().map(|(name, _)| name).filter(|name| name.contains('/'));
+    let usage = |name: &str| {
+        let (used, all) = (if name == PODS { pods } else { requested.get(name) }, allocatable.get(name));
+        let percent = used.saturating_mul(100).checked_div(all)?;
+        Some(Usage { resource: name.to_owned(), requested: show(name, used), allocatable: show(name, all), percent })
+    };
+    ["cpu", "memory", PODS].into_iter().chain(extended).filter_map(usage).collect()
+}

@@ -1,0 +1,150 @@
+//! The nodes that each DaemonSet misses or gains by a change of taints. It chooses its nodes by its template.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::departures::{Mover, Origin};
+use super::{Effect, Study, WhatIf, When};
+use crate::scheduler::Placement;
+use crate::successor::{Successor, before_admission, placement_of};
+use crate::{Cause, Object, QualifiedIdentity};
+
+struct DaemonSet<'s> {
+    workload: QualifiedIdentity,
+    /// `None` where the snapshot has only its Pods. Each Pod then stands for the template.
+    object: Option<&'s Object>,
+    /// Its Pods on the changed nodes, by host.
+    pods: HashMap<usize, &'s Object>,
+}
+
+impl<'s> Study<'s> {
+    /// Returns the Pods that they would create on the nodes that they gain.
+    pub(super) fn follow_daemon_sets(&mut self) -> Result<Vec<Mover<'s>>> {
+        let mut movers = Vec::new();
+        for daemon_set in self.daemon_sets() {
+            match daemon_set.object {
+                Some(object) => movers.extend(self.follow_template(&daemon_set, object)?),
+                None => {
+                    for (&host, &pod) in &daemon_set.pods {
+                        let placement = placement_of(&before_admission(pod, self.what_if.snapshot))?;
+                        self.follow_on(host, &daemon_set, &placement, false)?;
+                    }
+                }
+            }
+        }
+        Ok(movers)
+    }
+
+    fn daemon_sets(&self) -> Vec<DaemonSet<'s>> {
+        let new = |workload: &QualifiedIdentity, object| DaemonSet {
+            workload: workload.clone(),
+            object,
+            pods: HashMap::new(),
+        };
+        let stored = self.what_if.snapshot.of_kind("apps", "DaemonSet").filter(|it| !it.is_being_deleted);
+        let mut all: BTreeMap<_, _> =
+            stored.map(|it| (it.qualified_identity(), new(&it.qualified_identity(), Some(it)))).collect();
+        for &host in self.cluster.changed.keys() {
+            let residents = self.cluster.scheduler.hosts[host].residents.iter().map(|resident| resident.object);
+            for pod in residents.filter(|pod| pod.is_daemon_pod() && !pod.is_being_deleted) {
+                let workload = self.workloads.workload_of(pod);
+                all.entry(workload.clone()).or_insert_with(|| new(&workload, None)).pods.insert(host, pod);
+            }
+        }
+        all.into_values().collect()
+    }
+
+    fn follow_template(&mut self, daemon_set: &DaemonSet<'s>, object: &'s Object) -> Result<Vec<Mover<'s>>> {
+        let WhatIf { snapshot, admission, restarts_daemon_sets } = *self.what_if;
+        let stored = || Successor::as_it_is(object, &object.value(), snapshot);
+        let restarted = || Successor::admit(object, snapshot, admission);
+        let (as_stored, as_restarted) = (stored()?.pod.placement, restarted()?.pod.placement);
+        let (mut movers, mut needs_restart) = (Vec::new(), false);
+        for host in Vec::from_iter(self.cluster.changed.keys().copied()) {
+            let (before, after) = (&self.cluster.changed[&host].before, self.cluster.node(host));
+            let is_saved_by_restart =
+                as_stored.can_use(before) && !as_stored.can_use(after) && as_restarted.can_use(after);
+            let placement = if restarts_daemon_sets { &as_restarted } else { &as_stored };
+            needs_restart |= is_saved_by_restart;
+            if !placement.can_use(before) && placement.can_use(after) && after.virtual_kind().is_none() {
+                self.impacts.add(Effect::GainsNodes, &daemon_set.workload, When::NOW).nodes.insert(after.name.clone());
+                if !daemon_set.pods.contains_key(&host) {
+                    let next = if restarts_daemon_sets { restarted()? } else { stored()? };
+                    movers.push(Mover::new(
+                        object,
+                        daemon_set.workload.clone(),
+                        Origin::NewNode(host),
+                        When::NOW,
+                        next,
+                    ));
+                }
+            }
+            self.follow_on(host, daemon_set, placement, restarts_daemon_sets && is_saved_by_restart)?;
+        }
+        if needs_restart && restarts_daemon_sets {
+            let note = format!(
+                "{} keeps its nodes only if it is restarted first, as apply --restart does.",
+                daemon_set.workload
+            );
+            self.prediction.notes.push(note);
+        } else if needs_restart {
+            let note =
+                "The installed settings give it the toleration, once it is restarted. Restart it first.".to_owned();
+            self.impacts.add(Effect::MissesNodes, &daemon_set.workload, When::NextRollout).note(note);
+        }
+        Ok(movers)
+    }
+
+    /// `has_new_pod` says that its Pod on the host will have been made anew from `template` by then.
+    fn follow_on(
+        &mut self,
+        host: usize,
+        daemon_set: &DaemonSet<'s>,
+        template: &Placement,
+        has_new_pod: bool,
+    ) -> Result<()> {
+        let (changed, node, pod) =
+            (&self.cluster.changed[&host], self.cluster.node(host), daemon_set.pods.get(&host).copied());
+        if pod.is_none() && !template.can_use(&changed.before) {
+            return Ok(());
+        }
+        let of_template = template.evicted_after(&changed.added_taints);
+        let of_pod = pod
+            .filter(|_| !has_new_pod)
+            .map(placement_of)
+            .transpose()?
+            .and_then(|it| it.evicted_after(&changed.added_taints));
+        let is_new = |cause: &Cause| cause.taint().is_some_and(|taint| changed.added_taints.contains(taint));
+        let obstacles: Vec<_> = template.obstacles(node).filter(is_new).collect();
+
+        let eviction = of_template.into_iter().chain(of_pod).min();
+        let is_made_again = obstacles.is_empty() && of_template.is_none() && template.can_use(node);
+        let effect = match (eviction, is_made_again) {
+            (None, _) if obstacles.is_empty() => return Ok(()),
+            (Some(_), true) => Effect::Moves,
+            _ => Effect::MissesNodes,
+        };
+        let impact =
+            self.impacts.add(effect, &daemon_set.workload, eviction.map_or(When::NextRollout, When::AfterSeconds));
+        impact.pods.extend(pod.map(|pod| pod.identity.name.clone()));
+        impact.nodes.insert(node.name.clone());
+        match of_template {
+            _ if is_made_again => impact.note(
+                "Its Pod is older than its template. It is evicted once, and made again on the same node.".to_owned(),
+            ),
+            Some(seconds) if obstacles.is_empty() => {
+                impact.note(format!(
+                    "It tolerates the taint for only {seconds}s, so its Pods are evicted again and again."
+                ));
+            }
+            _ => {}
+        }
+        obstacles.iter().for_each(|cause| impact.add_obstacle(cause, &node.name));
+        if eviction.is_some() && !is_made_again {
+            self.cluster.scheduler.hosts[host]
+                .take_off(|resident| pod.is_some_and(|pod| std::ptr::eq(pod, resident.object)));
+        }
+        Ok(())
+    }
+}

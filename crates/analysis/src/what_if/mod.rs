@@ -1,0 +1,131 @@
+//! What a taint or a drain would do, before it is made.
+//!
+//! `change` changes the nodes, and `departures` says which Pods leave them. `packing` places the successors with the
+//! scheduler's own filters, and `certainty` says which of those results hold in any order.
+
+mod budgets;
+mod certainty;
+mod change;
+mod daemon_sets;
+mod departures;
+mod obstacles;
+mod packing;
+mod prediction;
+mod reach;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use certainty::Certainty;
+use change::Cluster;
+pub use change::{Change, TaintEdit};
+use departures::{Mover, Origin};
+use prediction::Impacts;
+pub use prediction::{Blockage, Effect, Impact, PodOnNode, Prediction, When};
+use rayon::prelude::*;
+
+use crate::fix::some_of;
+use crate::workload_pods::WorkloadPods;
+use crate::{Admission, Object, Snapshot};
+
+pub struct WhatIf<'s> {
+    pub snapshot: &'s Snapshot,
+    /// Every installation that acts.
+    pub admission: &'s dyn Admission,
+    /// Whether to take the DaemonSets as restarted, so that their templates have what admission gives.
+    pub restarts_daemon_sets: bool,
+}
+
+/// One prediction, while it is being worked out.
+struct Study<'s> {
+    what_if: &'s WhatIf<'s>,
+    workloads: WorkloadPods<'s>,
+    cluster: Cluster<'s>,
+    impacts: Impacts,
+    prediction: Prediction,
+}
+
+impl<'s> WhatIf<'s> {
+    /// `nodes` are the names of those that change.
+    pub fn predict(&'s self, change: &Change<'_>, nodes: &[&str]) -> Result<Prediction> {
+        let (workloads, cluster) = (WorkloadPods::of(self.snapshot), Cluster::read(self.snapshot)?);
+        let mut study =
+            Study { what_if: self, workloads, cluster, impacts: Impacts::default(), prediction: Prediction::default() };
+        let waiting = study.unscheduled_pods()?;
+        study.change_nodes(change, nodes)?;
+        let exposed = study.exposed_pods(change);
+        let mut movers = study.depart(change, &exposed)?;
+        if let Change::Taint(_) = change {
+            movers.extend(study.follow_daemon_sets()?);
+        }
+        study.follow_reach()?;
+        movers.extend(study.those_that_compete(waiting));
+
+        study.note_returning_pods(&movers);
+        let certainties = certainty::of_each(&study.cluster, &movers);
+        let preemptable = certainty::preemptable(&study.cluster, &movers, &certainties);
+        let landings = study.place_all(&mut movers)?;
+        study.record(&movers, &landings, &certainties, preemptable.below);
+        if let Change::Drain { ignores_budgets: false, .. } = change {
+            study.check_budgets(&exposed)?;
+        }
+        Ok(study.finish(change, &preemptable.pods))
+    }
+}
+
+impl<'s> Study<'s> {
+    /// `landings` has each mover's host. Victims of preemption come last among `movers`, and have no certainty.
+    fn record(
+        &mut self,
+        movers: &[Mover<'s>],
+        landings: &[Option<usize>],
+        certainties: &[Certainty],
+        preempted_below: i32,
+    ) {
+        let stuck = movers.iter().zip(landings).filter(|(_, host)| host.is_none()).map(|(mover, _)| mover);
+        let explanations =
+            departures::for_each_likeness(&stuck.collect::<Vec<_>>(), |mover| obstacles::explain(&self.cluster, mover));
+        let mut explanations = explanations.into_iter();
+        let notes: Vec<_> = movers.par_iter().map(|mover| self.cluster.notes_on(mover)).collect();
+        for (index, ((mover, host), notes)) in movers.iter().zip(landings).zip(notes).enumerate() {
+            let explanation = host.is_none().then(|| explanations.next()).flatten();
+            let effect = match (&mover.origin, host) {
+                (Origin::Unscheduled { fitted: false }, None)
+                | (Origin::Unscheduled { fitted: true } | Origin::NewNode(_), Some(_)) => continue,
+                (Origin::Unscheduled { .. }, Some(_)) => Effect::GainsNodes,
+                (_, Some(_)) => Effect::Moves,
+                (_, None) => Effect::Pending,
+            };
+            let impact = self.impacts.add(effect, &mover.workload, mover.when);
+            impact.pods.extend(mover.object.is_core("Pod").then(|| mover.object.identity.name.clone()));
+            impact.nodes.extend(host.map(|host| self.cluster.name_of(host).to_owned()));
+            impact.depends_on_order |= certainties.get(index).is_none_or(|certainty| match host {
+                Some(_) => !certainty.always_fits || mover.pod.priority() < preempted_below,
+                None => certainty.may_fit_in_another_order,
+            });
+            notes.into_iter().chain(mover.origin.note()).for_each(|note| impact.note(note));
+            if let Some(explanation) = explanation {
+                impact.take_in(&explanation, mover);
+            }
+        }
+    }
+
+    fn finish(mut self, change: &Change<'_>, preemptable: &[&Object]) -> Prediction {
+        let snapshot = self.what_if.snapshot;
+        let mut victims: Vec<_> = preemptable.iter().map(|pod| self.workloads.workload_of(pod)).collect();
+        victims.sort();
+        victims.dedup();
+        let is_drain = matches!(change, Change::Drain { .. });
+        let needed = ["Pod", "DaemonSet"].into_iter().chain(is_drain.then_some("PodDisruptionBudget"));
+        let forbidden = snapshot.missing_rights.keys().map(String::as_str);
+        let kinds: BTreeSet<_> = needed.chain(forbidden).collect();
+        let gaps: Vec<_> = kinds.into_iter().filter_map(|kind| snapshot.gap_in(kind)).collect();
+        self.prediction.not_checked.extend(gaps.into_iter().map(|gap| format!("effects may be missed, since {gap}")));
+        let without_status = self.cluster.scheduler.hosts.iter().filter(|host| host.allocatable.is_none());
+        let without_status: Vec<_> = without_status.map(|host| &host.node.name).collect();
+        self.prediction.not_checked.extend((!without_status.is_empty()).then(|| {
+            format!("capacity is not counted on nodes that came without their status: {}", some_of(&without_status))
+        }));
+        Prediction { workloads: self.impacts.worst_first(), may_be_preempted: victims, ..self.prediction }
+    }
+}

@@ -1,0 +1,136 @@
+//! Which objects are listed for a question about the live cluster.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use policy_analysis::{Object, Snapshot};
+use policy_core::Settings;
+use policy_install::cluster::Api;
+use policy_install::cluster::snapshot::{
+    DAEMON_SETS, DISRUPTION_BUDGETS, Gatherer, Kind, NAMESPACES, NODES, PODS, RUNTIME_CLASSES, WORKLOADS,
+};
+
+const OTHER_WORKLOADS: [Kind<'_>; 2] = [("apps/v1", "ReplicaSet"), ("v1", "ReplicationController")];
+const EVENTS: Kind<'_> = ("v1", "Event");
+const STORAGE: &str = "storage.k8s.io/v1";
+const ASK_FOR_THE_ROLE: &str = "ask for the ClusterRole placement-diagnoser";
+
+/// For the workloads of one namespace, or of all.
+pub fn for_workloads(
+    mut gatherer: Gatherer<'_>,
+    api: &Api,
+    namespace: Option<&str>,
+    has_target: bool,
+) -> Result<Snapshot> {
+    ensure!(gatherer.add_everywhere(PODS)?, "you lack the right to list pods in namespace {}", api.namespace());
+    for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([EVENTS]) {
+        add_in(&mut gatherer, kind, namespace)?;
+    }
+    // The kinds of custom workloads are known only from the Events of their refusals, and from Kueue's entries.
+    for (api_version, kind) in refused_kinds(&gatherer.objects) {
+        add_in(&mut gatherer, (&api_version, &kind), namespace)?;
+    }
+    if let Some(version) = api.versions_of("kueue.x-k8s.io")?.first() {
+        add_in(&mut gatherer, (version, "Workload"), namespace)?;
+    }
+    let is_in_scope = |object: &Object| namespace.is_none_or(|namespace| namespace == object.identity.namespace);
+    gatherer.add_owners(|it| is_in_scope(it) && (has_target || it.node_name.is_none()))?;
+    // A running Pod's claims matter only where some other Pod or template has claims too.
+    add_what_the_scheduler_reads(&mut gatherer, api, namespace, |it| is_in_scope(it) && it.node_name.is_none())?;
+    let snapshot = gatherer.finish();
+    if let Some(name) = namespace.filter(|_| snapshot.gap_in("Namespace").is_none()) {
+        ensure!(
+            snapshot.find("Namespace", "", name).is_some(),
+            "there is no namespace {name}: check -n, or look in all with -A"
+        );
+    }
+    Ok(snapshot)
+}
+
+/// The nodes, and what there is to know of the Pods that gates wait for.
+pub fn for_a_node(mut gatherer: Gatherer<'_>, settings: &[Settings<'_>]) -> Result<Snapshot> {
+    ensure!(gatherer.add(NODES, "")?, "you lack the right to list nodes: {ASK_FOR_THE_ROLE}");
+    let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
+    for namespace in queries.map(|query| query.namespace).collect::<BTreeSet<_>>() {
+        for kind in [PODS, DAEMON_SETS, EVENTS] {
+            gatherer.add(kind, namespace)?;
+        }
+    }
+    Ok(gatherer.finish())
+}
+
+/// For the pools. Without every node and every Pod, no sum would be right.
+pub fn for_pools(mut gatherer: Gatherer<'_>) -> Result<Snapshot> {
+    add_nodes_and_workloads(&mut gatherer)?;
+    Ok(gatherer.finish())
+}
+
+pub fn for_a_prediction(mut gatherer: Gatherer<'_>, api: &Api) -> Result<Snapshot> {
+    add_nodes_and_workloads(&mut gatherer)?;
+    gatherer.add(DISRUPTION_BUDGETS, "")?;
+    add_what_the_scheduler_reads(&mut gatherer, api, None, |_| true)?;
+    Ok(gatherer.finish())
+}
+
+fn add_nodes_and_workloads(gatherer: &mut Gatherer<'_>) -> Result<()> {
+    for (kind, plural) in [(NODES, "nodes"), (PODS, "pods in all namespaces")] {
+        ensure!(gatherer.add(kind, "")?, "you lack the right to list {plural}: {ASK_FOR_THE_ROLE}");
+    }
+    for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([NAMESPACES, RUNTIME_CLASSES]) {
+        gatherer.add(kind, "")?;
+    }
+    Ok(())
+}
+
+/// `None` is all namespaces or, failing that, the user's own.
+fn add_in(gatherer: &mut Gatherer<'_>, kind: Kind<'_>, namespace: Option<&str>) -> Result<bool> {
+    match namespace {
+        Some(namespace) => gatherer.add(kind, namespace),
+        None => gatherer.add_everywhere(kind),
+    }
+}
+
+/// Volumes and devices are listed only if an object that `may_be_placed` has a claim.
+fn add_what_the_scheduler_reads(
+    gatherer: &mut Gatherer<'_>,
+    api: &Api,
+    namespace: Option<&str>,
+    may_be_placed: impl Fn(&Object) -> bool,
+) -> Result<()> {
+    let any_has = |gatherer: &Gatherer<'_>, words: &[&str]| {
+        gatherer.objects.iter().filter(|it| may_be_placed(it)).any(|it| words.iter().any(|word| it.json.contains(word)))
+    };
+    for kind in [NODES, NAMESPACES, RUNTIME_CLASSES] {
+        gatherer.add(kind, "")?;
+    }
+    if let Some(version) = api.versions_of("karpenter.sh")?.first() {
+        gatherer.add((version, "NodePool"), "")?;
+    }
+    if any_has(gatherer, &["\"persistentVolumeClaim\":", "\"ephemeral\":"]) {
+        gatherer.add_everywhere(("v1", "PersistentVolumeClaim"))?;
+        gatherer.add(("v1", "PersistentVolume"), "")?;
+        for kind in ["StorageClass", "CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment"] {
+            gatherer.add((STORAGE, kind), "")?;
+        }
+    }
+    if let Some(version) = api.versions_of("resource.k8s.io")?.first() {
+        gatherer.add((version, "DeviceClass"), "")?;
+        if any_has(gatherer, &["\"resourceClaims\":"])
+            || gatherer.objects.iter().any(|it| it.identity.kind == "DeviceClass")
+        {
+            gatherer.add((version, "ResourceSlice"), "")?;
+            gatherer.add_everywhere((version, "ResourceClaim"))?;
+            add_in(gatherer, (version, "ResourceClaimTemplate"), namespace)?;
+        }
+    }
+    Ok(())
+}
+
+fn refused_kinds(objects: &[Object]) -> BTreeSet<(String, String)> {
+    let refusals = objects.iter().filter(|it| it.is_core("Event") && it.json.contains("\"reason\":\"FailedCreat"));
+    let kind_of = |event: &Object| {
+        let about = event.value()["involvedObject"].take();
+        Some((about["apiVersion"].as_str()?.to_owned(), about["kind"].as_str()?.to_owned()))
+    };
+    refusals.filter_map(kind_of).filter(|(api_version, _)| api_version.contains('.')).collect()
+}

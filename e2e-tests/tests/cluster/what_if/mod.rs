@@ -1,0 +1,282 @@
+//! `what-if` against the real thing: each taint and drain is then made.
+
+mod generate;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use e2e_tests::cluster::{Api, ControlPlane, Ended, eventually, workload};
+use e2e_tests::{announce, items, merged, read, yaml};
+use fastrand::Rng;
+use generate::{Action, Cluster, HIGH};
+use serde_json::{Value, json};
+
+use crate::manual::run_line;
+
+pub const TASK_PAGE: &str = "docs/taint-or-drain-a-pool.md";
+const CLUSTERS_AT_ONCE: usize = 20;
+/// Longer than the scheduler's and a Job's first pauses before they try again.
+const CALM: Duration = Duration::from_secs(12);
+
+fn number_from(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+fn start() -> (ControlPlane, Rng) {
+    let plane = ControlPlane::start();
+    plane.api.create(&json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": HIGH}, "value": 1000}));
+    (plane, Rng::with_seed(number_from("SEED", 1) as u64))
+}
+
+fn for_each<T: Send>(clusters: &[Cluster], step: impl Fn(&Cluster) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let running: Vec<_> = clusters.iter().map(|cluster| scope.spawn(|| step(cluster))).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Waits until no Pod has come, gone or started for a while. Those that tolerate the taint for seconds may go round for ever.
+fn settle(api: &Api) {
+    let state = || {
+        let pods = api
+            .list("Pod", "", "")
+            .into_iter()
+            .filter(|pod| !pod["spec"]["tolerations"].to_string().contains("Seconds\":2}"));
+        pods.map(|pod| format!("{} {}", pod["metadata"]["uid"], pod["status"]["phase"])).collect::<BTreeSet<_>>()
+    };
+    let (mut last, mut since) = (state(), Instant::now());
+    eventually("the Pods come to rest", || {
+        sleep(Duration::from_secs(1));
+        if std::mem::replace(&mut last, state()) != last {
+            since = Instant::now();
+        }
+        since.elapsed() > CALM
+    });
+}
+
+/// One workload, as the cluster has it.
+#[derive(Debug, Default)]
+struct State {
+    /// By UID, whether each Pod with a node is in the pool `a`.
+    placed: BTreeMap<String, bool>,
+    unplaced: usize,
+    /// For a DaemonSet.
+    wanted_nodes: u64,
+}
+
+fn states(api: &Api, cluster: &Cluster) -> BTreeMap<String, State> {
+    let mut all = BTreeMap::<_, State>::new();
+    for pod in api
+        .list("Pod", &cluster.name, "")
+        .iter()
+        .filter(|pod| pod["status"]["phase"] != "Failed" && pod["metadata"]["deletionTimestamp"].is_null())
+    {
+        let state = all.entry(text(&pod["metadata"]["labels"]["app"])).or_default();
+        match pod["spec"]["nodeName"].as_str() {
+            Some(_) => drop(state.placed.insert(text(&pod["metadata"]["uid"]), cluster.has_in_pool_a(pod))),
+            None => state.unplaced += 1,
+        }
+    }
+    for daemon_set in api.list("DaemonSet", &cluster.name, "") {
+        all.entry(text(&daemon_set["metadata"]["name"])).or_default().wanted_nodes =
+            daemon_set["status"]["desiredNumberScheduled"].as_u64().unwrap();
+    }
+    all
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().to_owned()
+}
+
+/// Runs the real command. Under NoSchedule, deleting the Pods that do not tolerate the taint stands for their rollouts.
+fn act(plane: &ControlPlane, cluster: &Cluster) {
+    let result = plane.try_kubectl(&cluster.command(), "");
+    assert!(result.is_ok() || cluster.action == Action::Drain, "{result:?}");
+    let tolerates = |it: &Value| it["key"].is_null() || (it["key"] == "sku" && it["effect"] != "NoExecute");
+    for pod in plane
+        .api
+        .list("Pod", &cluster.name, "")
+        .iter()
+        .filter(|pod| cluster.action == Action::KeepOff && cluster.has_in_pool_a(pod))
+    {
+        let has_rollouts =
+            ["ReplicaSet", "StatefulSet"].iter().any(|kind| pod["metadata"]["ownerReferences"][0]["kind"] == *kind);
+        if has_rollouts && !items(&pod["spec"]["tolerations"]).iter().any(tolerates) {
+            let _ = plane.try_kubectl(
+                &format!("delete pod -n {} {} --wait=false", cluster.name, text(&pod["metadata"]["name"])),
+                "",
+            );
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Score {
+    workloads: usize,
+    harmed: usize,
+    alarms: usize,
+    false_alarms: usize,
+    /// Those without an alarm that were marked as depending on the order, and how many of them were harmed or evicted.
+    marked: usize,
+    marked_and_hit: usize,
+    missed: Vec<String>,
+}
+
+impl Score {
+    fn add(&mut self, cluster: &Cluster, answer: &Value, workload: &Value, [before, after]: [&State; 2]) {
+        let is_its = |it: &&Value| it["namespace"] == cluster.name && it["name"] == workload["metadata"]["name"];
+        let entries: Vec<_> = items(&answer["workloads"]).iter().filter(is_its).collect();
+        let has = |effects: &[&str]| entries.iter().any(|it| effects.iter().any(|effect| it["effect"] == *effect));
+        let is_alarm = has(&["pending", "lost", "missesNodes", "blocksDrain"]);
+        let is_marked = entries.iter().any(|it| it["dependsOnOrder"] == true)
+            || items(&answer["mayBePreempted"]).iter().any(|it| is_its(&it));
+
+        let was_evicted = before.placed.keys().any(|uid| !after.placed.contains_key(uid));
+        let goes_round = workload.to_string().contains("tolerationSeconds") && cluster.action == Action::Evict;
+        let is_harmed = match workload["kind"] == "DaemonSet" {
+            true => {
+                after.wanted_nodes < before.wanted_nodes
+                    || after.unplaced > before.unplaced
+                    || (goes_round && was_evicted)
+            }
+            false => {
+                let is_blocked = cluster.action == Action::Drain
+                    && before.placed.iter().any(|(uid, is_drained)| *is_drained && after.placed.contains_key(uid));
+                // A Pod that goes round may be between two nodes just now.
+                is_blocked || (after.placed.len() < before.placed.len() && (!goes_round || is_alarm))
+            }
+        };
+        let is_surprise = !is_alarm && (is_harmed || (was_evicted && !has(&["moves"])));
+        self.workloads += 1;
+        self.harmed += usize::from(is_harmed);
+        self.alarms += usize::from(is_alarm);
+        self.false_alarms += usize::from(is_alarm && !is_harmed);
+        self.marked += usize::from(is_marked && !is_alarm);
+        self.marked_and_hit += usize::from(is_marked && is_surprise);
+        if is_surprise && !is_marked {
+            self.missed.push(format!(
+                "{}\n  {workload}\n  said {entries:?}\n  from {before:?}\n  to {after:?}",
+                cluster.command()
+            ));
+        }
+    }
+}
+
+#[test]
+fn what_if_never_calls_a_workload_safe_that_ends_pending_or_evicted() {
+    let ((plane, mut random), mut score) = (start(), Score::default());
+    let (api, _kubelets) = (&plane.api, plane.api.run_pods());
+    let all: Vec<_> =
+        (0..number_from("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE)).map(|n| Cluster::any(&mut random, n)).collect();
+    for clusters in all.chunks(CLUSTERS_AT_ONCE) {
+        for_each(clusters, |cluster| cluster.create(api));
+        settle(api);
+        let ask = |cluster: &Cluster| {
+            let ended = plane.placement_hearing(&format!("what-if {} -o json", cluster.command()), "");
+            assert!(ended.status < 2 && ended.err.is_empty(), "{ended:?}");
+            (ended.json(), states(api, cluster))
+        };
+        let answers: Vec<_> = clusters.iter().map(ask).collect();
+        for_each(clusters, |cluster| act(&plane, cluster));
+        settle(api);
+        for (cluster, (answer, before)) in clusters.iter().zip(answers) {
+            let (after, none) = (states(api, cluster), State::default());
+            for workload in &cluster.workloads {
+                let name = text(&workload["metadata"]["name"]);
+                score.add(cluster, &answer, workload, [&before, &after].map(|all| all.get(&name).unwrap_or(&none)));
+            }
+        }
+        for_each(clusters, |cluster| cluster.delete(api));
+    }
+    let missed = std::mem::take(&mut score.missed);
+    announce(&format!("what-if on {} clusters: {} missed; {score:?}", all.len(), missed.len()));
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
+    assert!(
+        score.harmed * 10 > score.workloads
+            && score.false_alarms * 4 < score.alarms
+            && score.marked * 4 < score.workloads
+    );
+}
+
+#[test]
+fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
+    let (plane, mut random) = start();
+    let (api, _kubelets) = (&plane.api, plane.api.run_pods());
+    let generated =
+        (0..).map(|n| Cluster::any(&mut random, n)).filter(|it| [Action::Evict, Action::KeepOff].contains(&it.action));
+    let mut clusters: Vec<_> = generated.take(number_from("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE) / 2).collect();
+    // A DaemonSet's new Pod could lose its room to others, with or without the taint.
+    clusters.iter_mut().for_each(Cluster::keep_only_daemon_sets);
+    for_each(&clusters, |cluster| cluster.create(api));
+    eventually("the DaemonSets are observed", || {
+        api.list("DaemonSet", "", "").iter().all(|it| it["status"]["observedGeneration"] == 1)
+    });
+
+    let mut restarts = Vec::new();
+    for cluster in &clusters {
+        let fix = plane
+            .placement_hearing(&format!("what-if {} --fix --write fix.yaml", cluster.command()), "")
+            .expect(0, &[]);
+        restarts.extend(
+            fix.err.lines().filter_map(|line| line.trim().strip_prefix("kubectl rollout restart ")).map(str::to_owned),
+        );
+    }
+    assert!(restarts.len() >= clusters.len() / 2, "{restarts:?}");
+    plane.placement_hearing("apply -s fix.yaml --yes", "").expect(0, &[]);
+    restarts.iter().for_each(|daemon_set| drop(plane.kubectl(&format!("rollout restart {daemon_set}"), "")));
+    settle(api);
+
+    let summary =
+        |cluster: &Cluster| Vec::from_iter(states(api, cluster).into_values().map(|it| (it.wanted_nodes, it.placed)));
+    let before = for_each(&clusters, summary);
+    for cluster in &clusters {
+        plane
+            .placement_hearing(&format!("what-if {}", cluster.command()), "")
+            .expect(0, &["No workload would be touched"]);
+        plane.kubectl(&cluster.command(), "");
+    }
+    settle(api);
+    assert_eq!(for_each(&clusters, summary), before);
+    announce(&format!(
+        "With the fix, {} DaemonSets in {} clusters kept every node and Pod",
+        restarts.len(),
+        clusters.len()
+    ));
+}
+
+#[test]
+fn the_commands_of_the_task_page_keep_the_pool_at_work() {
+    let plane = ControlPlane::start();
+    let (api, _kubelets) = (&plane.api, plane.api.run_pods());
+    let in_pool = |pool: &str| json!({"metadata": {"labels": {"agentpool": pool}}});
+    let template = |more: &str| json!({"spec": merged(yaml(more), &json!({"terminationGracePeriodSeconds": 0}))});
+    ["logging", "ml", "shop"].iter().for_each(|name| api.add_namespace(name, &json!({})));
+    api.add_node("old-1", &in_pool("old"));
+    api.create(&workload("Deployment", "shop", "ledger", &template("{}")));
+    api.expect_on("shop", "ledger", "old-1");
+    ["general", "gpu"].iter().for_each(|pool| api.add_node(&format!("{pool}-1"), &in_pool(pool)));
+    api.create(&workload("DaemonSet", "logging", "log-agent", &template("{}")));
+    api.create(&workload("Deployment", "ml", "trainer", &template("nodeSelector: {agentpool: gpu}")));
+    api.expect_on("logging", "log-agent", "gpu-1");
+    api.expect_on("ml", "trainer", "gpu-1");
+
+    let on_gpu = || {
+        BTreeSet::from_iter(
+            api.list("Pod", "", "")
+                .iter()
+                .filter(|it| it["spec"]["nodeName"] == "gpu-1")
+                .map(|it| text(&it["metadata"]["uid"])),
+        )
+    };
+    let (page, mut is_fixed, mut kept) = (read(TASK_PAGE), false, BTreeSet::new());
+    for line in page.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines()) {
+        is_fixed |= line.contains("--fix");
+        if line.starts_with("kubectl taint") {
+            kept = on_gpu();
+        }
+        Ended::from(run_line(&plane, line)).expect(i32::from(line.contains("what-if") && !is_fixed), &[]);
+    }
+    api.expect_on("shop", "ledger", "general-1");
+    assert!(kept.len() == 2 && on_gpu() == kept);
+}
