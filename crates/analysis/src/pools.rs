@@ -156,9 +156,10 @@ impl<'s> Inventory<'s> {
         let names: BTreeSet<_> = pool.nodes.iter().collect();
         let nodes: Vec<_> =
             self.scheduler.hosts.iter().map(|host| &*host.node).filter(|node| names.contains(&node.name)).collect();
-        let mut all = self.workloads.next_placements(self.snapshot, admission)?;
-        all.extend(self.workloads.idle_placements(self.snapshot, admission)?);
-        all.extend(self.daemon_sets.iter().cloned());
+        let pods =
+            [self.workloads.next_pods(self.snapshot, admission)?, self.workloads.first_pods(self.snapshot, admission)?];
+        let placements = pods.into_iter().flatten().map(|(workload, pod)| (workload, pod.placement));
+        let all: Vec<_> = placements.chain(self.daemon_sets.iter().cloned()).collect();
         let allowed = all.into_par_iter().filter(|(_, placement)| nodes.iter().any(|node| placement.can_use(node)));
         pool.may_run = Some(allowed.map(|(workload, _)| workload).collect::<BTreeSet<_>>().into_iter().collect());
         Ok(())

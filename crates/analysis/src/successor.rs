@@ -81,7 +81,10 @@ pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
     let owner = owners.filter_map(|owner| snapshot.get_qualified(&owner)).map(Object::value).next();
     let template =
         owner.as_ref().map(|owner| &template_in(owner)["spec"]).filter(|spec| spec.is_object() && !old.is_daemon_pod());
-    if let Some(template) = template {
+    if let Some(template) = template.filter(|_| pod["spec"].is_object()) {
+        if old.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "StatefulSet") {
+            take_up_changes(&mut pod["spec"], template);
+        }
         let namespace =
             snapshot.built_in("Namespace", "", &old.identity.namespace).map(Object::value).unwrap_or_default();
         let (defaults, containers) =
@@ -99,4 +102,21 @@ pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
     let node_name = template.map(|template| &template["nodeName"]);
     json_patch::merge(&mut pod, &json!({"metadata": of_api_server, "spec": {"nodeName": node_name}, "status": null}));
     Object::new(&pod, ("v1", "Pod"), &old.identity.namespace, old.origin.clone(), Detail::Everything)
+}
+
+/// A StatefulSet's Pod can be older than its template, and its successor is not.
+fn take_up_changes(spec: &mut Value, template: &Value) {
+    for (key, value) in template["nodeSelector"].as_object().into_iter().flatten() {
+        json_patch::merge(spec, &json!({"nodeSelector": {key: value}}));
+    }
+    if template["affinity"].is_object() {
+        spec["affinity"] = template["affinity"].clone();
+    }
+    for container in spec["containers"].as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
+        let own =
+            items(&template["containers"]).iter().find(|it| it["name"] == container["name"]).map(|it| &it["resources"]);
+        if let Some(resources) = own.filter(|it| it["requests"].is_object() || it["limits"].is_object()) {
+            container["resources"] = resources.clone();
+        }
+    }
 }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use rayon::prelude::*;
+use serde_json::{Value, json};
 
 use crate::diagnosis::next_pod;
-use crate::scheduler::Placement;
+use crate::scheduler::Pod;
 use crate::successor::Successor;
+use crate::values::{items, text};
 use crate::{Admission, Identity, Object, QualifiedIdentity, Snapshot};
 
 pub struct WorkloadPods<'s> {
@@ -40,38 +42,43 @@ impl<'s> WorkloadPods<'s> {
         known.cloned().unwrap_or_else(|| pod.qualified_identity())
     }
 
-    /// Where the next Pod of each workload with Pods may go. A DaemonSet is left out, and so is a Pod without a controller.
-    pub fn next_placements(
-        &self,
-        snapshot: &Snapshot,
-        admission: &dyn Admission,
-    ) -> Result<Vec<(QualifiedIdentity, Placement)>> {
+    /// The next Pod of each workload that has Pods. A DaemonSet is left out, and so is a Pod without a controller.
+    pub fn next_pods(&self, snapshot: &Snapshot, admission: &dyn Admission) -> Result<Vec<(QualifiedIdentity, Pod)>> {
         let next = |(workload, pods): (&QualifiedIdentity, &Vec<&Object>)| {
             let pod =
                 pods.first().filter(|pod| pod.controller.is_some() && !pod.is_daemon_pod() && !pod.is_mirror_pod())?;
-            Some(Successor::of(pod, snapshot, admission).map(|next| (workload.clone(), next.pod.placement)))
+            Some(Successor::of(pod, snapshot, admission).map(|next| (workload.clone(), next.pod)))
         };
         self.by_workload.par_iter().filter_map(next).collect()
     }
 
     /// The same for Deployments and StatefulSets that have no Pod now, and for every CronJob that is not suspended.
-    pub fn idle_placements(
-        &self,
-        snapshot: &Snapshot,
-        admission: &dyn Admission,
-    ) -> Result<Vec<(QualifiedIdentity, Placement)>> {
+    pub fn first_pods(&self, snapshot: &Snapshot, admission: &dyn Admission) -> Result<Vec<(QualifiedIdentity, Pod)>> {
         let of_apps = ["Deployment", "StatefulSet"].into_iter().flat_map(|kind| snapshot.of_kind("apps", kind));
         let has_pods =
             |it: &Object| snapshot.qualified_lineage(it).last().is_some_and(|top| self.by_workload.contains_key(top));
         let idle: Vec<_> = of_apps.filter(|it| !has_pods(it)).chain(snapshot.of_kind("batch", "CronJob")).collect();
         let next = |workload: &&Object| {
-            let value = workload.value();
+            let mut value = workload.value();
+            add_claims_of_first_replica(workload, &mut value, snapshot);
             let pod = next_pod(workload, &value).filter(|_| value["spec"]["suspend"] != true)?;
-            Some(
-                Successor::admit(&pod, snapshot, admission)
-                    .map(|next| (workload.qualified_identity(), next.pod.placement)),
-            )
+            Some(Successor::admit(&pod, snapshot, admission).map(|next| (workload.qualified_identity(), next.pod)))
         };
         idle.par_iter().filter_map(next).collect()
+    }
+}
+
+/// A StatefulSet keeps its claims while it has no Pod.
+fn add_claims_of_first_replica(workload: &Object, value: &mut Value, snapshot: &Snapshot) {
+    let Identity { namespace, name, .. } = &workload.identity;
+    let names = items(&value["spec"]["volumeClaimTemplates"])
+        .iter()
+        .map(|it| format!("{}-{name}-0", text(&it["metadata"]["name"])));
+    let claims = names.filter(|claim| snapshot.built_in("PersistentVolumeClaim", namespace, claim).is_some());
+    let volumes: Vec<_> =
+        claims.map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
+    if let Some(spec) = value.pointer_mut("/spec/template/spec").filter(|spec| spec.is_object() && !volumes.is_empty())
+    {
+        spec["volumes"] = [items(&spec["volumes"]), &volumes].concat().into();
     }
 }

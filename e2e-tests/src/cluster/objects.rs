@@ -1,11 +1,12 @@
 //! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::thread;
+use std::time::UNIX_EPOCH;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Api, Repeated, eventually};
+use super::{Api, collection, eventually};
 use crate::{items, merged};
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -99,19 +100,27 @@ impl Api {
         );
     }
 
-    /// Reports each Pod as Ready once it has a node, until the result is dropped.
-    pub fn run_pods(&self) -> Repeated {
-        let api = self.clone();
-        Repeated::every(Duration::from_millis(200), move || {
-            let path = "/api/v1/pods?fieldSelector=status.phase%3DPending,spec.nodeName!%3D";
-            for pod in items(&api.send_json("GET", path, None).unwrap()["items"]) {
-                let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
-                // With its UID, the report cannot reach a later Pod of that name, which may have no node.
-                let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-                let report = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
-                let _ = api.try_patch("Pod", namespace, &format!("{name}/status"), &report);
-            }
-        })
+    /// From now on, reports each Pod as Ready once it has a node, and ends each one that is being deleted.
+    pub fn run_pods(&self) {
+        let (api, events) = (self.clone(), self.watch("Pod"));
+        thread::spawn(move || {
+            events
+                .for_each(|event| api.follow_pod(&serde_json::from_str::<Value>(&event).unwrap_or_default()["object"]))
+        });
+    }
+
+    /// Each write names the Pod's UID, so that it cannot reach a later Pod of that name.
+    fn follow_pod(&self, pod: &Value) {
+        let (metadata, uid) = (&pod["metadata"], json!({"uid": pod["metadata"]["uid"]}));
+        let Some((namespace, name)) = metadata["namespace"].as_str().zip(metadata["name"].as_str()) else { return };
+        let path = format!("{}/{name}", collection("Pod", namespace));
+        if metadata["deletionGracePeriodSeconds"].as_u64() > Some(0) {
+            let _ = self.send("DELETE", &path, &json!({"gracePeriodSeconds": 0, "preconditions": uid}).to_string());
+        } else if pod["spec"]["nodeName"].is_string() && pod["status"]["phase"] == "Pending" {
+            let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+            let _ =
+                self.send("PATCH", &format!("{path}/status"), &json!({"metadata": uid, "status": status}).to_string());
+        }
     }
 
     /// How many times a Node, or its status, has been written.

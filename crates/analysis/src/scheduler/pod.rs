@@ -230,7 +230,7 @@ pub struct Resident<'s> {
     pub is_new: bool,
     labels: Vec<(Box<str>, Box<str>)>,
     pub(super) ports: Vec<HostPort>,
-    pub(super) claims: Vec<String>,
+    pub claims: Vec<String>,
     pub(super) anti_affinity: Vec<api::PodAffinityTerm>,
 }
 

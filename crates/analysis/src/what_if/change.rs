@@ -1,6 +1,7 @@
 //! The change to the nodes, and the cluster once it is made.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
@@ -53,6 +54,16 @@ impl TaintEdit {
 
     pub fn added(&self) -> Option<&NodeTaint> {
         if let Self::Add(taint) = self { Some(taint) } else { None }
+    }
+}
+
+/// As kubectl takes it.
+impl fmt::Display for TaintEdit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Add(taint) => write!(f, "{taint}"),
+            Self::Remove(taint) => write!(f, "{taint}-"),
+        }
     }
 }
 

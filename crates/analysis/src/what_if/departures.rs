@@ -90,18 +90,26 @@ impl Cluster<'_> {
             .any(|(index, host)| self.is_open_to(mover, index) && filters.allow(host))
     }
 
-    /// What cannot be judged for the Pod, and whether it may land where it will be evicted again.
-    pub fn notes_on(&self, mover: &Mover<'_>) -> Vec<String> {
-        let (mut notes, placement) = (Vec::new(), &mover.pod.placement);
+    /// What cannot be judged for the Pod.
+    pub fn doubts_about(&self, mover: &Mover<'_>) -> Vec<String> {
+        let mut doubts = Vec::new();
         if mover.pod.has_claims() || mover.pod.other_scheduler().is_some() {
-            self.scheduler.filters(&mover.pod, &mut notes);
+            self.scheduler.filters(&mover.pod, &mut doubts);
         }
-        let mut usable =
-            self.changed.iter().filter(|(host, it)| !it.is_drained && placement.can_use(self.node(**host)));
-        notes.extend(usable.find_map(|(_, it)| placement.evicted_after(&it.added_taints)).map(|seconds| {
-            format!("It tolerates the taint for only {seconds}s. So it can land on a tainted node, and be evicted again and again.")
-        }));
-        notes
+        doubts
+    }
+
+    /// A sentence, if the scheduler may put the Pod back on a changed node where it cannot stay.
+    pub fn note_on_return(&self, mover: &Mover<'_>) -> Option<String> {
+        let placement = &mover.pod.placement;
+        let (_, changed) = self.changed.iter().find(|(host, _)| placement.can_use(self.node(**host)))?;
+        if changed.is_drained {
+            return Some("It can come back to a drained node. This is what happens once that node is gone.".to_owned());
+        }
+        let seconds = placement.evicted_after(&changed.added_taints)?;
+        Some(format!(
+            "It tolerates the taint for only {seconds}s. So it can land on a tainted node, and be evicted again and again."
+        ))
     }
 }
 
@@ -156,16 +164,37 @@ impl<'s> Study<'s> {
         for ((_, pod), _) in &leaving {
             pod.controller.iter().for_each(|(owner, _)| *failures.entry(owner).or_default() += 1);
         }
+        for ((host, pod), _) in &leaving {
+            self.cluster.scheduler.hosts[*host].take_off(|resident| std::ptr::eq(resident.object, *pod));
+        }
         let mut movers = Vec::new();
         for ((host, pod), (when, successor)) in leaving {
-            self.cluster.scheduler.hosts[host].take_off(|resident| std::ptr::eq(resident.object, pod));
             if let Change::Drain { .. } = change {
                 self.note_empty_dirs(pod);
+            }
+            if let Some(note) = self.shared_disk(host, pod, &successor.pod).filter(|_| pod.controller.is_some()) {
+                let impact = self.impacts.add(Effect::Pending, &self.workloads.workload_of(pod), when);
+                impact.pods.insert(pod.identity.name.clone());
+                impact.note(note);
+                continue;
             }
             let failures = pod.controller.as_ref().map_or(0, |(owner, _)| failures[owner]);
             movers.extend(self.replace(pod, failures, Origin::Departure, when, successor));
         }
         Ok(movers)
+    }
+
+    /// The scheduler does not know that a ReadWriteOnce disk is attached to one node at a time. So it places such a Pod,
+    /// which then never starts.
+    fn shared_disk(&self, host: usize, old: &Object, next: &Pod) -> Option<String> {
+        let (namespace, host) = (&old.identity.namespace, &self.cluster.scheduler.hosts[host]);
+        next.claims().0.into_iter().find_map(|claim| {
+            let holder = host.residents.iter().find(|it| it.object.identity.namespace == *namespace && it.claims.contains(&claim))?;
+            let modes = self.what_if.snapshot.built_in("PersistentVolumeClaim", namespace, &claim)?.value()["spec"]["accessModes"].take();
+            (items(&modes) == ["ReadWriteOnce"]).then(|| {
+                format!("Its claim {claim} is ReadWriteOnce, and {} keeps it on {}. On another node, it cannot start.", holder.object.identity, host.node.name)
+            })
+        })
     }
 
     /// When the Pod leaves, if it does.
@@ -200,13 +229,13 @@ impl<'s> Study<'s> {
         let (snapshot, workload) = (self.what_if.snapshot, self.workloads.workload_of(pod));
         let cause = match snapshot.controller_of(pod) {
             None => Some("It has no controller, so nothing makes it again.".to_owned()),
-            Some(owner)
-                if owner.is("batch", "Job")
-                    && snapshot.get_qualified(&owner).is_some_and(|job| job_fails(&job.value(), failures)) =>
-            {
-                Some(format!("The eviction counts as a failure, and takes {owner} past its backoffLimit."))
+            Some(owner) => {
+                let job = snapshot.get_qualified(&owner).filter(|_| owner.is("batch", "Job"));
+                let limit = job.and_then(|job| field_that_fails(&job.value(), failures));
+                let failure = limit
+                    .map(|field| format!("The eviction counts as a failure, and {owner} gives up by its {field}."));
+                failure.or(next.rejection.as_ref().map(|reason| format!("A guard would refuse its next Pod: {reason}")))
             }
-            Some(_) => next.rejection.as_ref().map(|reason| format!("A guard would refuse its next Pod: {reason}")),
         };
         let Some(cause) = cause else { return Some(Mover::new(pod, workload, origin, when, next)) };
         let impact = self.impacts.add(Effect::Lost, &workload, when);
@@ -239,18 +268,16 @@ fn on_its_node(pod: &Object) -> PodOnNode {
     PodOnNode { namespace, pod: name, node: pod.node_name.clone().unwrap_or_default(), volumes: Vec::new() }
 }
 
-/// Whether that many evictions end the Job.
-fn job_fails(job: &Value, evictions: usize) -> bool {
+/// The field of the Job by which that many evictions fail it, or one of its indexes.
+fn field_that_fails(job: &Value, evictions: usize) -> Option<&'static str> {
     let spec = &job["spec"];
     let is_for_evictions =
         |rule: &&Value| items(&rule["onPodConditions"]).iter().any(|it| it["type"] == "DisruptionTarget");
+    let failures = count(&job["status"]["failed"]).unwrap_or(0) + evictions;
     match items(&spec["podFailurePolicy"]["rules"]).iter().find(is_for_evictions).map(|rule| text(&rule["action"])) {
-        Some("Ignore") => false,
-        Some("FailJob" | "FailIndex") => true,
-        _ if spec["backoffLimitPerIndex"] == 0 => true,
-        _ => {
-            count(&job["status"]["failed"]).unwrap_or(0) + evictions
-                > count(&spec["backoffLimit"]).unwrap_or(BACKOFF_LIMIT)
-        }
+        Some("Ignore") => None,
+        Some("FailJob" | "FailIndex") => Some("podFailurePolicy"),
+        _ if spec["backoffLimitPerIndex"] == 0 => Some("backoffLimitPerIndex"),
+        _ => (failures > count(&spec["backoffLimit"]).unwrap_or(BACKOFF_LIMIT)).then_some("backoffLimit"),
     }
 }

@@ -15,7 +15,7 @@ mod reach;
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use certainty::Certainty;
 use change::Cluster;
 pub use change::{Change, TaintEdit};
@@ -54,6 +54,12 @@ impl<'s> WhatIf<'s> {
         let waiting = study.unscheduled_pods()?;
         study.change_nodes(change, nodes)?;
         let exposed = study.exposed_pods(change);
+        if let Change::Drain { pods: Some(selector), .. } = change {
+            ensure!(
+                !exposed.is_empty(),
+                "--pod-selector {selector} selects no Pod that a drain would evict from these nodes"
+            );
+        }
         let mut movers = study.depart(change, &exposed)?;
         if let Change::Taint(_) = change {
             movers.extend(study.follow_daemon_sets()?);
@@ -86,8 +92,15 @@ impl<'s> Study<'s> {
         let explanations =
             departures::for_each_likeness(&stuck.collect::<Vec<_>>(), |mover| obstacles::explain(&self.cluster, mover));
         let mut explanations = explanations.into_iter();
-        let notes: Vec<_> = movers.par_iter().map(|mover| self.cluster.notes_on(mover)).collect();
-        for (index, ((mover, host), notes)) in movers.iter().zip(landings).zip(notes).enumerate() {
+        let notes: Vec<_> =
+            movers.par_iter().map(|it| (self.cluster.doubts_about(it), self.cluster.note_on_return(it))).collect();
+        let doubted = movers.iter().zip(&notes).filter(|(_, (doubts, _))| !doubts.is_empty());
+        let doubted = Vec::from_iter(doubted.map(|(mover, _)| mover.workload.to_string()).collect::<BTreeSet<_>>());
+        self.prediction.not_checked.extend(
+            (!doubted.is_empty())
+                .then(|| format!("not everything is judged for {}: see their notes", some_of(&doubted))),
+        );
+        for (index, ((mover, host), (doubts, on_return))) in movers.iter().zip(landings).zip(notes).enumerate() {
             let explanation = host.is_none().then(|| explanations.next()).flatten();
             let effect = match (&mover.origin, host) {
                 (Origin::Unscheduled { fitted: false }, None)
@@ -103,7 +116,7 @@ impl<'s> Study<'s> {
                 Some(_) => !certainty.always_fits || mover.pod.priority() < preempted_below,
                 None => certainty.may_fit_in_another_order,
             });
-            notes.into_iter().chain(mover.origin.note()).for_each(|note| impact.note(note));
+            doubts.into_iter().chain(on_return).chain(mover.origin.note()).for_each(|note| impact.note(note));
             if let Some(explanation) = explanation {
                 impact.take_in(&explanation, mover);
             }

@@ -56,7 +56,7 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
 }
 
 /// Whether an empty node of the same kind would not have this obstacle.
-fn goes_with_a_new_node(cause: &Cause) -> bool {
+pub(super) fn goes_with_a_new_node(cause: &Cause) -> bool {
     matches!(
         cause,
         Cause::TooLittle { allocatable: None, .. }

@@ -3,23 +3,24 @@
 use anyhow::Result;
 
 use super::change::ChangedNode;
+use super::obstacles::goes_with_a_new_node;
 use super::{Effect, Study, When};
-use crate::QualifiedIdentity;
-use crate::scheduler::Placement;
+use crate::scheduler::{Placement, Pod};
+use crate::{Cause, QualifiedIdentity};
 
 impl Study<'_> {
     pub(super) fn follow_reach(&mut self) -> Result<()> {
         let (snapshot, admission) = (self.what_if.snapshot, self.what_if.admission);
-        for (workload, placement) in self.workloads.idle_placements(snapshot, admission)? {
-            self.note_last_node(&workload, &placement);
-            self.note_gains(&workload, &placement);
+        for (workload, pod) in self.workloads.first_pods(snapshot, admission)? {
+            self.note_last_node(&workload, &pod);
+            self.note_gains(&workload, &pod.placement);
         }
         let loses_a_taint = |(&host, changed): (&usize, &ChangedNode)| {
             changed.before.taints.iter().any(|taint| !self.cluster.node(host).taints.contains(taint))
         };
         if self.cluster.changed.iter().any(loses_a_taint) {
-            for (workload, placement) in self.workloads.next_placements(snapshot, admission)? {
-                self.note_gains(&workload, &placement);
+            for (workload, pod) in self.workloads.next_pods(snapshot, admission)? {
+                self.note_gains(&workload, &pod.placement);
             }
         }
         Ok(())
@@ -35,16 +36,27 @@ impl Study<'_> {
     }
 
     /// Free room is not counted: there is no telling how much there will be by the workload's next Pod.
-    fn note_last_node(&mut self, workload: &QualifiedIdentity, placement: &Placement) {
-        let cluster = &self.cluster;
-        let lost: Vec<_> =
-            cluster.changed.iter().filter(|(_, it)| placement.can_use(&it.before)).map(|(host, _)| *host).collect();
-        let is_left = |host| placement.can_use(cluster.node(host)) && cluster.short_stay(placement, host).is_none();
+    fn note_last_node(&mut self, workload: &QualifiedIdentity, pod: &Pod) {
+        let (cluster, placement) = (&self.cluster, &pod.placement);
+        let filters = cluster.scheduler.filters(pod, &mut Vec::new());
+        // Whether it is large enough, and reaches the Pod's volumes.
+        let suits = |host: usize| {
+            let is_passing =
+                |cause: Cause| goes_with_a_new_node(&cause) || matches!(cause, Cause::Taint { .. } | Cause::Cordon);
+            filters.causes(&cluster.scheduler.hosts[host]).all(is_passing)
+        };
+        let lost = cluster.changed.iter().filter(|(host, it)| placement.can_use(&it.before) && suits(**host));
+        let lost: Vec<_> = lost.map(|(host, _)| *host).collect();
+        let is_left = |host| {
+            placement.can_use(cluster.node(host)) && cluster.short_stay(placement, host).is_none() && suits(host)
+        };
         if lost.is_empty() || (0..cluster.scheduler.hosts.len()).any(is_left) {
             return;
         }
         let impact = self.impacts.add(Effect::Pending, workload, When::NextPod);
-        impact.note("No node would be left that its template may use.".to_owned());
+        impact.note(
+            "No other node is left that it may use, that is large enough, and that reaches its volumes.".to_owned(),
+        );
         for host in lost {
             let cause = placement.obstacles(cluster.node(host)).next().or_else(|| cluster.short_stay(placement, host));
             cause.iter().for_each(|cause| impact.add_obstacle(cause, cluster.name_of(host)));

@@ -133,7 +133,11 @@ fn add_pool(page: &mut Page, pool: &Pool, most: usize) {
         page.paragraph(
             PLAIN,
             2,
-            if others.is_empty() { "No other workload may run here." } else { "May run here too, if there is room:" },
+            if others.is_empty() {
+                "No other workload may run here."
+            } else {
+                "May run here too, by its selectors and tolerations:"
+            },
         );
         add_items(page, 4, others.iter().map(ToString::to_string), most);
     }
@@ -149,10 +153,9 @@ fn add_bar(page: &mut Page, Usage { resource, requested, allocatable, percent, .
         75.. => YELLOW,
         _ => GREEN,
     };
-    page.paragraph(
+    page.unbroken(
         style,
-        2,
-        format_args!("{resource:name_columns$} {}{} {figures}", "█".repeat(full), "░".repeat(cells - full)),
+        format_args!("  {resource:name_columns$} {}{} {figures}", "█".repeat(full), "░".repeat(cells - full)),
     );
 }
 

@@ -17,7 +17,7 @@ fn object(line: &str) -> Value {
     let (kind, name) = (words[0], words[1]);
     let stem = name.split('-').next().unwrap();
     let version = match kind {
-        "DaemonSet" | "Deployment" => "apps/v1",
+        "DaemonSet" | "Deployment" | "StatefulSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
         "PodDisruptionBudget" => "policy/v1",
         "CSINode" => "storage.k8s.io/v1",
@@ -40,13 +40,14 @@ fn object(line: &str) -> Value {
                 "spec": {"nodeName": Some(words[2]).filter(|node| *node != "-"), "containers": containers},
             })
         }
-        "DaemonSet" | "Deployment" => json!({"spec": {"template": {"spec": {"containers": []}}}}),
+        "DaemonSet" | "Deployment" | "StatefulSet" => json!({"spec": {"template": {"spec": {"containers": []}}}}),
         _ => json!({}),
     };
     let owner = |kind: &str| format!("ownerReferences: [{{apiVersion: {kind}, name: {stem}, controller: true}}]");
     let members = members
         .replace("REQUIRED", "requiredDuringSchedulingIgnoredDuringExecution")
         .replace("OF_DAEMON_SET", &owner("apps/v1, kind: DaemonSet"))
+        .replace("OF_STATEFUL_SET", &owner("apps/v1, kind: StatefulSet"))
         .replace("OF_JOB", &owner("batch/v1, kind: Job"));
     json_patch::merge(&mut object, &usual);
     json_patch::merge(&mut object, &kube_yaml::from_str(&format!("{{{members}}}")).unwrap());

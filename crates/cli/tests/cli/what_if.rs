@@ -265,7 +265,9 @@ fn a_slip_gets_the_way_out() {
         ("taint nodes a-1 k=1:NoSchedule k=2:NoSchedule", "only one taint"),
         ("drain -l agentpol=a", "Did you mean agentpool=a?"),
         ("drain agentpool=a", "use -l"),
-        ("drain a1", "Did you mean a-1?"),
+        ("drain a-1 --pod-selector app=legder", "selects no Pod"),
+        ("taint nodes a-1 k- k:NoSchedule", "cannot add and remove"),
+        ("delete node a1", "Did you mean a-1?"),
         ("drain a-1 --fix", "leave it out"),
         ("taint nodes a-1 sku:NoSchedule --fix --keep web", "deployment/web"),
     ] {
@@ -273,4 +275,56 @@ fn a_slip_gets_the_way_out() {
         assert_eq!(run.status, 2, "{question}");
         assert_has(&run.err, &[words]);
     }
+}
+
+#[test]
+fn a_next_pod_needs_its_templates_room_and_its_volumes() {
+    let volume = "PersistentVolume v: spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: agentpool, operator: In, values: [a]}]}]}}}";
+    let scaled = "StatefulSet db: spec: {replicas: 0, volumeClaimTemplates: [{metadata: {name: data}}]}";
+    expect(
+        &format!("{TWO_POOLS}{volume}\nPersistentVolumeClaim data-db-0: spec: {{volumeName: v}}\n{scaled}"),
+        DRAIN,
+        &["db pending 0 nextPod"],
+    );
+
+    let large = "template: {spec: {containers: [{name: main, resources: {requests: {cpu: 8}}}]}}";
+    let nodes = "Node a-1: status: {allocatable: {cpu: 16}}\nNode b-1\n";
+    expect(
+        &format!("{nodes}CronJob big: spec: {{jobTemplate: {{spec: {{{large}}}}}}}"),
+        DRAIN,
+        &["big pending 0 nextPod"],
+    );
+    expect(
+        &format!("{nodes}StatefulSet db: spec: {{{large}}}\nPod db-0 a-1 1: metadata: {{OF_STATEFUL_SET}}"),
+        DRAIN,
+        &["db pending 1"],
+    );
+
+    let user = "volumes: [{name: data, persistentVolumeClaim: {claimName: shared}}]";
+    let pods = format!(
+        "{TWO_POOLS}Pod goes-1 a-1 1: spec: {{{user}}}\nPod stays-1 a-1 1: spec: {{{user}, tolerations: [{{operator: Exists}}]}}"
+    );
+    assert_has(
+        &expect(&pods, EVICT, &["goes moves 1"])["notChecked"].to_string(),
+        &["not everything is judged for Deployment shop/goes"],
+    );
+    expect(
+        &format!("{pods}\nPersistentVolumeClaim shared: spec: {{accessModes: [ReadWriteOnce]}}"),
+        EVICT,
+        &["goes pending 1"],
+    );
+}
+
+#[test]
+fn the_steps_of_a_fix_can_be_run_as_they_are_printed() {
+    let run = ask(
+        "",
+        &format!("{TWO_POOLS}DaemonSet logs: spec: {{updateStrategy: {{type: OnDelete}}}}"),
+        "taint node a-1 sku:noexecute --fix",
+    );
+    assert_has(
+        &run.err,
+        &["No restart replaces the Pods of DaemonSet shop/logs", "kubectl taint nodes a-1 'sku:NoExecute'"],
+    );
+    assert!(!run.err.contains("rollout status"));
 }

@@ -118,9 +118,7 @@ fn any_workload(random: &mut Rng, cluster: &str, name: &str) -> Value {
     let cpu = if kind == "DaemonSet" { "100m" } else { random.choice(["250m", "500m", "1", "1500m"]).unwrap() };
     let port = if kind == "DaemonSet" { 9000 + u32::from(name.as_bytes()[1]) } else { 8080 };
     let container = json!({"name": "main", "image": "pause", "ports": [{"containerPort": port}], "resources": {"requests": {"cpu": cpu}}});
-    // No kubelet is here to end a Pod.
-    let usual =
-        json!({"containers": [container], "nodeSelector": {"cluster": cluster}, "terminationGracePeriodSeconds": 0});
+    let usual = json!({"containers": [container], "nodeSelector": {"cluster": cluster}});
     let count = random.usize(..3);
     let extras = random.choose_multiple(EXTRAS, count).into_iter();
     let extras = extras

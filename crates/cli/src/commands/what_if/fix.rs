@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use policy_analysis::fix::{Fixer, some_of};
 use policy_analysis::what_if::{Effect, Prediction};
-use policy_analysis::{QualifiedIdentity, Step};
+use policy_analysis::{Object, QualifiedIdentity, Step};
 use policy_core::Arena;
 
 use super::Arguments;
@@ -103,7 +103,11 @@ impl Fix<'_> {
         let file = self.arguments.write.as_ref().map_or("placement.yaml".to_owned(), |path| path.display().to_string());
         let name = self.arguments.inputs.which.name.iter().flat_map(|name| ["--name", name]);
         let apply: Vec<_> = ["placement", "apply", "-s", &file].into_iter().chain(name).collect();
-        let (restartable, others): (Vec<_>, Vec<_>) = kept.iter().partition(|workload| workload.group == "apps");
+        let is_restartable = |workload: &&QualifiedIdentity| {
+            let stored = self.case.snapshot.get_qualified(workload).map(Object::value).unwrap_or_default();
+            workload.group == "apps" && stored["spec"]["updateStrategy"]["type"] != "OnDelete"
+        };
+        let (restartable, others): (Vec<_>, Vec<_>) = kept.iter().partition(is_restartable);
         let for_each = |verb| {
             restartable.iter().filter_map(move |workload| Step::new("").on(verb, &workload.identity, &[]).command)
         };
@@ -120,9 +124,21 @@ impl Fix<'_> {
         Step::new("").kubectl(&apply).command.iter().for_each(|command| page.command(3, command));
         page.line(PLAIN, "2. Restart the workloads, and wait for their new Pods:");
         for_each("rollout restart").chain(for_each("rollout status")).for_each(|command| page.command(3, &command));
-        others
-            .iter()
-            .for_each(|workload| page.paragraph(PLAIN, 3, format_args!("Wait until {workload} has only new Pods.")));
+        for workload in others {
+            // A DaemonSet's template gets the toleration only when it is written.
+            if workload.is("apps", "DaemonSet") {
+                Step::new("")
+                    .on("rollout restart", &workload.identity, &[])
+                    .command
+                    .iter()
+                    .for_each(|it| page.command(3, it));
+            }
+            page.paragraph(
+                PLAIN,
+                3,
+                format_args!("No restart replaces the Pods of {workload}. Delete them, or wait until they end."),
+            );
+        }
         page.line(PLAIN, "3. Taint the nodes:");
         page.command(3, &format!("kubectl {}", self.question.taint_command()));
         page

@@ -45,7 +45,10 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         .inputs
         .gather(connection, BesideGiven::Others, |gatherer, api, _| gather::for_a_prediction(gatherer, api))?;
     let nodes: Vec<_> = case.snapshot.of_core_kind("Node").map(Object::value).collect();
-    ensure!(!nodes.is_empty(), "there is no Node to look at. To dump a cluster: kubectl get nodes,all,pdb -A -o yaml");
+    ensure!(
+        !nodes.is_empty(),
+        "there is no Node to look at. To dump a cluster: kubectl get nodes,namespaces,all,pdb,pv,pvc,csinodes -A -o yaml"
+    );
     let names: Vec<_> = question.nodes_among(&nodes)?.into_iter().map(|node| text(&node["metadata"]["name"])).collect();
 
     // A fix must name every DaemonSet that is not yet safe, even one that only lacks its restart.

@@ -16,7 +16,7 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &CaseFlags
     match question.change {
         Change::Drain { .. } => page.paragraph(BOLD, 0, format_args!("If you drain or delete {nodes}:")),
         Change::Taint(_) => {
-            page.paragraph(BOLD, 0, format_args!("If you taint {nodes} with {}:", question.taints_as_typed().join(" ")))
+            page.paragraph(BOLD, 0, format_args!("If you taint {nodes} with {}:", question.taints().join(" ")))
         }
     }
     prediction.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
@@ -30,7 +30,11 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &CaseFlags
         prediction.empty_dirs.iter().map(|it| format!("{}: {}", pod(it), it.volumes.join(", "))).collect();
     add_list(&mut page, "The data in these emptyDir volumes would be deleted:", &empty_dirs);
     let returning: Vec<_> = prediction.come_back.iter().map(pod).collect();
-    add_list(&mut page, "These Pods tolerate a cordon, so they can come straight back to a drained node:", &returning);
+    add_list(
+        &mut page,
+        "These Pods tolerate a cordon or name their node, so they can come straight back to a drained node:",
+        &returning,
+    );
     add_verdict(&mut page, prediction);
 
     let misses_nodes = prediction.workloads.iter().any(|impact| impact.effect == Effect::MissesNodes);
@@ -84,6 +88,9 @@ fn add_effect(page: &mut Page, impacts: &[Impact]) {
 }
 
 fn headline(Impact { workload, effect, pods, nodes, when, .. }: &Impact) -> String {
+    if pods.is_empty() && (*effect, *when) == (Effect::Pending, When::NOW) {
+        return format!("{workload}: a new Pod");
+    }
     let (pods, names) = (counted(pods.len(), "Pod"), some_of(&Vec::from_iter(nodes)));
     let time = match (*when, effect) {
         (When::NOW, _) => "evicted at once".to_owned(),

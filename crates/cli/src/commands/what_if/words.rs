@@ -12,6 +12,7 @@ enum Verb {
     /// Add taints, as KEY=VALUE:EFFECT, or remove them, as KEY-
     Taint,
     /// Drain the nodes, or delete them
+    #[value(alias = "delete")]
     Drain,
 }
 
@@ -45,7 +46,6 @@ pub struct Words {
 pub struct Question<'w> {
     pub change: Change<'w>,
     names: Vec<String>,
-    taints: Vec<&'w str>,
     words: &'w Words,
 }
 
@@ -79,7 +79,7 @@ impl Words {
             "{} is taken for a node's name, and names cannot go with -l or --all",
             names.join(" ")
         );
-        Ok(Question { change, names: names.into_iter().map(str::to_owned).collect(), taints, words: self })
+        Ok(Question { change, names: names.into_iter().map(str::to_owned).collect(), words: self })
     }
 }
 
@@ -93,6 +93,16 @@ fn edits(taints: &[&str]) -> Result<Vec<TaintEdit>> {
             "a node can have only one taint {}:{}: name one",
             taint.key,
             taint.effect
+        );
+    }
+    for edit in &edits {
+        let TaintEdit::Remove(gone) = edit else { continue };
+        let is_added =
+            added.iter().any(|it| it.key == gone.key && (gone.effect.is_empty() || it.effect == gone.effect));
+        ensure!(
+            !is_added,
+            "kubectl cannot add and remove the taint {} in one command: name its other effect, or only add it",
+            gone.key
         );
     }
     Ok(edits)
@@ -113,12 +123,18 @@ impl Question<'_> {
         }
     }
 
-    pub fn taints_as_typed(&self) -> &[&str] {
-        &self.taints
+    /// As kubectl takes them, which is only with the effect in its right letter case.
+    pub fn taints(&self) -> Vec<String> {
+        if let Change::Taint(edits) = &self.change {
+            edits.iter().map(TaintEdit::to_string).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Such as `taint nodes -l a=b c:NoSchedule`, quoted for a shell.
     pub fn taint_command(&self) -> String {
+        let taints = self.taints();
         let selector = self.words.selector.iter().flat_map(|selector| ["-l", selector]);
         let nodes = self
             .names
@@ -126,8 +142,12 @@ impl Question<'_> {
             .map(|name| name.rsplit('/').next().unwrap_or(name))
             .chain(selector)
             .chain(self.words.all.then_some("--all"));
-        let words: Vec<_> =
-            ["taint", "nodes"].into_iter().chain(nodes).chain(self.taints.iter().copied()).map(shell_word).collect();
+        let words: Vec<_> = ["taint", "nodes"]
+            .into_iter()
+            .chain(nodes)
+            .chain(taints.iter().map(String::as_str))
+            .map(shell_word)
+            .collect();
         words.join(" ")
     }
 }
