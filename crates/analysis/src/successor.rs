@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use crate::diagnosis::template_in;
 use crate::scheduler::{Placement, Pod};
 use crate::simulation::request_for;
-use crate::templates::template_of;
 use crate::values::{items, text};
 use crate::{Admission, Detail, Object, Snapshot};
 
@@ -15,8 +14,6 @@ const DEFAULT_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/defaultTolerati
 
 pub struct Successor {
     pub pod: Pod,
-    /// The same for Pods that the scheduler cannot tell apart.
-    pub likeness: String,
     /// Why a guard refuses to create it.
     pub rejection: Option<String>,
     /// The keys of the old Pod's tolerations that it lacks.
@@ -49,21 +46,7 @@ impl Successor {
         if let Some(class) = pod.placement.of_runtime_class(snapshot) {
             pod.placement.extend(&class);
         }
-        let keys =
-            ["nodeName", "overhead", "resources", "hostNetwork", "priority", "preemptionPolicy", "resourceClaims"];
-        let rest = json!([
-            object.identity.namespace,
-            template["metadata"]["labels"],
-            pod.claims().0,
-            is_daemon,
-            keys.map(|key| &template["spec"][key])
-        ]);
-        Ok(Self {
-            likeness: format!("{}{rest}", template_of(template)),
-            pod,
-            rejection: None,
-            lost_tolerations: Vec::new(),
-        })
+        Ok(Self { pod, rejection: None, lost_tolerations: Vec::new() })
     }
 }
 

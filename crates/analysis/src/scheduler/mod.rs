@@ -23,7 +23,7 @@ pub use devices::DeviceFault;
 use devices::{Devices, Inventory};
 pub use host::Host;
 use neighbours::Neighbours;
-pub use neighbours::selects;
+pub use neighbours::{Repellers, selects};
 pub use node::{Node, POOL_LABELS, Virtual};
 pub use node_pools::NodePool;
 pub use obstacle::{Obstacle, Reason};

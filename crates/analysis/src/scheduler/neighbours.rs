@@ -117,6 +117,24 @@ impl<'n> Neighbours<'n> {
     }
 }
 
+/// The selectors of all the anti-affinity in a cluster, each once.
+pub struct Repellers<'r>(Vec<&'r LabelSelector>);
+
+impl<'r> Repellers<'r> {
+    /// `unplaced` are the Pods that are still to be placed.
+    pub fn of(scheduler: &'r Scheduler<'_>, unplaced: impl Iterator<Item = &'r Pod>) -> Self {
+        let of_residents = scheduler.hosts.iter().flat_map(|host| &host.residents).flat_map(|it| &it.anti_affinity);
+        let terms = of_residents.chain(unplaced.flat_map(|pod| pod.spec.anti_affinity_terms()));
+        let by_text: HashMap<_, _> =
+            terms.flat_map(|term| &term.label_selector).map(|it| (format!("{it:?}"), it)).collect();
+        Self(by_text.into_values().collect())
+    }
+
+    pub fn select(&self, pod: &Pod) -> bool {
+        self.0.iter().any(|selector| pod.is_selected_by(Some(selector)))
+    }
+}
+
 /// How two Pods that are both still to be placed can bear on each other. In doubt, they can.
 impl Pod {
     pub fn repels(&self) -> bool {

@@ -53,6 +53,7 @@ pub struct Node {
     /// The gates that its marks name.
     waiting_for: Vec<String>,
     is_being_deleted: bool,
+    virtual_kind: Option<Virtual>,
     /// The keys of the startup taints of its NodePool.
     pub(super) startup_keys: Vec<String>,
 }
@@ -62,7 +63,7 @@ impl Node {
         let taints = Option::<Vec<api::Taint>>::deserialize(&object["spec"]["taints"])?.into_iter().flatten();
         let taints = taints.map(|it| NodeTaint { key: it.key, value: it.value.unwrap_or_default(), effect: it.effect });
         let mark = object["metadata"]["annotations"][marks::WAITING_FOR].as_str();
-        Ok(Self {
+        let node = Self {
             name: name.to_owned(),
             labels: Option::deserialize(&object["metadata"]["labels"])?.unwrap_or_default(),
             // The controller manager keeps this taint in step with the cordon, which the policy may just have lifted.
@@ -74,7 +75,9 @@ impl Node {
                 .collect(),
             is_cordoned: object["spec"]["unschedulable"] == true,
             waiting_for: marks::names_in(mark).map(str::to_owned).collect(),
-        })
+            virtual_kind: None,
+        };
+        Ok(Self { virtual_kind: node.find_virtual_kind(), ..node })
     }
 
     pub fn taints(&self) -> impl Iterator<Item = Taint<'_>> {
@@ -122,6 +125,10 @@ impl Node {
     }
 
     pub fn virtual_kind(&self) -> Option<Virtual> {
+        self.virtual_kind
+    }
+
+    fn find_virtual_kind(&self) -> Option<Virtual> {
         let has_taint = self.taints.iter().any(|taint| taint.key == "virtual-kubelet.io/provider");
         let has_label = |kind: &Virtual| self.label(kind.label()[0]) == Some(kind.label()[1]);
         [Virtual::Fargate, Virtual::Kubelet].into_iter().find(has_label).or(has_taint.then_some(Virtual::Kubelet))

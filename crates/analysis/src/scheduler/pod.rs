@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::resources::{self, Amounts};
 use super::{Cause, Labels, Placement};
@@ -113,6 +113,7 @@ impl Spec {
     }
 }
 
+#[derive(Debug)]
 pub(super) struct HostPort {
     number: i32,
     protocol: String,
@@ -147,7 +148,7 @@ pub struct Pod {
     pub refusal: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceClaim {
     Named(String),
     /// The ResourceClaim is still to be made, from this ResourceClaimTemplate.
@@ -189,6 +190,30 @@ impl Pod {
     /// What the Pods of one template may differ in, besides the node that each was made for.
     pub fn claims(&self) -> (Vec<String>, Vec<DeviceClaim>) {
         (self.claims.clone(), self.device_claims.clone())
+    }
+
+    /// The same text for Pods that every filter treats alike.
+    ///
+    /// `may_be_repelled` says whether another Pod's anti-affinity may select it. If none does, few Pods' labels matter.
+    pub fn likeness(&self, may_be_repelled: bool) -> String {
+        let Self { placement, namespace, labels, spec, requests, ports, claims, device_claims, refusal } = self;
+        let labels = (may_be_repelled || self.repels() || self.follows_others()).then_some(labels);
+        let namespace = (labels.is_some() || self.has_claims()).then_some(namespace);
+        let limits: Vec<_> =
+            spec.containers.iter().flatten().filter_map(|it| it.resources.as_ref()?.limits.as_ref()).collect();
+        let of_spec = json!([
+            spec.affinity,
+            spec.topology_spread_constraints,
+            spec.scheduling_gates,
+            spec.scheduler_name,
+            limits
+        ]);
+        let (priority, can_preempt) = (self.priority(), self.can_preempt());
+        format!(
+            "{} {of_spec} {:?}",
+            json!(placement),
+            (namespace, labels, requests, ports, claims, device_claims, refusal, priority, can_preempt)
+        )
     }
 
     pub fn priority(&self) -> i32 {

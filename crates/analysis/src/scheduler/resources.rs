@@ -11,7 +11,7 @@ use super::{Cause, Host};
 pub const PODS: &str = "pods";
 
 /// By resource: thousandths of a CPU, and whole units of anything else.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Amounts(BTreeMap<String, i128>);
 
 impl Amounts {

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use rayon::prelude::*;
 
 use super::change::Cluster;
-use super::departures::{Mover, Origin, for_each_likeness};
+use super::departures::{Mover, for_each_likeness};
 use super::packing::gives_way;
 use crate::Object;
 use crate::scheduler::{PODS, Pod};
@@ -76,8 +76,7 @@ struct Contest<'c> {
 }
 
 fn group_key(mover: &Mover<'_>) -> String {
-    let host = if let Origin::NewNode(host) = mover.origin { Some(host) } else { None };
-    serde_json::json!([mover.pod.placement, host]).to_string()
+    serde_json::json!([mover.pod.placement, mover.only_host()]).to_string()
 }
 
 impl<'c> Contest<'c> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::change::Cluster;
 use super::{Change, Effect, PodOnNode, Study, When};
-use crate::scheduler::Pod;
+use crate::scheduler::{Pod, Repellers};
 use crate::successor::{Successor, placement_of};
 use crate::values::{count, items, text};
 use crate::{Identity, Object, QualifiedIdentity};
@@ -24,6 +24,7 @@ pub(super) struct Mover<'s> {
     pub origin: Origin,
     pub when: When,
     pub pod: Pod,
+    /// The same for movers that every filter treats alike.
     pub likeness: String,
     pub lost_tolerations: Vec<String>,
 }
@@ -54,12 +55,26 @@ impl Origin {
 
 impl<'s> Mover<'s> {
     pub fn new(object: &'s Object, workload: QualifiedIdentity, origin: Origin, when: When, next: Successor) -> Self {
-        let Successor { pod, mut likeness, lost_tolerations, .. } = next;
-        if let Origin::NewNode(host) = origin {
-            likeness += &host.to_string();
-        }
-        Self { object, workload, origin, when, pod, likeness, lost_tolerations }
+        let Successor { pod, lost_tolerations, .. } = next;
+        let mover = Self { object, workload, origin, when, pod, likeness: String::new(), lost_tolerations };
+        Self { likeness: mover.likeness(true), ..mover }
     }
+
+    /// The one host that it is for, if it is a DaemonSet's Pod that does not exist yet.
+    pub fn only_host(&self) -> Option<usize> {
+        if let Origin::NewNode(host) = self.origin { Some(host) } else { None }
+    }
+
+    fn likeness(&self, may_be_repelled: bool) -> String {
+        format!("{} {:?}", self.pod.likeness(may_be_repelled), self.only_host())
+    }
+}
+
+/// Once all the movers are known, those whose labels nobody minds can be judged together, whatever their workload.
+pub(super) fn widen_likenesses(cluster: &Cluster<'_>, movers: &mut [Mover<'_>]) {
+    let repellers = Repellers::of(&cluster.scheduler, movers.iter().map(|mover| &mover.pod));
+    let likenesses: Vec<_> = movers.par_iter().map(|mover| mover.likeness(repellers.select(&mover.pod))).collect();
+    movers.iter_mut().zip(likenesses).for_each(|(mover, likeness)| mover.likeness = likeness);
 }
 
 /// Maps the movers on every core. Of those that are alike, only the first is worked out.
@@ -76,7 +91,7 @@ impl Cluster<'_> {
     /// Whether the Pod may use the node, if there is room.
     pub fn is_open_to(&self, mover: &Mover<'_>, host: usize) -> bool {
         let placement = &mover.pod.placement;
-        !matches!(mover.origin, Origin::NewNode(own) if own != host)
+        mover.only_host().is_none_or(|own| own == host)
             && placement.can_use(self.node(host))
             && self.short_stay(placement, host).is_none()
     }

@@ -67,6 +67,7 @@ impl<'s> WhatIf<'s> {
         study.follow_reach()?;
         movers.extend(study.those_that_compete(waiting));
 
+        departures::widen_likenesses(&study.cluster, &mut movers);
         study.note_returning_pods(&movers);
         let certainties = certainty::of_each(&study.cluster, &movers);
         let preemptable = certainty::preemptable(&study.cluster, &movers, &certainties);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::change::Cluster;
-use super::departures::{Mover, Origin};
+use super::departures::Mover;
 use super::{Blockage, Impact};
 use crate::fix::some_of;
 use crate::{Cause, Obstacle};
@@ -21,11 +21,8 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
     let (scheduler, pod) = (&cluster.scheduler, &mover.pod);
     let (filters, mut blocked, mut pools) =
         (scheduler.filters(pod, &mut Vec::new()), HashMap::<_, Vec<_>>::new(), BTreeSet::new());
-    let hosts = scheduler
-        .hosts
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| !matches!(mover.origin, Origin::NewNode(own) if own != *index));
+    let hosts =
+        scheduler.hosts.iter().enumerate().filter(|(index, _)| mover.only_host().is_none_or(|own| own == *index));
     for (index, host) in hosts.filter(|(_, host)| pod.placement.target().is_none_or(|name| name == host.node.name)) {
         // What else is wrong with a node that the Pod cannot use anyway would only hide the cause.
         let mut causes: Vec<_> = pod.placement.unselected(&host.node).collect();
