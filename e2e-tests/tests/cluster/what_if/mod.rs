@@ -199,7 +199,7 @@ fn what_if_never_calls_a_workload_safe_that_ends_pending_or_evicted() {
     assert!(missed.is_empty(), "{}", missed.join("\n"));
     assert!(
         score.harmed * 10 > score.workloads
-            && score.false_alarms * 2 < score.alarms
+            && score.false_alarms * 4 < score.alarms
             && score.marked * 4 < score.workloads
     );
 }
@@ -233,21 +233,37 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     restarts.iter().for_each(|daemon_set| drop(plane.kubectl(&format!("rollout restart {daemon_set}"), "")));
     settle(api);
 
-    let summary =
-        |cluster: &Cluster| Vec::from_iter(states(api, cluster).into_values().map(|it| (it.wanted_nodes, it.placed)));
-    let before = for_each(&clusters, summary);
-    for cluster in &clusters {
-        plane
-            .placement_hearing(&format!("what-if {}", cluster.command()), "")
-            .expect(0, &["No workload would be touched"]);
+    // A Pod that was Pending already stalls its DaemonSet's rollout. The taint then replaces the older Pods.
+    let has_rolled_out = for_each(&clusters, |cluster| {
+        let daemon_sets = api.list("DaemonSet", &cluster.name, "");
+        let mut stalled = daemon_sets
+            .iter()
+            .filter(|it| {
+                it["status"]["updatedNumberScheduled"].as_u64().unwrap_or(0) != it["status"]["desiredNumberScheduled"]
+            })
+            .peekable();
+        let has_rolled_out = stalled.peek().is_none();
+        stalled.for_each(|it| assert!(it["status"]["numberUnavailable"].as_u64() > Some(0), "{it}"));
+        has_rolled_out
+    });
+    let before = for_each(&clusters, |cluster| states(api, cluster));
+    for (cluster, has_rolled_out) in clusters.iter().zip(&has_rolled_out) {
+        let words: &[_] = if *has_rolled_out { &["No workload would be touched"] } else { &[] };
+        plane.placement_hearing(&format!("what-if {}", cluster.command()), "").expect(0, words);
         plane.kubectl(&cluster.command(), "");
     }
     settle(api);
-    assert_eq!(for_each(&clusters, summary), before);
+    for ((cluster, before), has_rolled_out) in clusters.iter().zip(before).zip(&has_rolled_out) {
+        for (old, new) in before.values().zip(states(api, cluster).values()) {
+            assert_eq!((new.wanted_nodes, new.placed.len()), (old.wanted_nodes, old.placed.len()), "{}", cluster.name);
+            assert!(!has_rolled_out || new.placed == old.placed, "a Pod of {} was replaced", cluster.name);
+        }
+    }
     announce(&format!(
-        "With the fix, {} DaemonSets in {} clusters kept every node and Pod",
+        "With the fix, {} DaemonSets in {} clusters kept every node. In {} of the clusters, a rollout was stalled.",
         restarts.len(),
-        clusters.len()
+        clusters.len(),
+        has_rolled_out.iter().filter(|it| !**it).count()
     ));
 }
 
