@@ -7,7 +7,7 @@ use crate::Surroundings;
 /// The answer to one admission request.
 #[derive(Debug, Default, PartialEq)]
 pub struct Verdict {
-    /// The object as it would be stored, if that is not as it was sent.
+    /// The object as it would be stored. `None` if admission does not change it.
     pub changed: Option<Value>,
     /// The rules and gates behind the change.
     pub applied: Vec<String>,
@@ -26,13 +26,13 @@ impl Admission for Settings<'_> {
     }
 }
 
-/// What the module would answer, worked out natively.
+/// Gives the answer that the Wasm module would give, without running the module.
 pub fn admit(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
     let verdict = answer(request, settings, cluster)?;
     Ok(if verdict.rejection.is_some() { Verdict { changed: None, applied: Vec::new(), ..verdict } } else { verdict })
 }
 
-/// As `admit`, but with the change even where a guard rejects the result.
+/// Like `admit`, but keeps the changed object even if a guard rejects it.
 pub(crate) fn answer(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
     let arena = Arena::new();
     let mut decision = match Request::read(Some(Json::from_value(request, &arena)?).filter(|json| !json.is_null())) {

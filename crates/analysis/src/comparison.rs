@@ -7,31 +7,31 @@ use serde::Serialize;
 
 use crate::{Identity, Report, WorkloadReport, namesakes};
 
-/// How one template of a workload fares under the new settings, beside the old.
+/// What the new settings change for one Pod template of a workload.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
-    /// Where workloads of two API groups would read alike, a custom resource's kind has its group.
+    /// If two API groups have a workload of this kind and name, the custom resource's kind includes its group.
     #[serde(flatten)]
     pub identity: Identity,
     pub template: Option<String>,
     pub gains: Vec<Arc<str>>,
     pub loses: Vec<Arc<str>>,
-    /// It loses its last node.
+    /// Whether the workload loses the last node that it could use.
     pub has_no_nodes: bool,
     pub evicted: Vec<String>,
     pub rejected: Option<String>,
 }
 
-/// Both reports must be of one snapshot. Workloads that fare alike are left out.
+/// Lists the workloads that the two reports disagree on. Both reports must be of the same snapshot.
 ///
-/// Where the snapshot has live Pods, make both with [`Explainer::in_change`](crate::Explainer::in_change).
+/// If the snapshot has live Pods, make both reports with [`Explainer::in_change`](crate::Explainer::in_change).
 pub fn compare(old: &Report<'_>, new: &Report<'_>) -> Vec<Difference> {
     let first: HashMap<_, _> = old.workloads.iter().rev().map(|it| ((&it.identity, &it.group), it)).collect();
     let by_source: HashMap<_, _> = old.workloads.iter().map(|it| ((&it.identity, &it.group, &it.source), it)).collect();
     let namesakes = namesakes(&new.workloads);
     let difference = |new: &WorkloadReport| {
-        // Settings that name a custom resource show its templates, where others show only its Pods.
+        // A report shows a custom resource's templates if its settings name the kind, and otherwise only the Pods.
         let first = first.get(&(&new.identity, &new.group)).copied();
         let only = first.filter(|old| old.template.is_none() && new.template.is_none());
         let old = by_source.get(&(&new.identity, &new.group, &new.source)).copied().or(only);

@@ -1,4 +1,4 @@
-//! The parts of a pod spec that a rule can give, taken one at a time.
+//! The parts of a pod spec that a rule can add: tolerations, selectors and node affinity.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::values::text;
 const TERMS: &str = "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
 const PREFERENCES: &str = "/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
 
-/// Each holds a text that is the same however the spec spells it.
+/// Each variant holds normalized text, so that two spellings of one constraint are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Constraint {
     Toleration(String),
@@ -67,7 +67,7 @@ fn expression_text(expression: &Value) -> String {
     format!("{} {} {}", text(&expression["key"]), text(&expression["operator"]), values.join(",")).trim_end().to_owned()
 }
 
-/// Each constraint once, in the order of the spec.
+/// Lists each constraint once, in the order of the spec.
 pub(crate) fn in_spec(spec: &Value) -> Vec<Constraint> {
     let selector = spec["nodeSelector"].as_object().into_iter().flatten();
     let expressions = items(spec.pointer(TERMS)).flat_map(|term| items(term.get("matchExpressions")));
@@ -80,7 +80,7 @@ pub(crate) fn in_spec(spec: &Value) -> Vec<Constraint> {
         .collect()
 }
 
-/// All that the rule could give a Pod that it matches.
+/// Lists everything that the rule could add to a Pod that it matches.
 pub(crate) fn in_rule(rule: &Rule<'_>) -> Vec<Constraint> {
     let written = |requirement: &Requirement<'_>| json!(requirement.to_api());
     let required = rule.require_nodes.iter().flat_map(|selector| &selector.0).map(written);
@@ -93,7 +93,7 @@ pub(crate) fn in_rule(rule: &Rule<'_>) -> Vec<Constraint> {
         .collect()
 }
 
-/// Takes constraints out of a spec, and with them each list or map that they leave empty.
+/// Removes constraints from a spec, and also each list or map that becomes empty.
 pub(crate) fn remove(spec: &mut Value, is_unwanted: impl Fn(&Constraint) -> bool) {
     retain(spec, "/tolerations", |entry| !is_unwanted(&Constraint::toleration(entry)));
     retain(spec, PREFERENCES, |weighted| !is_unwanted(&Constraint::preference(weighted)));
@@ -121,7 +121,7 @@ fn retain(root: &mut Value, pointer: &str, is_kept: impl FnMut(&mut Value) -> bo
     is_changed
 }
 
-/// Goes on to the parent, if that is then empty too.
+/// Also removes the parent, if the parent becomes empty.
 fn remove_if_empty(root: &mut Value, pointer: &str) {
     let is_empty = root.pointer(pointer).is_some_and(|value| *value == json!([]) || *value == json!({}));
     let Some((parent, key)) = pointer.rsplit_once('/').filter(|_| is_empty) else { return };

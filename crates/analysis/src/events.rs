@@ -10,10 +10,10 @@ use crate::{Identity, Object, Snapshot};
 pub struct Event {
     pub reason: String,
     pub message: String,
-    /// The component that wrote it.
+    /// The component that reported the Event.
     pub source: String,
     pub is_warning: bool,
-    /// In RFC 3339, so that later is greater.
+    /// An RFC 3339 time, so that text order is time order.
     pub time: String,
     uid: String,
 }
@@ -64,7 +64,7 @@ impl Events {
         events.iter().find(|it| is_wanted(it) && (it.uid.is_empty() || uid.is_null() || uid == *it.uid))
     }
 
-    /// Whether a Pod whose name starts like this was evicted by a taint.
+    /// Whether a taint has evicted a Pod whose name starts with `prefix`.
     pub fn show_eviction(&self, namespace: &str, prefix: &str) -> bool {
         let mut of_pods = self.0.iter().filter(|(it, _)| it.namespace == namespace && it.name.starts_with(prefix));
         of_pods.any(|(_, events)| events.iter().any(|it| it.reason == "TaintManagerEviction"))

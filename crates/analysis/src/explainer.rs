@@ -1,4 +1,4 @@
-//! Making a report on one set of settings, among other installations or as part of a change.
+//! Reports on what settings would do to a cluster, and on what a change of settings would do.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::taints::KnownTaints;
 use crate::workloads::{namesakes, rule_path};
 use crate::{Layer, LockOut, NodeReport, Report, Simulation, UnmatchedToleration, WorkloadReport, nodes, workloads};
 
-/// An entry of some settings: the place of those settings in [`Explainer::acting`], and the entry's path.
+/// Identifies an entry of the settings: an index into [`Explainer::acting`], and the entry's path.
 pub(crate) type Entry = (usize, String);
 
 #[non_exhaustive]
@@ -21,7 +21,7 @@ pub struct Explanation<'a> {
     pub unmatched_tolerations: Vec<UnmatchedToleration>,
 }
 
-/// Says which settings are behind a simulation's admission.
+/// Builds a report from a simulation. It must be given the settings that the simulation's admission uses.
 #[derive(Clone, Copy)]
 pub struct Explainer<'e, 'a> {
     own: &'e Settings<'a>,
@@ -36,19 +36,20 @@ impl<'e, 'a> Explainer<'e, 'a> {
         Self { own: settings, others: &[], warns_of_others: false, old: None, new: None }
     }
 
-    /// The other installations that the admission has.
+    /// Sets the other installations that take part in admission.
     #[must_use]
     pub fn beside(self, others: &'e [Layer<'a>]) -> Self {
         Self { others, ..self }
     }
 
-    /// Whether to list the idle entries and the lock-outs of the other installations too.
+    /// Sets whether to report unmatched entries and locked-out DaemonSets for the other installations too.
     #[must_use]
     pub fn warning_of_others(self, warns_of_others: bool) -> Self {
         Self { warns_of_others, ..self }
     }
 
-    /// For both reports of a comparison. A live Pod then stands for its successor, which lacks what `old` gave it.
+    /// Call this for both reports of a comparison. A live Pod is then judged as its replacement would be, without what
+    /// `old` added to it.
     #[must_use]
     pub fn in_change(self, old: Option<&'e Layer<'e>>, new: &'e Settings<'e>) -> Self {
         Self { old, new: Some(new), ..self }
@@ -59,12 +60,12 @@ impl<'e, 'a> Explainer<'e, 'a> {
         std::iter::once(self.own).chain(self.others.iter().map(|layer| layer.settings)).collect()
     }
 
-    /// The first of `acting`: those whose entries are reported on.
+    /// The settings whose entries are reported on. They are a prefix of `acting`.
     pub(crate) fn reported(&self) -> Vec<&'e Settings<'a>> {
         if self.warns_of_others { self.acting() } else { vec![self.own] }
     }
 
-    /// `acting`, with both sides of the change.
+    /// The settings of `acting`, plus the old and the new settings of the change.
     pub(crate) fn involved(&self) -> Vec<&'e Settings<'e>> {
         let mut all: Vec<&Settings<'_>> = self.acting();
         all.extend(self.old.map(|old| old.settings).into_iter().chain(self.new));
@@ -88,7 +89,8 @@ impl<'e, 'a> Explainer<'e, 'a> {
         Ok(Explanation { report, unmatched_tolerations })
     }
 
-    /// Such as `spot (pods.rules[0])`, with the installation unless that is the report's own.
+    /// Names an entry, such as `spot (pods.rules[0])`. An entry of another installation also gets that installation's
+    /// name.
     fn describe(&self, source: Source<'_>, (place, path): &Entry) -> String {
         let entry = source.name.map_or(path.clone(), |name| format!("{name} ({path})"));
         match place.checked_sub(1) {
@@ -97,7 +99,8 @@ impl<'e, 'a> Explainer<'e, 'a> {
         }
     }
 
-    /// Where the snapshot is of one `namespace`, a rule that may match in another is not judged.
+    /// Lists the entries that match nothing. If the snapshot is limited to one `namespace`, a rule that could match in
+    /// another namespace is skipped.
     fn unmatched(&self, matched: &BTreeSet<Entry>, namespace: Option<&str>) -> Vec<String> {
         let mut found = Vec::new();
         for (place, settings) in self.reported().into_iter().enumerate() {
@@ -130,7 +133,7 @@ impl<'e, 'a> Explainer<'e, 'a> {
         found
     }
 
-    /// The DaemonSets that belong on a gate's nodes, and would have to wait for it.
+    /// Lists the DaemonSets that select a gate's nodes, but do not tolerate the gate's taints.
     fn locked_out(&self, workloads: &[WorkloadReport], nodes: &[NodeReport]) -> Vec<LockOut<'a>> {
         let all_gates: Vec<_> = self.acting().into_iter().flat_map(|it| it.nodes.gates.iter().cloned()).collect();
         let daemon_sets: Vec<_> = workloads.iter().filter(|workload| workload.identity.kind == "DaemonSet").collect();

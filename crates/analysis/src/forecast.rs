@@ -1,4 +1,4 @@
-//! What changing one installation would do, while the others go on acting.
+//! What changing one installation would do, while the others stay as they are.
 
 use anyhow::Result;
 use policy_core::Settings;
@@ -17,7 +17,7 @@ pub struct Forecast {
     /// Whole sentences about the new settings.
     pub warnings: Vec<String>,
     pub keepers: Vec<Keeper>,
-    /// What brings existing workloads in line once the change is made.
+    /// The commands that apply the change to existing workloads.
     #[serde(skip)]
     pub remedies: Vec<Remedy>,
 }
@@ -68,8 +68,8 @@ fn warnings(Explanation { report, unmatched_tolerations, .. }: &Explanation<'_>,
         .map(|it| format!("The rule {} tolerates {}, but no node has such a taint.", it.rule, it.toleration));
     let locked_out = report.locked_out.iter().map(|LockOut { gate, daemon_set, taint }| {
         format!(
-            "The gate {gate} locks out {daemon_set}, which does not tolerate {taint}. \
-             If it must run while the gate holds a node, list it in the gate's toleratedBy."
+            "The gate {gate} locks out {daemon_set}, which does not tolerate {taint}. If the DaemonSet must run \
+             while the gate holds a node, add the DaemonSet to the gate's toleratedBy."
         )
     });
     unmatched.chain(tolerations).chain(locked_out).collect()

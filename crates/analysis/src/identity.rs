@@ -5,7 +5,7 @@ use std::fmt;
 use policy_core::model::WorkloadKind;
 use serde::Serialize;
 
-/// The kinds of Kubernetes' own that are read here, besides its workloads.
+/// The built-in kinds that this crate reads, other than workloads.
 const OTHER_BUILT_IN: [(&str, &str); 6] = [
     ("", "Node"),
     ("", "Namespace"),
@@ -45,12 +45,12 @@ impl QualifiedIdentity {
         self.group == group && self.identity.kind == kind
     }
 
-    /// Whether it is of a kind of Kubernetes' own that is read here.
+    /// Whether the kind is one of the built-in kinds that this crate reads.
     pub fn is_built_in(&self) -> bool {
         built_in_group(&self.identity.kind) == Some(&self.group)
     }
 
-    /// With the kind as kubectl takes it, such as `Job.batch.volcano.sh`. Kubernetes' own kinds need no group.
+    /// Writes the kind as kubectl takes it, such as `Job.batch.volcano.sh`. Built-in kinds need no group.
     pub fn with_group_in_kind(&self) -> Identity {
         match self.is_built_in() || self.group.is_empty() {
             true => self.identity.clone(),
@@ -58,7 +58,7 @@ impl QualifiedIdentity {
         }
     }
 
-    /// For people: the kind has its group only where it could be taken for one of Kubernetes' own.
+    /// The identity for messages. The kind includes its group only if it could be mistaken for a built-in kind.
     pub fn for_display(&self) -> Identity {
         Identity { kind: kind_name(&self.group, &self.identity.kind), ..self.identity.clone() }
     }
@@ -91,7 +91,8 @@ pub(crate) fn built_in_group(kind: &str) -> Option<&'static str> {
     workloads.chain(OTHER_BUILT_IN).find(|(_, known)| *known == kind).map(|(group, _)| group)
 }
 
-/// A custom resource's group has a dot. Any other wrong group is a slip in a manifest.
+/// Whether a custom resource has the name of a built-in kind. A custom group has a dot, so a wrong group without a dot
+/// is a typo in a manifest.
 pub(crate) fn shadows_built_in(group: &str, kind: &str) -> bool {
     group.contains('.') && built_in_group(kind).is_some_and(|own| own != group)
 }

@@ -1,4 +1,4 @@
-//! Stored templates that keep what a dropped rule gave them, and the commands that clean them.
+//! Finds stored Pod templates that still have what a removed rule added, and builds the commands that clean them.
 
 use anyhow::{Context, Result};
 use policy_core::model::WorkloadKind;
@@ -10,13 +10,14 @@ use crate::provenance::Provenance;
 use crate::templates::{pointer_step, spec_pointers};
 use crate::{Identity, Layer, Object, Simulation, shell_word};
 
-/// A workload whose template holds what the old settings give and the new do not. Its manifest may have that too.
+/// A workload whose template has something that the old settings add and the new settings do not. The workload's own
+/// manifest may be the source too.
 #[derive(Debug, Serialize)]
 pub struct Keeper {
     pub workload: Identity,
     /// Such as `toleration spot:NoSchedule`.
     pub kept: Vec<String>,
-    /// It changes nothing if those parts of the template have changed meanwhile.
+    /// The `kubectl patch` command. It changes nothing if the patched fields have changed in the meantime.
     pub command: String,
 }
 
@@ -36,7 +37,7 @@ pub(crate) fn keepers(simulation: &Simulation<'_>, old: &Layer<'_>, remaining: &
     Ok(found.into_iter().flatten().collect())
 }
 
-/// The API server refuses to change a Pod's or a Job's spec so.
+/// Pods and Jobs cannot be cleaned, because the API server refuses such a change to their spec.
 fn can_be_cleaned(object: &Object) -> bool {
     let kind = WorkloadKind::built_in(object.group_and_version().0, &object.identity.kind).map(|(kind, _)| kind);
     let is_fixed = matches!(kind, Some(WorkloadKind::Pod | WorkloadKind::Fixed)) || object.is_core("Node");
@@ -76,7 +77,8 @@ impl Search<'_> {
     }
 }
 
-/// The operations of a JSON Patch that take `dropped` out of the spec, each after a test of what it changes.
+/// Builds the JSON Patch operations that remove `dropped` from the spec. Each change comes after a `test` of the old
+/// value.
 fn removals(spec: &Value, pointer: &str, dropped: &[Constraint]) -> Vec<Value> {
     let mut operations = Vec::new();
     let mut change = |field: String, stored: &Value, replacement: Option<&Value>| {
@@ -87,7 +89,7 @@ fn removals(spec: &Value, pointer: &str, dropped: &[Constraint]) -> Vec<Value> {
             None => json!({"op": "remove", "path": path}),
         });
     };
-    // The last goes first, so that the others keep their places.
+    // Remove from the end, so that the indexes of the other entries stay valid.
     for (index, entry) in spec["tolerations"].as_array().map_or(&[][..], Vec::as_slice).iter().enumerate().rev() {
         if dropped.contains(&Constraint::toleration(entry)) {
             change(format!("tolerations/{index}"), entry, None);

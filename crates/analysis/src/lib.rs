@@ -1,12 +1,14 @@
-//! What keeps Pods off nodes, and what settings would change, worked out from a cluster's objects. Nothing here reads
-//! a file or prints.
+//! Works out from a cluster's objects what keeps Pods off nodes, and what settings would change. Nothing here reads a
+//! file or prints.
 //!
-//! Gather a [`Snapshot`]. [`diagnose`] says what is wrong with each workload that is not placed, and [`fix`] the rule
-//! that lets one in. A [`Simulation`] sends the snapshot through some [`Admission`], which is usually the settings
-//! themselves: that gives a [`Verdict`] for each object, and [`explain`] a [`Report`], two of which one can [`compare`].
-//! [`what_if`] predicts a taint or a drain, and [`pools`] lists the node pools.
-//! An [`Inquiry`] says what keeps Pods off a node, and what each gate that holds the node waits for.
-//! [`Together`] is the admission of several installations, and [`forecast`] says what changing one of them would do.
+//! Everything starts from a [`Snapshot`]. [`diagnose`] says what is wrong with each workload whose Pods are not
+//! scheduled, and [`fix`] writes a rule that helps. An [`Inquiry`] says what keeps Pods off one node, and what each
+//! gate that holds the node waits for. [`what_if`] predicts the effects of a taint or a drain, and [`pools`] lists the
+//! node pools.
+//!
+//! A [`Simulation`] sends the snapshot through an [`Admission`], and gets a [`Verdict`] for each object. The admission
+//! is usually one set of settings, or [`Together`] for several installations. [`explain()`] turns a simulation into a
+//! [`Report`], and [`compare`] compares two reports. [`forecast`] says what changing one installation would do.
 
 mod admission;
 mod comparison;

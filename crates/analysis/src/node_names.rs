@@ -1,4 +1,4 @@
-//! The names, labels and conditions that nodes have, by which a misspelt one shows.
+//! Chooses nodes by name or label, and suggests a correction for a misspelled name, label or condition.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +27,7 @@ impl NodeVocabulary {
         all
     }
 
-    /// A sentence, if the requirement asks for a label that no node has.
+    /// Returns a message if the requirement asks for a label that no node has.
     pub fn unknown_label(&self, wanted: &Requirement<'_>) -> Option<String> {
         let values = self.labels.get(wanted.key);
         let is_known = match wanted.relation {
@@ -44,7 +44,7 @@ impl NodeVocabulary {
         (!is_known).then(|| format!("No node has the label {wanted}.{}", did_you_mean(meant())))
     }
 
-    /// A sentence, if no node reports a condition of this type.
+    /// Returns a message if no node reports a condition of this type.
     pub fn unknown_condition(&self, condition: &str) -> Option<String> {
         (!self.conditions.contains(condition)).then(|| {
             format!("No node has the condition {condition}.{}", did_you_mean(nearest_of(condition, &self.conditions)))
@@ -60,9 +60,10 @@ fn did_you_mean(meant: Option<impl std::fmt::Display>) -> String {
     meant.map(|meant| format!(" Did you mean {meant}?")).unwrap_or_default()
 }
 
-/// The nodes that have these names, with or without `node/`, or else those that the selector selects.
+/// Returns the nodes that the selector selects or, without a selector, the nodes with these names. A name may start
+/// with `node/`.
 ///
-/// It is an error if a name is no node's, or if the selector selects none.
+/// Fails if a name is unknown, or if the selector selects no node.
 pub fn choose_nodes<'n>(all: &'n [Value], names: &[String], selector: Option<&Selector<'_>>) -> Result<Vec<&'n Value>> {
     let name_of = |node: &'n Value| text(&node["metadata"]["name"]);
     if let Some(selector) = selector {
@@ -72,7 +73,8 @@ pub fn choose_nodes<'n>(all: &'n [Value], names: &[String], selector: Option<&Se
         if chosen.is_empty() {
             let vocabulary = NodeVocabulary::of(all);
             let cause = selector.0.iter().find_map(|wanted| vocabulary.unknown_label(wanted));
-            let cause = cause.unwrap_or_else(|| "To see their labels: kubectl get nodes --show-labels".to_owned());
+            let cause =
+                cause.unwrap_or_else(|| "To see the labels of all nodes: kubectl get nodes --show-labels".to_owned());
             bail!("-l {selector} selects no node. {cause}");
         }
         return Ok(chosen);
@@ -86,7 +88,7 @@ pub fn choose_nodes<'n>(all: &'n [Value], names: &[String], selector: Option<&Se
         let hint = match nearest(name, &known) {
             _ if name.contains('=') => "To choose nodes by their labels, use -l".to_owned(),
             Some(meant) => format!("Did you mean {meant}?"),
-            None => "To see their names: kubectl get nodes".to_owned(),
+            None => "To list the nodes: kubectl get nodes".to_owned(),
         };
         bail!("there is no node {name}. {hint}");
     }

@@ -1,4 +1,4 @@
-//! Which gates hold each node, and what they wait for.
+//! The report on each node: which gates hold it, and what they wait for.
 
 use anyhow::{Context, Result};
 use policy_core::model::marks;
@@ -23,7 +23,7 @@ pub struct NodeReport {
     pub(crate) before: Node,
     #[serde(skip)]
     pub(crate) after: Node,
-    /// The entries that match it.
+    /// The entries of the settings that match the node.
     #[serde(skip)]
     pub(crate) matching: Vec<Entry>,
 }
@@ -76,8 +76,9 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
             .filter(|(before, after)| has_unmarked_taint(before) && !has_unmarked_taint(after));
         warnings.extend(noticed.map(|(GateState { gate, .. }, _)| {
             format!(
-                "it has the taint of gate {} and none of its marks, as after an outage, so the waker passes it over: \
-                 write to it once, with kubectl annotate node {} taints-and-tolerations/wake-",
+                "the node has the taint of gate {} but none of the gate's marks, which can happen after an \
+                 outage, so the waker ignores the node. To fix this, update the node once: kubectl annotate node \
+                 {} taints-and-tolerations/wake-",
                 gate.name,
                 shell_word(name)
             )
@@ -94,14 +95,14 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
     })
 }
 
-/// The gates that hold a node as it is, under any of `settings`.
+/// Lists the gates of `settings` that hold the node now, and what each waits for.
 pub fn waits_of(snapshot: &Snapshot, settings: &[&Settings<'_>], node: &Object) -> Vec<Wait> {
     with_gate_states(snapshot, settings, node, |gates| {
         holders(&node.value(), gates).into_iter().map(|name| wait(name, gates)).collect()
     })
 }
 
-/// Reads what each gate of `settings` makes of a node as it is.
+/// Calls `read` with the current state of every gate of `settings` on the node.
 pub fn with_gate_states<T>(
     snapshot: &Snapshot,
     settings: &[&Settings<'_>],
@@ -126,10 +127,12 @@ pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
     let waits_for = match gates.iter().find(|state| state.gate.name == name) {
         None => "a gate that is not in these settings".to_owned(),
         Some(state) if has_unmarked_taint(state) && !state.adopts => {
-            "adopt: true, since the node came with the gate's taint, which may be its pool's".to_owned()
+            "the gate to have adopt: true, because the node already had the gate's taint, which may belong to its \
+             pool"
+                .to_owned()
         }
         Some(GateState { unmet: Some(unmet), has_timed_out: false, matches: true, .. }) => unmet.to_string(),
-        Some(_) => "the next write to the node".to_owned(),
+        Some(_) => "the next update of the node".to_owned(),
     };
     Wait { gate: name.to_owned(), waits_for }
 }

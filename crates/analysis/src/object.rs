@@ -31,7 +31,8 @@ const OTHER_CLUSTER_WIDE: [(&str, &str); 6] = [
     ("storage.k8s.io", "CSINode"),
     ("storage.k8s.io", "VolumeAttachment"),
 ];
-/// What is read of the status of a Pod, a Node, a workload, a disruption budget, a ResourceClaim and a NodePool.
+/// The status fields that this crate reads, of Pods, Nodes, workloads, PodDisruptionBudgets, ResourceClaims and
+/// NodePools.
 const STATUS_KEYS: [&str; 25] = [
     "active",
     "allocatable",
@@ -61,7 +62,7 @@ const STATUS_KEYS: [&str; 25] = [
 ];
 
 impl Detail {
-    /// A JSONPath can read any field.
+    /// How much detail the settings need. A JSONPath can read any field, so most paths need everything.
     pub fn needed_by(settings: &Settings<'_>) -> Self {
         let is_path_kept = |path: &JsonPath<'_>| {
             let keys = path.as_keys().unwrap_or_default();
@@ -92,7 +93,7 @@ impl Detail {
         if is_all_kept { Self::Placement } else { Self::Everything }
     }
 
-    /// Whether to keep a member of an object. `keys` lead to it, and leave out the items of lists.
+    /// Whether to keep a field. `keys` is the path to the field, without list indexes.
     pub fn keeps(self, keys: &[&str]) -> bool {
         match keys {
             _ if self == Self::Everything => true,
@@ -147,23 +148,23 @@ pub struct Object {
     pub identity: Identity,
     pub api_version: String,
     pub json: Box<str>,
-    /// The admission request that it was captured in, if any.
+    /// The admission request that the object was captured in, if any.
     pub request: Option<Box<Value>>,
-    /// Where it comes from, for messages.
+    /// Where the object comes from, for messages.
     pub origin: String,
-    /// Whether it comes from a cluster.
+    /// Whether the object comes from a cluster, and not from a manifest.
     pub is_stored: bool,
-    /// Its controller owner, with that one's API version.
+    /// The owner that controls the object, and the owner's API version.
     pub controller: Option<(Identity, String)>,
-    /// For a Pod that is bound.
+    /// The node of a Pod that is bound.
     pub node_name: Option<String>,
-    /// For a Pod that has succeeded or failed.
+    /// Whether the object is a Pod that has succeeded or failed.
     pub has_ended: bool,
     pub is_being_deleted: bool,
 }
 
 impl Object {
-    /// The API version and kind are given, since the items of a typed list leave them out.
+    /// The API version and kind are parameters, because the items of a typed list do not have them.
     pub fn new(
         value: &Value,
         (api_version, kind): (&str, &str),
@@ -206,7 +207,7 @@ impl Object {
     }
 
     pub fn value(&self) -> Value {
-        // Only a value that is nested too deeply could fail, and no reader lets one through.
+        // Parsing fails only for JSON that is nested too deeply, and every reader rejects such JSON earlier.
         serde_json::from_str(&self.json).unwrap_or_default()
     }
 
@@ -218,7 +219,8 @@ impl Object {
         self.identity.kind == kind && self.api_version == "v1"
     }
 
-    /// The group does not count, here as in the policy: OpenKruise's DaemonSet pins its Pods as Kubernetes' does.
+    /// The owner's API group is ignored, as in the policy, because OpenKruise's DaemonSet pins its Pods to nodes in the
+    /// same way.
     pub(crate) fn is_daemon_pod(&self) -> bool {
         self.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "DaemonSet")
     }
@@ -245,7 +247,7 @@ impl Object {
         QualifiedIdentity { identity: self.identity.clone(), group: group_of(&self.api_version).to_owned() }
     }
 
-    /// Whether it is a custom resource that has the name of one of Kubernetes' own kinds.
+    /// Whether the object is a custom resource with the name of a built-in kind.
     pub(crate) fn shadows_built_in(&self) -> bool {
         shadows_built_in(group_of(&self.api_version), &self.identity.kind)
     }

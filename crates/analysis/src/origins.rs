@@ -1,4 +1,5 @@
-//! Where the tolerations of a Pod came from. No record says, so this is what the settings and its owner imply.
+//! Where the tolerations of a Pod came from. Kubernetes does not record this, so it is inferred from the settings and
+//! the Pod's owner.
 
 use anyhow::Result;
 use policy_core::model::{Effect, Toleration, quantity};
@@ -8,7 +9,7 @@ use serde_json::Value;
 use crate::scheduler::Placement;
 use crate::{Object, Snapshot};
 
-/// Kubernetes' own duration for a node that is not ready, or unreachable.
+/// The `tolerationSeconds` that Kubernetes gives a Pod for a node that is not ready or unreachable.
 const DEFAULT_SECONDS: i64 = 300;
 
 /// Each toleration, with its origin.
@@ -47,8 +48,10 @@ pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: 
                 format!("Kubernetes, for RuntimeClass {}", placement.runtime_class_name.as_deref().unwrap_or_default())
             }
             None if is_default => "Kubernetes".to_owned(),
-            None if template.is_some() && is_for_resource => "Kubernetes, for the resource that it requests".to_owned(),
-            None if template.is_some() => "admission, by something else than these settings".to_owned(),
+            None if template.is_some() && is_for_resource => {
+                "Kubernetes, for a resource that the Pod requests".to_owned()
+            }
+            None if template.is_some() => "an admission webhook or plugin, not these settings".to_owned(),
             None => "its manifest".to_owned(),
         }
     };

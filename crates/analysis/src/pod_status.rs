@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::values::{items, text};
 
-/// A container that waits for more than its turn.
+/// A container that is waiting because of a problem, and not just starting.
 pub struct StuckContainer<'p> {
     pub name: &'p str,
     /// Such as `ImagePullBackOff`.
@@ -12,7 +12,7 @@ pub struct StuckContainer<'p> {
     pub message: &'p str,
 }
 
-/// Init containers come first, since the others wait for them.
+/// Init containers come first, because the other containers wait for them.
 pub fn stuck_container(pod: &Value) -> Option<StuckContainer<'_>> {
     let containers =
         ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|key| items(&pod["status"][key]));

@@ -21,15 +21,16 @@ pub struct Pool {
     pub label: Option<String>,
     pub nodes: Vec<String>,
     pub cordoned_nodes: Vec<String>,
-    /// Those that more than half of its nodes have.
+    /// The taints that more than half of the pool's nodes have.
     pub taints: Vec<String>,
     pub resources: Vec<Usage>,
-    /// The workload with the most Pods there first.
+    /// Sorted by the number of Pods in the pool, the largest first.
     pub workloads: Vec<Tenant>,
-    /// Only where it was asked for: every workload whose next Pod may use one of its nodes, if there is room.
+    /// Every workload whose next Pod can use a node of the pool, if there is room. [`Inventory::add_who_may_run`] sets
+    /// this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub may_run: Option<Vec<QualifiedIdentity>>,
-    /// Pods on its GPU nodes that ask for no GPU, DaemonSets' aside.
+    /// The Pods on the pool's GPU nodes that request no GPU. DaemonSet Pods and static Pods are left out.
     pub without_gpu: Vec<Tenant>,
     pub missing_daemon_sets: Vec<MissingDaemonSet>,
     pub odd_nodes: Vec<OddNode>,
@@ -52,7 +53,7 @@ pub struct Tenant {
     pub pods: usize,
 }
 
-/// A DaemonSet that selects nodes of the pool, and does not tolerate their lasting taints.
+/// A DaemonSet that selects nodes of the pool, but does not tolerate their permanent taints.
 #[derive(Serialize)]
 #[non_exhaustive]
 pub struct MissingDaemonSet {
@@ -62,7 +63,7 @@ pub struct MissingDaemonSet {
     pub nodes: usize,
 }
 
-/// A node whose taints are not its pool's.
+/// A node whose taints differ from those of its pool.
 #[derive(Serialize)]
 #[non_exhaustive]
 pub struct OddNode {
@@ -87,7 +88,7 @@ impl<'s> Inventory<'s> {
         Ok(Self { snapshot, scheduler: scheduler?, workloads, daemon_sets })
     }
 
-    /// By the label `by`, or else by the pool label that each node has. The nodes without one come last.
+    /// Groups the nodes by the label `by`, or else by each node's pool label. Nodes without the label come last.
     pub fn pools(&self, by: Option<&str>) -> Vec<Pool> {
         let mut pools = BTreeMap::<_, Vec<_>>::new();
         for host in &self.scheduler.hosts {
@@ -109,7 +110,7 @@ impl<'s> Inventory<'s> {
         let without_gpu = on_gpu_nodes.filter(|it| {
             !has_gpu(&it.requests) && !is_an_agent(it.object) && !it.object.json.contains("\"resourceClaims\":")
         });
-        // Nodes without a pool have nothing in common, so none of them is odd.
+        // Nodes without a pool have nothing in common, so their taints are not compared.
         let odd_nodes = nodes().filter(|_| label.is_some()).filter_map(|node| odd_node(node, &taints));
         Pool {
             name: label.map(|(value, _)| value.to_owned()),
@@ -139,7 +140,8 @@ impl<'s> Inventory<'s> {
         tenants
     }
 
-    /// The workloads that are no DaemonSet, and have a toleration without a key. It tolerates a cordon and a dead node too.
+    /// Lists the workloads, other than DaemonSets, that have a toleration without a key. Such a toleration also
+    /// tolerates a cordon and a dead node.
     pub fn tolerating_everything(&self) -> Result<Vec<QualifiedIdentity>> {
         let check = |(workload, pods): (&QualifiedIdentity, &Vec<&Object>)| {
             let pod = pods.first().filter(|pod| !is_an_agent(pod))?;
@@ -151,7 +153,7 @@ impl<'s> Inventory<'s> {
         self.workloads.by_workload.par_iter().filter_map(check).collect()
     }
 
-    /// Fills in who may run in the pool, with what admission gives each workload's next Pod.
+    /// Sets `pool.may_run`. Each workload's next Pod is judged as admission would leave it.
     pub fn add_who_may_run(&self, pool: &mut Pool, admission: &dyn Admission) -> Result<()> {
         let names: BTreeSet<_> = pool.nodes.iter().collect();
         let nodes: Vec<_> =
@@ -166,7 +168,7 @@ impl<'s> Inventory<'s> {
     }
 }
 
-/// A DaemonSet's Pod and a static Pod belong on their node, whatever that is for.
+/// A DaemonSet's Pod and a static Pod belong on their node, whatever the node is reserved for.
 fn is_an_agent(pod: &Object) -> bool {
     pod.is_daemon_pod() || pod.is_mirror_pod()
 }

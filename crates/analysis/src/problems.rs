@@ -13,13 +13,14 @@ pub struct Problem<'s> {
     pub workload: Identity,
     /// Its unscheduled Pods.
     pub pods: Vec<&'s Object>,
-    /// The DaemonSet, where it lacks Pods.
+    /// The DaemonSet, if it lacks Pods.
     pub daemon_set: Option<&'s Object>,
-    /// The scheduler's own.
+    /// The scheduler's own message.
     pub message: Option<String>,
-    /// The nearest miss first. For a DaemonSet, only the nodes where its Pod is missing or waits.
+    /// The node with the fewest obstacles comes first. For a DaemonSet, these are only the nodes where its Pod is
+    /// missing or Pending.
     pub nodes: Vec<NodeVerdict>,
-    /// What stops it whatever the node, where there are no nodes to show that on.
+    /// The obstacles that apply to every node. They are listed here only if there is no node to list them under.
     pub without_nodes: Vec<Obstacle>,
     /// What could not be judged.
     pub notes: Vec<String>,
@@ -43,7 +44,7 @@ pub struct NodeVerdict {
     pub obstacles: Vec<Obstacle>,
 }
 
-/// `settings` are those of every installation. They tell a gate's taint from any other.
+/// `settings` are those of every installation. They are needed to recognize a gate's taint.
 pub fn problems<'s>(snapshot: &'s Snapshot, settings: &[&Settings<'_>], scope: &Scope) -> Result<Vec<Problem<'s>>> {
     let obstacles = |causes: &[Cause]| causes.iter().map(Cause::obstacle).collect();
     let verdict =

@@ -1,5 +1,5 @@
-//! What an installation has given an object that exists. No record says, so this takes constraints away and sees
-//! which of them the installation puts back.
+//! Finds what an installation has added to an existing object. Kubernetes does not record this, so this module removes
+//! constraints and sees which of them the installation adds again.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use crate::{Layer, Surroundings};
 
 pub(crate) struct Provenance<'a> {
     layer: &'a Layer<'a>,
-    /// What its rules list, whatever they match.
+    /// Everything that the installation's rules can add, whichever Pods they match.
     listed: HashSet<Constraint>,
 }
 
@@ -35,7 +35,8 @@ impl<'a> Provenance<'a> {
         if !self.layer.sees(request) || !held.iter().any(may_give) {
             return Ok(Vec::new());
         }
-        // A rule may match on the Pod's own selector, so that stays. No rule matches on a toleration.
+        // A rule may match on the Pod's own nodeSelector, so keep a selector that no rule lists. No rule matches on a
+        // toleration, so all tolerations can be removed.
         let is_suspect = |it: &Constraint| matches!(it, Constraint::Toleration(_)) || self.listed.contains(it);
         let mut given = self.put_back(request, pointer, surroundings, is_suspect)?;
         if pods.namespace_annotations {

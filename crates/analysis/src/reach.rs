@@ -1,4 +1,4 @@
-//! The nodes that a Pod can go on, as far as taints and selectors go.
+//! The nodes that a Pod can use, judged only by taints, cordons, selectors and node affinity.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,7 @@ pub struct Reach {
     pub blocked_by: BTreeMap<String, Vec<Arc<str>>>,
 }
 
-/// Most workloads of a cluster are placed alike, so each reach is worked out once, and kept once.
+/// Most workloads of a cluster have the same placement, so each result is computed once and stored once.
 pub(crate) struct ReachCache<'a> {
     nodes: Vec<(Arc<str>, &'a Node)>,
     by_placement: Mutex<HashMap<String, Arc<Reach>>>,

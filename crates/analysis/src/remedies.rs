@@ -1,4 +1,4 @@
-//! What brings an existing workload in line with the settings.
+//! The commands that apply the settings to an existing workload.
 
 use std::fmt;
 
@@ -7,12 +7,12 @@ use anyhow::Result;
 use crate::workloads::Group;
 use crate::{Identity, Object, QualifiedIdentity, Simulation};
 
-/// It prints as the kubectl command.
+/// Its `Display` is the kubectl command.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
     /// Only for the group `apps`: kubectl restarts nothing else.
     Restart(Identity),
-    /// A Pending Pod gains tolerations on any write.
+    /// A Pending Pod gets new tolerations on any update.
     Write(Identity),
     /// Only a new Pod gains a selector or affinity.
     Delete(Identity),
@@ -34,7 +34,7 @@ impl fmt::Display for Remedy {
     }
 }
 
-/// People paste these commands, and the names come from a file.
+/// Quotes a word for a shell. People paste these commands, and the names in them may come from an untrusted file.
 pub fn shell_word(text: &str) -> String {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-./=_".contains(c)) {
         return text.to_owned();
@@ -51,7 +51,8 @@ pub fn rescued_by_a_write<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Obj
     Ok(rescued)
 }
 
-/// For a workload whose next Pods would be changed. What no command can do is added to `warnings`.
+/// Lists the commands for a workload whose next Pods the settings would change. What no command can fix is added to
+/// `warnings`.
 pub(crate) fn remedies(
     simulation: &Simulation<'_>,
     workload: &QualifiedIdentity,
@@ -93,13 +94,18 @@ pub(crate) fn remedies(
             continue;
         }
         remedies.extend(written.map(|_| Remedy::Write(pod.identity.clone())));
-        warnings.extend(is_steered.then(|| "it is steered only when it is created again".to_owned()));
+        warnings.extend(is_steered.then(|| {
+            "the Pod gets the new nodeSelector or node affinity only if you delete it and create it again".to_owned()
+        }));
     }
     if is_behind && can_restart {
         remedies.push(restart);
     } else if is_behind && ["Deployment", "StatefulSet"].contains(&kind_in_apps) {
-        warnings
-            .push("it is paused or rolls out only on delete, so its Pods change only as they are replaced".to_owned());
+        warnings.push(
+            "the workload is paused or has the update strategy OnDelete, so its Pods change only when they are \
+             replaced"
+                .to_owned(),
+        );
     }
     Ok(remedies)
 }

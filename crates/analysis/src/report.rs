@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use crate::{Explainer, Identity, NodeReport, Simulation, WorkloadReport};
 
-pub(crate) const CAVEAT: &str = "Reach counts taints, cordons, node selectors and required node affinity. \
-                                 Resources are not counted, nor are pod affinity, topology spread or volumes: why counts those.";
+pub(crate) const CAVEAT: &str = "This report checks taints, cordons, node selectors and required node affinity. It \
+    does not check resources, Pod affinity, topology spread or volumes. To check those \
+    too, run `kubectl placement why`.";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +30,7 @@ pub struct LockOut<'a> {
     pub taint: String,
 }
 
-/// For settings that act alone. An [`Explainer`] can count other installations.
+/// Reports on settings that act alone. Use an [`Explainer`] to include other installations.
 pub fn explain<'a>(simulation: &Simulation<'_>, settings: &Settings<'a>) -> Result<Report<'a>> {
     Ok(Explainer::new(settings).explain(simulation)?.report)
 }

@@ -6,8 +6,8 @@ use crate::{Identity, Object, QualifiedIdentity, Snapshot};
 #[derive(Default)]
 pub struct Scope {
     pub namespace: Option<String>,
-    /// A Pod, a workload, or an owner between the two. The kind may have its group: `Job.batch.volcano.sh`.
-    /// Without a group, the name of one of Kubernetes' own kinds means that kind.
+    /// A Pod, a workload, or an owner between the two. The kind may include its group, as in `Job.batch.volcano.sh`.
+    /// Without a group, the name of a built-in kind means the built-in kind.
     pub target: Option<Identity>,
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{Admission, Object, Snapshot, Verdict};
 
-/// Hears how long work is getting on.
+/// Receives progress reports during long work.
 pub trait Progress: Sync {
     fn start(&self, activity: &str, steps: usize);
     fn advance(&self);
@@ -32,12 +32,13 @@ impl Simulation<'_> {
         self.snapshot.objects.iter().any(|object| self.is_existing_node(object))
     }
 
-    /// A captured request as it is; an empty write to a Node that exists; and the creation of anything else.
+    /// Builds the object's admission request. A captured request is used as it is, an existing Node gets an empty
+    /// UPDATE, and anything else gets a CREATE.
     pub fn request(&self, object: &Object) -> Value {
         self.request_in_full(object, object.value())
     }
 
-    /// As `request`, with the whole object in the place of what the snapshot keeps of it.
+    /// Like `request`, but sends `whole` instead of the pruned object that the snapshot keeps.
     pub fn request_in_full(&self, object: &Object, whole: Value) -> Value {
         let made = || request_for(object, whole, self.is_existing_node(object));
         object.request.as_deref().cloned().unwrap_or_else(made)
@@ -47,7 +48,7 @@ impl Simulation<'_> {
         request_for(object, object.value(), true)
     }
 
-    /// The object as it would be created next: a Pod that comes from a cluster is not yet on its node.
+    /// Builds the request that would create the object again. A stored Pod loses its node.
     pub(crate) fn next_creation(&self, object: &Object) -> Value {
         let mut request = self.request(object);
         if let Some(spec) =
@@ -55,7 +56,7 @@ impl Simulation<'_> {
         {
             spec.remove("nodeName");
             if object.is_daemon_pod() {
-                // The controller has put its pin in place of the template's required affinity.
+                // The DaemonSet controller has replaced the template's required affinity with the name of one node.
                 spec.remove("affinity");
             }
         }
@@ -106,7 +107,7 @@ pub(crate) fn request_for(object: &Object, value: Value, is_update: bool) -> Val
     request
 }
 
-/// The policy writes changed keys last. People expect them where they were.
+/// Restores the original order of keys. The policy writes changed keys last, which would confuse a reader.
 fn keep_key_order(changed: &mut Value, original: &Value) {
     match (changed, original) {
         (Value::Object(changed), Value::Object(original)) => {
@@ -120,7 +121,7 @@ fn keep_key_order(changed: &mut Value, original: &Value) {
             ordered.extend(std::mem::take(changed).into_iter().filter(|(key, _)| !original.contains_key(key)));
             *changed = ordered;
         }
-        // Only where nothing was added or removed do the items pair up.
+        // The items can be paired only if none was added or removed.
         (Value::Array(changed), Value::Array(original)) if changed.len() == original.len() => {
             changed.iter_mut().zip(original).for_each(|(after, before)| keep_key_order(after, before));
         }

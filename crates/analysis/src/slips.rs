@@ -1,4 +1,4 @@
-//! Slips in manifests, by which the policy would pass an object over in silence.
+//! Mistakes in manifests and settings that make the policy ignore an object silently.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use policy_core::{Arena, Json, NoCluster, Request, Settings, pods};
 
 use crate::{Object, Snapshot};
 
-/// Warnings of objects that were surely meant to be changed, and that the policy passes over in silence.
+/// Warns about objects that were clearly meant to be changed, but that the policy would ignore.
 pub fn passed_over(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
     let built_in = WorkloadKind::BUILT_IN.iter().map(|&(group, kind, ..)| (group, kind)).chain([("", "Node")]);
     let custom = settings.pods.custom_resources.iter().map(|custom| (custom.group, custom.kind));
@@ -20,7 +20,10 @@ pub fn passed_over(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> 
             |(own, name): &&(&str, &str)| name.eq_ignore_ascii_case(kind) && (*own == group || !group.contains('.'));
         if let Some((group, kind)) = known.iter().find(is_meant).filter(|_| !known.contains(&(group, kind))) {
             let group = if group.is_empty() { "apiVersion: v1".to_owned() } else { format!("the API group {group}") };
-            warnings.push(format!("{object} is no kind that the policy knows: write kind: {kind}, with {group}"));
+            warnings.push(format!(
+                "{object} is not a kind that the policy knows, so the policy ignores it: write kind: {kind}, with \
+                 {group}"
+            ));
         }
     }
     warnings.extend(unused_template_paths(snapshot, settings));
@@ -47,8 +50,8 @@ fn unused_template_paths(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<St
         warnings.extend(objects.first().into_iter().flat_map(|first| {
             unused.iter().map(move |(path, _)| {
                 format!(
-                    "{first}: the path {path} of {} finds no Pod spec in any {}: \
-                     it must lead to a template, which is the map that has the Pod's spec",
+                    "{first}: the path {path} of {} finds no Pod spec in any {}: the path must lead to a Pod \
+                     template, which is the map that contains the Pod's `spec`",
                     custom.source, custom.kind
                 )
             })

@@ -15,20 +15,20 @@ const MAX_OWNERS: usize = 10;
 /// Some of a cluster's objects, in the order in which they were given.
 pub struct Snapshot {
     pub objects: Vec<Object>,
-    /// The kinds of which nothing is missing. In a dump, those that it has any object of.
-    /// Each is written as [`kind_name`] writes it, here and in `missing_rights`.
+    /// The kinds whose objects are all here. For a dump, these are the kinds that have at least one object. Kinds are
+    /// written as [`kind_name`] writes them, here and in `missing_rights`.
     pub whole_kinds: HashSet<String>,
-    /// For a kind that could not be listed: the right that it takes.
+    /// For each kind that could not be listed, the missing permission.
     pub missing_rights: BTreeMap<String, String>,
-    /// Each kind, with a namespace of which none is missing. The empty namespace stands for all.
+    /// The pairs of kind and namespace that were listed in full. The empty namespace means all namespaces.
     listed: HashSet<(String, String)>,
-    /// Places in `objects`, as are those of `namesakes` and `pods_by_node`.
+    /// The values are indexes into `objects`, here and in `namesakes` and `pods_by_node`.
     by_identity: HashMap<Identity, usize>,
-    /// The objects whose place in `by_identity` an object of another API group has.
+    /// The objects that are not in `by_identity`, because an object of another API group has the same identity.
     namesakes: HashMap<QualifiedIdentity, usize>,
     pods_by_node: HashMap<String, Vec<usize>>,
     namespace: Option<String>,
-    /// By node, Pods outside `namespace`. They only answer look-ups.
+    /// The Pods outside `namespace`, by node. They are only looked up, never reported on.
     pods_elsewhere: HashMap<String, Vec<Object>>,
 }
 
@@ -65,7 +65,7 @@ impl Snapshot {
         }
     }
 
-    /// As `new`, but an object that is given twice counts once, as its newest copy.
+    /// Like `new`, but keeps only the newest copy of an object that is given twice.
     pub fn of_newest(objects: Vec<Object>) -> Self {
         let age = |it: &Object| {
             let metadata = it.value()["metadata"].take();
@@ -103,12 +103,12 @@ impl Snapshot {
         snapshot
     }
 
-    /// The one namespace that it is limited to, if any.
+    /// The namespace that the snapshot is limited to, if any.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
 
-    /// Where several API groups have such an object, this is Kubernetes' own.
+    /// If several API groups have such an object, this returns the built-in one.
     pub fn get(&self, identity: &Identity) -> Option<&Object> {
         self.by_identity.get(identity).map(|&index| &self.objects[index])
     }
@@ -118,7 +118,7 @@ impl Snapshot {
         first.or_else(|| self.namesakes.get(wanted).map(|&index| &self.objects[index]))
     }
 
-    /// As `find`, but never a custom resource whose kind has the same name.
+    /// Like `find`, but never returns a custom resource whose kind has the same name.
     pub(crate) fn built_in(&self, kind: &str, namespace: &str, name: &str) -> Option<&Object> {
         self.find(kind, namespace, name).filter(|object| !object.shadows_built_in())
     }
@@ -140,19 +140,19 @@ impl Snapshot {
         within.chain(self.pods_elsewhere.get(node).into_iter().flatten())
     }
 
-    /// Why a kind is not all here; `None` if it is.
+    /// Says why objects of this kind may be missing. Returns `None` if they are all here.
     pub fn gap_in(&self, kind: &str) -> Option<String> {
         match self.missing_rights.get(kind) {
-            Some(right) => Some(format!("you lack the right to {right}")),
+            Some(right) => Some(format!("you do not have permission to {right}")),
             None => (!self.whole_kinds.contains(kind)).then(|| format!("the inputs have no {kind}")),
         }
     }
 
-    /// Why a kind is not all here for one namespace; `None` if it is.
+    /// Like `gap_in`, for one namespace.
     pub fn gap_in_namespace(&self, kind: &str, namespace: &str) -> Option<String> {
         let is_listed = ["", namespace].iter().any(|it| self.listed.contains(&(kind.to_owned(), (*it).to_owned())));
         (!is_listed)
-            .then(|| self.gap_in(kind).unwrap_or_else(|| format!("the inputs have no {kind} of namespace {namespace}")))
+            .then(|| self.gap_in(kind).unwrap_or_else(|| format!("the inputs have no {kind} in namespace {namespace}")))
     }
 
     /// The object's controller, which need not be in the snapshot.
@@ -168,7 +168,7 @@ impl Snapshot {
         Some(QualifiedIdentity { identity: owner.clone(), group: group.to_owned() })
     }
 
-    /// As `qualified_lineage`, without the API groups.
+    /// Like `qualified_lineage`, without the API groups.
     pub fn lineage(&self, object: &Object) -> Vec<Identity> {
         self.qualified_lineage(object).into_iter().map(|member| member.identity).collect()
     }
@@ -180,7 +180,8 @@ impl Snapshot {
             known = self.get_qualified(&owner);
             lineage.push(owner);
         }
-        // Most dumps have no ReplicaSets, but a Deployment names its own after its Pods' label.
+        // Most dumps have no ReplicaSets. A ReplicaSet's name is its Deployment's name plus the Pod's
+        // `pod-template-hash`.
         if let (None, [_, owner]) = (known, lineage.as_slice())
             && owner.is("apps", "ReplicaSet")
             && let Some((name, hash)) = owner.identity.name.rsplit_once('-')

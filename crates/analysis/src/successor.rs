@@ -1,4 +1,4 @@
-//! The Pod that a controller would make next, as admission would leave it.
+//! The Pod that a controller would create next, as admission would leave it.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -14,9 +14,9 @@ const DEFAULT_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/defaultTolerati
 
 pub struct Successor {
     pub pod: Pod,
-    /// Why a guard refuses to create it.
+    /// Why a guard refuses to create the Pod.
     pub rejection: Option<String>,
-    /// The keys of the old Pod's tolerations that it lacks.
+    /// The keys of the tolerations that the old Pod has and the new Pod lacks.
     pub lost_tolerations: Vec<String>,
 }
 
@@ -38,7 +38,7 @@ impl Successor {
         Ok(Self { rejection: verdict.rejection, ..Self::as_it_is(new, &admitted, snapshot)? })
     }
 
-    /// `value` is that of `object`, which is a Pod or a DaemonSet.
+    /// Reads a Pod or a DaemonSet without sending it through admission. `value` is the JSON of `object`.
     pub fn as_it_is(object: &Object, value: &Value, snapshot: &Snapshot) -> Result<Self> {
         let (template, is_daemon) =
             if object.is_core("Pod") { (value, object.is_daemon_pod()) } else { (template_in(value), true) };
@@ -50,14 +50,16 @@ impl Successor {
     }
 }
 
-/// What decides where a Pod that exists may stay.
+/// Reads the placement of an existing Pod.
 pub fn placement_of(pod: &Object) -> Result<Placement> {
     Placement::read(&pod.value()["spec"], pod.is_daemon_pod()).with_context(|| format!("cannot read {pod}"))
 }
 
-/// It starts from the old Pod, which has what other admission adds: sidecars, default requests, its priority.
+/// Builds the replacement for `old`, as it would reach the policy. It is a copy of the old Pod, because that has what
+/// other admission adds: sidecars, default requests and the priority.
 ///
-/// But a toleration that neither the template nor Kubernetes gives may be from a rule that is gone, so it is left out.
+/// A toleration that comes from neither the template nor Kubernetes is left out, because a removed rule may have added
+/// it.
 pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
     let mut pod = old.value();
     let owners = snapshot.qualified_lineage(old).into_iter().skip(1).filter(|owner| owner.is_built_in());
@@ -87,7 +89,7 @@ pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
     Object::new(&pod, ("v1", "Pod"), &old.identity.namespace, old.origin.clone(), Detail::Everything)
 }
 
-/// A StatefulSet's Pod can be older than its template, and its successor is not.
+/// A StatefulSet's Pod can be older than its template, but its replacement uses the current template.
 fn take_up_changes(spec: &mut Value, template: &Value) {
     for (key, value) in template["nodeSelector"].as_object().into_iter().flatten() {
         json_patch::merge(spec, &json!({"nodeSelector": {key: value}}));

@@ -1,4 +1,4 @@
-//! Which taints go by themselves, and which tolerations have no taint to meet.
+//! Recognizes temporary taints by their keys.
 
 use std::collections::BTreeMap;
 
@@ -53,7 +53,7 @@ pub(crate) fn is_dying_taint(key: &str) -> bool {
     (is_listed || is_named_so || key.contains(".medik8s.io/")) && !is_startup_taint(key)
 }
 
-/// Whether a taint with this key goes by itself, with its node or once that is ready.
+/// Whether a taint with this key is temporary: it is removed when its node becomes ready, or is deleted with its node.
 pub(crate) fn is_passing(key: &str) -> bool {
     is_startup_taint(key)
         || is_dying_taint(key)
@@ -77,13 +77,14 @@ impl<'a> KnownTaints<'a> {
         let added = all_settings.iter().flat_map(|settings| settings.nodes.added_taints()).copied();
         let mut by_key = BTreeMap::<_, Vec<_>>::new();
         for taint in nodes.iter().flat_map(|node| node.before.taints()).chain(added) {
-            // On a node, no value is the empty value.
+            // On a node, a missing value means the empty value.
             by_key.entry(taint.key).or_default().push(Taint { value: Some(taint.value.unwrap_or_default()), ..taint });
         }
         Self(by_key)
     }
 
-    /// A healthy cluster has no passing taint, and a wildcard is not for any one taint.
+    /// Whether the toleration matches no known taint. Two kinds are never reported: a toleration for a temporary taint,
+    /// which a healthy cluster lacks, and a toleration without a key.
     pub fn lack_one_for(&self, toleration: &Toleration<'_>) -> bool {
         let key = toleration.key;
         let is_expected = !key.is_empty() && !is_passing(key) && !key.starts_with(CLOUD_PROVIDER);

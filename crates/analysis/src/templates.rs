@@ -1,4 +1,4 @@
-//! Where an object keeps its pod specs, as JSON Pointers.
+//! Finds the Pod templates in a workload.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ pub(crate) fn custom_paths<'s>(object: &Object, settings: &'s Settings<'_>) -> V
     entries.flat_map(|custom| &custom.templates).map(|path| path.keys.as_slice()).collect()
 }
 
-/// `value` is the object's. A custom resource has pod specs only where some of the settings name its kind.
+/// Returns a JSON Pointer to each pod spec in `value`, which is the JSON of `object`. A custom resource has pod specs
+/// only if some settings name its kind.
 pub(crate) fn spec_pointers(object: &Object, value: &Value, all_settings: &[&Settings<'_>]) -> BTreeSet<String> {
     let built_in = WorkloadKind::built_in(object.group_and_version().0, &object.identity.kind).map(|(_, keys)| keys);
     let mut found = BTreeSet::new();
@@ -42,7 +43,7 @@ pub(crate) fn pointer_step(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
-/// Text that is the same for Pods of one template.
+/// Returns text that is the same for all Pods of one template.
 pub(crate) fn template_of(pod: &Value) -> String {
     let spec = &pod["spec"];
     let containers = ["containers", "initContainers"].iter().filter_map(|key| spec[key].as_array()).flatten();
@@ -52,7 +53,7 @@ pub(crate) fn template_of(pod: &Value) -> String {
     json!([containers, keys.map(|key| &spec[key])]).to_string()
 }
 
-/// Where a workload of Kubernetes' own has its pod spec.
+/// Returns the JSON Pointer to the pod spec of a built-in kind, for use in a patch.
 pub fn spec_pointer_of(workload: &QualifiedIdentity) -> Option<String> {
     let (_, keys) = WorkloadKind::built_in(&workload.group, &workload.identity.kind)?;
     Some(keys.iter().flatten().chain(&["spec"]).map(|key| format!("/{key}")).collect())

@@ -1,4 +1,4 @@
-//! Several installations, as one write meets them.
+//! Admission by several installations, one after another.
 
 use anyhow::Result;
 use policy_core::Settings;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::admission::answer;
 use crate::{Admission, Surroundings, Verdict};
 
-/// One installation that acts. An installation in monitor mode is no layer.
+/// One installation that changes objects. An installation in monitor mode has no layer.
 #[derive(Clone)]
 pub struct Layer<'a> {
     pub installation: &'a str,
@@ -26,12 +26,13 @@ impl Layer<'_> {
         self.settings.pods.has_guards() || self.settings.pods.namespace_annotations
     }
 
-    /// What the guards say of an object that no rule will change any more.
+    /// Runs the guards on an object that no rule will change any more.
     fn judge(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         if !self.settings.pods.rules.iter().any(|rule| rule.can_take_tolerations_away()) {
             return answer(request, self.settings, surroundings);
         }
-        // These rules have had their turn, so they must not hide from the guards what a later layer added.
+        // These rules have already run. They must not run again and remove what a later layer added before the guards
+        // see it.
         let mut settings = self.settings.clone();
         for rule in &mut settings.pods.rules {
             rule.remove_tolerations.clear();
@@ -46,7 +47,7 @@ impl Layer<'_> {
 pub struct Together<'a>(pub Vec<Layer<'a>>);
 
 impl<'a> Together<'a> {
-    /// In the order in which the API server calls policies: by name.
+    /// Sorts the layers by name, which is the order in which the API server calls policies.
     pub fn by_name(layers: impl IntoIterator<Item = Layer<'a>>) -> Self {
         let mut layers: Vec<_> = layers.into_iter().collect();
         layers.sort_by_key(|layer| layer.installation);

@@ -13,7 +13,7 @@ use crate::values::{items, text};
 use crate::{Admission, Identity, Object, QualifiedIdentity, Snapshot};
 
 pub struct WorkloadPods<'s> {
-    /// Those that have not ended, and are not being deleted.
+    /// The Pods that have not ended and are not being deleted.
     pub by_workload: BTreeMap<QualifiedIdentity, Vec<&'s Object>>,
     by_controller: HashMap<&'s (Identity, String), QualifiedIdentity>,
 }
@@ -52,7 +52,8 @@ impl<'s> WorkloadPods<'s> {
         self.by_workload.par_iter().filter_map(next).collect()
     }
 
-    /// The same for Deployments and StatefulSets that have no Pod now, and for every CronJob that is not suspended.
+    /// Like `next_pods`, for Deployments and StatefulSets that have no Pod now, and for every CronJob that is not
+    /// suspended.
     pub fn first_pods(&self, snapshot: &Snapshot, admission: &dyn Admission) -> Result<Vec<(QualifiedIdentity, Pod)>> {
         let of_apps = ["Deployment", "StatefulSet"].into_iter().flat_map(|kind| snapshot.of_kind("apps", kind));
         let has_pods =

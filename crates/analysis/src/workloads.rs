@@ -1,4 +1,4 @@
-//! Each workload's reach before and after the policy.
+//! The report on each workload: which nodes it can use before and after the policy.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct WorkloadReport {
     pub identity: Identity,
     /// The workload's API group.
     pub group: String,
-    /// Where the workload has several: its path, or else a Pod that was made from it.
+    /// Set only if the workload has several templates: the template's path, or else a Pod that was created from it.
     pub template: Option<String>,
     pub applied: Vec<String>,
     pub before: Arc<Reach>,
@@ -42,7 +42,7 @@ pub struct WorkloadReport {
     pub remedies: Vec<Remedy>,
     #[serde(skip)]
     pub(crate) placement: Option<Box<Placement>>,
-    /// As `template`, but also where the workload has only one.
+    /// Like `template`, but also set if the workload has only one template.
     #[serde(skip)]
     pub(crate) source: String,
 }
@@ -57,7 +57,7 @@ impl WorkloadReport {
         QualifiedIdentity { identity: self.identity.clone(), group: self.group.clone() }
     }
 
-    /// With the group in its kind, if it is one of the [`namesakes`].
+    /// Returns the identity. Its kind includes the group if the workload is one of the [`namesakes`].
     pub fn identity_among(&self, namesakes: &HashSet<&Identity>) -> Identity {
         match namesakes.contains(&self.identity) {
             true => self.qualified_identity().with_group_in_kind(),
@@ -78,7 +78,7 @@ pub fn namesakes<'w>(workloads: impl IntoIterator<Item = &'w WorkloadReport>) ->
 pub(crate) struct Group<'a> {
     pub own: Option<&'a Object>,
     pub pods: Vec<&'a Object>,
-    /// A CronJob's.
+    /// The Jobs of a CronJob.
     jobs: Vec<&'a Object>,
 }
 
@@ -113,7 +113,7 @@ pub(crate) fn study(
     let mut groups: BTreeMap<QualifiedIdentity, Group<'_>> = BTreeMap::new();
     for (member, (names, matching)) in simulation.snapshot.objects.iter().zip(inspections) {
         matched.extend(matching);
-        // A CronJob among the inputs speaks for its Jobs.
+        // If a CronJob is among the inputs, its Jobs are reported under it.
         let Some(identity) =
             names.iter().rfind(|name| simulation.snapshot.get_qualified(name).is_some()).or(names.first())
         else {
@@ -137,10 +137,10 @@ pub(crate) fn study(
 struct Study<'a> {
     simulation: &'a Simulation<'a>,
     acting: Vec<&'a Settings<'a>>,
-    /// How many of `acting`, from the first, have their matching rules noted.
+    /// Matching rules are recorded for this many settings at the start of `acting`.
     reported: usize,
     involved: Vec<&'a Settings<'a>>,
-    /// In a change, what the old settings gave.
+    /// In a comparison, this finds what the old settings added.
     from_old: Option<Provenance<'a>>,
     before: ReachCache<'a>,
     after: ReachCache<'a>,
@@ -163,7 +163,7 @@ impl Study<'_> {
         Ok(pods::inspect(&request, settings, &surroundings, &arena)?.map(take))
     }
 
-    /// The place in `acting` of settings that know where the object's templates are, if any do.
+    /// Returns the index in `acting` of the settings that know where the object's templates are, or else 0.
     fn reader_of(&self, member: &Object) -> usize {
         self.acting.iter().position(|settings| !custom_paths(member, settings).is_empty()).unwrap_or_default()
     }
@@ -176,7 +176,7 @@ impl Study<'_> {
                 matching.extend(inspection.matching.into_iter().map(|source| (place, rule_path(source))));
                 names = self.with_groups(member, &inspection.workloads);
             });
-            // An unreadable object stands for itself, so that its report can say what is wrong.
+            // An unreadable object is its own workload, so that its report can say what is wrong.
             if inspected.is_err() {
                 names = vec![member.qualified_identity()];
             }
@@ -184,7 +184,8 @@ impl Study<'_> {
         (names, matching)
     }
 
-    /// The policy guesses a Deployment or a CronJob from names alone. That holds only for Kubernetes' own kinds.
+    /// Adds the API groups. The policy guesses a Deployment or a CronJob from names alone, which is right only for
+    /// built-in kinds.
     fn with_groups(&self, member: &Object, names: &[(&str, &str)]) -> Vec<QualifiedIdentity> {
         let controller = self.simulation.snapshot.controller_of(member).filter(|_| member.is_core("Pod"));
         let direct = controller.unwrap_or_else(|| member.qualified_identity());
@@ -197,14 +198,15 @@ impl Study<'_> {
         }
     }
 
-    /// Settings that do not name a custom resource still act on its Pods, which its templates would not show.
+    /// Whether some settings do not name this custom resource. They still change its Pods, which its templates would
+    /// not show.
     fn is_hidden_from_some(&self, own: &Object) -> bool {
         let mut for_pods = self.involved.iter().filter(|it| it.changes_pods() || it.pods.has_guards());
         !own.qualified_identity().is_built_in() && for_pods.any(|settings| custom_paths(own, settings).is_empty())
     }
 
-    /// The request for a live Pod's successor, if that lacks something: what the old settings gave the Pod, unless a
-    /// template that is in sight has it too.
+    /// Builds the request for a live Pod's replacement, without what the old settings added to the Pod. What a template
+    /// in the snapshot also has is kept. Returns `None` if the old settings added nothing.
     fn successor(&self, pod: &Object, request: &Value, group: &Group<'_>) -> Result<Option<Value>> {
         let is_live = pod.is_core("Pod") && pod.is_stored && pod.request.is_none();
         let Some(from_old) = self.from_old.as_ref().filter(|_| is_live) else { return Ok(None) };
@@ -229,7 +231,8 @@ impl Study<'_> {
         let own = group.own.or(group.jobs.first().copied());
         let own = own.filter(|own| group.pods.is_empty() || !self.is_hidden_from_some(own));
         let mut reports = own.map(|own| self.reports_of(own, workload, group)).transpose()?.unwrap_or_default();
-        // Beside the templates, a Pod counts only if it waits and was placed otherwise than they say.
+        // If the workload's templates are known, a Pod gets its own report only if it is Pending and can use other
+        // nodes than the templates can.
         let is_telling = |pod: &&&Object| {
             own.is_none() || (pod.is_stored && pod.is_unscheduled_pod() && workload.identity.kind != "DaemonSet")
         };
@@ -237,7 +240,7 @@ impl Study<'_> {
         let is_new = |pod: &&&Object| templates.insert(template_of(&self.simulation.next_creation(pod)["object"]));
         for pod in group.pods.iter().filter(is_telling).filter(is_new) {
             for report in self.reports_of(pod, workload, group)? {
-                // In a change, a Pod that the old settings placed otherwise has a successor like its template.
+                // In a comparison, a Pod that the old settings changed is replaced by a Pod that matches its template.
                 let is_known = |other: &WorkloadReport| {
                     [&other.before, &other.after].iter().any(|it| it.nodes == report.before.nodes)
                         || (self.from_old.is_some() && other.after.nodes == report.after.nodes)
@@ -262,7 +265,7 @@ impl Study<'_> {
         Ok(reports)
     }
 
-    /// One for each template of `member`.
+    /// Returns one report for each template of `member`.
     fn reports_of(
         &self,
         member: &Object,
@@ -274,7 +277,7 @@ impl Study<'_> {
         let next = successor.as_ref().unwrap_or(&request);
         let mut verdict = self.simulation.verdict(member, next)?;
         if successor.is_some() && !verdict.applied.is_empty() {
-            // A rule that only gives back what the Pod has already calls for no restart.
+            // No restart is needed for a rule that only adds what the Pod already has.
             verdict.applied = self.simulation.verdict(member, &request)?.applied;
         }
         let report = |template: Option<String>, before, after, placement| WorkloadReport {
@@ -298,7 +301,7 @@ impl Study<'_> {
             [Ok(before), Ok(after)] => (before, after),
             [Err(cause), _] | [_, Err(cause)] => {
                 let mut unknown = report(None, Arc::default(), Arc::default(), None);
-                unknown.warnings.push(format!("its reach is unknown: {cause:#}"));
+                unknown.warnings.push(format!("cannot tell which nodes the workload can use: {cause:#}"));
                 return Ok(vec![unknown]);
             }
         };
@@ -317,7 +320,7 @@ impl Study<'_> {
         group: &Group<'_>,
     ) -> Result<Vec<(String, Placement)>> {
         let read = |template: pods::Template<'_>| {
-            let spec = serde_json::from_str(template.pod.get("spec").context("it has no spec")?.raw())?;
+            let spec = serde_json::from_str(template.pod.get("spec").context("the Pod template has no spec")?.raw())?;
             let mut placement = Placement::read(&spec, identity.kind == "DaemonSet")?;
             // Without the RuntimeClass itself, a live Pod shows what it adds.
             let live = || {

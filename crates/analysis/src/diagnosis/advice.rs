@@ -1,4 +1,4 @@
-//! What to do about a finding, where no toleration is the answer.
+//! What to do about a finding that a toleration does not fix.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::{Candidate, Finding, Refuser, Situation};
 use crate::taints::{is_passing, is_startup_taint};
 use crate::{Cause, DeviceFault, Identity, VolumeFault, shell_word};
 
-/// How many differently blocked nodes get advice.
+/// Advice is given for at most this many nodes, each with different obstacles.
 const MAX_NEAR_MISSES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -21,13 +21,13 @@ impl Step {
         Self { text: text.to_string(), command: None }
     }
 
-    /// Each word is quoted as a shell needs it.
+    /// Adds a kubectl command. Each word is quoted for a shell.
     pub fn kubectl(self, words: &[&str]) -> Self {
         let words: Vec<_> = ["kubectl"].iter().chain(words).map(|word| shell_word(word)).collect();
         Self { command: Some(words.join(" ")), ..self }
     }
 
-    /// A kubectl command on one object, such as `rollout restart`, with more words after the object.
+    /// Adds a kubectl command on one object. `verb` is such as `rollout restart`, and `rest` comes after the object.
     pub fn on(self, verb: &str, object: &Identity, rest: &[&str]) -> Self {
         let name = format!("{}/{}", object.kind.to_lowercase(), object.name);
         let namespace = ["-n", &object.namespace].into_iter().filter(|_| !object.namespace.is_empty());
@@ -38,7 +38,8 @@ impl Step {
 }
 
 impl Finding<'_> {
-    /// The steps for its situations. If those leave it open, the steps for the nodes that come nearest.
+    /// Lists the steps for the finding's situations. If these do not explain everything, it adds steps for the nodes
+    /// with the fewest obstacles.
     pub fn advice(&self) -> Vec<Step> {
         let is_any_selected = self.nodes.iter().any(Candidate::is_selected);
         let steps = self.steps(|_| true, |node| node.is_selected() || !is_any_selected);
@@ -47,7 +48,7 @@ impl Finding<'_> {
         if steps.is_empty() { describe.into_iter().collect() } else { steps }
     }
 
-    /// The steps that remain worth a thought where a new toleration could open a node.
+    /// Lists the steps that are still useful when a new toleration would let the Pod use a node.
     pub fn advice_besides_a_rule(&self) -> Vec<Step> {
         let has_lasting_taint =
             |node: &Candidate| node.causes.iter().filter_map(Cause::taint).any(|it| !node.node.will_lose(it));
@@ -82,63 +83,136 @@ impl Finding<'_> {
         let describe = |text, object| say(text).on("describe", object, &[]);
         vec![match situation {
             Situation::Refused { by, .. } => step_for_refusal(by, namespace),
-            Situation::Suspended { object, owner: None } if workload.kind.contains('.') => say("Resume it.").on("edit", object, &[]),
-            Situation::Suspended { object, owner: None } => patch(say("Resume it."), object, r#"{"spec":{"suspend":false}}"#),
-            Situation::Suspended { owner: Some(owner), .. } => describe("See why its owner suspends it.", owner),
-            Situation::Queued { .. } => say("See why Kueue does not admit it.").kubectl(&["describe", "workloads.kueue.x-k8s.io", "-n", namespace]),
-            Situation::Failed { .. } => describe("Read its Events, and then create it again.", workload),
-Situation::OldTemplate { pod } => say("Delete the Pod, so that it is created from today's template.").on("delete", pod, &[]),
-Situation::Paused => say("Resume it.").on("rollout resume", workload, &[]),
-            Situation::WaitsForPod { pod, .. } => describe("See what that Pod waits for.", pod),
-            Situation::PodsMissing { .. } => describe("Read its Events, and check that its controller runs.", workload),
-            Situation::PodsUnseen { .. } => say("Look at its Pods too.").kubectl(&["get", "pods", "-n", namespace, "-o", "yaml"]),
-            Situation::NoSuchNode { is_pool: true, .. } => say("Scale that pool up, or correct the pool's name in the workload.").kubectl(&["get", "nodes", "--show-labels"]),
-            Situation::NoSuchNode { .. } => say("Add or label such a node, or change what the workload selects.").kubectl(&["get", "nodes", "--show-labels"]),
-            Situation::Autoscaler { is_adding: true, .. } => say("Wait for the new node.").kubectl(&["get", "nodes", "--watch"]),
+            Situation::Suspended { object, owner: None } if workload.kind.contains('.') => {
+                say("Resume the workload.").on("edit", object, &[])
+            }
+            Situation::Suspended { object, owner: None } => {
+                patch(say("Resume the workload."), object, r#"{"spec":{"suspend":false}}"#)
+            }
+            Situation::Suspended { owner: Some(owner), .. } => {
+                describe("See why the owner suspends the workload.", owner)
+            }
+            Situation::Queued { .. } => say("See why Kueue does not admit the workload.").kubectl(&[
+                "describe",
+                "workloads.kueue.x-k8s.io",
+                "-n",
+                namespace,
+            ]),
+            Situation::Failed { .. } => {
+                describe("Read the workload's Events, and then create the workload again.", workload)
+            }
+            Situation::OldTemplate { pod } => {
+                say("Delete the Pod, so that it is created again from the current template.").on("delete", pod, &[])
+            }
+            Situation::Paused => say("Resume the workload.").on("rollout resume", workload, &[]),
+            Situation::WaitsForPod { pod, .. } => describe("See what that Pod is waiting for.", pod),
+            Situation::PodsMissing { .. } => {
+                describe("Read the workload's Events, and check that its controller is running.", workload)
+            }
+            Situation::PodsUnseen { .. } => {
+                say("Look at the workload's Pods too.").kubectl(&["get", "pods", "-n", namespace, "-o", "yaml"])
+            }
+            Situation::NoSuchNode { is_pool: true, .. } => {
+                say("Scale the pool up, or correct the pool's name in the workload.").kubectl(&[
+                    "get",
+                    "nodes",
+                    "--show-labels",
+                ])
+            }
+            Situation::NoSuchNode { .. } => {
+                say("Add a node with the missing labels, label an existing node, or change the workload's \
+                    nodeSelector or node affinity.")
+                .kubectl(&["get", "nodes", "--show-labels"])
+            }
+            Situation::Autoscaler { is_adding: true, .. } => {
+                say("Wait for the new node.").kubectl(&["get", "nodes", "--watch"])
+            }
             Situation::Autoscaler { taints, .. } => {
                 let left_over = taints.iter().filter(|it| is_passing(&it.key));
-                let step = |it| Step::new(format_args!("Remove the taint {it} from the pool's template. It marks a node that is not ready or is leaving, so do not tolerate it."));
+                let step = |it| {
+                    Step::new(format_args!(
+                        "Remove the taint {it} from the pool's template. Do not tolerate this taint: it marks a \
+                         node that is not ready or is being removed."
+                    ))
+                };
                 return left_over.map(step).collect();
             }
             Situation::NotOffered { resource, idle } => match idle.first() {
                 Some(plugin) => say("See why the device plugin does not run.").on("placement why", plugin, &[]),
-                None => Step::new(format_args!("Check the spelling of {resource}, and that a node has that device and runs its device plugin.")).kubectl(&["get", "daemonsets", "-A"]),
+                None => Step::new(format_args!(
+                    "Check the spelling of {resource}. Then check that a node has this device and runs its device \
+                     plugin."
+                ))
+                .kubectl(&["get", "daemonsets", "-A"]),
             },
-            Situation::SelectsNoNode => say("Label the nodes or change its selector. If another DaemonSet sets that label, see whether that one runs.").kubectl(&["placement", "why", "-A"]),
-            Situation::OnVirtualNodes { requirements, .. } => Step::new(format_args!("Keep it off those nodes, with the node affinity {}.", requirements.join(","))),
+            Situation::SelectsNoNode => {
+                say("Label the nodes, or change the DaemonSet's nodeSelector or node affinity. If another \
+                    DaemonSet sets the label, check that the other DaemonSet is running.")
+                .kubectl(&["placement", "why", "-A"])
+            }
+            Situation::OnVirtualNodes { requirements, .. } => Step::new(format_args!(
+                "Keep the DaemonSet off virtual and Fargate nodes with the node affinity {}.",
+                requirements.join(",")
+            )),
             Situation::NotForFargate { is_kept_on_ec2: true } => patch(
-                say("Make sure that a Fargate profile matches it, and remove that annotation."),
+                say("Make sure that a Fargate profile matches the Pod, and remove the annotation \
+                    eks.amazonaws.com/compute-type."),
                 workload,
                 r#"{"spec":{"template":{"metadata":{"annotations":{"eks.amazonaws.com/compute-type":null}}}}}"#,
             ),
-            Situation::NotForFargate { .. } => self.restart(say("Make sure that a Fargate profile matches it, and then restart it.")),
-            Situation::RefusedByNode { node, .. } => say("Remove the cause on the node, or keep the workload off that node. A refused Pod must then be created again.").kubectl(&["describe", "node", node]),
+            Situation::NotForFargate { .. } => {
+                self.restart(say("Make sure that a Fargate profile matches the Pod, and then restart the workload."))
+            }
+            Situation::RefusedByNode { node, .. } => {
+                say("Fix the cause on the node, or keep the workload off this node. Then the refused Pod \
+                    must be created again.")
+                .kubectl(&["describe", "node", node])
+            }
             Situation::NotStarted { pod, .. } => describe("Read the Pod's Events.", pod),
             Situation::BlockedByOldPod { .. } => patch(
-                say("Add a node, or set maxUnavailable: 1, so that an old Pod stops first. With one replica, that is a short outage."),
+                say("Add a node, or set maxUnavailable: 1, so that an old Pod stops first. With one \
+                    replica, maxUnavailable: 1 causes a short outage."),
                 workload,
                 r#"{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}"#,
             ),
             Situation::EvictionLoop { node, taint, .. } => {
                 let twin = crate::NodeTaint { effect: "NoSchedule".to_owned(), ..taint.clone() }.to_string();
-                say("To let it stay, drop tolerationSeconds from its toleration. To keep it off, add a NoSchedule twin of the taint.").kubectl(&["taint", "node", node, &twin])
+                say("To let the Pod stay, remove tolerationSeconds from its toleration. To keep the Pod \
+                    off the node, add the same taint with the effect NoSchedule.")
+                .kubectl(&["taint", "node", node, &twin])
             }
             Situation::LowPriority { .. } => patch(
-                say("Give it a higher PriorityClass. The Pods that it preempts must then find other nodes."),
-                self.pods.first().and_then(|pod| pod.controller.as_ref()).map_or(workload, |(daemon_set, _)| daemon_set),
+                say("Give the DaemonSet a higher PriorityClass. The preempted Pods must then find other \
+                    nodes."),
+                self.pods
+                    .first()
+                    .and_then(|pod| pod.controller.as_ref())
+                    .map_or(workload, |(daemon_set, _)| daemon_set),
                 r#"{"spec":{"template":{"spec":{"priorityClassName":"system-node-critical"}}}}"#,
             ),
             Situation::StartupTaint { agent, is_ready: true, .. } => {
-                say("Restart the agent, so that it removes the taint. To prevent this, let a gate adopt the taint.").on("delete", agent, &[])
+                say("Restart the agent, so that it removes the taint. To prevent this problem, let a gate \
+                    with adopt: true manage the taint.")
+                .on("delete", agent, &[])
             }
             Situation::StartupTaint { agent, .. } => describe("See why the agent is not Ready.", agent),
-            Situation::Preempting { .. } => say("Wait until those Pods have ended."),
-            Situation::Missed { .. } => describe("Go by the scheduler's message, and read the Pod's Events.", self.pods.first().map_or(workload, |it| &it.identity)),
-            Situation::NotTried { .. } => say("If the Pod is not new, check that this scheduler runs.").kubectl(&["get", "leases", "-n", "kube-system"]),
+            Situation::Preempting { .. } => say("Wait until the preempted Pods have terminated."),
+            Situation::Missed { .. } => describe(
+                "Rely on the scheduler's message, and read the Pod's Events.",
+                self.pods.first().map_or(workload, |it| &it.identity),
+            ),
+            Situation::NotTried { .. } => {
+                say("If the Pod was not created just now, check that its scheduler is running.").kubectl(&[
+                    "get",
+                    "leases",
+                    "-n",
+                    "kube-system",
+                ])
+            }
         }]
     }
 
-    /// The step, with the command that has the workload's Pods created again.
+    /// Adds the command that makes the workload create its Pods again.
     pub fn restart(&self, step: Step) -> Step {
         let workload = &self.workload;
         match (self.daemon_set, self.pods.first()) {
@@ -165,57 +239,74 @@ Situation::Paused => say("Resume it.").on("rollout resume", workload, &[]),
                     "Move {taint} from taints to startupTaints in {name}. Karpenter adds no node for a Pod that does not tolerate its taints."
                 )))
             }
-            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_leaving()) => look_at_node(Step::new(
-                format_args!("A node with the taint {taint} is leaving or under repair. Wait for its replacement."),
-            )),
-            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.will_lose(taint)) => look_at_node(Step::new(
-                format_args!("The taint {taint} marks a node that is not ready. Wait for that node, or repair it."),
-            )),
-            Cause::Taint { taint, .. } => Step::new(format_args!("It would need a toleration for {taint}.")),
+            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_leaving()) => {
+                look_at_node(Step::new(format_args!(
+                    "A node with the taint {taint} is being removed or repaired. Wait for the node's replacement."
+                )))
+            }
+            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.will_lose(taint)) => {
+                look_at_node(Step::new(format_args!(
+                    "The taint {taint} marks a node that is not ready. Wait for the node to become ready, or \
+                     repair the node."
+                )))
+            }
+            Cause::Taint { taint, .. } => Step::new(format_args!("The Pod needs a toleration for {taint}.")),
             Cause::Gate { .. } => {
-                say("Wait for the gate. If this workload is its agent, list it in the gate's toleratedBy.").kubectl(&[
-                    "placement",
-                    "why",
-                    &format!("node/{name}"),
-                ])
+                say("Wait for the gate to release the node. If the gate is waiting for this workload, add \
+                    the workload to the gate's toleratedBy.")
+                .kubectl(&["placement", "why", &format!("node/{name}")])
             }
             Cause::Cordon => say("Uncordon the node, once its maintenance is over.").kubectl(&["uncordon", name]),
             Cause::NodeName(_)
             | Cause::NodeSelector { .. }
             | Cause::NodeAffinity(_)
             | Cause::NoTopologyLabel { .. } => {
-                say("Label a node so, or change what the workload selects.").kubectl(&["get", "nodes", "--show-labels"])
+                say("Add the missing label to a node, or change the workload's nodeSelector, affinity or \
+                    topology spread.")
+                .kubectl(&["get", "nodes", "--show-labels"])
             }
             Cause::TooLittle { resource, allocatable: Some(_), .. } => {
                 Step::new(format_args!("Request less {resource}, or add a larger node."))
             }
-            Cause::TooLittle { resource, .. } => {
-                look_at_node(Step::new(format_args!("Request less {resource}, make room, or add a node.")))
-            }
-            Cause::NoPodSlot { .. } => say("Add a node, or let the pool's nodes take more Pods."),
+            Cause::TooLittle { resource, .. } => look_at_node(Step::new(format_args!(
+                "Request less {resource}, move other Pods off the node, or add a node."
+            ))),
+            Cause::NoPodSlot { .. } => say("Add a node, or raise the maximum number of Pods per node in the pool."),
             Cause::HostPort { .. } => say("Use another host port, or add a node."),
             Cause::Device { fault, .. } => step_for_device(fault),
             Cause::Volume { claim, fault } => step_for_volume(
                 &Identity { namespace: namespace.clone(), kind: "pvc".into(), name: claim.clone() },
                 fault,
             ),
-            Cause::PodAffinity { .. } => say("Start the Pod that it must be near, or relax its Pod affinity."),
-            Cause::PodAntiAffinity { .. } => {
-                say("Add a node, run fewer replicas, or make the anti-affinity preferred.")
+            Cause::PodAffinity { .. } => {
+                say("Start a Pod that matches the workload's Pod affinity, or relax the Pod affinity.")
             }
-            Cause::MaxSkew { .. } => say("Make room where it has the fewest Pods, or relax its topology spread."),
-            Cause::SchedulingGate(gate) if gate.starts_with("kueue.") => say("See why Kueue does not admit it.")
-                .kubectl(&["describe", "workloads.kueue.x-k8s.io", "-n", namespace]),
+            Cause::PodAntiAffinity { .. } => {
+                say("Add a node, run fewer replicas, or change the anti-affinity from required to preferred.")
+            }
+            Cause::MaxSkew { .. } => {
+                say("Add capacity in the zone or other topology domain that has the fewest of the \
+                    workload's Pods, or relax the workload's topologySpreadConstraints.")
+            }
+            Cause::SchedulingGate(gate) if gate.starts_with("kueue.") => {
+                say("See why Kueue does not admit the workload.").kubectl(&[
+                    "describe",
+                    "workloads.kueue.x-k8s.io",
+                    "-n",
+                    namespace,
+                ])
+            }
             Cause::SchedulingGate(gate) => Step::new(format_args!(
-                "Check the controller that set the scheduling gate {gate}. It must remove the gate."
+                "Check the controller that set the scheduling gate {gate}. That controller must remove the \
+                 scheduling gate."
             )),
-            Cause::VirtualNode | Cause::NoNode => say("Add a node that can run it."),
+            Cause::VirtualNode | Cause::NoNode => say("Add a node that can run the Pod."),
             Cause::NodePool(_) => look_at_node(Step::new(format_args!("Change {name}, so that it can add a node."))),
         }
     }
 }
 
-/// One node for each of the shortest lists of causes.
+/// Returns the nodes with the fewest causes, one node for each distinct list of causes.
 fn nearest(nodes: Vec<&Candidate>) -> impl Iterator<Item = &Candidate> {
     let (fewest, mut seen) = (nodes.iter().map(|it| it.causes.len()).min(), HashSet::new());
     let is_new =
@@ -226,16 +317,10 @@ fn nearest(nodes: Vec<&Candidate>) -> impl Iterator<Item = &Candidate> {
 fn step_for_refusal(by: &Refuser, namespace: &str) -> Step {
     let say = |text: &str| Step::new(text);
     match by {
-        Refuser::Quota(name) => say("Raise the quota, or make the Pod's requests and limits fit it.").kubectl(&[
-            "describe",
-            "resourcequota",
-            name,
-            "-n",
-            namespace,
-        ]),
-        Refuser::MissingQuota => say(
-            "Add a ResourceQuota to the namespace whose scopeSelector names that PriorityClass, or use another class.",
-        )
+        Refuser::Quota(name) => say("Raise the quota, or change the Pod's requests and limits to fit the quota.")
+            .kubectl(&["describe", "resourcequota", name, "-n", namespace]),
+        Refuser::MissingQuota => say("In the namespace, add a ResourceQuota whose scopeSelector names the Pod's \
+            PriorityClass. Or use another PriorityClass.")
         .kubectl(&["get", "resourcequotas", "-n", namespace, "-o", "yaml"]),
         Refuser::LimitRange => say("Make the Pod's requests and limits fit the LimitRange.").kubectl(&[
             "describe",
@@ -243,16 +328,15 @@ fn step_for_refusal(by: &Refuser, namespace: &str) -> Step {
             "-n",
             namespace,
         ]),
-        Refuser::PodSecurity => {
-            say("Change the Pod as the message says, or the namespace's label pod-security.kubernetes.io/enforce.")
-                .kubectl(&["get", "namespace", namespace, "--show-labels"])
-        }
-        Refuser::Guard => {
-            say("Remove that toleration from the workload, or allow it in the guard.").kubectl(&["placement", "get"])
-        }
+        Refuser::PodSecurity => say("Change the Pod as the message says, or change the namespace's label \
+            pod-security.kubernetes.io/enforce.")
+        .kubectl(&["get", "namespace", namespace, "--show-labels"]),
+        Refuser::Guard => say("Remove the refused toleration from the workload, or allow the toleration in the guard.")
+            .kubectl(&["placement", "get"]),
         Refuser::Webhook { is_down: true, .. } => {
-            say("Start the webhook's server. If it was uninstalled, delete its webhook configuration.")
-                .kubectl(&["get", "mutatingwebhookconfigurations,validatingwebhookconfigurations"])
+            say("Start the webhook's server. If the server was uninstalled, delete its webhook \
+                configuration.")
+            .kubectl(&["get", "mutatingwebhookconfigurations,validatingwebhookconfigurations"])
         }
         Refuser::Policy(name) => say("Change the Pod as the message says, or ask for an exception.").kubectl(&[
             "describe",
@@ -262,8 +346,10 @@ fn step_for_refusal(by: &Refuser, namespace: &str) -> Step {
         Refuser::Missing { kind: "ServiceAccount", name } => {
             say("Create the ServiceAccount.").kubectl(&["create", "serviceaccount", name, "-n", namespace])
         }
-        Refuser::Missing { kind, .. } => Step::new(format_args!("Create that {kind}, or name one that exists."))
-            .kubectl(&["get", &kind.to_lowercase()]),
+        Refuser::Missing { kind, .. } => {
+            Step::new(format_args!("Create the missing {kind}, or change the workload to name one that exists."))
+                .kubectl(&["get", &kind.to_lowercase()])
+        }
         Refuser::Webhook { .. } | Refuser::ApiServer => {
             say("Change the Pod as the message says, or ask for an exception.")
         }
@@ -272,7 +358,9 @@ fn step_for_refusal(by: &Refuser, namespace: &str) -> Step {
 
 fn step_for_device(fault: &DeviceFault) -> Step {
     let (text, kind) = match fault {
-        DeviceFault::Missing(kind) => ("Create what the Pod names, or correct the name.", *kind),
+        DeviceFault::Missing(kind) => {
+            ("Create the missing ResourceClaim or ResourceClaimTemplate, or correct its name in the Pod.", *kind)
+        }
         DeviceFault::NoSuchClass(_) => {
             ("Install the device's driver, or correct the name of the DeviceClass.", "DeviceClass")
         }
@@ -280,7 +368,7 @@ fn step_for_device(fault: &DeviceFault) -> Step {
             ("Check that a node has the device, and that its DRA driver runs there.", "ResourceSlice")
         }
         DeviceFault::TooFew { .. } | DeviceFault::Elsewhere(_) => {
-            ("Free a device, ask for fewer, or add a node that has some.", "ResourceClaim")
+            ("Free a device, request fewer devices, or add a node that has such devices.", "ResourceClaim")
         }
     };
     Step::new(text).kubectl(&["get", &kind.to_lowercase(), "-A"])
@@ -293,34 +381,44 @@ fn step_for_volume(claim: &Identity, fault: &VolumeFault) -> Step {
             say("Create the claim, or correct its name.").kubectl(&["get", "pvc", "-n", &claim.namespace])
         }
         VolumeFault::BeingDeleted => {
-            say("Delete the Pods that still use the claim, and then create it again.").on("describe", claim, &[])
+            say("Delete the Pods that still use the claim, and then create the claim again.").on("describe", claim, &[])
         }
         VolumeFault::InUse(_) => say("Stop the other Pod, or give each Pod a claim of its own."),
-        VolumeFault::Elsewhere(_) => say("Add a node that the workload selects where its volume is."),
+        VolumeFault::Elsewhere(_) => {
+            say("Add a node that can reach the volume, for example in the volume's zone, and that the \
+                workload selects.")
+        }
         VolumeFault::NoDefaultClass { other: Some(class) } => {
-            say("Name a StorageClass in the claim, or make one the default, such as this one.").kubectl(&[
-                "annotate",
-                "storageclass",
-                class,
-                "storageclass.kubernetes.io/is-default-class=true",
-            ])
+            say("Name a StorageClass in the claim, or make a StorageClass the default, for example \
+                with this command.")
+            .kubectl(&["annotate", "storageclass", class, "storageclass.kubernetes.io/is-default-class=true"])
         }
         VolumeFault::NoDefaultClass { .. } => {
             say("Install a provisioner with a default StorageClass, or create a volume for the claim.")
                 .kubectl(&["get", "storageclasses"])
         }
-        VolumeFault::NoSuchClass(_) => say("Create that StorageClass, or create the claim again with one that exists.")
-            .kubectl(&["get", "storageclasses"]),
-        VolumeFault::NoDriver { .. } => say("Install that driver or provisioner, or see why its Pods do not run.")
-            .kubectl(&["placement", "why", "-A"]),
+        VolumeFault::NoSuchClass(_) => {
+            say("Create the missing StorageClass, or create the claim again with a StorageClass that \
+                exists.")
+            .kubectl(&["get", "storageclasses"])
+        }
+        VolumeFault::NoDriver { .. } => {
+            say("Install the CSI driver or provisioner, or see why its Pods are not running.").kubectl(&[
+                "placement",
+                "why",
+                "-A",
+            ])
+        }
         VolumeFault::NoFreeVolume { .. } => {
-            say("Create a PersistentVolume that fits the claim, or free one that is Released.").kubectl(&["get", "pv"])
+            say("Create a PersistentVolume that fits the claim, or make a Released PersistentVolume \
+                available again.")
+            .kubectl(&["get", "pv"])
         }
         VolumeFault::Topology { unmet, .. } => {
             Step::new(format_args!("Add a node with {unmet}, or use a StorageClass with wider allowedTopologies."))
         }
         VolumeFault::NoCapacity { .. } => {
-            say("Ask for a smaller volume, or add storage.").kubectl(&["get", "csistoragecapacities", "-A"])
+            say("Request a smaller volume, or add storage.").kubectl(&["get", "csistoragecapacities", "-A"])
         }
         VolumeFault::AttachLimit { .. } => say("Add a node, or use a larger node size that can attach more disks."),
         VolumeFault::NoVolume | VolumeFault::NotProvisioned { .. } | VolumeFault::Unbound => {

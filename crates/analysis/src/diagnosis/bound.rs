@@ -10,7 +10,7 @@ use crate::scheduler::{Host, Placement, Pod};
 use crate::values::text;
 use crate::{Cause, Object, QualifiedIdentity};
 
-/// What a kubelet writes as the reason of a Pod that it does not admit, besides `OutOf` and a resource.
+/// The reasons that a kubelet gives for refusing a Pod, other than those that start with `OutOf`.
 const REFUSALS: [&str; 11] = [
     "AppArmor",
     "NodeAffinity",
@@ -25,7 +25,7 @@ const REFUSALS: [&str; 11] = [
     "VolumeAttachmentLimitExceeded",
 ];
 
-/// Most Pods run, and this tells so without parsing them.
+/// Searches the JSON text, because most Pods are running and need not be parsed.
 fn is_in_phase(pod: &Object, phase: &str) -> bool {
     pod.json.contains(&format!("\"phase\":\"{phase}\""))
 }
@@ -43,7 +43,7 @@ pub fn is_refused_by_node(pod: &Object) -> bool {
 }
 
 impl<'s> Study<'_, 's> {
-    /// `well` are the workloads that have all their Pods placed.
+    /// `healthy` has the workloads whose Pods are all scheduled.
     pub(super) fn of_bound_pods(&self, well: &HashSet<QualifiedIdentity>) -> Result<Vec<Finding<'s>>> {
         let mut found = Vec::new();
         for pod in self.snapshot.of_core_kind("Pod").filter(|pod| !pod.is_being_deleted) {
@@ -56,7 +56,7 @@ impl<'s> Study<'_, 's> {
                 found.extend(self.eviction_loop(pod, host)?.map(|situation| (pod, situation)));
             }
         }
-        // One Pod stands for the others of its workload.
+        // Report only one Pod for each workload and situation.
         let mut seen = HashSet::new();
         found.retain(|(pod, situation)| self.is_about(pod) && seen.insert((self.workload_of(pod), situation.name())));
         let finding = |(pod, situation)| {
@@ -80,7 +80,11 @@ impl<'s> Study<'_, 's> {
         }
         let (pod, node) = is_in_phase(object, "Pending").then(place)??;
         if !self.nodes.is_empty() && self.snapshot.built_in("Node", "", &node).is_none() {
-            return Some(Situation::NotStarted { pod, node, reason: "no node of that name was found".to_owned() });
+            return Some(Situation::NotStarted {
+                pod,
+                node,
+                reason: "no node of that name exists in the cluster or in the inputs".to_owned(),
+            });
         }
         let value = object.value();
         let stuck = stuck_container(&value).map(|it| with_message(it.reason, it.message));
@@ -97,7 +101,7 @@ impl<'s> Study<'_, 's> {
     }
 
     fn eviction_loop(&self, pod: &Object, host: &Host<'_>) -> Result<Option<Situation>> {
-        // Kubernetes gives its own NoExecute taints a NoSchedule twin.
+        // Kubernetes adds a NoSchedule taint beside each of its own NoExecute taints, so these cause no loop.
         let mut taints = host.node.taints.iter().filter(|it| !it.key.starts_with("node.kubernetes.io/")).peekable();
         let Some(mut spec) = taints.peek().map(|_| pod.value()["spec"].take()) else { return Ok(None) };
         spec["nodeName"].take();

@@ -1,4 +1,4 @@
-//! A DaemonSet wants a Pod on each node that it selects, and makes none where a taint keeps it off.
+//! A DaemonSet wants a Pod on each node that it selects, but creates none for a node whose taints it does not tolerate.
 
 use std::collections::{BTreeSet, HashSet};
 

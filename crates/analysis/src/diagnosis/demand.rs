@@ -10,15 +10,15 @@ use crate::values::{condition, count, items, text};
 use crate::{Detail, Object, QualifiedIdentity, group_of};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-/// Stands for what a controller appends to a name. A CronJob's Job gets eight digits.
+/// A placeholder for the suffix that a controller appends to a name. A CronJob's Job gets eight digits.
 const SUFFIX: &str = "00000000";
 
-/// The pod template of a workload of Kubernetes' own, or of one that is built alike.
+/// Returns the Pod template of a built-in workload, or of a custom resource with the same structure.
 pub fn template_in(workload: &Value) -> &Value {
     &workload["spec"].get("jobTemplate").unwrap_or(workload)["spec"]["template"]
 }
 
-/// `None` for a kind that does not say.
+/// How many Pods the workload wants now. Returns `None` for a CronJob or a custom resource.
 fn wanted_by(workload: &QualifiedIdentity, value: &Value) -> Option<usize> {
     let spec = &value["spec"];
     if !workload.is("batch", "Job") {
@@ -46,7 +46,7 @@ pub struct Count {
 }
 
 impl<'s> Study<'_, 's> {
-    /// A Deployment speaks for its ReplicaSets.
+    /// A ReplicaSet is reported under its Deployment, unless the user asked for the ReplicaSet.
     pub(super) fn is_workload(&self, object: &Object) -> bool {
         let (group, kind) = (group_of(&object.api_version), object.identity.kind.as_str());
         let is_custom = group.contains('.') && !group.ends_with(".k8s.io") && !["NodePool", "Workload"].contains(&kind);
@@ -133,7 +133,7 @@ impl<'s> Study<'_, 's> {
         Ok(Some(finding))
     }
 
-    /// Where the snapshot has none of the Pods, the workload's status tells how many exist, and how many are ready.
+    /// If the snapshot has none of the Pods, the counts `existing` and `ready` from the workload's status are used.
     pub(super) fn count(&self, wanted: usize, pods: &[&Object], [existing, ready]: [usize; 2]) -> Count {
         let staying = || pods.iter().filter(|pod| !pod.is_being_deleted);
         let placed = staying().filter(|pod| pod.node_name.is_some() && !is_refused_by_node(pod)).count();
@@ -143,7 +143,7 @@ impl<'s> Study<'_, 's> {
         }
     }
 
-    /// Why Pods do not exist. Those that exist and wait speak for themselves.
+    /// Says why Pods do not exist. A Pod that exists and is Pending gets its own finding.
     pub(super) fn shortfall(
         &self,
         object: &Object,
@@ -154,7 +154,7 @@ impl<'s> Study<'_, 's> {
         let Count { wanted, created, placed } = *counted;
         if created >= wanted && condition(value, "ReplicaFailure", "True").is_none() {
             let gap = self.snapshot.gap_in_namespace("Pod", &object.identity.namespace);
-            let gap = gap.unwrap_or_else(|| "they are not among the inputs".to_owned());
+            let gap = gap.unwrap_or_else(|| "the Pods are not among the inputs".to_owned());
             return (pods.is_empty() && placed < wanted).then_some(Situation::PodsUnseen { gap });
         }
         let (spec, is_stateful) = (&value["spec"], object.identity.kind == "StatefulSet");
@@ -209,7 +209,7 @@ impl<'s> Study<'_, 's> {
             .then(|| refused(&event.message, format!("the Event {} of {}", event.reason, about.identity)))
     }
 
-    /// An Event lasts only an hour, and may not be among the inputs.
+    /// Simulates the guards, because the Event of a refusal lasts only an hour and may not be among the inputs.
     fn refusal_by_guard(&self, object: &Object, value: &Value) -> Option<Situation> {
         let (pod, arena) = (next_pod(object, value)?, Arena::new());
         let cluster = self.snapshot.surroundings(&pod);

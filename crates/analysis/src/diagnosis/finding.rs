@@ -10,19 +10,20 @@ pub struct Finding<'s> {
     pub workload: QualifiedIdentity,
     /// Its unscheduled Pods.
     pub pods: Vec<&'s Object>,
-    /// The DaemonSet, where it is kept off nodes or lands on wrong ones.
+    /// The DaemonSet, if it is kept off nodes or creates Pods for virtual nodes.
     pub daemon_set: Option<&'s Object>,
-    /// How many Pods are on nodes, and how many it wants. `None` where the workload itself was not seen.
+    /// How many Pods are on nodes, and how many the workload wants. `None` if the workload is not in the snapshot.
     pub placed_and_wanted: Option<(usize, usize)>,
-    /// The scheduler's own.
+    /// The scheduler's own message.
     pub message: Option<String>,
     pub situations: Vec<Situation>,
-    /// The nearest miss first. For a DaemonSet, only the nodes where its Pod is missing or waits.
+    /// The node with the fewest causes comes first. For a DaemonSet, these are only the nodes where its Pod is missing
+    /// or Pending.
     pub nodes: Vec<Candidate>,
-    /// What stops it whatever the node, where there are no nodes to show that on.
+    /// The causes that apply to every node. They are listed here only if there is no node to list them under.
     pub without_nodes: Vec<Cause>,
     pub not_checked: Vec<String>,
-    /// Where a template was judged: the Pod that it would give.
+    /// If a template was checked, the Pod that would be created from it.
     pub(crate) next_pod: Option<Object>,
     pub(crate) all_nodes: Arc<[Arc<Node>]>,
 }
@@ -35,7 +36,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// A NodePool's is `NodePool/NAME`.
+    /// The node's name, or `NodePool/NAME` for a NodePool.
     pub fn name(&self) -> &str {
         &self.node.name
     }
@@ -45,7 +46,7 @@ impl Candidate {
         self.node.pool()
     }
 
-    /// Whether the Pod's selector and affinity allow it.
+    /// Whether the Pod's nodeSelector and node affinity allow this node.
     pub fn is_selected(&self) -> bool {
         !self.causes.iter().any(Cause::is_selection)
     }
@@ -68,7 +69,8 @@ impl<'s> Finding<'s> {
         }
     }
 
-    /// What to call it in a command. Kubernetes' own kinds can always be named.
+    /// The object to name in a command. This is the workload if its kind is built in, and otherwise its DaemonSet or
+    /// Pod.
     pub fn named_object(&self) -> Identity {
         match self.daemon_set.or(self.pods.first().copied()) {
             Some(member) if !self.workload.is_built_in() => member.identity.clone(),

@@ -12,7 +12,7 @@ use crate::scheduler::{Host, Pod, Virtual};
 use crate::{Cause, NodeTaint, Object, waits_of};
 
 impl<'s> Study<'_, 's> {
-    /// The Pods are of one template.
+    /// All of `pods` must come from the same template.
     pub(super) fn judge_pods(&self, pods: Vec<&'s Object>) -> Result<Finding<'s>> {
         let mut finding = self.finding(pods[0]);
         self.judge_all(&pods, &mut finding)?;
@@ -22,9 +22,10 @@ impl<'s> Study<'_, 's> {
     pub(super) fn judge_template(&self, workload: &Object, value: &Value, finding: &mut Finding<'s>) -> Result<()> {
         match next_pod(workload, value) {
             Some(pod) => self.judge_all(&[&pod], finding).map(|()| finding.next_pod = Some(pod))?,
-            None => {
-                finding.not_checked.push("Its templates are not judged, since its kind is not known here.".to_owned())
-            }
+            None => finding.not_checked.push(
+                "The workload's Pod templates were not checked, because this command does not know its kind."
+                    .to_owned(),
+            ),
         }
         Ok(())
     }
@@ -33,10 +34,11 @@ impl<'s> Study<'_, 's> {
         let snapshot = self.snapshot;
         match (snapshot.gap_in("Node"), snapshot.gap_in("Pod").filter(|_| snapshot.missing_rights.contains_key("Pod")))
         {
-            (Some(gap), _) => finding.not_checked.push(format!("No node is judged, since {gap}.")),
-            (_, Some(gap)) => finding
-                .not_checked
-                .push(format!("Other namespaces' Pods may take up room, ports and domains, and {gap}.")),
+            (Some(gap), _) => finding.not_checked.push(format!("No node was checked, because {gap}.")),
+            (_, Some(gap)) => finding.not_checked.push(format!(
+                "Pods in other namespaces were not checked, because {gap}. They may use resources and host ports, \
+                 and affect Pod affinity."
+            )),
             _ => {}
         }
         let (mut judged, mut by_node) = (HashSet::new(), BTreeMap::<String, (usize, Candidate)>::new());
@@ -63,7 +65,8 @@ impl<'s> Study<'_, 's> {
                 is_node_pool: true,
                 node: it.node.clone(),
             }));
-            // Each node is judged for the Pods that come nearest to it, such as the one whose volume is there.
+            // For each node, keep the causes of the Pods that have the fewest, such as the Pod whose volume is on that
+            // node.
             for candidate in candidates {
                 match by_node.get_mut(candidate.name()) {
                     Some((fewest, _)) if *fewest < candidate.causes.len() => {}
@@ -87,7 +90,9 @@ impl<'s> Study<'_, 's> {
         }
         let name = pod.placement.runtime_class_name.clone().filter(|name| !name.is_empty());
         let unknown = name.as_ref().zip(self.snapshot.gap_in("RuntimeClass"));
-        notes.extend(unknown.map(|(name, gap)| format!("What RuntimeClass {name} adds is not known, since {gap}.")));
+        notes.extend(unknown.map(|(name, gap)| {
+            format!("The nodeSelector and tolerations of RuntimeClass {name} were not checked, because {gap}.")
+        }));
         let explained = |host: &Host<'_>, cause: Cause| match cause {
             Cause::NodeSelector { label, .. } if class.as_ref().is_some_and(|class| class.selects_by(&label)) => {
                 Cause::NodeSelector { label, runtime_class: name.clone() }
@@ -102,7 +107,10 @@ impl<'s> Study<'_, 's> {
         let found = self.scheduler.causes(pod, hosts, notes);
         let unknown = hosts.iter().filter_map(|host| host.node.unknown_gate(self.settings));
         notes.extend(unknown.map(|gate| {
-            format!("Gate {gate} holds nodes, and its settings are not known here, so a taint may be its own.")
+            format!(
+                "Gate {gate} holds nodes, but this command does not have the gate's settings. Some of the taints \
+                 may belong to this gate."
+            )
         }));
         let candidate = |(host, causes): (&&Host<'_>, Vec<Cause>)| {
             // A Fargate node is made for one Pod.
@@ -114,7 +122,8 @@ impl<'s> Study<'_, 's> {
         hosts.iter().zip(found).map(candidate).collect()
     }
 
-    /// The taint, or else the cordon, as the gate that it belongs to, with what that waits for.
+    /// Returns the gate that owns the taint, and what the gate waits for. Without a taint, it looks for the owner of
+    /// the cordon.
     fn as_gate(&self, host: &Host<'_>, taint: Option<&NodeTaint>) -> Option<Cause> {
         let gates: Vec<String> = if let Some(taint) = taint {
             let gates = self.settings.iter().flat_map(|settings| &settings.nodes.gates);
@@ -126,9 +135,9 @@ impl<'s> Study<'_, 's> {
         };
         let gate = gates.first()?;
         let wait = waits_of(self.snapshot, self.settings, host.object).into_iter().find(|wait| wait.gate == *gate);
-        // A gate's taint on a node that the gate does not match is somebody else's.
+        // If the gate does not match the node, something else added the same taint.
         let waits_for =
-            wait.map(|wait| wait.waits_for).or(taint.is_none().then(|| "the next write to the node".to_owned()))?;
+            wait.map(|wait| wait.waits_for).or(taint.is_none().then(|| "the next update of the node".to_owned()))?;
         Some(Cause::Gate { names: gates.join(","), taint: taint.cloned(), waits_for })
     }
 }

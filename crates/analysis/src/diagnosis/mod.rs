@@ -1,7 +1,7 @@
 //! What is wrong with each workload that is not running where it should.
 //!
-//! It starts from the workloads: `demand` says how many Pods each wants, `judge` what keeps a Pod off each node, and
-//! `patterns` what those causes amount to.
+//! `demand` says how many Pods each workload wants, and `judge` says what keeps a Pod off each node. `patterns` then
+//! recognizes known situations in those causes.
 
 mod advice;
 mod bound;
@@ -34,13 +34,13 @@ use crate::{Identity, Object, QualifiedIdentity, Scope, Snapshot};
 pub struct Diagnosis<'s> {
     /// In the order of their workloads.
     pub findings: Vec<Finding<'s>>,
-    /// Why there may be more.
+    /// Why there may be problems that were not found.
     pub not_checked: Vec<String>,
 }
 
-/// `settings` are those of every installation. They tell a gate's taint from any other, and a guard's refusal.
+/// `settings` are those of every installation. They are needed to recognize a gate's taint and a guard's refusal.
 ///
-/// With `labels`, only those workloads count that have them, or whose Pods have.
+/// With `labels`, a workload is checked only if it or its Pods have those labels.
 pub fn diagnose<'s>(
     snapshot: &'s Snapshot,
     settings: &[&Settings<'_>],
@@ -77,7 +77,8 @@ pub fn diagnose<'s>(
     Ok(Diagnosis { findings, not_checked: study.gaps() })
 }
 
-/// What is known of a workload as a whole joins the finding about its Pods. Only templates that differ stay apart.
+/// Merges the finding about a workload into the finding about its Pods. Findings about different templates stay
+/// separate.
 fn merged(findings: Vec<Finding<'_>>) -> Vec<Finding<'_>> {
     let mut by_workload = BTreeMap::<_, Vec<Finding<'_>>>::new();
     for finding in findings {
@@ -97,9 +98,10 @@ struct Study<'t, 's> {
     scope: &'t Scope,
     labels: Option<&'t Selector<'t>>,
     nodes: Arc<[Arc<Node>]>,
-    /// By controller.
+    /// The objects that each controller owns.
     owned: HashMap<QualifiedIdentity, Vec<&'s Object>>,
-    /// By Deployment. Most dumps have no ReplicaSets, but a Deployment names its own after itself.
+    /// The ReplicaSets of each Deployment that Pods name but the snapshot lacks, as most dumps do. They are matched by
+    /// name.
     unseen_replica_sets: HashMap<QualifiedIdentity, Vec<QualifiedIdentity>>,
 }
 
@@ -142,7 +144,7 @@ impl<'s> Study<'_, 's> {
         groups.into_par_iter().map(|(_, pods)| self.judge_pods(pods)).collect()
     }
 
-    /// What the snapshot lacks, of what any problem could hide in.
+    /// Lists the objects that the snapshot lacks, and that could hide a problem.
     fn gaps(&self) -> Vec<String> {
         let snapshot = self.snapshot;
         let is_known = |kind: &str| match &self.scope.namespace {
@@ -157,15 +159,15 @@ impl<'s> Study<'_, 's> {
         if kinds[..5].iter().all(|kind| snapshot.gap_in(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
         {
             gaps.push(
-                "the inputs have no workload, such as a Deployment, so a Pod that was never created would not show"
+                "the inputs have no workload, such as a Deployment, so Pods that were never created cannot be found"
                     .into(),
             );
         }
         let has_choice = self.labels.is_some() || self.scope.namespace.is_some();
         let mut candidates = snapshot.objects.iter().filter(|it| it.is_core("Pod") || self.is_workload(it));
         if has_choice && !candidates.any(|it| self.is_about(it)) {
-            gaps.push("no workload or Pod was found to look at: check the namespace and the labels".into());
+            gaps.push("no workload or Pod was found: check the namespace and the labels".into());
         }
-        gaps.into_iter().map(|gap| format!("problems may be missed, since {gap}")).collect()
+        gaps.into_iter().map(|gap| format!("problems may be missed, because {gap}")).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What the causes on all nodes amount to.
+//! Recognizes known situations in the causes on all nodes.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use crate::scheduler::{POOL_LABELS, Placement, Pod, Virtual};
 use crate::values::{condition, count, items, text};
 use crate::{Cause, NodeTaint, Object};
 
-/// Words of a startup taint's key that do not tell whose it is.
+/// Words that are too common to tell which agent a startup taint belongs to.
 const COMMON_WORDS: [&str; 20] = [
     "agent",
     "autoscaler",
@@ -35,7 +35,7 @@ const COMMON_WORDS: [&str; 20] = [
 
 impl Study<'_, '_> {
     pub(super) fn conclude(&self, finding: &mut Finding<'_>) {
-        // A node that the Pod selects is nearer than one that it does not.
+        // Among nodes with equally many causes, those that the Pod selects come first.
         finding.nodes.sort_by_cached_key(|it| {
             let worst = it.causes.iter().map(|cause| cause.obstacle().reason).max();
             (it.causes.len(), !it.is_selected(), worst, it.is_node_pool, it.pool(), it.name().to_owned())
@@ -60,7 +60,7 @@ impl Study<'_, '_> {
             }
         };
         finding.situations.extend(found);
-        // A refusal by a node is why Pods are missing.
+        // A refusal by a node, or an eviction loop, already explains why Pods are missing.
         if finding
             .situations
             .iter()
@@ -70,7 +70,9 @@ impl Study<'_, '_> {
         }
         if finding.situations.iter().any(|it| matches!(it, Situation::PodsMissing { .. })) {
             let gap = self.snapshot.gap_in("Event");
-            finding.not_checked.extend(gap.map(|gap| format!("A refusal of its Pods may not show, since {gap}.")));
+            finding.not_checked.extend(gap.map(|gap| {
+                format!("The API server may have refused to create the Pods. This was not checked, because {gap}.")
+            }));
         }
         let (mut notes, mut situations) = (HashSet::new(), HashSet::new());
         finding.not_checked.retain(|note| notes.insert(note.clone()));
@@ -108,7 +110,8 @@ impl Study<'_, '_> {
         };
         let lacking: Vec<_> = unmet.iter().filter(is_on_none).cloned().collect();
         let is_pool = lacking.iter().any(|it| POOL_LABELS.contains(&it.split(['=', ' ']).next().unwrap_or_default()));
-        let selector = if lacking.is_empty() { "all the labels that it selects".to_owned() } else { lacking.join(",") };
+        let selector =
+            if lacking.is_empty() { "all the labels that the workload selects".to_owned() } else { lacking.join(",") };
         Some(Situation::NoSuchNode { selector, is_pool })
     }
 
@@ -186,7 +189,8 @@ impl Study<'_, '_> {
         })
     }
 
-    /// The DaemonSet's Pod on the node that is named like the taint, or else the only one that tolerates it by its key.
+    /// Guesses which DaemonSet Pod on the node removes the taint. It is the Pod whose name is most like the taint's
+    /// key, or else the only Pod that has a toleration with that key.
     fn agent_of(&self, taint: &NodeTaint, node: &str) -> Option<&Object> {
         let words: Vec<_> = taint.key.split(['.', '/', '-']).filter(|word| !COMMON_WORDS.contains(word)).collect();
         let pods: Vec<_> = self.snapshot.pods_on(node).filter(|it| it.is_daemon_pod() && !it.has_ended).collect();

@@ -54,11 +54,13 @@ impl fmt::Display for Refuser {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Quota(name) => write!(f, "the ResourceQuota {name}"),
-            Self::MissingQuota => f.write_str("the quota on their PriorityClass"),
+            Self::MissingQuota => {
+                f.write_str("their PriorityClass needs a ResourceQuota that does not exist, and so the API server")
+            }
             Self::LimitRange => f.write_str("a LimitRange"),
             Self::PodSecurity => f.write_str("Pod Security"),
             Self::Guard => f.write_str("a guard in the placement settings"),
-            Self::Webhook { name, is_down: true } => write!(f, "the webhook {name} is down, and so"),
+            Self::Webhook { name, is_down: true } => write!(f, "the webhook {name} is down, and so the API server"),
             Self::Webhook { name, .. } => write!(f, "the webhook {name}"),
             Self::Policy(name) => write!(f, "the ValidatingAdmissionPolicy {name}"),
             Self::Missing { kind, name } => write!(f, "the {kind} {name} does not exist, and so the API server"),

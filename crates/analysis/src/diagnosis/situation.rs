@@ -15,7 +15,7 @@ pub enum Situation {
         message: String,
         source: String,
     },
-    /// Without a queue or an owner, a person did it.
+    /// The workload is not in a queue. If `owner` is `None`, a person or a tool suspended it.
     Suspended {
         object: Identity,
         owner: Option<Identity>,
@@ -35,11 +35,11 @@ pub enum Situation {
         pod: Identity,
         is_being_deleted: bool,
     },
-    /// With the workload's latest warning.
+    /// `event` is the workload's latest warning.
     PodsMissing {
         event: Option<String>,
     },
-    /// Its status says that Pods are not ready, and the snapshot lacks them.
+    /// The workload's status says that Pods are not ready, and the snapshot lacks those Pods.
     PodsUnseen {
         gap: String,
     },
@@ -47,20 +47,21 @@ pub enum Situation {
         selector: String,
         is_pool: bool,
     },
-    /// `taints` are those that it names, and that no node has. They belong to a pool at zero.
+    /// `taints` are the taints that the message names and that no node has. They belong to a pool that is scaled to
+    /// zero.
     Autoscaler {
         source: String,
         message: String,
         is_adding: bool,
         taints: Vec<NodeTaint>,
     },
-    /// `idle` are the DaemonSets that select no node, of which one may be the device plugin.
+    /// `idle` lists the DaemonSets that select no node and that may be the device plugin.
     NotOffered {
         resource: String,
         idle: Vec<Identity>,
     },
     SelectsNoNode,
-    /// `requirements` would keep the DaemonSet off them.
+    /// `requirements` is the node affinity that would keep the DaemonSet off `nodes`.
     OnVirtualNodes {
         nodes: Vec<String>,
         requirements: Vec<String>,
@@ -122,7 +123,7 @@ impl Situation {
         )
     }
 
-    /// Its name in JSON.
+    /// The situation's name in JSON output.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Refused { .. } => "refused",
@@ -157,70 +158,105 @@ impl fmt::Display for Situation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused { by, message, source } => {
-                write!(f, "Its Pods are never created, because {by} refuses them. From {source}: {message}")
+                write!(f, "The workload's Pods are never created, because {by} refuses them. From {source}: {message}")
             }
             Self::Suspended { object, owner: Some(owner) } => write!(f, "{object} is suspended by its owner, {owner}."),
-            Self::Suspended { object, .. } => write!(f, "{object} is suspended. It is in no queue, so a person or a tool did that."),
+            Self::Suspended { object, .. } => {
+                write!(f, "{object} is suspended. It is not in a Kueue queue, so a person or a tool suspended it.")
+            }
             Self::Queued { queue, reason } => {
-                write!(f, "It is suspended by Kueue, and queued in {queue}.")?;
+                write!(f, "The workload is suspended by Kueue, and queued in {queue}.")?;
                 reason.iter().try_for_each(|reason| write!(f, " Kueue says: {reason}"))
             }
-            Self::Failed { reason } => write!(f, "It has failed, and creates no more Pods: {reason}"),
-            Self::OldTemplate { pod } => write!(f, "{pod} is from an older template. A StatefulSet does not replace a Pod that is Pending."),
-            Self::Paused => f.write_str("It is paused, so it creates no Pods from its template."),
+            Self::Failed { reason } => write!(f, "The workload has failed, and creates no more Pods: {reason}"),
+            Self::OldTemplate { pod } => write!(
+                f,
+                "{pod} was created from an older template. A StatefulSet does not replace a Pod that is Pending."
+            ),
+            Self::Paused => f.write_str("The workload is paused, so it creates no Pods from its template."),
             Self::WaitsForPod { pod, is_being_deleted } => {
-                write!(f, "It creates its next Pod only once {pod} is {}.", if *is_being_deleted { "gone" } else { "Ready" })
+                write!(
+                    f,
+                    "The workload creates its next Pod only once {pod} is {}.",
+                    if *is_being_deleted { "gone" } else { "Ready" }
+                )
             }
             Self::PodsMissing { event } => {
-                f.write_str("Some of its Pods do not exist, and this command found no cause.")?;
-                event.iter().try_for_each(|event| write!(f, " Its latest warning: {event}"))
+                f.write_str("Some of the workload's Pods do not exist, and this command found no cause.")?;
+                event.iter().try_for_each(|event| write!(f, " The workload's latest warning: {event}"))
             }
-            Self::PodsUnseen { gap } => write!(f, "Some of its Pods are not ready. They may be Pending, but {gap}."),
+            Self::PodsUnseen { gap } => write!(
+                f,
+                "Some of the workload's Pods are not ready. They may be Pending, but this was not checked, \
+                 because {gap}."
+            ),
             Self::NoSuchNode { selector, is_pool: true } => write!(f, "No node of the pool {selector} exists."),
             Self::NoSuchNode { selector, .. } => write!(f, "No node exists that has {selector}."),
             Self::Autoscaler { source, message, .. } => write!(f, "The autoscaler ({source}) says: {message}"),
             Self::NotOffered { resource, idle } => {
                 write!(f, "No node offers {resource} at all.")?;
                 let names: Vec<_> = idle.iter().map(Identity::to_string).collect();
-                if idle.is_empty() { Ok(()) } else { write!(f, " Its device plugin may be {}, which selects no node.", some_of(&names)) }
+                if idle.is_empty() {
+                    Ok(())
+                } else {
+                    write!(f, " The device plugin for this resource may be {}, which selects no node.", some_of(&names))
+                }
             }
-            Self::SelectsNoNode => f.write_str("It selects no node, so it has no Pod."),
+            Self::SelectsNoNode => f.write_str("The DaemonSet selects no node, so it has no Pod."),
             Self::OnVirtualNodes { nodes, .. } => {
-                write!(f, "It lands on {}. A virtual or Fargate node cannot run a DaemonSet's Pod.", some_of(nodes))
+                write!(
+                    f,
+                    "The DaemonSet creates Pods for {}. A virtual or Fargate node cannot run a DaemonSet's Pod.",
+                    some_of(nodes)
+                )
             }
             Self::NotForFargate { is_kept_on_ec2: true } => {
-                f.write_str("The annotation eks.amazonaws.com/compute-type: ec2 keeps it off Fargate.")
+                f.write_str("The annotation eks.amazonaws.com/compute-type: ec2 keeps the Pod off Fargate.")
             }
             Self::NotForFargate { .. } => f.write_str(
-                "Fargate takes a Pod only if a Fargate profile matches it when it is created. This Pod is older than its \
-                 profile, or has none.",
+                "Fargate runs a Pod only if a Fargate profile matches the Pod when the Pod is created. This Pod \
+                 is older than its profile, or no profile matches.",
             ),
             Self::RefusedByNode { pod, node, reason } => write!(f, "Node {node} refused {pod}: {reason}"),
             Self::NotStarted { pod, node, reason } => write!(f, "{pod} is on {node}, but cannot start: {reason}"),
             Self::BlockedByOldPod { pod } => write!(
                 f,
-                "Its rollout blocks itself. The old {pod} keeps the new Pod off its node, and stays until the new Pod is Ready."
+                "The rollout blocks itself. The old {pod} keeps the new Pod off its node, and is not deleted \
+                 until the new Pod is Ready."
             ),
             Self::EvictionLoop { node, taint, seconds } => write!(
                 f,
-                "It is in an eviction loop. It tolerates {taint} for {seconds}s, so it is placed on {node}, evicted, and placed there again."
+                "The workload is in an eviction loop. Its Pods tolerate {taint} for only {seconds}s, so each new \
+                 Pod is scheduled on {node} and then evicted."
             ),
             Self::LowPriority { nodes } => {
-                write!(f, "With a higher PriorityClass, its Pod would preempt other Pods and fit on {}.", some_of(nodes))
+                write!(
+                    f,
+                    "With a higher PriorityClass, the DaemonSet's Pod would preempt other Pods and fit on {}.",
+                    some_of(nodes)
+                )
             }
             Self::StartupTaint { node, taint, agent, is_ready: true } => {
-                write!(f, "The startup taint {taint} on {node} is stale: its agent, {agent}, is Ready, and did not remove it.")
+                write!(
+                    f,
+                    "The startup taint {taint} on {node} is stale: its agent, {agent}, is Ready, but did not \
+                     remove the taint."
+                )
             }
             Self::StartupTaint { node, taint, agent, .. } => {
                 write!(f, "The startup taint {taint} on {node} waits for its agent, {agent}, which is not Ready.")
             }
-            Self::Preempting { node } => write!(f, "The scheduler has chosen {node}, and waits for preempted Pods to leave it."),
+            Self::Preempting { node } => {
+                write!(f, "The scheduler has chosen {node}, and is waiting for the preempted Pods there to terminate.")
+            }
             Self::Missed { node } => write!(
                 f,
-                "The scheduler has refused it, but this command sees no obstacle on {node}. It has missed the cause, \
-                 unless the cluster has just changed."
+                "The scheduler has refused the Pod, but this command sees no obstacle on {node}. Either the \
+                 cluster has just changed, or this command has missed the cause."
             ),
-            Self::NotTried { scheduler } => write!(f, "Nothing is in its way, but {scheduler} has not tried to place it."),
+            Self::NotTried { scheduler } => {
+                write!(f, "The Pod fits on a node, but {scheduler} has not tried to schedule the Pod.")
+            }
         }
     }
 }

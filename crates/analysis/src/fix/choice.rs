@@ -23,9 +23,9 @@ const PROTECTIVE: [&str; 6] = [
 enum Tolerable {
     Yes,
     IfNamed,
-    /// Other chosen nodes of the pool lack it.
+    /// Other chosen nodes of the pool lack the taint, so the user must select only nodes that have it.
     IfNamedAlone,
-    /// It will go, so the other taints of its node are worth tolerating.
+    /// The taint will be removed, so it is still useful to tolerate the node's other taints.
     Temporary,
     Never,
 }
@@ -42,7 +42,8 @@ pub struct Choice<'f> {
 }
 
 impl<'f> Choice<'f> {
-    /// `current` is the workload under the settings so far. The choice is empty if those solve the finding.
+    /// `current` is the workload's placement under the current settings. The choice is empty if those settings already
+    /// fix the finding.
     pub fn make(fixer: &'f Fixer<'f>, finding: &'f Finding<'_>, current: &Placement) -> Result<Self, NoFix> {
         if finding.situations.iter().any(|it| matches!(it, Situation::OldTemplate { .. })) {
             return Err(NoFix::NotByToleration);
@@ -65,7 +66,7 @@ impl<'f> Choice<'f> {
         Ok(choice)
     }
 
-    /// Returns whether the finding calls for that.
+    /// Returns whether the finding is about virtual nodes.
     fn keep_off_virtual_nodes(&mut self, finding: &'f Finding<'_>, current: &Placement) -> bool {
         let mut situations = finding.situations.iter();
         let Some(Situation::OnVirtualNodes { nodes, requirements }) =
@@ -84,7 +85,7 @@ impl<'f> Choice<'f> {
         self.tolerations.is_empty() && self.require_nodes.is_none()
     }
 
-    /// `fixed` is the workload under the new settings.
+    /// Checks that the rule works. `fixed` is the workload's placement under the new settings.
     pub fn prove(&self, fixed: &Placement) -> Result<(), NoFix> {
         if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(fixed, taint)) {
             return Err(NoFix::EarlierRule { node: (*node).to_owned() });
@@ -175,7 +176,8 @@ impl<'f, 's> Chooser<'f, 's> {
             return Ok(());
         }
 
-        // How willing one must be to open the node. A DaemonSet belongs on a node even while that is full.
+        // The least tolerable taint of a node, or `None` if tolerations cannot help. A DaemonSet belongs on a node even
+        // while the node is full.
         let level = |node: &Candidate| {
             let lasting = taints(node)
                 .map(|it| self.tolerable(it, Some(node)))
@@ -220,7 +222,9 @@ impl<'f, 's> Chooser<'f, 's> {
             };
             node.causes.iter().filter(stays).for_each(|cause| left.entry(cause).or_default().push(node.name()));
         }
-        choice.notes.extend(left.iter().map(|(cause, nodes)| format!("{cause} still keeps it off {}", some_of(nodes))));
+        choice.notes.extend(
+            left.iter().map(|(cause, nodes)| format!("{cause} still keeps the DaemonSet off {}", some_of(nodes))),
+        );
         Ok(())
     }
 
@@ -234,12 +238,14 @@ impl<'f, 's> Chooser<'f, 's> {
         let [taint] = taints.as_slice() else { return Some(Err(NoFix::UnknownPools(taints.clone()))) };
         choice.to_tolerate.insert(taint, "a new node");
         choice.notes.push(format!(
-            "the taint {taint} is from the autoscaler's Event. Its pool has no node, so other obstacles may follow"
+            "the taint {taint} is from the autoscaler's Event. The pool has no node to check, so there may be \
+             other obstacles"
         ));
         Some(Ok(()))
     }
 
-    /// `key:Effect` tolerates every value, so where the key has others, a taint without one gets `key=:Effect`.
+    /// `key:Effect` tolerates every value. So if other taints have this key with a value, a taint without a value gets
+    /// `key=:Effect`.
     fn toleration_for(&self, taint: &NodeTaint) -> String {
         let reserved = self.fixer.all_settings.iter().flat_map(|it| &it.pods.reserved_taints).map(|it| it.taint);
         let mut others = reserved.chain(self.finding.all_nodes.iter().flat_map(|node| node.taints()));
@@ -249,7 +255,8 @@ impl<'f, 's> Chooser<'f, 's> {
     }
 }
 
-/// One for each pool and set of taints. A node without a pool is named by its role, or else by its host name.
+/// Returns one alternative for each pool and set of taints. A node without a pool is selected by its role, or else by
+/// its host name.
 fn alternatives(nodes: &[&Candidate], by_pool: bool) -> Vec<Alternative> {
     let mut groups = BTreeMap::<_, Vec<&Candidate>>::new();
     for node in nodes {

@@ -10,7 +10,8 @@ use crate::taints::is_passing;
 use crate::{NodeTaint, Object, QualifiedIdentity};
 
 impl Fixer<'_> {
-    /// Adds a rule to `settings`, and proves it. Returns its name; `None` if the settings need no new rule.
+    /// Adds a rule to `settings`, and checks by simulation that it works. Returns the rule's name, or `None` if no new
+    /// rule is needed.
     pub fn keep(
         &self,
         workload: &QualifiedIdentity,
@@ -31,7 +32,8 @@ impl Fixer<'_> {
         };
         // A DaemonSet chooses its nodes by its template.
         let subject = stored.filter(|_| workload.is("apps", "DaemonSet")).or(next.as_ref());
-        let subject = subject.ok_or_else(|| NoFix::unreadable("neither a Pod of it nor its template was found"))?;
+        let subject =
+            subject.ok_or_else(|| NoFix::unreadable("neither a Pod of the workload nor its template was found"))?;
 
         let in_the_way = |placement: &Placement| -> Vec<&NodeTaint> {
             taints
@@ -48,7 +50,7 @@ impl Fixer<'_> {
             return Err(NoFix::PassingTaint((*taint).clone()));
         }
         let tolerations: Vec<_> = needed.iter().map(ToString::to_string).collect();
-        // A toleration with a time limit comes first, and decides, unless the new one replaces it.
+        // An existing toleration with `tolerationSeconds` comes first and wins, unless the new toleration replaces it.
         for on_conflict in [None, Some("replace")] {
             let (mut fixed, body) = (settings.clone(), json!({"tolerations": tolerations, "onConflict": on_conflict}));
             let name = self.add_rule(&mut fixed, workload, &[subject], &body)?;

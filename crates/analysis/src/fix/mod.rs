@@ -1,6 +1,7 @@
-//! The narrowest rule that lets a workload in, or that keeps a DaemonSet off virtual nodes.
+//! Writes the narrowest rule that lets a workload be scheduled, or that keeps a DaemonSet off virtual nodes.
 //!
-//! `choice` picks the nodes and their taints, `rule` writes the rule, and a simulation here proves it.
+//! `choice` picks the nodes and their taints, and `rule` writes the rule. This module then checks the rule by
+//! simulation.
 
 mod choice;
 mod keep;
@@ -20,13 +21,13 @@ use crate::{Finding, Object, Problem, Scope, Snapshot, diagnose};
 
 pub struct Fixer<'f> {
     pub snapshot: &'f Snapshot,
-    /// Those of every installation.
+    /// The settings of every installation.
     pub all_settings: &'f [&'f Settings<'f>],
     /// The nodes that the user has named.
     pub to: Option<&'f Selector<'f>>,
 }
 
-/// The names of the nodes that a fix opens, and what was left aside.
+/// The result of a fix: the nodes that the workload can now use, and notes on what the fix does not solve.
 pub struct Fixed {
     /// `None` where the settings needed no new rule.
     pub rule: Option<String>,
@@ -34,7 +35,7 @@ pub struct Fixed {
     pub notes: Vec<String>,
 }
 
-/// What settings make of the object when it is next written.
+/// The object as the settings would leave it at its next creation or update.
 struct Outcome {
     spec: Value,
     placement: Placement,
@@ -43,7 +44,7 @@ struct Outcome {
 }
 
 impl Fixer<'_> {
-    /// As `fix_finding`. The error says what would help instead.
+    /// Like `fix_finding`. The error says what would help instead.
     pub fn fix(&self, problem: &Problem<'_>, settings: &mut Value) -> Result<Fixed> {
         let object = problem.daemon_set.or(problem.pods.first().copied()).context("a problem has an object")?;
         let workload = problem.qualified_workload(self.snapshot).with_group_in_kind();
@@ -51,14 +52,15 @@ impl Fixer<'_> {
         let findings = diagnose(self.snapshot, self.all_settings, &scope, None)?.findings;
         let is_its =
             |it: &&Finding<'_>| it.pods.iter().chain(&it.daemon_set).any(|own| own.identity == object.identity);
-        let finding = findings.iter().find(is_its).context("nothing is wrong with it")?;
+        let finding = findings.iter().find(is_its).context("nothing is wrong with the workload")?;
         self.fix_finding(finding, settings).map_err(|no_fix| {
             let advice = finding.advice().into_iter().map(|step| format!("\n  {}", step.text));
             anyhow!("{no_fix}{}", advice.collect::<String>())
         })
     }
 
-    /// Adds a rule to `settings`, or the workload to a rule that an earlier fix wrote, and proves it.
+    /// Adds a rule to `settings`, or adds the workload to a rule from an earlier fix. Then it checks by simulation that
+    /// the rule works.
     pub fn fix_finding(&self, finding: &Finding<'_>, settings: &mut Value) -> Result<Fixed, NoFix> {
         let object = finding.subject().ok_or(NoFix::NotByToleration)?;
         let current = self.outcome(object, settings)?;
@@ -74,13 +76,14 @@ impl Fixer<'_> {
         Ok(Fixed { rule, nodes: choice.nodes, notes: choice.notes })
     }
 
-    /// The entries of `settings` that would solve the finding, once the workload is next written.
+    /// Lists the entries of `settings` that would fix the finding when the workload is next updated.
     pub fn rules_that_help(&self, finding: &Finding<'_>, settings: &Value) -> Option<Vec<String>> {
         let outcome = self.outcome(finding.subject()?, settings).ok().filter(|it| !it.sources.is_empty())?;
         Choice::make(self, finding, &outcome.placement).ok().filter(Choice::is_empty).map(|_| outcome.sources)
     }
 
-    /// The fix as fields of the workload's own pod spec. A list replaces the one in the manifest, so it has that one's items too.
+    /// Returns the fix as fields for the workload's own pod spec. A patch replaces a whole list, so each list includes
+    /// the manifest's own items.
     pub fn patch(&self, finding: &Finding<'_>) -> Result<(Fixed, Value), NoFix> {
         let mut settings = json!({});
         let fixed = self.fix_finding(finding, &mut settings)?;
@@ -112,7 +115,7 @@ impl Fixer<'_> {
         let (arena, cluster) = (Arena::new(), self.snapshot.surroundings(object));
         let settings =
             Settings::read(Json::from_value(settings, &arena).map_err(NoFix::unreadable)?).map_err(|errors| {
-                NoFix::unreadable(format_args!("the new rule cannot join these settings: {}", errors[0]))
+                NoFix::unreadable(format_args!("the new rule cannot be added to these settings: {}", errors[0]))
             })?;
         let (json, namespace) =
             (Json::parse(&object.json, &arena).map_err(NoFix::unreadable)?, &object.identity.namespace);
@@ -136,7 +139,7 @@ impl Fixer<'_> {
     }
 }
 
-/// The first few, and how many more.
+/// Lists the first few names, and says how many more there are.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 3;
     let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();

@@ -33,9 +33,9 @@ pub enum NoFix {
     },
     DifferentTaints(Vec<Alternative>),
     ProtectedNodes(Vec<Alternative>),
-    /// Only some nodes of their pool have the taint, so those may be on their way out.
+    /// Only some nodes of the pool have the taint, so those nodes may be about to be removed.
     PartOfPool(Vec<Alternative>),
-    /// The autoscaler names several taints, and not the pool of each.
+    /// The autoscaler names several taints, but does not say which pool has which.
     UnknownPools(Vec<NodeTaint>),
     Reserved(NodeTaint),
     /// Such a taint marks a node that is leaving, or that is not ready.
@@ -78,38 +78,65 @@ impl fmt::Display for NoFix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotByToleration => f.write_str("no toleration would help"),
-            Self::NodesUnknown { gap } => write!(f, "no fix can be worked out, since {gap}"),
+            Self::NodesUnknown { gap } => write!(f, "cannot find a fix, because {gap}"),
             Self::UnknownGate { gate, node } => {
-                write!(f, "gate {gate} holds {node}, and any of its taints may be that gate's: name its settings with -s")
+                write!(
+                    f,
+                    "gate {gate} holds {node}, and any taint on the node may belong to this gate: pass the gate's \
+                     settings with -s"
+                )
             }
-            Self::NothingSelected => f.write_str("--to selects none of the nodes that the workload is kept off: see kubectl get nodes --show-labels"),
+            Self::NothingSelected => f.write_str(
+                "--to selects none of the nodes that the workload is kept off. To see the labels of all nodes: \
+                 kubectl get nodes --show-labels",
+            ),
             Self::AlreadyFits { node } => write!(f, "no obstacle was found on {node}, so no toleration would help"),
-            Self::DifferentTaints(_) => f.write_str("it could go to differently tainted nodes: choose some with --to"),
+            Self::DifferentTaints(_) => f.write_str(
+                "the workload could run on several groups of nodes with different taints: choose the nodes with --to",
+            ),
             Self::ProtectedNodes(_) => f.write_str(
-                "only nodes with a control-plane, cloud-provider or virtual-node taint could take it: name them with --to, if you mean it",
+                "only nodes with a control-plane, cloud-provider or virtual-node taint could run the workload. If \
+                 the workload belongs there, choose the nodes with --to",
             ),
             Self::PartOfPool(_) => f.write_str(
-                "only some nodes of the pool have that taint, so they may be leaving or under repair: name them with --to, if you mean it",
+                "only some nodes of the pool have the taint, so these nodes may be under repair or about to be \
+                 removed. If the workload belongs there, choose the nodes with --to",
             ),
             Self::UnknownPools(taints) => {
-                write!(f, "the autoscaler does not say which of {} is on the pool that it needs: write the rule by hand", listed(taints))
+                write!(
+                    f,
+                    "the autoscaler does not say which of {} is on the pool that the workload needs: write the \
+                     rule by hand",
+                    listed(taints)
+                )
             }
             Self::Reserved(taint) => write!(
                 f,
-                "no toleration would help, since {taint} is reserved: allow the workload in pods.reservedTaints, and write its rule by hand"
+                "no toleration would help, because {taint} is reserved: allow the workload in \
+                 pods.reservedTaints, and write its rule by hand"
             ),
             Self::PassingTaint(taint) => write!(
                 f,
-                "{taint} marks a node that is leaving or not ready, so a lasting toleration would do harm: write the rule by hand, if you mean it"
+                "{taint} marks a node that is being removed or is not ready, so a permanent toleration would do \
+                 harm. If you still want the toleration, write the rule by hand"
             ),
             Self::NoNextPod => f.write_str(
-                "a rule changes only new Pods, and this one is never made again: add the toleration with kubectl edit, or create it again",
+                "a rule changes only new Pods, and nothing creates this Pod or Job again: add the toleration with \
+                 `kubectl edit`, or create the Pod or Job again yourself",
             ),
             Self::EarlierRule { node } => {
-                write!(f, "a new rule would not act on {node}, since an earlier one owns that taint's key: see its onConflict")
+                write!(
+                    f,
+                    "a new rule would have no effect for {node}, because an earlier rule already sets a \
+                     toleration with the same key: check onConflict in the earlier rule"
+                )
             }
-            Self::Guard(reason) => write!(f, "these settings refuse it: {reason}"),
-            Self::OddName(name) => write!(f, "a rule would read the name {name:?} as a pattern, and match other workloads too: change its own manifest"),
+            Self::Guard(reason) => write!(f, "these settings refuse the workload: {reason}"),
+            Self::OddName(name) => write!(
+                f,
+                "a rule would read the name {name:?} as a pattern, and match other workloads too: change the \
+                 workload's manifest instead"
+            ),
             Self::Unreadable(cause) => f.write_str(cause),
         }
     }

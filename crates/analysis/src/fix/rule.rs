@@ -52,7 +52,7 @@ impl Fixer<'_> {
         Ok(name)
     }
 
-    /// As `Kind/name`, in the policy's own view of the object.
+    /// Returns `Kind/name` for the workload that the policy sees behind the object.
     fn workload_for_rule(&self, workload: &QualifiedIdentity, object: &Object) -> Result<String, NoFix> {
         let (arena, none, cluster) = (Arena::new(), Settings::default(), self.snapshot.surroundings(object));
         let json = Json::parse(&object.json, &arena).map_err(NoFix::unreadable)?;

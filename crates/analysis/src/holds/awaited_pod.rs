@@ -15,9 +15,9 @@ use crate::scheduler::{Node, Placement};
 use crate::values::{condition, text};
 use crate::{Cause, Object, Snapshot, Step};
 
-/// What is looked up for each held node, read once.
+/// The DaemonSets, Pods and Events that every held node needs. They are read only once.
 pub struct Agents<'s> {
-    /// Each with its template.
+    /// Each DaemonSet, with its Pod template.
     daemon_sets: Vec<(&'s Object, Value)>,
     /// DaemonSets' Pods that are not yet scheduled, by the node that each was made for.
     unscheduled: HashMap<String, Vec<&'s Object>>,
@@ -49,7 +49,10 @@ impl<'i> Inquiry<'i> {
 
     pub(super) fn awaited_pod(&self, query: &PodQuery<'_>, gate: &Gate<'_>, node: &Value) -> Awaited {
         if let Some(gap) = self.snapshot.gap_in_namespace("Pod", query.namespace) {
-            return Awaited { state: format!("That Pod is not known here, since {gap}."), ..Awaited::default() };
+            return Awaited {
+                state: format!("The Pod that the gate waits for was not checked, because {gap}."),
+                ..Awaited::default()
+            };
         }
         let name = name_of(node);
         let unscheduled = self.agents().unscheduled.get(name).into_iter().flatten().copied();
@@ -79,14 +82,14 @@ impl<'i> Inquiry<'i> {
         }
         if condition(&pod, "Ready", "True").is_some() {
             let state = format!(
-                "{name} was Ready before this Node was created, so it may be left from an earlier node of that name. \
-                 It counts once the Node is {PREDECESSOR_PERIOD} old."
+                "{name} was Ready before this Node was created, so the Pod may be left from an earlier node with \
+                 the same name. The gate accepts the Pod once the Node is {PREDECESSOR_PERIOD} old."
             );
             return Awaited { state, since: time_in(&node["metadata"]["creationTimestamp"]), step: None };
         }
         if let Some(stuck) = stuck_container(&pod) {
             let cause = with_message(stuck.reason, stuck.message);
-            let logs = Step::new("See why the container ends.").on("logs", name, &["-c", stuck.name, "--previous"]);
+            let logs = Step::new("See why the container exits.").on("logs", name, &["-c", stuck.name, "--previous"]);
             let step = if stuck.reason == "CrashLoopBackOff" { logs } else { describe };
             return awaited(format!("{name} is not Ready. Its container {} is in {cause}", stuck.name), step);
         }
@@ -97,8 +100,10 @@ impl<'i> Inquiry<'i> {
             event.map(|it| with_message(&it.reason, &it.message)).unwrap_or_default(),
             not_ready.map(|it| text(&it["message"]).to_owned()).unwrap_or_default(),
         ];
-        let cause =
-            causes.into_iter().find(|it| !it.is_empty()).unwrap_or_else(|| "Its kubelet has not said why.".to_owned());
+        let cause = causes
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or_else(|| "The kubelet has not reported a reason.".to_owned());
         awaited(
             format!("{name} is {}, and not Ready. {cause}", status["phase"].as_str().unwrap_or("Pending")),
             describe,
@@ -117,9 +122,15 @@ impl<'i> Inquiry<'i> {
                 let others: Vec<_> = others.map(|it| &it.name).collect();
                 let cause = match self.snapshot.missing_rights.get("DaemonSet") {
                     _ if !others.is_empty() => {
-                        format!("No DaemonSet in {namespace} makes Pods with {labels}. It has {}.", some_of(&others))
+                        format!(
+                            "No DaemonSet in {namespace} creates Pods with {labels}. DaemonSets in this \
+                             namespace: {}.",
+                            some_of(&others)
+                        )
                     }
-                    Some(right) => format!("Its DaemonSet is not known, since you lack the right to {right}."),
+                    Some(right) => {
+                        format!("The Pod's DaemonSet was not checked, because you do not have permission to {right}.")
+                    }
                     None => format!("No DaemonSet was found in namespace {namespace}."),
                 };
                 let step = Step::new("Install the agent, or correct the gate's readyWhen.pods.");
@@ -137,20 +148,21 @@ impl<'i> Inquiry<'i> {
             let refusal =
                 self.agents().events.latest(daemon_set, |it| it.is_warning && it.reason.starts_with("FailedCreat"));
             let cause = refusal.map_or_else(
-                || format!("{name} selects the node, and has not created its Pod."),
-                |event| format!("{name} cannot create it: {}", event.message),
+                || format!("{name} selects the node, but has not created a Pod for the node."),
+                |event| format!("{name} cannot create the Pod: {}", event.message),
             );
             return (cause, why);
         }
         let is_the_gates =
             |cause: &Cause| cause.taint().is_some_and(|it| gate.taints.iter().any(|own| own.names(&it.as_taint())));
-        // By default, a gate gives the awaited DaemonSet its toleration when the template is next written.
+        // By default, a gate adds its toleration to the DaemonSet that it waits for, when the DaemonSet is next
+        // updated.
         let needs_only_a_restart = gate.tolerated_by.is_none() && obstacles.iter().all(is_the_gates);
         let restart =
             Step::new("Restart the DaemonSet, so that it gets the gate's toleration.").on("rollout restart", name, &[]);
         let obstacles: Vec<_> = obstacles.iter().map(Cause::to_string).collect();
         (
-            format!("{name} is kept off it by {}.", obstacles.join(", ")),
+            format!("{name} is kept off the node by {}.", obstacles.join(", ")),
             if needs_only_a_restart { restart } else { why },
         )
     }

@@ -1,4 +1,4 @@
-//! Whose each taint and cordon of a node is.
+//! Who owns each taint of a node, and its cordon.
 
 use policy_core::model::{Taint, marks};
 use policy_core::nodes::GateState;
@@ -53,20 +53,32 @@ impl Inquiry<'_> {
         let mut additions = self.settings.iter().flat_map(|it| &it.nodes.add_taints);
 
         if let Some(state) = gates.iter().find(is_its) {
-            barrier("gate", format!("It belongs to gate {}.", state.gate.name))
+            barrier("gate", format!("This taint belongs to gate {}.", state.gate.name))
         } else if let Some(state) = gates.iter().find(|state| state.matches && is_named_by(&state.gate.taints)) {
-            barrier("other", format!("Gate {} has such a taint, but the node came with this one.", state.gate.name))
+            barrier(
+                "other",
+                format!(
+                    "Gate {} uses the same taint, but did not add it: the node already had the taint.",
+                    state.gate.name
+                ),
+            )
         } else if let Some(entry) = additions.find(|entry| is_named_by(&entry.taints)) {
-            barrier("addTaints", format!("The settings add it for good, by {}.", entry.source))
+            barrier("addTaints", format!("The settings add this taint permanently, in {}.", entry.source))
         } else if let Some((_, condition)) = CONDITION_TAINTS.iter().find(|(key, _)| *key == taint.key) {
-            let message = format!("Kubernetes sets it. {}", self.condition_of(value, condition).0);
+            let message = format!("Kubernetes sets this taint. {}", self.condition_of(value, condition).0);
             Barrier { advice: describe("See the node's conditions and Events."), ..barrier("kubernetes", message) }
         } else if is_dying_taint(&taint.key) {
-            barrier("leaving", "Such a taint marks a node that is being removed, rebooted or repaired.".to_owned())
+            barrier("leaving", "This taint marks a node that is being removed, rebooted or repaired.".to_owned())
         } else if taint.key.starts_with(CLOUD_PROVIDER) {
-            barrier("cloudProvider", "The cloud controller manager removes it, once it has set the node up.".to_owned())
+            barrier(
+                "cloudProvider",
+                "The cloud controller manager removes this taint after it has initialized the node.".to_owned(),
+            )
         } else if let Some(gate) = node.unknown_gate(self.settings) {
-            barrier("other", format!("It may belong to gate {gate}, whose settings are not known."))
+            barrier(
+                "other",
+                format!("This taint may belong to gate {gate}, but this command does not have the gate's settings."),
+            )
         } else if node.starts_with(taint) {
             let on_node = format!("spec.nodeName={}", node.name);
             let step = Step::new("Look for the agent among the node's Pods.").kubectl(&[
@@ -76,7 +88,9 @@ impl Inquiry<'_> {
                 "--field-selector",
                 &on_node,
             ]);
-            let message = "It is a startup taint, which no known gate owns. Its agent should remove it.".to_owned();
+            let message = "This is a startup taint, and no known gate owns it. An agent on the node should \
+                remove the taint."
+                .to_owned();
             Barrier { advice: Some(step), ..barrier("agent", message) }
         } else {
             let (owner, message) = self.share_of_pool(taint, node);
@@ -84,23 +98,33 @@ impl Inquiry<'_> {
             barrier(
                 owner,
                 message
-                    + &writer.map(|it| format!(" The node's taints were last written by {it}.")).unwrap_or_default(),
+                    + &writer.map(|it| format!(" The node's taints were last changed by {it}.")).unwrap_or_default(),
             )
         }
     }
 
-    /// A pool's taints are not on record in the cluster. One that all its nodes have is taken to be the pool's.
+    /// The cluster does not record a pool's taints, so a taint that all nodes of the pool have is assumed to come from
+    /// the pool.
     fn share_of_pool(&self, taint: &NodeTaint, node: &Node) -> (&'static str, String) {
-        let Some(pool) = node.pool() else { return ("other", "No known gate owns it.".to_owned()) };
+        let Some(pool) = node.pool() else { return ("other", "No known gate owns this taint.".to_owned()) };
         let all = self.snapshot.of_core_kind("Node").filter_map(|it| Node::read(&it.identity.name, &it.value()).ok());
         let siblings: Vec<_> = all.filter(|other| other.pool().as_ref() == Some(&pool)).collect();
         let tainted = siblings.iter().filter(|other| other.taints.contains(taint)).count();
         match siblings.len() {
-            0 | 1 => ("other", format!("No known gate owns it. It may be the pool's: {pool} has no other node.")),
-            all if all == tainted => ("pool", format!("It is probably the pool's: all {all} nodes of {pool} have it.")),
-            all => {
-                ("other", format!("No known gate owns it, and it is on only {tainted} of the {all} nodes of {pool}."))
+            0 | 1 => (
+                "other",
+                format!(
+                    "No known gate owns this taint. It may come from the node pool, but {pool} has no other node \
+                     to compare with."
+                ),
+            ),
+            all if all == tainted => {
+                ("pool", format!("This taint probably comes from the node pool: all {all} nodes of {pool} have it."))
             }
+            all => (
+                "other",
+                format!("No known gate owns this taint, and it is on only {tainted} of the {all} nodes of {pool}."),
+            ),
         }
     }
 
@@ -114,18 +138,20 @@ impl Inquiry<'_> {
             );
         }
         if !claims.is_empty() {
-            return barrier("gate", format!("It belongs to gate {}.", claims.join(" and gate ")));
+            return barrier("gate", format!("The cordon belongs to gate {}.", claims.join(" and gate ")));
         }
-        let writer =
-            self.last_writer(value, "unschedulable").map(|it| format!(" It was set by {it}.")).unwrap_or_default();
+        let writer = self
+            .last_writer(value, "unschedulable")
+            .map(|it| format!(" The node was cordoned by {it}."))
+            .unwrap_or_default();
         let step = Step::new("Uncordon the node, once its maintenance is over.").kubectl(&["uncordon", &node.name]);
         Barrier {
             advice: Some(step),
-            ..barrier("other", format!("No gate claims it, so no gate will lift it.{writer}"))
+            ..barrier("other", format!("No gate owns the cordon, so no gate will uncordon the node.{writer}"))
         }
     }
 
-    /// For a field of the spec: its field manager, and when that last wrote.
+    /// Names the field manager of a field of the spec, and says when that manager last changed the node.
     fn last_writer(&self, node: &Value, field: &str) -> Option<String> {
         written_at(node, &["spec", field]).map(|(manager, time)| format!("{manager}, {} ago", self.time_since(time)))
     }

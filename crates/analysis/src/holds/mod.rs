@@ -46,10 +46,10 @@ pub struct Hold {
     pub gate: String,
     /// `startup` or `continuous`; `None` for a gate that is not in the settings.
     pub mode: Option<&'static str>,
-    /// The marks have no time, so this is the latest of the times that the Node and its Pods give.
+    /// When the hold began. The marks have no timestamp, so this is estimated from the times on the Node and its Pods.
     pub since: Option<Timestamp>,
     pub seconds: Option<i64>,
-    /// `seconds`, for people.
+    /// `seconds` as text, such as `2h 5m`.
     #[serde(skip)]
     pub duration: Option<String>,
     pub timeout: Option<String>,
@@ -57,7 +57,7 @@ pub struct Hold {
     /// False where the node came with the gate's taint, and the gate does not adopt it.
     pub can_be_released: bool,
     pub waits_for: String,
-    /// Sentences about what it waits for, as that is now.
+    /// Sentences about the current state of what the gate waits for.
     pub state: Vec<String>,
     pub advice: Vec<Step>,
 }
@@ -85,7 +85,7 @@ impl<'i> Inquiry<'i> {
         Self { snapshot, settings, now, agents: OnceLock::new(), vocabulary: OnceLock::new() }
     }
 
-    /// Give the Node with its `managedFields`, if they are at hand: they say who wrote what, and when.
+    /// Pass the Node with its `managedFields` if possible, because they say who changed each field, and when.
     pub fn diagnose(&self, object: &Object) -> Result<NodeDiagnosis> {
         let value = object.value();
         let node = Node::read(&object.identity.name, &value)?;
@@ -94,7 +94,7 @@ impl<'i> Inquiry<'i> {
         let holding = gates.filter(|gate| holds.iter().any(|hold| hold.gate == gate.name));
         let gaps = holding.flat_map(|gate| gate.ready_when.pod_queries()).filter_map(|query| {
             Some(format!(
-                "the awaited Pods are not known, since {}",
+                "the Pods that the gate waits for were not checked, because {}",
                 self.snapshot.gap_in_namespace("Pod", query.namespace)?
             ))
         });
@@ -120,7 +120,8 @@ impl<'i> Inquiry<'i> {
         })
     }
 
-    /// Each continuous gate that leaves the node open though its Pod is not Ready, with what the node lacks.
+    /// Lists each continuous gate that does not hold the node although the gate's Pod is not Ready, with what the node
+    /// lacks.
     pub fn open_without_pod(&self, node: &Object) -> Vec<(String, String)> {
         let knows_pods = |gate: &Gate<'_>| {
             gate.ready_when.pod_queries().all(|it| self.snapshot.gap_in_namespace("Pod", it.namespace).is_none())
@@ -153,10 +154,13 @@ impl<'i> Inquiry<'i> {
 
     fn awaited_by(&self, state: &GateState<'_>, node: &Value) -> Vec<Awaited> {
         if !state.is_marked && !state.adopts {
-            let state =
-                "The gate will not lift this taint, since AKS refuses a write that removes a pool's taint.".to_owned();
-            let step =
-                Step::new("Take the taint off the node pool. If it is not the pool's, set adopt: true on the gate.");
+            let state = "The gate will not remove this taint, because the taint may come from the node pool. \
+                AKS refuses an update that removes a pool's taint."
+                .to_owned();
+            let step = Step::new(
+                "Remove the taint from the node pool. If the taint does not come from the pool, set adopt: true \
+                 on the gate.",
+            );
             return vec![Awaited { state, since: None, step: Some(step) }];
         }
         let unmet = state.unmet.as_ref().filter(|_| state.matches);
@@ -167,14 +171,12 @@ impl<'i> Inquiry<'i> {
                 None => "The node is ready",
                 Some(_) => "The gate's timeout has passed",
             };
-            let step = Step::new("Write to the node. If it stays held, run kubectl placement status.").kubectl(&[
-                "annotate",
-                "node",
-                name_of(node),
-                "taints-and-tolerations/wake-",
-            ]);
+            let step = Step::new(
+                "Update the node with this command. If the gate still holds the node, run `kubectl placement status`.",
+            )
+            .kubectl(&["annotate", "node", name_of(node), "taints-and-tolerations/wake-"]);
             awaited.push(Awaited {
-                state: format!("{cause}, but nothing has written to it since."),
+                state: format!("{cause}, but the node has not been updated since then."),
                 since: None,
                 step: Some(step),
             });
@@ -201,7 +203,8 @@ impl<'i> Inquiry<'i> {
             }
             Unmet::Heartbeat(condition, max_age) => {
                 let reported = condition_in(node, condition).and_then(|it| time_in(&it["lastHeartbeatTime"]));
-                let when = reported.map_or("with no time".to_owned(), |time| format!("{} ago", self.time_since(time)));
+                let when =
+                    reported.map_or("without a timestamp".to_owned(), |time| format!("{} ago", self.time_since(time)));
                 Awaited {
                     state: format!("The condition {condition} was last reported {when}."),
                     since: reported
@@ -275,18 +278,20 @@ impl<'i> Inquiry<'i> {
 /// `nodes` names one node or several.
 pub fn open_without_pod_note(gate: &str, lack: &str, nodes: &str) -> String {
     format!(
-        "Gate {gate} leaves {nodes} open without {lack}. Either the controller's brake is on, or the gate would lock \
-         the Pod out, or no controller runs."
+        "Gate {gate} leaves {nodes} open without {lack}. There are three possible causes: the controller's brake \
+         is on because too many nodes are held, the gate's taint would keep that Pod off the node, or the \
+         controller is not running."
     )
 }
 
-/// The hold is no older than the write of its mark, nor than what made the node match, or made it unready.
+/// Estimates when the hold began. A hold cannot be older than its mark, than the label that made the gate match, or
+/// than the change that made the node unready.
 fn held_since(gate: Option<&Gate<'_>>, awaited: &[Awaited], node: &Value) -> Option<Timestamp> {
     let marked = written_at(node, &["metadata", "annotations", marks::WAITING_FOR]).map(|(_, time)| time);
     let Some(gate) = gate else { return marked };
     let labelled = gate.matcher.labels.0.iter().filter_map(|it| written_at(node, &["metadata", "labels", it.key]));
     let created = time_in(&node["metadata"]["creationTimestamp"]);
-    // A kubelet's labels come with its registration, though it writes other fields later.
+    // A kubelet sets its labels when it registers the node, so its later timestamp is about other fields.
     let late = labelled.filter(|(manager, time)| *manager != "kubelet" && Some(*time) > created);
     let matched = late.map(|(_, time)| time).max();
     let unready = match gate.mode {

@@ -24,7 +24,7 @@ pub fn last_write(node: &Value) -> Option<Timestamp> {
     writers.filter_map(|entry| time_in(&entry["time"])).max()
 }
 
-/// Such as `45s`, `23m` or `2h 5m`. Clocks differ, so a time may seem to lie ahead.
+/// Formats a duration, such as `45s`, `23m` or `2h 5m`. Clock skew can make it negative, which is shown as zero.
 pub fn rounded(duration: SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
     format!("{:#}", SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 }))

@@ -32,13 +32,14 @@ impl fmt::Display for NodeTaint {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Cause {
-    /// `tolerated_by` is a RuntimeClass, which a DaemonSet does not read.
+    /// `tolerated_by` names a RuntimeClass that tolerates the taint. The DaemonSet controller does not read
+    /// RuntimeClasses.
     Taint {
         taint: NodeTaint,
         tolerated_by: Option<String>,
     },
     Cordon,
-    /// A gate holds the node: by this taint, or else by a cordon.
+    /// A gate holds the node with `taint`, or with a cordon if `taint` is `None`.
     Gate {
         names: String,
         taint: Option<NodeTaint>,
@@ -100,7 +101,7 @@ impl Cause {
         if let Self::Taint { taint, .. } = self { Some(taint) } else { None }
     }
 
-    /// Whether it says that the Pod does not select the node.
+    /// Whether the cause is that the Pod does not select the node.
     pub fn is_selection(&self) -> bool {
         matches!(self, Self::NodeName(_) | Self::NodeSelector { .. } | Self::NodeAffinity(_))
     }
@@ -119,8 +120,10 @@ impl Cause {
         let new = |reason, detail: &dyn fmt::Display| Obstacle::new(reason, detail);
         match self {
             Self::Taint { taint, tolerated_by: None } => new(Reason::Taint, taint),
-            Self::Taint { taint, tolerated_by: Some(class) } => new(Reason::Taint, taint)
-                .with(format_args!("RuntimeClass {class} tolerates it, but a DaemonSet reads only its template")),
+            Self::Taint { taint, tolerated_by: Some(class) } => new(Reason::Taint, taint).with(format_args!(
+                "RuntimeClass {class} tolerates this taint, but the DaemonSet controller reads only the \
+                 tolerations in the Pod template"
+            )),
             Self::Cordon => new(Reason::Cordon, &"node.kubernetes.io/unschedulable"),
             Self::Gate { names, taint, waits_for } => {
                 let means = taint.as_ref().map_or("cordon".to_owned(), NodeTaint::to_string);
@@ -133,14 +136,14 @@ impl Cause {
             }
             Self::NodeAffinity(unmet) => new(Reason::NodeAffinity, unmet),
             Self::NoPodSlot { slots } => {
-                new(Reason::Resources, &"pods").with(format_args!("all {slots} slots are taken"))
+                new(Reason::Resources, &"pods").with(format_args!("the node is at its limit of {slots}"))
             }
             Self::TooLittle { resource, requested, is_limit, allocatable } => {
-                let origin = if *is_limit { ", as much as its limit," } else { "" };
+                let origin = if *is_limit { ", the same as its limit," } else { "" };
                 let room = allocatable
                     .as_ref()
                     .map_or("other Pods take the rest".to_owned(), |it| format!("the node has {it}"));
-                new(Reason::Resources, resource).with(format_args!("it requests {requested}{origin} and {room}"))
+                new(Reason::Resources, resource).with(format_args!("the Pod requests {requested}{origin} and {room}"))
             }
             Self::Device { claim, fault } => new(Reason::Resources, claim).with(fault),
             Self::HostPort { port, user } => new(Reason::HostPort, port).with(format_args!("taken by {user}")),
@@ -150,17 +153,19 @@ impl Cause {
             Self::Volume { claim, fault } => new(Reason::Volume, claim).with(fault),
             Self::NoTopologyLabel { key, is_for_spread } => {
                 let reason = if *is_for_spread { Reason::TopologySpread } else { Reason::PodAffinity };
-                new(reason, key).with("the node lacks that label")
+                new(reason, key).with("the node lacks this label")
             }
-            Self::PodAffinity { key } => new(Reason::PodAffinity, key).with("no Pod that it must be near is there"),
+            Self::PodAffinity { key } => {
+                new(Reason::PodAffinity, key).with("no Pod that matches the affinity runs there")
+            }
             Self::PodAntiAffinity { key, other } => {
-                new(Reason::PodAffinity, key).with(format_args!("anti-affinity keeps it away from {other}"))
+                new(Reason::PodAffinity, key).with(format_args!("anti-affinity keeps the Pod away from {other}"))
             }
-            Self::MaxSkew { key } => new(Reason::TopologySpread, key).with("one more there would exceed maxSkew"),
+            Self::MaxSkew { key } => new(Reason::TopologySpread, key).with("one more Pod there would exceed maxSkew"),
             Self::SchedulingGate(name) => new(Reason::SchedulingGate, name),
             Self::VirtualNode => new(Reason::Other, &"a virtual or Fargate node cannot run this Pod"),
             Self::NodePool(cause) => new(Reason::Other, cause),
-            Self::NoNode => new(Reason::Other, &"there is no node for it"),
+            Self::NoNode => new(Reason::Other, &"there is no node for the Pod"),
         }
     }
 }

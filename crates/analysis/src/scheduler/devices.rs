@@ -1,6 +1,7 @@
-//! Where the devices that a Pod claims let it go: dynamic resource allocation.
+//! Dynamic resource allocation: which nodes have the devices that a Pod claims.
 //!
-//! Selectors are CEL, which is not run here. Only the driver that one names is read, so a count is at most what fits.
+//! Device selectors are CEL, which is not evaluated here. Only the driver name is read from a selector, so a count of
+//! matching devices is an upper bound.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -33,7 +34,7 @@ pub enum DeviceFault {
         free: usize,
         wanted: usize,
     },
-    /// What the devices that the claim already has need of a node.
+    /// The node requirement of the devices that are already allocated to the claim.
     Elsewhere(String),
 }
 
@@ -44,9 +45,9 @@ impl fmt::Display for DeviceFault {
             Self::NoSuchClass(class) => write!(f, "DeviceClass {class} does not exist"),
             Self::NoSlice { class } => write!(f, "no ResourceSlice offers a device of class {class} here"),
             Self::TooFew { class, free, wanted } => {
-                write!(f, "it needs {wanted} of class {class}, and {free} are free")
+                write!(f, "the Pod needs {wanted} of class {class}, and {free} are free")
             }
-            Self::Elsewhere(unmet) => write!(f, "its allocated devices need {unmet}"),
+            Self::Elsewhere(unmet) => write!(f, "the claim's allocated devices need {unmet}"),
         }
     }
 }
@@ -68,7 +69,7 @@ impl Device {
 /// The cluster's devices and their classes.
 pub struct Inventory {
     classes: HashMap<String, Value>,
-    /// By the node that has them. Those that several nodes reach are under the empty name.
+    /// The devices, by node name. Devices that several nodes can reach are under the empty name.
     devices: HashMap<String, Vec<Device>>,
 }
 
@@ -146,7 +147,7 @@ pub struct Need {
 }
 
 impl Need {
-    /// A node that has the resource as allocatable serves it from there.
+    /// If the node lists the resource as allocatable, the Pod gets it from there and takes no device.
     fn takes_devices_on(&self, host: &Host<'_>) -> bool {
         !self.is_resource || host.lacks(&self.name)
     }
@@ -169,7 +170,7 @@ impl<'d> Devices<'d> {
             };
             match (snapshot.find(kind, &pod.namespace, name), snapshot.gap_in_namespace(kind, &pod.namespace)) {
                 (Some(found), _) => devices.add_claim(name, &found.value(), snapshot, notes),
-                (None, Some(gap)) => notes.push(format!("The {kind} {name} is not judged, since {gap}.")),
+                (None, Some(gap)) => notes.push(format!("The {kind} {name} was not checked, because {gap}.")),
                 (None, None) => devices.block(name, DeviceFault::Missing(kind)),
             }
         }
@@ -179,11 +180,12 @@ impl<'d> Devices<'d> {
             let alternatives = vec![devices.request(&request, notes)];
             devices.needs.push(Need { name: name.to_owned(), is_resource: true, alternatives });
         }
-        // A dump has a ResourceSlice unless there is none, or its maker left the kind out.
+        // A dump without ResourceSlices is ambiguous: the cluster has none, or the kind was left out. Assume the former
+        // if the dump has DeviceClasses and the scheduler has refused the Pod.
         let was_dumped = !inventory.classes.is_empty() && !snapshot.missing_rights.contains_key("ResourceSlice");
         let gap = snapshot.gap_in("ResourceSlice").filter(|_| !(was_dumped && pod.refusal.is_some()));
         if let Some(gap) = gap.filter(|_| !devices.needs.is_empty()) {
-            notes.push(format!("Free devices are not counted, since {gap}."));
+            notes.push(format!("Free devices are not counted, because {gap}."));
             devices.needs.iter_mut().for_each(|need| need.alternatives.clear());
         }
         devices
@@ -218,7 +220,7 @@ impl<'d> Devices<'d> {
         let tests: Vec<_> =
             expressions.flat_map(|it| if it.contains("||") { vec![it] } else { it.split("&&").collect() }).collect();
         if tests.iter().any(|test| driver_in(test).is_none()) {
-            notes.push(format!("Selectors on the attributes of devices of class {class} are not judged."));
+            notes.push(format!("Selectors on the attributes of devices of class {class} were not checked."));
         }
         Request {
             driver: tests.into_iter().find_map(driver_in).map(str::to_owned),

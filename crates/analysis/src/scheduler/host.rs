@@ -12,7 +12,7 @@ use crate::Object;
 use crate::values::condition;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
-/// That of the PriorityClass system-node-critical.
+/// The priority of the PriorityClass system-node-critical.
 const HIGHEST_PRIORITY: i32 = 2_000_001_000;
 
 pub struct Host<'s> {
@@ -22,7 +22,7 @@ pub struct Host<'s> {
     pub allocatable: Option<Amounts>,
     pub used: Amounts,
     pub residents: Vec<Resident<'s>>,
-    /// Whether a resident has anti-affinity. On most nodes none has, and their residents need not be looked at.
+    /// Whether a Pod on the node has anti-affinity. Most nodes have no such Pod, so their Pods can be skipped.
     pub(super) repels: bool,
 }
 
@@ -39,7 +39,7 @@ impl<'s> Host<'s> {
         Ok(host)
     }
 
-    /// Takes `changed` for the Node, and returns the node as it was.
+    /// Replaces the node with `changed`, and returns the old node.
     pub fn change_node(&mut self, changed: &Value) -> Result<Arc<Node>> {
         Ok(std::mem::replace(&mut self.node, read_node(self.object, changed)?.into()))
     }

@@ -1,4 +1,5 @@
-//! The filters of Kubernetes' default scheduler. It reports only the first that a node fails; this reports them all.
+//! The filters of Kubernetes' default scheduler. The scheduler reports only the first filter that a node fails, but
+//! this module reports all of them.
 
 mod cause;
 mod devices;
@@ -87,7 +88,8 @@ impl<'s> Scheduler<'s> {
     pub fn causes(&self, pod: &Pod, hosts: &[&Host<'_>], notes: &mut Vec<String>) -> Vec<Vec<Cause>> {
         let filters = self.filters(pod, notes);
         if hosts.iter().any(|host| host.allocatable.is_none()) {
-            notes.push("Free resources are not counted on nodes that came without their status.".to_owned());
+            notes
+                .push("Free resources are not counted on some nodes, because the inputs lack their status.".to_owned());
         }
         hosts.iter().map(|host| filters.causes(host).collect()).collect()
     }
@@ -96,7 +98,9 @@ impl<'s> Scheduler<'s> {
         let (volumes, devices) =
             (Volumes::of(pod, self, notes), Devices::of(pod, &self.inventory, self.snapshot, notes));
         let other = pod.other_scheduler();
-        notes.extend(other.map(|name| format!("The scheduler {name} places it, and may have other rules than these.")));
+        notes.extend(other.map(|name| {
+            format!("The Pod uses the scheduler {name}. This command checks only the rules of the default scheduler.")
+        }));
         Filters { pod, volumes, devices, neighbours: Neighbours::of(pod, self) }
     }
 
@@ -127,7 +131,7 @@ pub struct Filters<'f> {
 }
 
 impl Filters<'_> {
-    /// Each filter runs only once the causes before it have been taken.
+    /// The iterator is lazy: a filter runs only after the earlier causes have been consumed.
     pub fn causes<'c>(&'c self, host: &'c Host<'_>) -> impl Iterator<Item = Cause> + 'c {
         let Self { pod, volumes, devices, neighbours } = self;
         let room = once_with(|| resources::causes(pod, host, |name| host.lacks(name) && devices.provide(name)));

@@ -1,4 +1,4 @@
-//! What other Pods decide: required Pod affinity and anti-affinity, and topology spread.
+//! The filters that depend on other Pods: required Pod affinity, required anti-affinity and topology spread.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -16,11 +16,11 @@ type Domain<'n> = (&'n str, &'n str);
 pub struct Neighbours<'n> {
     /// The topology keys of the Pod's affinity.
     wanted_keys: Vec<&'n str>,
-    /// Where there is a Pod that meets all its terms.
+    /// The domains that have a Pod that matches all the affinity terms.
     wanted: HashSet<Domain<'n>>,
-    /// The first of a group that attracts itself may go anywhere.
+    /// Whether the Pod is the first of a group whose affinity selects the group itself. Such a Pod can go anywhere.
     is_first: bool,
-    /// With the Pods that repel: one for each controller.
+    /// The domains that anti-affinity blocks, with one blocking Pod for each controller.
     repelling: BTreeMap<Domain<'n>, Vec<&'n Object>>,
     spreads: Vec<Spread<'n>>,
 }
@@ -36,7 +36,7 @@ fn domain<'n>(node: &'n Node, key: &'n str) -> Option<Domain<'n>> {
     Some((key, node.labels.get(key)?))
 }
 
-/// No selector selects nothing.
+/// A missing selector selects nothing.
 pub fn selects<'l>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'l str>) -> bool {
     selector.is_some_and(|selector| {
         selector.match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
@@ -51,7 +51,7 @@ pub fn selects<'l>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Opt
 impl<'n> Neighbours<'n> {
     pub fn of(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Self {
         let own_label = |key: &str| pod.labels.get(key).map(String::as_str);
-        // Whether a term that was written in `home` reaches `namespace`.
+        // Whether a term of a Pod in the namespace `home` applies to Pods in `namespace`.
         let reaches = |term: &api::PodAffinityTerm, home: &str, namespace: &str| {
             let named = term.namespaces.as_deref().unwrap_or_default();
             let by_labels = || {
@@ -135,7 +135,7 @@ impl<'r> Repellers<'r> {
     }
 }
 
-/// How two Pods that are both still to be placed can bear on each other. In doubt, they can.
+/// How two unscheduled Pods can affect each other. When unsure, these methods assume that they do.
 impl Pod {
     pub fn repels(&self) -> bool {
         !self.spec.anti_affinity_terms().is_empty()

@@ -27,7 +27,7 @@ pub const POOL_LABELS: [&str; 7] = [
     "pool",
 ];
 
-/// A node that is no machine, and so cannot run a DaemonSet's Pod.
+/// A node that is not a real machine, and so cannot run a DaemonSet's Pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Virtual {
     Fargate,
@@ -50,7 +50,7 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<NodeTaint>,
     pub is_cordoned: bool,
-    /// The gates that its marks name.
+    /// The gates that the node's marks name.
     waiting_for: Vec<String>,
     is_being_deleted: bool,
     virtual_kind: Option<Virtual>,
@@ -114,12 +114,12 @@ impl Node {
         self.is_being_deleted || self.taints.iter().any(|taint| is_dying_taint(&taint.key))
     }
 
-    /// Whether an agent is to remove the taint from this node.
+    /// Whether the taint is a startup taint, which an agent should remove from this node.
     pub fn starts_with(&self, taint: &NodeTaint) -> bool {
         is_startup_taint(&taint.key) || self.startup_keys.contains(&taint.key)
     }
 
-    /// Whether the taint goes by itself, with this node or once it is ready.
+    /// Whether the taint is removed when this node becomes ready, or is deleted with this node.
     pub fn will_lose(&self, taint: &NodeTaint) -> bool {
         self.is_being_deleted || self.starts_with(taint) || is_passing(&taint.key)
     }

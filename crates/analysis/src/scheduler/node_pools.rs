@@ -23,7 +23,7 @@ const KNOWN_DOMAINS: [&str; 7] = [
 ];
 
 pub struct NodePool {
-    /// Its template. Startup taints are left out, as Karpenter leaves them out.
+    /// The NodePool's node template. Startup taints are left out, because Karpenter ignores them when it schedules.
     pub node: std::sync::Arc<Node>,
     requirements: Vec<NodeSelectorRequirement>,
     limits: Amounts,
@@ -68,7 +68,9 @@ impl NodePool {
         (placement.unmet_selectors(may_have).chain(unmet_in_each.min_by_key(Vec::len).unwrap_or_default()))
             .chain(placement.untolerated(&self.node))
             .chain(
-                reached.map(|(name, _)| Cause::NodePool(format!("the NodePool's limit on {name} leaves too little"))),
+                reached.map(|(name, _)| {
+                    Cause::NodePool(format!("a new node would exceed the NodePool's limit on {name}"))
+                }),
             )
             .chain(self.not_ready.iter().map(|cause| Cause::NodePool(format!("the NodePool is not Ready: {cause}"))))
             .collect()
@@ -90,7 +92,8 @@ impl NodePool {
             return (is_known && !is_for_a_known_node) || holds(wanted, None);
         }
         all.push(wanted);
-        // If any value meets them all, then one that they name does, or its neighbour, or one that none names.
+        // It is enough to try each listed value, each listed number plus and minus one, one unlisted value, and no
+        // value.
         let named = all.iter().flat_map(|it| it.values.iter().flatten());
         let neighbours = named.clone().filter_map(|it| it.parse::<i64>().ok());
         let neighbours = neighbours.flat_map(|it| [it.saturating_sub(1), it.saturating_add(1)]);

@@ -1,4 +1,4 @@
-//! Taints, the cordon, selectors and node affinity: all that a node decides by itself.
+//! The filters that need only the Pod and the node: taints, the cordon, selectors and node affinity.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::node::CORDON;
 use super::{Cause, Node, NodeTaint};
 use crate::Snapshot;
 
-/// The parts of a pod spec that decide its reach.
+/// The parts of a pod spec that decide which nodes the Pod can use.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
@@ -43,7 +43,8 @@ impl Placement {
         Self::read(&class["scheduling"], false).ok()
     }
 
-    /// Takes in another's selector and tolerations. A DaemonSet makes Pods only where its own tolerations reach.
+    /// Adds the selector and tolerations of `other`. A DaemonSet gets no tolerations, because its controller reads only
+    /// those in the template.
     pub fn extend(&mut self, other: &Self) {
         self.node_selector.get_or_insert_default().extend(other.node_selector.clone().unwrap_or_default());
         if !self.is_daemon {
@@ -69,7 +70,8 @@ impl Placement {
         fields.iter().find(|field| field.key == "metadata.name")?.values.as_ref()?.first().map(String::as_str)
     }
 
-    /// What keeps the Pod off the node: first what does not select it, then what is not tolerated.
+    /// Lists what keeps the Pod off the node: unmet selectors and affinity first, then untolerated taints and the
+    /// cordon.
     pub fn obstacles<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = Cause> + 's {
         let cordon = (node.is_cordoned && self.is_stopped_by(&CORDON)).then_some(Cause::Cordon);
         self.unselected(node).chain(self.untolerated(node)).chain(cordon)
@@ -119,7 +121,7 @@ impl Placement {
         self.obstacles(node).next().is_none()
     }
 
-    /// The first match decides how long a Pod may stay.
+    /// The first matching toleration decides how long a Pod may stay.
     pub fn is_evicted_by(&self, taint: &Taint<'_>) -> bool {
         taint.effect == Some(Effect::NoExecute) && self.first_to_tolerate(taint).is_none_or(|it| it.seconds.is_some())
     }
@@ -129,7 +131,8 @@ impl Placement {
         self.tolerations().find(|own| own.tolerates(&taint))
     }
 
-    /// By Kubernetes itself. Memory pressure is tolerated by other Pods only under an optional admission plugin.
+    /// Whether Kubernetes itself adds a toleration for the taint. For memory pressure, only DaemonSet Pods count,
+    /// because other Pods get that toleration from an optional admission plugin.
     fn is_given_toleration_of(&self, taint: &Taint<'_>) -> bool {
         Toleration::exists(taint.key, taint.effect).is_kubernetes_own(self.is_daemon)
             && (self.is_daemon || taint.effect == Some(Effect::NoExecute))
@@ -142,7 +145,7 @@ impl Placement {
     }
 }
 
-/// Terms are ORed; this names what the one that lacks the least lacks.
+/// Terms are alternatives, so this returns the unmet requirements of the term that has the fewest.
 pub fn unmet_in_nearest(terms: &[api::NodeSelectorTerm], node: &Node) -> Vec<String> {
     let unmet = terms.iter().map(|term| unmet_in_term(term, node));
     unmet.min_by_key(Vec::len).unwrap_or_else(|| vec!["without terms".to_owned()])

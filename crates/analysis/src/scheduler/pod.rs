@@ -65,7 +65,7 @@ pub(super) struct Container {
 }
 
 impl Container {
-    /// For an init container: whether it goes on running.
+    /// Whether an init container keeps running beside the other containers.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
@@ -192,9 +192,10 @@ impl Pod {
         (self.claims.clone(), self.device_claims.clone())
     }
 
-    /// The same text for Pods that every filter treats alike.
+    /// Returns text that is the same for Pods that every filter treats alike.
     ///
-    /// `may_be_repelled` says whether another Pod's anti-affinity may select it. If none does, few Pods' labels matter.
+    /// `may_be_repelled` says whether another Pod's anti-affinity may select this Pod. If not, the labels matter only
+    /// for the Pod's own affinity and topology spread.
     pub fn likeness(&self, may_be_repelled: bool) -> String {
         let Self { placement, namespace, labels, spec, requests, ports, claims, device_claims, refusal } = self;
         let labels = (may_be_repelled || self.repels() || self.follows_others()).then_some(labels);
@@ -251,7 +252,7 @@ pub struct Resident<'s> {
     pub object: &'s Object,
     pub requests: Amounts,
     pub priority: i32,
-    /// Whether it was put there by a simulation. `object` is then the one that it replaces.
+    /// Whether a simulation put the Pod on the node. If so, `object` is the Pod that it replaces.
     pub is_new: bool,
     labels: Vec<(Box<str>, Box<str>)>,
     pub(super) ports: Vec<HostPort>,

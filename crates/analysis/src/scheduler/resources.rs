@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::pod::{Container, ContainerStatus, Pod, Resources, Spec};
 use super::{Cause, Host};
 
-/// The resource that stands for a node's slots for Pods.
+/// The resource that limits the number of Pods on a node.
 pub const PODS: &str = "pods";
 
 /// By resource: thousandths of a CPU, and whole units of anything else.
@@ -92,9 +92,9 @@ fn asked(resources: Option<&Resources>) -> Amounts {
     Amounts(maps.flat_map(|quantities| Amounts::read(quantities).0).collect())
 }
 
-/// The most that the Pod needs at one time: while it runs, or while an init container does.
+/// The most that the Pod needs at one time: while it runs, or while an init container runs.
 ///
-/// A container that is being resized counts for the largest of its spec, and what `statuses` say that it has.
+/// A container that is being resized counts with the larger of its spec and its status.
 pub(super) fn requests(spec: &Spec, statuses: &[ContainerStatus]) -> Amounts {
     let of = |container: &Container| {
         let mut amounts = asked(container.resources.as_ref());

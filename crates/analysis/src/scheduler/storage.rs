@@ -13,7 +13,8 @@ use super::{Node, Scheduler};
 use crate::Snapshot;
 use crate::values::{count, items, text};
 
-/// Kubernetes' own provisioners and volume sources, each with the CSI driver that now serves it, and its field for the disk.
+/// Each row has an in-tree provisioner, its volume source, the CSI driver that replaces it, and the source's field for
+/// the disk ID.
 const MIGRATED: [[&str; 4]; 4] = [
     ["kubernetes.io/aws-ebs", "awsElasticBlockStore", "ebs.csi.aws.com", "volumeID"],
     ["kubernetes.io/azure-disk", "azureDisk", "disk.csi.azure.com", "diskURI"],
@@ -43,7 +44,7 @@ impl Volume {
         of_csi.or_else(migrated).map(|(driver, handle)| Disk { driver: driver.into(), handle: text(handle).into() })
     }
 
-    /// The namespace and name of the claim that it is reserved for.
+    /// The namespace and name of the claim that the volume is reserved for.
     pub fn claim(&self) -> Option<[&str; 2]> {
         self.value["spec"]["claimRef"]
             .as_object()

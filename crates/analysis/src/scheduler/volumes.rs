@@ -1,4 +1,4 @@
-//! Where a Pod's volume claims let it go.
+//! Which nodes a Pod's volume claims allow.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -14,7 +14,7 @@ use super::{Cause, Node, Pod, Scheduler};
 use crate::values::{items, text};
 use crate::{Identity, Object};
 
-/// Each with its older name.
+/// Each label, with its deprecated name.
 const ZONE_LABELS: [[&str; 2]; 2] = [
     ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
     ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
@@ -29,7 +29,7 @@ pub enum VolumeFault {
     NoClaim,
     BeingDeleted,
     NoVolume,
-    /// The claim is ReadWriteOncePod, and this Pod has it.
+    /// The claim is ReadWriteOncePod, and the named Pod uses it.
     InUse(Identity),
     /// What the bound volume needs of a node.
     Elsewhere(String),
@@ -43,7 +43,7 @@ pub enum VolumeFault {
         driver: String,
         on_any_node: bool,
     },
-    /// With the claim's latest Event.
+    /// `event` is the claim's latest Event.
     NotProvisioned {
         provisioner: String,
         event: Option<String>,
@@ -69,33 +69,37 @@ pub enum VolumeFault {
 impl fmt::Display for VolumeFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoClaim => f.write_str("it does not exist"),
-            Self::BeingDeleted => f.write_str("it is being deleted"),
+            Self::NoClaim => f.write_str("the claim does not exist"),
+            Self::BeingDeleted => f.write_str("the claim is being deleted"),
             Self::NoVolume => f.write_str("its volume does not exist"),
-            Self::InUse(user) => write!(f, "only one Pod may use it, and {} does", user.name),
+            Self::InUse(user) => write!(f, "the claim is ReadWriteOncePod, and {} already uses it", user.name),
             Self::Elsewhere(unmet) => write!(f, "its volume needs {unmet}"),
-            Self::NoDefaultClass { .. } => f.write_str("it names no StorageClass, and no default class was found"),
+            Self::NoDefaultClass { .. } => {
+                f.write_str("the claim names no StorageClass, and no default class was found")
+            }
             Self::NoSuchClass(class) => write!(f, "its StorageClass {class} does not exist"),
             Self::NoDriver { driver, on_any_node: true } => {
-                write!(f, "its provisioner {driver} has made no volume, and no node has a CSI driver of that name")
+                write!(f, "the provisioner {driver} has created no volume, and no node has a CSI driver of that name")
             }
             Self::NoDriver { driver, .. } => write!(f, "the chosen node lacks the CSI driver {driver}"),
             Self::NotProvisioned { provisioner, event } => {
-                write!(f, "its provisioner {provisioner} has made no volume")?;
+                write!(f, "the provisioner {provisioner} has created no volume")?;
                 event.iter().try_for_each(|event| write!(f, ": {event}"))
             }
             Self::NoFreeVolume { class } if class.is_empty() => {
-                f.write_str("it asks for no StorageClass, and no free volume fits it")
+                f.write_str("the claim asks for no StorageClass, and no free volume fits the claim")
             }
             Self::NoFreeVolume { class } => {
                 write!(f, "StorageClass {class} has no provisioner, and no free volume here fits the claim")
             }
             Self::Topology { class, unmet } => write!(f, "allowedTopologies of StorageClass {class} needs {unmet}"),
-            Self::NoCapacity { class } => write!(f, "the driver of StorageClass {class} reports too little room here"),
+            Self::NoCapacity { class } => {
+                write!(f, "the driver of StorageClass {class} reports too little free capacity for this node")
+            }
             Self::AttachLimit { driver, limit } => {
                 write!(f, "the node's attach limit for {driver} is {limit}, and would be exceeded")
             }
-            Self::Unbound => f.write_str("it is not bound"),
+            Self::Unbound => f.write_str("the claim is not bound"),
         }
     }
 }
@@ -132,12 +136,14 @@ impl<'v> Volumes<'v> {
             match volumes.add(name, pod, scheduler) {
                 Ok(()) => {}
                 Err(Stop::Fault(fault)) => volumes.everywhere.push(Cause::Volume { claim: name.clone(), fault }),
-                Err(Stop::Unknown(gap)) => notes.push(format!("The claim {name} is not judged, since {gap}.")),
+                Err(Stop::Unknown(gap)) => notes.push(format!("The claim {name} was not checked, because {gap}.")),
             }
         }
         volumes.waiting.sort_by_key(|it| it.size);
         let unknown = scheduler.snapshot.gap_in("CSINode").filter(|_| !volumes.disks.is_empty());
-        notes.extend(unknown.map(|gap| format!("The nodes' limits on volumes are not judged, since {gap}.")));
+        notes.extend(
+            unknown.map(|gap| format!("The nodes' limits on attached volumes were not checked, because {gap}.")),
+        );
         volumes
     }
 

@@ -17,7 +17,7 @@ struct Budget<'s> {
     object: &'s Object,
     value: Value,
     selector: Option<LabelSelector>,
-    /// Those that the drain must evict, each with whether it is healthy.
+    /// The Pods that the drain must evict, each with whether it is healthy.
     pods: Vec<(&'s Object, bool)>,
 }
 
@@ -33,7 +33,7 @@ fn is_healthy(pod: &Value) -> bool {
 }
 
 impl<'s> Study<'s> {
-    /// Call it once the successors are placed: a budget recovers only if they run.
+    /// Call this after the new Pods are scheduled, because a budget recovers only if they run.
     pub(super) fn check_budgets(&mut self, evicted: &[(usize, &'s Object)]) -> Result<()> {
         let mut by_namespace = HashMap::<_, Vec<_>>::new();
         for object in self.what_if.snapshot.of_kind("policy", "PodDisruptionBudget") {
@@ -56,7 +56,7 @@ impl<'s> Study<'s> {
             match covering.as_mut_slice() {
                 [only] => only.pods.push((pod, is_healthy(&value))),
                 several => {
-                    let note = "The API server refuses to evict a Pod that has more than one budget.";
+                    let note = "The API server refuses to evict a Pod that has more than one PodDisruptionBudget.";
                     several.iter().for_each(|budget| self.block(pod, budget.object, note.to_owned(), false));
                 }
             }
@@ -81,13 +81,16 @@ impl<'s> Study<'s> {
 
         let note = match allowed {
             0 => format!(
-                "The budget {name} allows no disruption: {healthy} of its Pods are healthy, and it wants {desired}."
+                "The PodDisruptionBudget {name} allows no disruption: {healthy} of its Pods are healthy, and it \
+                 requires {desired}."
             ),
             _ => format!(
-                "The budget {name} allows {allowed} of its Pods to be down, and {for_good} would get no running successor."
+                "The PodDisruptionBudget {name} allows {allowed} of its Pods to be down, and {for_good} would not \
+                 be replaced by a running Pod."
             ),
         };
-        // With as many lost for good as it allows, the drain ends only if it happens to evict those last.
+        // If the Pods that are never replaced use up the whole budget, the drain ends only if it happens to evict them
+        // last.
         if for_good >= allowed && ready.len() > allowed {
             ready
                 .iter()
@@ -98,7 +101,8 @@ impl<'s> Study<'s> {
         }
     }
 
-    /// How many Pods are healthy, how many it wants, and how many may go. A budget without a status is worked out.
+    /// Returns `currentHealthy`, `desiredHealthy` and `disruptionsAllowed`. For a budget without a status, they are
+    /// computed from its Pods.
     fn state_of(&self, budget: &Budget<'_>) -> [usize; 3] {
         let (spec, status) = (&budget.value["spec"], &budget.value["status"]);
         if status["disruptionsAllowed"].is_number() {

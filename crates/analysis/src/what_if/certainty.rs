@@ -1,7 +1,8 @@
-//! Whether a Pod fits whatever the order of the successors, and whichever nodes the scheduler gives them.
+//! Decides whether a Pod fits in every scheduling order, whichever nodes the scheduler gives the other Pods.
 //!
-//! To keep a Pod Pending, its rivals must fill every node on which it fits now. Each node takes some of them. If there
-//! are too few, by number or by size, the Pod always fits. This can only err towards "it depends".
+//! A Pod stays Pending only if the competing Pods fill every node on which it fits now. Filling a node takes some of
+//! those Pods. If they are too few or too small to fill all such nodes, the Pod always fits. The estimate can be wrong
+//! only by saying "it depends" for a Pod that always fits.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -22,7 +23,7 @@ pub(super) struct Certainty {
     pub may_fit_in_another_order: bool,
 }
 
-/// Call it once the Pods have left, and before any successor is placed.
+/// Call this after the evicted Pods are removed, and before any new Pod is scheduled.
 pub(super) fn of_each(cluster: &Cluster<'_>, movers: &[Mover<'_>]) -> Vec<Certainty> {
     let contest = Contest::new(cluster, movers);
     for_each_likeness(&Vec::from_iter(movers), |mover| contest.certainty(mover))
@@ -48,11 +49,11 @@ impl Load {
 /// The movers that have one selector and one set of tolerations, and so may use the same nodes.
 struct Group<'c> {
     members: Vec<&'c Mover<'c>>,
-    /// By host.
+    /// For each host, whether the group can use it.
     is_open: Vec<bool>,
 }
 
-/// The movers that may use a node that a group may use, the group's own among them.
+/// The queued Pods that compete with a group for at least one node. They include the group's own Pods.
 struct Rivals {
     groups: Vec<bool>,
     load: Load,
@@ -67,7 +68,7 @@ struct Contest<'c> {
     resources: Vec<(&'c str, f64)>,
     groups: Vec<Group<'c>>,
     group_by_key: HashMap<String, usize>,
-    /// By group.
+    /// The rivals of each group.
     rivals: Vec<Rivals>,
     /// By host and resource, what all the movers that may use the host request together.
     demand: Vec<Vec<f64>>,
@@ -187,9 +188,9 @@ impl<'c> Contest<'c> {
         }
     }
 
-    /// The least that rivals must put on the host before a Pod with these requests no longer fits.
+    /// The smallest load that rivals must put on the host so that a Pod with these requests no longer fits.
     fn load_that_fills(&self, index: usize, requests: &[f64], rivals: &Rivals) -> Load {
-        // More than all of them: the host cannot be filled.
+        // Start with more than all rivals together, which means that the host cannot be filled.
         let mut least = rivals.load.plus(Load { pods: 1.0, size: 1.0 });
         for (at, &(name, average)) in self.resources.iter().enumerate().filter(|(at, _)| requests[*at] > 0.0) {
             let Some(free) = self.cluster.scheduler.hosts[index].free(name).map(|free| free as f64) else { continue };
@@ -202,7 +203,8 @@ impl<'c> Contest<'c> {
         least
     }
 
-    /// For each topology key, how many other movers can each close one of its domains to this one, by landing there.
+    /// For each topology key, counts the other queued Pods that would block a whole domain for this Pod by being
+    /// scheduled there.
     fn domain_closers<'k>(&'k self, mover: &'k Mover<'_>, rivals: &Rivals) -> HashMap<&'k str, usize> {
         let (pod, mut closers) = (&mover.pod, HashMap::new());
         let has_scarce_claims = pod.has_claims() && self.cluster.scheduler.limits_claims();
@@ -218,7 +220,7 @@ impl<'c> Contest<'c> {
         closers
     }
 
-    /// The sum of `loads`, less those of the domains that the closers could best take.
+    /// Adds up `loads`, without the largest domains that other Pods could block.
     fn without_closed_domains(&self, loads: &[(usize, Load)], closers: &HashMap<&str, usize>) -> Load {
         let left = |part: fn(&Load) -> f64| {
             let closed = closers.iter().map(|(&key, &count)| {
@@ -231,7 +233,7 @@ impl<'c> Contest<'c> {
                 sums.sort_by(|a, b| b.total_cmp(a));
                 sums.into_iter().take(count).sum::<f64>()
             });
-            // Rounding must not make something of nothing.
+            // Subtract a little, so that a rounding error cannot turn zero into a positive load.
             loads.iter().map(|(_, load)| part(load)).sum::<f64>() - closed.sum::<f64>() - 1e-6
         };
         Load { pods: left(|load| load.pods), size: left(|load| load.size) }
@@ -244,7 +246,8 @@ fn is_same(one: &Mover<'_>, other: &Mover<'_>) -> bool {
 
 pub(super) struct Preemptable<'s> {
     pub pods: Vec<&'s Object>,
-    /// The highest priority that may preempt. A successor below it may meet the victims' successors too.
+    /// The highest priority of a Pod that may preempt. A new Pod with a lower priority may also have to compete with
+    /// the replacements of the victims.
     pub below: i32,
 }
 
@@ -270,7 +273,7 @@ pub(super) fn preemptable<'s>(
             pods.push(victim.object);
         }
     }
-    // A victim's successor may preempt in its turn, on any node.
+    // A victim's replacement may preempt other Pods too, on any node.
     let lower = hosts
         .iter()
         .flat_map(|host| &host.residents)

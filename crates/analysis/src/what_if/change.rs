@@ -17,7 +17,7 @@ use crate::{Cause, NodeTaint, Snapshot};
 
 pub enum Change<'c> {
     Taint(Vec<TaintEdit>),
-    /// It stands for deleting the nodes too, so no successor is placed on them.
+    /// A drain also stands for deleting the nodes, so no new Pod is scheduled on them.
     Drain {
         pods: Option<Selector<'c>>,
         ignores_budgets: bool,
@@ -26,14 +26,15 @@ pub enum Change<'c> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TaintEdit {
-    /// It takes the place of a taint with the same key and effect.
+    /// The taint replaces a taint with the same key and effect.
     Add(NodeTaint),
-    /// An empty effect is every effect. The value does not count.
+    /// An empty effect matches every effect. The value is ignored.
     Remove(NodeTaint),
 }
 
 impl TaintEdit {
-    /// In kubectl's forms: `key=value:Effect` and `key:Effect`; to remove, either of those or `key`, with `-` after it.
+    /// Parses kubectl's forms. `key=value:Effect` and `key:Effect` add a taint. Either form, or just `key`, followed by
+    /// `-` removes a taint.
     pub fn parse(text: &str) -> Result<Self> {
         let removed = text.strip_suffix('-');
         let taint = Taint::parse(removed.unwrap_or(text)).map_err(|fault| anyhow!("{text} is not a taint: {fault}"))?;
@@ -57,7 +58,7 @@ impl TaintEdit {
     }
 }
 
-/// As kubectl takes it.
+/// Writes the edit as `kubectl taint` takes it.
 impl fmt::Display for TaintEdit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -69,7 +70,7 @@ impl fmt::Display for TaintEdit {
 
 pub(super) struct Cluster<'s> {
     pub scheduler: Scheduler<'s>,
-    /// By the host's place in the scheduler.
+    /// The changed nodes, by index into `scheduler.hosts`.
     pub changed: BTreeMap<usize, ChangedNode>,
 }
 
@@ -142,7 +143,8 @@ impl Study<'_> {
         }
         for (entries, nodes) in overruled {
             let note = format!(
-                "The settings change the taints of {} on that write, by {entries}. That is counted here.",
+                "When you change the taints of {}, the settings change them too, because of {entries}. This \
+                 prediction includes those changes.",
                 some_of(&nodes)
             );
             self.prediction.notes.push(note);
@@ -150,7 +152,7 @@ impl Study<'_> {
         Ok(())
     }
 
-    /// kubectl refuses to remove a taint that is not there. Here, that is most likely a misspelling.
+    /// Removing a taint that no node has is an error, as in kubectl, because it is most likely a typo.
     fn check_edits(&mut self, edits: &[TaintEdit], hosts: &[usize]) -> Result<()> {
         let nodes = hosts.iter().map(|&host| self.cluster.scheduler.hosts[host].object.value());
         let present: Vec<_> = nodes.flat_map(|node| items(&node["spec"]["taints"]).to_vec()).collect();
@@ -159,7 +161,8 @@ impl Study<'_> {
             match edit {
                 TaintEdit::Remove(taint) => ensure!(
                     is_there,
-                    "none of these nodes has the taint {taint}, so it cannot be removed. To see their taints: kubectl placement pools"
+                    "none of these nodes has the taint {taint}, so it cannot be removed. To see the taints of the \
+                     nodes: kubectl placement pools"
                 ),
                 TaintEdit::Add(NodeTaint { key, effect, .. }) => {
                     let notes = &mut self.prediction.notes;

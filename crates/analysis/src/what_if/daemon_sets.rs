@@ -1,4 +1,4 @@
-//! The nodes that each DaemonSet misses or gains by a change of taints. It chooses its nodes by its template.
+//! The nodes that each DaemonSet loses or gains when taints change. A DaemonSet chooses its nodes by its template.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,7 +19,7 @@ struct DaemonSet<'s> {
 }
 
 impl<'s> Study<'s> {
-    /// Returns the Pods that they would create on the nodes that they gain.
+    /// Returns the Pods that the DaemonSets would create on the nodes that they gain.
     pub(super) fn follow_daemon_sets(&mut self) -> Result<Vec<Mover<'s>>> {
         let mut movers = Vec::new();
         for daemon_set in self.daemon_sets() {
@@ -84,19 +84,20 @@ impl<'s> Study<'s> {
         }
         if needs_restart && restarts_daemon_sets {
             let note = format!(
-                "{} keeps its nodes only if it is restarted first, as apply --restart does.",
+                "{} keeps its nodes only if it is restarted first. `kubectl placement apply --restart` restarts it.",
                 daemon_set.workload
             );
             self.prediction.notes.push(note);
         } else if needs_restart {
-            let note =
-                "The installed settings give it the toleration, once it is restarted. Restart it first.".to_owned();
+            let note = "The installed settings add the toleration when the DaemonSet is restarted. Restart \
+                the DaemonSet first."
+                .to_owned();
             self.impacts.add(Effect::MissesNodes, &daemon_set.workload, When::NextRollout).note(note);
         }
         Ok(movers)
     }
 
-    /// `has_new_pod` says that its Pod on the host will have been made anew from `template` by then.
+    /// `has_new_pod` says that the DaemonSet's Pod on the host is created again from `template` before the change.
     fn follow_on(
         &mut self,
         host: usize,
@@ -131,11 +132,13 @@ impl<'s> Study<'s> {
         impact.nodes.insert(node.name.clone());
         match of_template {
             _ if is_made_again => impact.note(
-                "Its Pod is older than its template. It is evicted once, and made again on the same node.".to_owned(),
+                "The Pod is older than the DaemonSet's template. The Pod is evicted once, and created again on \
+                 the same node."
+                    .to_owned(),
             ),
             Some(seconds) if obstacles.is_empty() => {
                 impact.note(format!(
-                    "It tolerates the taint for only {seconds}s, so its Pods are evicted again and again."
+                    "The DaemonSet tolerates the taint for only {seconds}s, so its Pods are evicted again and again."
                 ));
             }
             _ => {}

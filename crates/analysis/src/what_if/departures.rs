@@ -13,26 +13,26 @@ use crate::successor::{Successor, placement_of};
 use crate::values::{count, items, text};
 use crate::{Identity, Object, QualifiedIdentity};
 
-/// A Job's default.
+/// The default `backoffLimit` of a Job.
 const BACKOFF_LIMIT: usize = 6;
 
 /// A Pod that needs a node.
 pub(super) struct Mover<'s> {
-    /// The Pod that it replaces or that it is, or else its DaemonSet.
+    /// The existing Pod that this Pod is or replaces. For `Origin::NewNode`, the DaemonSet.
     pub object: &'s Object,
     pub workload: QualifiedIdentity,
     pub origin: Origin,
     pub when: When,
     pub pod: Pod,
-    /// The same for movers that every filter treats alike.
+    /// This text is the same for all Pods that every filter treats alike.
     pub likeness: String,
     pub lost_tolerations: Vec<String>,
 }
 
 pub(super) enum Origin {
-    /// It leaves a node that changes.
+    /// The Pod replaces a Pod that leaves a changed node.
     Departure,
-    /// It exists, and has no node. `fitted` says whether it fitted on one before the change.
+    /// The Pod exists, and has no node. `fitted` says whether it fitted on a node before the change.
     Unscheduled {
         fitted: bool,
     },
@@ -45,10 +45,16 @@ impl Origin {
     pub fn note(&self) -> Option<String> {
         match self {
             Self::Departure => None,
-            Self::Unscheduled { fitted: true } => Some("Its Pod is not yet scheduled.".to_owned()),
-            Self::Unscheduled { .. } => Some("Its Pending Pod would be placed.".to_owned()),
-            Self::NewNode(_) => Some("Its Pod for a node that it gains would not fit there.".to_owned()),
-            Self::PreemptedBy(workload) => Some(format!("{workload} has a higher priority, and would preempt it.")),
+            Self::Unscheduled { fitted: true } => Some("The workload's Pod is not yet scheduled.".to_owned()),
+            Self::Unscheduled { .. } => Some("The workload's Pending Pod would be scheduled.".to_owned()),
+            Self::NewNode(_) => Some(
+                "The DaemonSet would create a Pod for a node that it could not use before, but the Pod would not \
+                 fit there."
+                    .to_owned(),
+            ),
+            Self::PreemptedBy(workload) => {
+                Some(format!("{workload} has a higher priority, and would preempt this workload's Pod."))
+            }
         }
     }
 }
@@ -60,7 +66,7 @@ impl<'s> Mover<'s> {
         Self { likeness: mover.likeness(true), ..mover }
     }
 
-    /// The one host that it is for, if it is a DaemonSet's Pod that does not exist yet.
+    /// The only host that the Pod can use, if it is a DaemonSet's Pod that does not exist yet.
     pub fn only_host(&self) -> Option<usize> {
         if let Origin::NewNode(host) = self.origin { Some(host) } else { None }
     }
@@ -70,14 +76,15 @@ impl<'s> Mover<'s> {
     }
 }
 
-/// Once all the movers are known, those whose labels nobody minds can be judged together, whatever their workload.
+/// Call this when all queued Pods are known. Pods whose labels no anti-affinity selects then share a key, even across
+/// workloads.
 pub(super) fn widen_likenesses(cluster: &Cluster<'_>, movers: &mut [Mover<'_>]) {
     let repellers = Repellers::of(&cluster.scheduler, movers.iter().map(|mover| &mover.pod));
     let likenesses: Vec<_> = movers.par_iter().map(|mover| mover.likeness(repellers.select(&mover.pod))).collect();
     movers.iter_mut().zip(likenesses).for_each(|(mover, likeness)| mover.likeness = likeness);
 }
 
-/// Maps the movers on every core. Of those that are alike, only the first is worked out.
+/// Maps the Pods in parallel. `work` runs only once for each equivalence key.
 pub(super) fn for_each_likeness<'s, T: Clone + Send>(
     movers: &[&Mover<'s>],
     work: impl Fn(&Mover<'s>) -> T + Sync,
@@ -114,22 +121,27 @@ impl Cluster<'_> {
         doubts
     }
 
-    /// A sentence, if the scheduler may put the Pod back on a changed node where it cannot stay.
+    /// Returns a note if the scheduler may put the Pod back on a changed node where it cannot stay.
     pub fn note_on_return(&self, mover: &Mover<'_>) -> Option<String> {
         let placement = &mover.pod.placement;
         let (_, changed) = self.changed.iter().find(|(host, _)| placement.can_use(self.node(**host)))?;
         if changed.is_drained {
-            return Some("It can come back to a drained node. This is what happens once that node is gone.".to_owned());
+            return Some(
+                "The new Pod can be scheduled on a drained node again. This prediction is for the time after the \
+                 drained node is deleted."
+                    .to_owned(),
+            );
         }
         let seconds = placement.evicted_after(&changed.added_taints)?;
         Some(format!(
-            "It tolerates the taint for only {seconds}s. So it can land on a tainted node, and be evicted again and again."
+            "The workload tolerates the taint for only {seconds}s, so its Pods can be scheduled on a tainted node \
+             and evicted again and again."
         ))
     }
 }
 
 impl<'s> Study<'s> {
-    /// Call it before the nodes change.
+    /// Call this before the nodes change.
     pub(super) fn unscheduled_pods(&self) -> Result<Vec<Mover<'s>>> {
         let (snapshot, mut movers) = (self.what_if.snapshot, Vec::new());
         for pod in snapshot.objects.iter().filter(|it| it.is_unscheduled_pod()) {
@@ -153,7 +165,7 @@ impl<'s> Study<'s> {
         unscheduled.into_iter().zip(fits).filter(competes).map(|(mover, _)| mover)
     }
 
-    /// The Pods on the changed nodes that a taint or a drain can take away. A DaemonSet's are followed apart.
+    /// The Pods on the changed nodes that a taint or a drain can evict. DaemonSet Pods are handled in `daemon_sets`.
     pub(super) fn exposed_pods(&self, change: &Change<'_>) -> Vec<(usize, &'s Object)> {
         let is_chosen = |pod: &Object| match change {
             Change::Drain { pods: Some(selector), .. } => {
@@ -199,15 +211,16 @@ impl<'s> Study<'s> {
         Ok(movers)
     }
 
-    /// The scheduler does not know that a ReadWriteOnce disk is attached to one node at a time. So it places such a Pod,
-    /// which then never starts.
+    /// The scheduler does not know that a ReadWriteOnce disk attaches to only one node at a time. It schedules the new
+    /// Pod on another node, where the Pod never starts.
     fn shared_disk(&self, host: usize, old: &Object, next: &Pod) -> Option<String> {
         let (namespace, host) = (&old.identity.namespace, &self.cluster.scheduler.hosts[host]);
         next.claims().0.into_iter().find_map(|claim| {
             let holder = host.residents.iter().find(|it| it.object.identity.namespace == *namespace && it.claims.contains(&claim))?;
             let modes = self.what_if.snapshot.built_in("PersistentVolumeClaim", namespace, &claim)?.value()["spec"]["accessModes"].take();
             (items(&modes) == ["ReadWriteOnce"]).then(|| {
-                format!("Its claim {claim} is ReadWriteOnce, and {} keeps it on {}. On another node, it cannot start.", holder.object.identity, host.node.name)
+                format!("The claim {claim} is ReadWriteOnce, and {} keeps the volume attached to {}. The new \
+                    Pod cannot start on another node.", holder.object.identity, host.node.name)
             })
         })
     }
@@ -232,7 +245,8 @@ impl<'s> Study<'s> {
         Ok(when.map(|when| (when, successor)))
     }
 
-    /// The mover that takes the Pod's place; `None` if the Pod is lost. Its controller loses `failures` Pods in all.
+    /// Returns the Pod's replacement, or `None` if nothing replaces it. `failures` is the total number of Pods that its
+    /// controller loses.
     pub(super) fn replace(
         &mut self,
         pod: &'s Object,
@@ -243,13 +257,14 @@ impl<'s> Study<'s> {
     ) -> Option<Mover<'s>> {
         let (snapshot, workload) = (self.what_if.snapshot, self.workloads.workload_of(pod));
         let cause = match snapshot.controller_of(pod) {
-            None => Some("It has no controller, so nothing makes it again.".to_owned()),
+            None => Some("The Pod has no controller, so nothing creates it again.".to_owned()),
             Some(owner) => {
                 let job = snapshot.get_qualified(&owner).filter(|_| owner.is("batch", "Job"));
                 let limit = job.and_then(|job| field_that_fails(&job.value(), failures));
-                let failure = limit
-                    .map(|field| format!("The eviction counts as a failure, and {owner} gives up by its {field}."));
-                failure.or(next.rejection.as_ref().map(|reason| format!("A guard would refuse its next Pod: {reason}")))
+                let failure = limit.map(|field| {
+                    format!("The eviction counts as a failure, and {owner} stops retrying because of its {field}.")
+                });
+                failure.or(next.rejection.as_ref().map(|reason| format!("A guard would refuse the new Pod: {reason}")))
             }
         };
         let Some(cause) = cause else { return Some(Mover::new(pod, workload, origin, when, next)) };
@@ -283,7 +298,7 @@ fn on_its_node(pod: &Object) -> PodOnNode {
     PodOnNode { namespace, pod: name, node: pod.node_name.clone().unwrap_or_default(), volumes: Vec::new() }
 }
 
-/// The field of the Job by which that many evictions fail it, or one of its indexes.
+/// Returns the field of the Job that makes this many evictions fail the Job, or one of its indexes.
 fn field_that_fails(job: &Value, evictions: usize) -> Option<&'static str> {
     let spec = &job["spec"];
     let is_for_evictions =

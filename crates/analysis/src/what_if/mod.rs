@@ -1,7 +1,7 @@
-//! What a taint or a drain would do, before it is made.
+//! Predicts what a taint or a drain would do.
 //!
-//! `change` changes the nodes, and `departures` says which Pods leave them. `packing` places the successors with the
-//! scheduler's own filters, and `certainty` says which of those results hold in any order.
+//! `change` changes the nodes, and `departures` says which Pods leave them. `packing` schedules the new Pods with the
+//! scheduler's own filters, and `certainty` says which of those results hold in every scheduling order.
 
 mod budgets;
 mod certainty;
@@ -32,7 +32,7 @@ pub struct WhatIf<'s> {
     pub snapshot: &'s Snapshot,
     /// Every installation that acts.
     pub admission: &'s dyn Admission,
-    /// Whether to take the DaemonSets as restarted, so that their templates have what admission gives.
+    /// Whether to assume that the DaemonSets are restarted first, so that their templates have what admission adds.
     pub restarts_daemon_sets: bool,
 }
 
@@ -46,7 +46,7 @@ struct Study<'s> {
 }
 
 impl<'s> WhatIf<'s> {
-    /// `nodes` are the names of those that change.
+    /// `nodes` has the names of the nodes that change.
     pub fn predict(&'s self, change: &Change<'_>, nodes: &[&str]) -> Result<Prediction> {
         let (workloads, cluster) = (WorkloadPods::of(self.snapshot), Cluster::read(self.snapshot)?);
         let mut study =
@@ -97,10 +97,9 @@ impl<'s> Study<'s> {
             movers.par_iter().map(|it| (self.cluster.doubts_about(it), self.cluster.note_on_return(it))).collect();
         let doubted = movers.iter().zip(&notes).filter(|(_, (doubts, _))| !doubts.is_empty());
         let doubted = Vec::from_iter(doubted.map(|(mover, _)| mover.workload.to_string()).collect::<BTreeSet<_>>());
-        self.prediction.not_checked.extend(
-            (!doubted.is_empty())
-                .then(|| format!("not everything is judged for {}: see their notes", some_of(&doubted))),
-        );
+        self.prediction.not_checked.extend((!doubted.is_empty()).then(|| {
+            format!("some checks were not possible for {}: see the notes on each workload", some_of(&doubted))
+        }));
         for (index, ((mover, host), (doubts, on_return))) in movers.iter().zip(landings).zip(notes).enumerate() {
             let explanation = host.is_none().then(|| explanations.next()).flatten();
             let effect = match (&mover.origin, host) {
@@ -134,11 +133,14 @@ impl<'s> Study<'s> {
         let forbidden = snapshot.missing_rights.keys().map(String::as_str);
         let kinds: BTreeSet<_> = needed.chain(forbidden).collect();
         let gaps: Vec<_> = kinds.into_iter().filter_map(|kind| snapshot.gap_in(kind)).collect();
-        self.prediction.not_checked.extend(gaps.into_iter().map(|gap| format!("effects may be missed, since {gap}")));
+        self.prediction.not_checked.extend(gaps.into_iter().map(|gap| format!("effects may be missed, because {gap}")));
         let without_status = self.cluster.scheduler.hosts.iter().filter(|host| host.allocatable.is_none());
         let without_status: Vec<_> = without_status.map(|host| &host.node.name).collect();
         self.prediction.not_checked.extend((!without_status.is_empty()).then(|| {
-            format!("capacity is not counted on nodes that came without their status: {}", some_of(&without_status))
+            format!(
+                "capacity is not counted on these nodes, because the inputs lack their status: {}",
+                some_of(&without_status)
+            )
         }));
         Prediction { workloads: self.impacts.worst_first(), may_be_preempted: victims, ..self.prediction }
     }

@@ -24,7 +24,8 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
     let hosts =
         scheduler.hosts.iter().enumerate().filter(|(index, _)| mover.only_host().is_none_or(|own| own == *index));
     for (index, host) in hosts.filter(|(_, host)| pod.placement.target().is_none_or(|name| name == host.node.name)) {
-        // What else is wrong with a node that the Pod cannot use anyway would only hide the cause.
+        // Report only the first group of causes. Other faults of a node that the Pod cannot use anyway would hide the
+        // real cause.
         let mut causes: Vec<_> = pod.placement.unselected(&host.node).collect();
         if causes.is_empty() {
             causes.extend(pod.placement.obstacles(&host.node));
@@ -44,7 +45,7 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
     let node_pools =
         scheduler.node_pools.iter().filter(|pool| !pod.placement.is_daemon() && pool.causes(pod).is_empty());
     pools.extend(node_pools.map(|pool| pool.node.pool()));
-    let pools = pools.into_iter().map(|pool| pool.unwrap_or_else(|| "a pool that it may use".to_owned()));
+    let pools = pools.into_iter().map(|pool| pool.unwrap_or_else(|| "a pool that the workload can use".to_owned()));
     // The nodes that the Pod does not select matter least.
     let (mut blocked, mut obstacles) = (Vec::from_iter(blocked), Vec::new());
     blocked.sort_by(|(one, _), (other, _)| (one.is_selection(), one).cmp(&(other.is_selection(), other)));
@@ -81,7 +82,7 @@ impl Impact {
         add(&mut self.obstacles, cause, &[node]);
     }
 
-    /// The first Pod that is stuck speaks for the workload.
+    /// Only the workload's first Pending Pod is explained.
     pub(super) fn take_in(&mut self, explanation: &Explanation, mover: &Mover<'_>) {
         if !self.obstacles.is_empty() {
             return;
@@ -91,13 +92,13 @@ impl Impact {
             |key: &&String| self.obstacles.iter().any(|it| it.detail.split(['=', ':']).next() == Some(key));
         if let Some(key) = mover.lost_tolerations.iter().find(is_in_the_way) {
             self.note(format!(
-                "Its Pod has a toleration for {key}, which neither its template nor the settings give. \
-                 If another webhook adds that, it may fit."
+                "The current Pod has a toleration for {key} that comes from neither its template nor the \
+                 settings. If another webhook adds this toleration, the new Pod may fit."
             ));
         }
         if !explanation.pools.is_empty() {
             self.autoscaler_may_help = true;
-            self.note(format!("It would fit if an autoscaler added a node to {}.", some_of(&explanation.pools)));
+            self.note(format!("The Pod would fit if an autoscaler added a node to {}.", some_of(&explanation.pools)));
         }
     }
 }

@@ -19,7 +19,8 @@ const ENOUGH_NODES: usize = 100;
 impl<'s> Study<'s> {
     /// Returns the host of each mover. The victims of preemption are added to `movers`.
     pub(super) fn place_all(&mut self, movers: &mut Vec<Mover<'s>>) -> Result<Vec<Option<usize>>> {
-        // Evictions come before rollouts, and then the highest priority first.
+        // Evicted Pods are scheduled before the Pods of later rollouts. Within each group, the highest priority comes
+        // first.
         let turn = |index: usize, mover: &Mover<'_>| {
             (mover.when >= When::NextRollout, Reverse(mover.pod.priority()), mover.when, index)
         };
@@ -75,7 +76,7 @@ impl<'s> Cluster<'s> {
         Some((host, victims))
     }
 
-    /// The search starts at `first_host`, and leaves it where the next search is to start.
+    /// The search starts at `first_host`, and sets `first_host` to where the next search starts.
     fn emptiest_host(&self, mover: &Mover<'_>, first_host: &mut usize) -> Option<usize> {
         let (hosts, filters) = (&self.scheduler.hosts, self.scheduler.filters(&mover.pod, &mut Vec::new()));
         let in_turn = (*first_host..hosts.len()).chain(0..*first_host);
@@ -105,7 +106,8 @@ impl<'s> Cluster<'s> {
         Some((host, victims.into_iter().map(|(_, pod)| pod).collect()))
     }
 
-    /// Takes every lower Pod off the host, and puts back as many as can stay, the highest first. The host ends as it was.
+    /// Removes every Pod with a lower priority from the host, and adds back as many as can stay, the highest priority
+    /// first. The rest are the victims. The host is restored before this returns.
     fn victims_on(&mut self, host: usize, pod: &Pod) -> Option<Vec<(i32, &'s Object)>> {
         let fits =
             |cluster: &Self| cluster.scheduler.filters(pod, &mut Vec::new()).allow(&cluster.scheduler.hosts[host]);

@@ -18,7 +18,7 @@ pub struct Prediction {
     pub nodes: Vec<String>,
     /// The workloads that could lose a Pod to preemption, in some order of the successors.
     pub may_be_preempted: Vec<QualifiedIdentity>,
-    /// For a drain: the Pods whose `emptyDir` volumes would go.
+    /// For a drain: the Pods whose `emptyDir` volumes would be deleted.
     pub empty_dirs: Vec<PodOnNode>,
     /// For a drain: the Pods whose successors tolerate the cordon.
     pub come_back: Vec<PodOnNode>,
@@ -47,7 +47,7 @@ pub struct PodOnNode {
 #[serde(rename_all = "camelCase")]
 pub enum Effect {
     Pending,
-    /// Nothing would make the Pod again.
+    /// Nothing would create the Pod again.
     Lost,
     MissesNodes,
     BlocksDrain,
@@ -97,11 +97,11 @@ pub struct Impact {
     #[serde(flatten)]
     pub workload: QualifiedIdentity,
     pub effect: Effect,
-    /// Those that exist now.
+    /// The names of the affected Pods that exist now.
     pub pods: BTreeSet<String>,
-    /// The nodes that it misses or gains. For `Moves`, one way in which its Pods could land.
+    /// The nodes that the workload loses or gains. For `Moves`, the nodes of one possible scheduling result.
     pub nodes: BTreeSet<String>,
-    /// For its first Pod.
+    /// When the first Pod is affected.
     #[serde(flatten)]
     pub when: When,
     /// Whether another order of the successors, or another choice of nodes, may give another result.
@@ -120,7 +120,7 @@ impl Impact {
     }
 }
 
-/// An obstacle, with the nodes on which it stands.
+/// An obstacle, and the nodes that have it.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -128,7 +128,7 @@ pub struct Blockage {
     pub reason: Reason,
     pub detail: String,
     pub message: String,
-    /// The first few.
+    /// The names of the first few nodes.
     pub nodes: Vec<String>,
     pub node_count: usize,
 }

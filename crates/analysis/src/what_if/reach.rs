@@ -35,11 +35,12 @@ impl Study<'_> {
         }
     }
 
-    /// Free room is not counted: there is no telling how much there will be by the workload's next Pod.
+    /// Reports a workload that loses the last node that it can use. Free capacity is ignored, because it may differ by
+    /// the time the workload creates a Pod.
     fn note_last_node(&mut self, workload: &QualifiedIdentity, pod: &Pod) {
         let (cluster, placement) = (&self.cluster, &pod.placement);
         let filters = cluster.scheduler.filters(pod, &mut Vec::new());
-        // Whether it is large enough, and reaches the Pod's volumes.
+        // Whether the host is large enough, and can reach the Pod's volumes.
         let suits = |host: usize| {
             let is_passing =
                 |cause: Cause| goes_with_a_new_node(&cause) || matches!(cause, Cause::Taint { .. } | Cause::Cordon);
@@ -55,7 +56,9 @@ impl Study<'_> {
         }
         let impact = self.impacts.add(Effect::Pending, workload, When::NextPod);
         impact.note(
-            "No other node is left that it may use, that is large enough, and that reaches its volumes.".to_owned(),
+            "No other node is left that the workload can use, that is large enough, and that can reach the \
+             workload's volumes."
+                .to_owned(),
         );
         for host in lost {
             let cause = placement.obstacles(cluster.node(host)).next().or_else(|| cluster.short_stay(placement, host));

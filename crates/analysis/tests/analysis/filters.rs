@@ -64,10 +64,10 @@ fn other_pods() {
             ),
             ("", "v1 Node a: status: {allocatable: {pods: 0}}", "no room for more pods"),
             (port, &on_a(port, ""), "taken by Pod shop/db"),
-            (&near, "", "no Pod that it must be near"),
+            (&near, "", "no Pod that matches the affinity"),
             (&near, &on_a("", ""), ""),
             (&away, &on_a("", ""), "away from Pod shop/db"),
-            (spread, "", "the node lacks that label"),
+            (spread, "", "the node lacks this label"),
         ],
     );
 }
@@ -83,7 +83,7 @@ fn a_claim_that_needs_its_volume_first() {
     check(
         "storage.k8s.io/v1 StorageClass now: provisioner: d",
         &[
-            (CLAIMS, "v1 PersistentVolumeClaim other:", "it does not exist"),
+            (CLAIMS, "v1 PersistentVolumeClaim other:", "the claim does not exist"),
             (CLAIMS, "v1 PersistentVolumeClaim other: metadata: {namespace: elsewhere}", ""),
             (CLAIMS, &claim(""), "no default class"),
             (CLAIMS, &claim("storageClassName: ''"), "no free volume"),
@@ -124,7 +124,7 @@ fn a_claim_that_waits_for_its_pod() {
             (CLAIMS, &local("capacity: {storage: 2Gi}, claimRef: {namespace: shop, name: other}"), "no free volume"),
             (CLAIMS, &limited(1), ""),
             (CLAIMS, &limited(0), "attach limit for d is 0"),
-            (CLAIMS, &with_capacity, "too little room"),
+            (CLAIMS, &with_capacity, "too little free capacity"),
             (CLAIMS, &(with_capacity.clone() + room), ""),
         ],
     );

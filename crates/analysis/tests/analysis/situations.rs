@@ -96,7 +96,10 @@ fn a_workload_with_fewer_placed_pods_than_it_wants_is_never_well() {
                 "once Pod shop/web-0 is Ready",
             ),
             ("batch/v1 Job web: spec: {TEMPLATE}, status: {conditions: [{type: Complete, status: 'True'}]}", ""),
-            ("v1 Pod web: status: {conditions: [{type: PodScheduled, status: 'False'}]}", "It has missed the cause"),
+            (
+                "v1 Pod web: status: {conditions: [{type: PodScheduled, status: 'False'}]}",
+                "this command has missed the cause",
+            ),
             ("v1 Pod web:", "has not tried"),
             ("v1 Pod web: spec: {nodeName: typo}, status: {phase: Pending}", "no node of that name"),
             (
