@@ -28,12 +28,12 @@ impl Admission for Settings<'_> {
 
 /// Gives the answer that the Wasm module would give, without running the module.
 pub fn admit(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
-    let verdict = answer(request, settings, cluster)?;
+    let verdict = admit_keeping_change(request, settings, cluster)?;
     Ok(if verdict.rejection.is_some() { Verdict { changed: None, applied: Vec::new(), ..verdict } } else { verdict })
 }
 
 /// Like `admit`, but keeps the changed object even if a guard rejects it.
-pub(crate) fn answer(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
+pub(crate) fn admit_keeping_change(request: &Value, settings: &Settings<'_>, cluster: &dyn Cluster) -> Result<Verdict> {
     let arena = Arena::new();
     let mut decision = match Request::read(Some(Json::from_value(request, &arena)?).filter(|json| !json.is_null())) {
         Ok(Some(request)) => policy_core::decide(&request, settings, cluster, &arena),

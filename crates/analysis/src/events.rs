@@ -65,7 +65,7 @@ impl Events {
     }
 
     /// Whether a taint has evicted a Pod whose name starts with `prefix`.
-    pub fn show_eviction(&self, namespace: &str, prefix: &str) -> bool {
+    pub fn has_taint_eviction(&self, namespace: &str, prefix: &str) -> bool {
         let mut of_pods = self.0.iter().filter(|(it, _)| it.namespace == namespace && it.name.starts_with(prefix));
         of_pods.any(|(_, events)| events.iter().any(|it| it.reason == "TaintManagerEviction"))
     }

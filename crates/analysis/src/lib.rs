@@ -11,32 +11,22 @@
 //! [`Report`], and [`compare`] compares two reports. [`forecast`] says what changing one installation would do.
 
 mod admission;
-mod comparison;
-mod constraints;
 mod diagnosis;
 mod events;
-mod explainer;
+mod explain;
 pub mod fix;
-mod forecast;
+mod gates;
 mod holds;
 mod identity;
-mod keepers;
-mod node_names;
-mod nodes;
+mod messages;
+mod node_selection;
 mod object;
-mod origins;
 mod pod_status;
 pub mod pools;
-mod problems;
-mod provenance;
-mod reach;
-mod remedies;
-mod report;
 mod scheduler;
-mod scope;
 mod simulation;
-mod slips;
 mod snapshot;
+mod step;
 mod successor;
 mod taints;
 mod templates;
@@ -44,30 +34,25 @@ mod together;
 mod values;
 pub mod what_if;
 mod workload_pods;
-mod workloads;
 
 pub use admission::{Admission, Verdict, admit};
-pub use comparison::{Difference, compare};
-pub use diagnosis::{Candidate, Diagnosis, Finding, Refuser, Situation, Step, diagnose};
-pub use explainer::{Explainer, Explanation};
-pub use forecast::{Forecast, forecast};
+pub use diagnosis::{
+    Candidate, Diagnosis, Finding, NodeVerdict, Problem, Refuser, Scope, Situation, diagnose, problems,
+    toleration_origins,
+};
+pub use explain::{
+    Difference, Explainer, Explanation, Forecast, Keeper, LockOut, NodeReport, Reach, Remedy, Report,
+    UnmatchedToleration, WorkloadReport, compare, explain, forecast, namesakes, passed_over, rescued_by_a_write,
+};
+pub use gates::{Wait, waits_of, with_gate_states};
 pub use holds::{Barrier, Hold, Inquiry, NodeDiagnosis, open_without_pod_note};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
-pub use keepers::Keeper;
-pub use node_names::{NodeVocabulary, choose_nodes};
-pub use nodes::{NodeReport, Wait, waits_of, with_gate_states};
+pub use messages::shell_word;
+pub use node_selection::{NodeVocabulary, choose_nodes};
 pub use object::{Detail, Object};
-pub use origins::toleration_origins;
-pub use problems::{NodeVerdict, Problem, problems};
-pub use reach::Reach;
-pub use remedies::{Remedy, rescued_by_a_write, shell_word};
-pub use report::{LockOut, Report, explain};
 pub use scheduler::{Cause, DeviceFault, NodeTaint, Obstacle, Reason, VolumeFault};
-pub use scope::Scope;
 pub use simulation::{Progress, Simulation};
-pub use slips::passed_over;
 pub use snapshot::{Snapshot, Surroundings};
-pub use taints::UnmatchedToleration;
+pub use step::Step;
 pub use templates::spec_pointer_of;
 pub use together::{Layer, Together};
-pub use workloads::{WorkloadReport, namesakes};

@@ -26,8 +26,3 @@ pub fn stuck_container(pod: &Value) -> Option<StuckContainer<'_>> {
     });
     waiting.find(|it| !["", "ContainerCreating", "PodInitializing"].contains(&it.reason))
 }
-
-/// `reason: message`, or whichever of the two there is.
-pub fn with_message(reason: &str, message: &str) -> String {
-    [reason, message].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-}

@@ -81,8 +81,9 @@ pub struct Inventory<'s> {
 
 impl<'s> Inventory<'s> {
     pub fn of(snapshot: &'s Snapshot) -> Result<Self> {
-        let template =
-            |it: &Object| Ok((it.qualified_identity(), Successor::as_it_is(it, &it.value(), snapshot)?.pod.placement));
+        let template = |it: &Object| {
+            Ok((it.qualified_identity(), Successor::without_admission(it, &it.value(), snapshot)?.pod.placement))
+        };
         let daemon_sets = snapshot.of_kind("apps", "DaemonSet").map(template).collect::<Result<_>>()?;
         let (scheduler, workloads) = rayon::join(|| Scheduler::new(snapshot), || WorkloadPods::of(snapshot));
         Ok(Self { snapshot, scheduler: scheduler?, workloads, daemon_sets })
@@ -104,9 +105,11 @@ impl<'s> Inventory<'s> {
     fn pool(&self, label: Option<(&str, &str)>, hosts: &[&Host<'s>]) -> Pool {
         let nodes = || hosts.iter().map(|host| &*host.node);
         let taints = common_taints(hosts);
-        let residents = hosts.iter().flat_map(|host| &host.residents);
-        let on_gpu_nodes =
-            hosts.iter().filter(|host| host.allocatable.as_ref().is_some_and(has_gpu)).flat_map(|host| &host.residents);
+        let bound_pods = hosts.iter().flat_map(|host| &host.bound_pods);
+        let on_gpu_nodes = hosts
+            .iter()
+            .filter(|host| host.allocatable.as_ref().is_some_and(has_gpu))
+            .flat_map(|host| &host.bound_pods);
         let without_gpu = on_gpu_nodes.filter(|it| {
             !has_gpu(&it.requests) && !is_an_agent(it.object) && !it.object.json.contains("\"resourceClaims\":")
         });
@@ -119,7 +122,7 @@ impl<'s> Inventory<'s> {
             cordoned_nodes: nodes().filter(|node| node.is_cordoned).map(|node| node.name.clone()).collect(),
             taints: taints.iter().map(ToString::to_string).collect(),
             resources: usage(hosts),
-            workloads: self.tenants(residents.map(|it| it.object)),
+            workloads: self.tenants(bound_pods.map(|it| it.object)),
             may_run: None,
             without_gpu: self.tenants(without_gpu.map(|it| it.object)),
             missing_daemon_sets: self
@@ -193,9 +196,9 @@ fn odd_node(node: &Node, of_pool: &BTreeSet<&NodeTaint>) -> Option<OddNode> {
 fn missing(workload: &QualifiedIdentity, template: &Placement, hosts: &[&Host<'_>]) -> Option<MissingDaemonSet> {
     let (mut taints, mut nodes) = (BTreeSet::new(), 0);
     let real = hosts.iter().map(|host| &host.node).filter(|node| node.virtual_kind().is_none());
-    for node in real.filter(|node| template.unselected(node).next().is_none()) {
+    for node in real.filter(|node| template.selects(node)) {
         let lasting: Vec<_> =
-            node.taints.iter().filter(|it| template.is_stopped_by(&it.as_taint()) && !node.will_lose(it)).collect();
+            node.taints.iter().filter(|it| template.is_stopped_by(&it.as_taint()) && !node.is_temporary(it)).collect();
         nodes += usize::from(!lasting.is_empty());
         taints.extend(lasting.into_iter().map(ToString::to_string));
     }
@@ -208,7 +211,7 @@ fn usage(hosts: &[&Host<'_>]) -> Vec<Usage> {
     for (host, own) in hosts.iter().filter_map(|host| Some((host, host.allocatable.as_ref()?))) {
         allocatable.add(own);
         requested.add(&host.used);
-        pods += host.residents.len() as i128;
+        pods += host.bound_pods.len() as i128;
     }
     let extended = allocatable.iter().map(|(name, _)| name).filter(|name| name.contains('/'));
     let usage = |name: &str| {

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::diagnosis::template_in;
 use crate::scheduler::{Placement, Pod};
 use crate::simulation::request_for;
+use crate::templates::template_in;
 use crate::values::{items, text};
 use crate::{Admission, Detail, Object, Snapshot};
 
@@ -35,11 +35,11 @@ impl Successor {
         let mut request = request_for(new, new.value(), false);
         let verdict = admission.admit(&request, &snapshot.surroundings(new)).with_context(|| new.to_string())?;
         let admitted = verdict.changed.unwrap_or_else(|| request["object"].take());
-        Ok(Self { rejection: verdict.rejection, ..Self::as_it_is(new, &admitted, snapshot)? })
+        Ok(Self { rejection: verdict.rejection, ..Self::without_admission(new, &admitted, snapshot)? })
     }
 
     /// Reads a Pod or a DaemonSet without sending it through admission. `value` is the JSON of `object`.
-    pub fn as_it_is(object: &Object, value: &Value, snapshot: &Snapshot) -> Result<Self> {
+    pub fn without_admission(object: &Object, value: &Value, snapshot: &Snapshot) -> Result<Self> {
         let (template, is_daemon) =
             if object.is_core("Pod") { (value, object.is_daemon_pod()) } else { (template_in(value), true) };
         let mut pod = Pod::read(object, template, is_daemon).with_context(|| format!("cannot read {object}"))?;
@@ -68,7 +68,7 @@ pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
         owner.as_ref().map(|owner| &template_in(owner)["spec"]).filter(|spec| spec.is_object() && !old.is_daemon_pod());
     if let Some(template) = template.filter(|_| pod["spec"].is_object()) {
         if old.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "StatefulSet") {
-            take_up_changes(&mut pod["spec"], template);
+            apply_template_changes(&mut pod["spec"], template);
         }
         let namespace =
             snapshot.built_in("Namespace", "", &old.identity.namespace).map(Object::value).unwrap_or_default();
@@ -90,7 +90,7 @@ pub fn before_admission(old: &Object, snapshot: &Snapshot) -> Object {
 }
 
 /// A StatefulSet's Pod can be older than its template, but its replacement uses the current template.
-fn take_up_changes(spec: &mut Value, template: &Value) {
+fn apply_template_changes(spec: &mut Value, template: &Value) {
     for (key, value) in template["nodeSelector"].as_object().into_iter().flatten() {
         json_patch::merge(spec, &json!({"nodeSelector": {key: value}}));
     }

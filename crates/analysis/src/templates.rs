@@ -6,7 +6,10 @@ use policy_core::Settings;
 use policy_core::model::{TemplateKeys, WorkloadKind};
 use serde_json::{Value, json};
 
-use crate::{Object, QualifiedIdentity};
+use crate::{Detail, Object, QualifiedIdentity};
+
+/// A placeholder for the suffix that a controller appends to a name. A CronJob's Job gets eight digits.
+const SUFFIX: &str = "00000000";
 
 /// The paths that the settings give for the object's kind, if that is a custom resource.
 pub(crate) fn custom_paths<'s>(object: &Object, settings: &'s Settings<'_>) -> Vec<TemplateKeys<'s>> {
@@ -44,7 +47,7 @@ pub(crate) fn pointer_step(key: &str) -> String {
 }
 
 /// Returns text that is the same for all Pods of one template.
-pub(crate) fn template_of(pod: &Value) -> String {
+pub(crate) fn template_key(pod: &Value) -> String {
     let spec = &pod["spec"];
     let containers = ["containers", "initContainers"].iter().filter_map(|key| spec[key].as_array()).flatten();
     let containers: Vec<_> = containers.map(|it| [&it["name"], &it["image"], &it["resources"], &it["ports"]]).collect();
@@ -57,4 +60,28 @@ pub(crate) fn template_of(pod: &Value) -> String {
 pub fn spec_pointer_of(workload: &QualifiedIdentity) -> Option<String> {
     let (_, keys) = WorkloadKind::built_in(&workload.group, &workload.identity.kind)?;
     Some(keys.iter().flatten().chain(&["spec"]).map(|key| format!("/{key}")).collect())
+}
+
+/// Returns the Pod template of a built-in workload, or of a custom resource with the same structure.
+pub(crate) fn template_in(workload: &Value) -> &Value {
+    &workload["spec"].get("jobTemplate").unwrap_or(workload)["spec"]["template"]
+}
+
+/// The Pod that the workload would create, with the owner that a rule would see.
+pub(crate) fn next_pod(workload: &Object, value: &Value) -> Option<Object> {
+    let (mut pod, name) = (template_in(value).clone(), &workload.identity.name);
+    pod["spec"].as_object()?;
+    let (kind, owner) = match workload.identity.kind.as_str() {
+        "Deployment" => ("ReplicaSet", format!("{name}-{SUFFIX}")),
+        "CronJob" => ("Job", format!("{name}-{SUFFIX}")),
+        kind => (kind, name.clone()),
+    };
+    let owners = json!([{"apiVersion": workload.api_version, "kind": kind, "name": owner, "controller": true}]);
+    let hash = (workload.identity.kind == "Deployment").then(|| json!({"labels": {"pod-template-hash": SUFFIX}}));
+    let metadata =
+        json!({"name": format!("{owner}-next"), "ownerReferences": owners, "uid": null, "creationTimestamp": null});
+    for metadata in hash.into_iter().chain([metadata]) {
+        json_patch::merge(&mut pod, &json!({"metadata": metadata}));
+    }
+    Some(Object::new(&pod, ("v1", "Pod"), &workload.identity.namespace, workload.origin.clone(), Detail::Everything))
 }

@@ -5,7 +5,7 @@ use policy_core::Settings;
 use policy_core::settings::OnConflict;
 use serde_json::Value;
 
-use crate::admission::answer;
+use crate::admission::admit_keeping_change;
 use crate::{Admission, Surroundings, Verdict};
 
 /// One installation that changes objects. An installation in monitor mode has no layer.
@@ -29,7 +29,7 @@ impl Layer<'_> {
     /// Runs the guards on an object that no rule will change any more.
     fn judge(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         if !self.settings.pods.rules.iter().any(|rule| rule.can_take_tolerations_away()) {
-            return answer(request, self.settings, surroundings);
+            return admit_keeping_change(request, self.settings, surroundings);
         }
         // These rules have already run. They must not run again and remove what a later layer added before the guards
         // see it.
@@ -38,8 +38,8 @@ impl Layer<'_> {
             rule.remove_tolerations.clear();
             rule.on_conflict = OnConflict::Keep;
         }
-        let rejection = answer(request, &settings, surroundings)?.rejection;
-        Ok(Verdict { rejection, ..answer(request, self.settings, surroundings)? })
+        let rejection = admit_keeping_change(request, &settings, surroundings)?.rejection;
+        Ok(Verdict { rejection, ..admit_keeping_change(request, self.settings, surroundings)? })
     }
 }
 
@@ -60,7 +60,7 @@ impl Admission for Together<'_> {
         let (mut verdict, mut changed_request) = (Verdict::default(), None);
         let (mut rejections, mut last_to_change) = (Vec::new(), 0);
         for (index, layer) in self.0.iter().filter(|layer| layer.sees(request)).enumerate() {
-            let own = answer(changed_request.as_ref().unwrap_or(request), layer.settings, surroundings)?;
+            let own = admit_keeping_change(changed_request.as_ref().unwrap_or(request), layer.settings, surroundings)?;
             if let Some(object) = own.changed {
                 changed_request.get_or_insert_with(|| request.clone())["object"] = object;
                 last_to_change = index;

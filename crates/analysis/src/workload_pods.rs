@@ -6,9 +6,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::diagnosis::next_pod;
 use crate::scheduler::Pod;
 use crate::successor::Successor;
+use crate::templates::next_pod;
 use crate::values::{items, text};
 use crate::{Admission, Identity, Object, QualifiedIdentity, Snapshot};
 

@@ -3,39 +3,11 @@
 use std::collections::HashSet;
 
 use super::{Candidate, Finding, Refuser, Situation};
-use crate::taints::{is_passing, is_startup_taint};
-use crate::{Cause, DeviceFault, Identity, VolumeFault, shell_word};
+use crate::taints::{is_startup_taint, is_temporary_taint};
+use crate::{Cause, DeviceFault, Identity, NodeTaint, Step, VolumeFault};
 
 /// Advice is given for at most this many nodes, each with different obstacles.
 const MAX_NEAR_MISSES: usize = 2;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
-#[non_exhaustive]
-pub struct Step {
-    pub text: String,
-    pub command: Option<String>,
-}
-
-impl Step {
-    pub fn new(text: impl ToString) -> Self {
-        Self { text: text.to_string(), command: None }
-    }
-
-    /// Adds a kubectl command. Each word is quoted for a shell.
-    pub fn kubectl(self, words: &[&str]) -> Self {
-        let words: Vec<_> = ["kubectl"].iter().chain(words).map(|word| shell_word(word)).collect();
-        Self { command: Some(words.join(" ")), ..self }
-    }
-
-    /// Adds a kubectl command on one object. `verb` is such as `rollout restart`, and `rest` comes after the object.
-    pub fn on(self, verb: &str, object: &Identity, rest: &[&str]) -> Self {
-        let name = format!("{}/{}", object.kind.to_lowercase(), object.name);
-        let namespace = ["-n", &object.namespace].into_iter().filter(|_| !object.namespace.is_empty());
-        self.kubectl(
-            &verb.split(' ').chain([name.as_str()]).chain(namespace).chain(rest.iter().copied()).collect::<Vec<_>>(),
-        )
-    }
-}
 
 impl Finding<'_> {
     /// Lists the steps for the finding's situations. If these do not explain everything, it adds steps for the nodes
@@ -51,7 +23,7 @@ impl Finding<'_> {
     /// Lists the steps that are still useful when a new toleration would let the Pod use a node.
     pub fn advice_besides_a_rule(&self) -> Vec<Step> {
         let has_lasting_taint =
-            |node: &Candidate| node.causes.iter().filter_map(Cause::taint).any(|it| !node.node.will_lose(it));
+            |node: &Candidate| node.causes.iter().filter_map(Cause::taint).any(|it| !node.node.is_temporary(it));
         self.steps(
             |it| !matches!(it, Situation::NoSuchNode { .. } | Situation::NotOffered { .. }),
             |node| (node.is_selected() || self.is_of_daemon_set()) && !has_lasting_taint(node),
@@ -61,11 +33,11 @@ impl Finding<'_> {
     fn steps(&self, situation_counts: fn(&Situation) -> bool, node_counts: impl Fn(&Candidate) -> bool) -> Vec<Step> {
         // Karpenter would add the missing node, so what matters is what stops its NodePool.
         let has_node_pool = self.nodes.iter().any(|it| it.is_node_pool && it.is_selected() && !it.causes.is_empty());
-        let is_moot = |it: &&Situation| has_node_pool && matches!(it, Situation::NoSuchNode { .. });
-        let mut all = self.situations.iter().filter(|it| !is_moot(it));
+        let is_irrelevant = |it: &&Situation| has_node_pool && matches!(it, Situation::NoSuchNode { .. });
+        let mut all = self.situations.iter().filter(|it| !is_irrelevant(it));
         let situations = all.clone().filter(|it| situation_counts(it));
         let mut steps: Vec<_> = situations.flat_map(|it| self.steps_for(it)).collect();
-        if all.all(Situation::leaves_nodes_open) && self.nodes.iter().all(|it| !it.causes.is_empty()) {
+        if all.all(Situation::needs_advice_on_nodes) && self.nodes.iter().all(|it| !it.causes.is_empty()) {
             for node in nearest(self.nodes.iter().filter(|node| node_counts(node)).collect()) {
                 steps.extend(node.causes.iter().map(|cause| self.step_for(cause, Some(node))));
             }
@@ -128,7 +100,7 @@ impl Finding<'_> {
                 say("Wait for the new node.").kubectl(&["get", "nodes", "--watch"])
             }
             Situation::Autoscaler { taints, .. } => {
-                let left_over = taints.iter().filter(|it| is_passing(&it.key));
+                let left_over = taints.iter().filter(|it| is_temporary_taint(&it.key));
                 let step = |it| {
                     Step::new(format_args!(
                         "Remove the taint {it} from the pool's template. Do not tolerate this taint: it marks a \
@@ -176,7 +148,7 @@ impl Finding<'_> {
                 r#"{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}"#,
             ),
             Situation::EvictionLoop { node, taint, .. } => {
-                let twin = crate::NodeTaint { effect: "NoSchedule".to_owned(), ..taint.clone() }.to_string();
+                let twin = NodeTaint { effect: "NoSchedule".to_owned(), ..taint.clone() }.to_string();
                 say("To let the Pod stay, remove tolerationSeconds from its toleration. To keep the Pod \
                     off the node, add the same taint with the effect NoSchedule.")
                 .kubectl(&["taint", "node", node, &twin])
@@ -236,7 +208,8 @@ impl Finding<'_> {
         match cause {
             Cause::Taint { taint, .. } if node.is_some_and(|it| it.is_node_pool) && is_startup_taint(&taint.key) => {
                 look_at_node(Step::new(format_args!(
-                    "Move {taint} from taints to startupTaints in {name}. Karpenter adds no node for a Pod that does not tolerate its taints."
+                    "Move {taint} from taints to startupTaints in {name}. Karpenter adds no node for a Pod that \
+                     does not tolerate its taints."
                 )))
             }
             Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_leaving()) => {
@@ -244,7 +217,7 @@ impl Finding<'_> {
                     "A node with the taint {taint} is being removed or repaired. Wait for the node's replacement."
                 )))
             }
-            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.will_lose(taint)) => {
+            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_temporary(taint)) => {
                 look_at_node(Step::new(format_args!(
                     "The taint {taint} marks a node that is not ready. Wait for the node to become ready, or \
                      repair the node."

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{Finding, Situation, Study};
-use crate::pod_status::{stuck_container, with_message};
+use super::{Diagnoser, Finding, Situation};
+use crate::messages::with_message;
+use crate::pod_status::stuck_container;
 use crate::scheduler::{Host, Placement, Pod};
 use crate::values::text;
 use crate::{Cause, Object, QualifiedIdentity};
@@ -42,12 +43,12 @@ pub fn is_refused_by_node(pod: &Object) -> bool {
     refusal_by_node(pod).is_some()
 }
 
-impl<'s> Study<'_, 's> {
+impl<'s> Diagnoser<'_, 's> {
     /// `healthy` has the workloads whose Pods are all scheduled.
-    pub(super) fn of_bound_pods(&self, well: &HashSet<QualifiedIdentity>) -> Result<Vec<Finding<'s>>> {
+    pub(super) fn of_bound_pods(&self, healthy: &HashSet<QualifiedIdentity>) -> Result<Vec<Finding<'s>>> {
         let mut found = Vec::new();
         for pod in self.snapshot.of_core_kind("Pod").filter(|pod| !pod.is_being_deleted) {
-            found.extend(self.why_not_running(pod, well).map(|situation| (pod, situation)));
+            found.extend(self.why_not_running(pod, healthy).map(|situation| (pod, situation)));
         }
         for host in
             self.scheduler.hosts.iter().filter(|host| host.node.taints.iter().any(|it| it.effect == "NoExecute"))
@@ -58,7 +59,8 @@ impl<'s> Study<'_, 's> {
         }
         // Report only one Pod for each workload and situation.
         let mut seen = HashSet::new();
-        found.retain(|(pod, situation)| self.is_about(pod) && seen.insert((self.workload_of(pod), situation.name())));
+        found
+            .retain(|(pod, situation)| self.is_in_scope(pod) && seen.insert((self.workload_of(pod), situation.name())));
         let finding = |(pod, situation)| {
             let is_waiting = matches!(situation, Situation::NotStarted { .. });
             let without_nodes = if is_waiting { self.claims_without_volume(pod)? } else { Vec::new() };
@@ -71,20 +73,16 @@ impl<'s> Study<'_, 's> {
         Ok(self.scheduler.faulty_claims(&Pod::read(pod, &pod.value(), false)?))
     }
 
-    fn why_not_running(&self, object: &Object, well: &HashSet<QualifiedIdentity>) -> Option<Situation> {
+    fn why_not_running(&self, object: &Object, healthy: &HashSet<QualifiedIdentity>) -> Option<Situation> {
         let place = || Some((object.identity.clone(), object.node_name.clone()?));
         if let Some(reason) = refusal_by_node(object) {
             let (pod, node) = place()?;
-            let is_left_over = object.has_ended && !self.is_named(&pod) && self.has_successor(object, well);
+            let is_left_over = object.has_ended && !self.is_named(&pod) && self.has_successor(object, healthy);
             return (!is_left_over).then_some(Situation::RefusedByNode { pod, node, reason });
         }
         let (pod, node) = is_in_phase(object, "Pending").then(place)??;
         if !self.nodes.is_empty() && self.snapshot.built_in("Node", "", &node).is_none() {
-            return Some(Situation::NotStarted {
-                pod,
-                node,
-                reason: "no node of that name exists in the cluster or in the inputs".to_owned(),
-            });
+            return Some(Situation::NotStarted { pod, node, reason: "no node of that name was found".to_owned() });
         }
         let value = object.value();
         let stuck = stuck_container(&value).map(|it| with_message(it.reason, it.message));
@@ -93,9 +91,9 @@ impl<'s> Study<'_, 's> {
         Some(Situation::NotStarted { pod, node, reason })
     }
 
-    fn has_successor(&self, pod: &Object, well: &HashSet<QualifiedIdentity>) -> bool {
+    fn has_successor(&self, pod: &Object, healthy: &HashSet<QualifiedIdentity>) -> bool {
         let Some(owner) = self.snapshot.controller_of(pod) else { return false };
-        let replicates = |it: &QualifiedIdentity| it.group == "apps" && well.contains(it);
+        let replicates = |it: &QualifiedIdentity| it.group == "apps" && healthy.contains(it);
         let runs = |it: &&Object| it.node_name.is_some() && !is_in_phase(it, "Failed");
         self.snapshot.qualified_lineage(pod).iter().any(replicates) || self.owned_by(&owner).iter().any(runs)
     }
@@ -109,12 +107,12 @@ impl<'s> Study<'_, 's> {
         let Some((taint, seconds)) = taints.find_map(|it| Some((it, placement.seconds_under(&it.as_taint())?))) else {
             return Ok(None);
         };
-        let is_open = |node| placement.obstacles(node).next().is_none();
+        let is_open = |node| placement.can_use(node);
         let can_stay =
             || self.nodes.iter().any(|it| is_open(it) && !it.taints().any(|taint| placement.is_evicted_by(&taint)));
         let was_evicted = || {
             let owner = pod.controller.as_ref().map_or("", |(owner, _)| &owner.name);
-            self.scheduler.events.show_eviction(&pod.identity.namespace, &format!("{owner}-"))
+            self.scheduler.events.has_taint_eviction(&pod.identity.namespace, &format!("{owner}-"))
         };
         let loops = is_open(&host.node) && (!can_stay() || was_evicted());
         Ok(loops.then(|| Situation::EvictionLoop { node: host.node.name.clone(), taint: taint.clone(), seconds }))

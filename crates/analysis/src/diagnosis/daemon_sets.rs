@@ -5,12 +5,43 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Finding, Situation, Study};
+use super::{Diagnoser, Finding, Situation};
 use crate::Object;
-use crate::scheduler::{Host, Pod};
+use crate::scheduler::{Host, Node, Pod};
 use crate::values::count;
 
-impl<'s> Study<'_, 's> {
+/// The nodes that a DaemonSet selects.
+#[derive(Default)]
+struct SelectedHosts<'h, 's> {
+    /// Real nodes that have the DaemonSet's Pod, or whose taints the DaemonSet tolerates.
+    reached: Vec<&'h Host<'s>>,
+    /// Real nodes that a taint keeps the DaemonSet off. Nodes that are being removed are left out.
+    kept_off: Vec<&'h Host<'s>>,
+    has_real_node: bool,
+    virtual_nodes: Vec<&'h Node>,
+}
+
+/// The node that a DaemonSet's Pod is on, or was created for.
+fn node_of(pod: &Object) -> Option<String> {
+    let target = || Pod::read(pod, &pod.value(), true).ok()?.placement.target().map(str::to_owned);
+    pod.node_name.clone().or_else(target)
+}
+
+fn tolerates(template: &Pod, node: &Node) -> bool {
+    !node.taints().any(|taint| template.placement.is_stopped_by(&taint))
+}
+
+/// Returns a situation if the DaemonSet creates Pods for any of these virtual nodes.
+fn on_virtual_nodes(template: &Pod, virtual_nodes: &[&Node]) -> Option<Situation> {
+    let tolerated: Vec<_> = virtual_nodes.iter().filter(|node| tolerates(template, node)).collect();
+    let kinds: BTreeSet<_> = tolerated.iter().filter_map(|node| node.virtual_kind()).collect();
+    (!tolerated.is_empty()).then(|| Situation::OnVirtualNodes {
+        nodes: tolerated.iter().map(|node| node.name.clone()).collect(),
+        requirements: kinds.into_iter().map(|kind| kind.label().join("!=")).collect(),
+    })
+}
+
+impl<'s> Diagnoser<'_, 's> {
     fn pod_of_daemon_set(&self, object: &Object, value: &Value) -> Result<Pod> {
         let mut pod = Pod::read(object, &value["spec"]["template"], true)?;
         if let Some(class) = pod.placement.of_runtime_class(self.snapshot) {
@@ -20,59 +51,73 @@ impl<'s> Study<'_, 's> {
     }
 
     pub(super) fn selects_no_node(&self, daemon_set: &Object) -> bool {
-        let selects_none = |pod: Pod| self.nodes.iter().all(|node| pod.placement.unselected(node).next().is_some());
+        let selects_none = |pod: Pod| self.nodes.iter().all(|node| !pod.placement.selects(node));
         !self.nodes.is_empty() && self.pod_of_daemon_set(daemon_set, &daemon_set.value()).is_ok_and(selects_none)
     }
 
-    pub(super) fn of_daemon_set(&self, object: &'s Object, value: &Value) -> Result<Option<Finding<'s>>> {
-        let (mut pod, mut finding) = (self.pod_of_daemon_set(object, value)?, self.finding(object));
-        let pods = self.pods_of(&object.qualified_identity());
-        let node_of = |it: &&Object| {
-            it.node_name
-                .clone()
-                .or_else(|| Pod::read(it, &it.value(), true).ok()?.placement.target().map(str::to_owned))
-        };
-        let with_pod: HashSet<_> = pods.iter().filter_map(node_of).collect();
-        let is_tolerated = |host: &Host<'_>| !host.node.taints().any(|taint| pod.placement.is_stopped_by(&taint));
-        let selected = self.scheduler.hosts.iter().filter(|host| pod.placement.unselected(&host.node).next().is_none());
-        let (unreal, real): (Vec<_>, Vec<_>) = selected.partition(|host| host.node.virtual_kind().is_some());
-        let (reached, mut kept_off): (Vec<&Host<'_>>, Vec<_>) =
-            real.iter().partition(|host| is_tolerated(host) || with_pod.contains(&host.node.name));
-
-        kept_off.retain(|host| !host.node.is_leaving());
-
-        let landed: Vec<_> = unreal.iter().filter(|host| is_tolerated(host)).map(|host| &host.node).collect();
-        if !landed.is_empty() {
-            let kinds: BTreeSet<_> = landed.iter().filter_map(|node| node.virtual_kind()).collect();
-            finding.situations.push(Situation::OnVirtualNodes {
-                nodes: landed.iter().map(|node| node.name.clone()).collect(),
-                requirements: kinds.into_iter().map(|kind| kind.label().join("!=")).collect(),
-            });
+    fn selected_hosts(&self, template: &Pod, pods: &[&Object]) -> SelectedHosts<'_, 's> {
+        let with_pod: HashSet<_> = pods.iter().filter_map(|pod| node_of(pod)).collect();
+        let mut selected = SelectedHosts::default();
+        for host in self.scheduler.hosts.iter().filter(|host| template.placement.selects(&host.node)) {
+            if host.node.virtual_kind().is_some() {
+                selected.virtual_nodes.push(&host.node);
+                continue;
+            }
+            selected.has_real_node = true;
+            if tolerates(template, &host.node) || with_pod.contains(&host.node.name) {
+                selected.reached.push(host);
+            } else if !host.node.is_leaving() {
+                selected.kept_off.push(host);
+            }
         }
+        selected
+    }
+
+    pub(super) fn of_daemon_set(&self, object: &'s Object, value: &Value) -> Result<Option<Finding<'s>>> {
+        let (mut template, mut finding) = (self.pod_of_daemon_set(object, value)?, self.finding(object));
+        let mut pods = self.pods_of(&object.qualified_identity());
+        let mut hosts = self.selected_hosts(&template, &pods);
+
+        finding.situations.extend(on_virtual_nodes(&template, &hosts.virtual_nodes));
         if pods.is_empty() && self.is_named(&object.identity) && self.selects_no_node(object) {
             finding.situations.push(Situation::SelectsNoNode);
-            kept_off = self.scheduler.hosts.iter().collect();
+            hosts.kept_off = self.scheduler.hosts.iter().collect();
         }
-        finding.daemon_set = (!kept_off.is_empty() || !landed.is_empty()).then_some(object);
-        if !kept_off.is_empty() {
-            finding.nodes = self.judge(&mut pod, &kept_off, &mut finding.not_checked);
+        if !hosts.kept_off.is_empty() {
+            finding.nodes = self.judge(&mut template, &hosts.kept_off, &mut finding.not_checked);
         }
+        finding.daemon_set = (!hosts.kept_off.is_empty() || !finding.situations.is_empty()).then_some(object);
 
-        let reported = |key| count(&value["status"][key]);
-        let on_real_node =
-            |it: &&Object| node_of(it).is_none_or(|name| unreal.iter().all(|host| host.node.name != name));
-        let pods: Vec<_> = pods.into_iter().filter(|it| unreal.is_empty() || on_real_node(it)).collect();
-        let wanted =
-            if self.nodes.is_empty() { reported("desiredNumberScheduled").unwrap_or(0) } else { reached.len() };
-        let counted =
-            self.count(wanted, &pods, ["currentNumberScheduled", "numberReady"].map(|key| reported(key).unwrap_or(0)));
-        let has_pods = self.snapshot.gap_in_namespace("Pod", &object.identity.namespace).is_none();
-        if reported("currentNumberScheduled").is_some() || (object.is_stored && has_pods) {
-            finding.situations.extend(self.shortfall(object, value, &counted, &pods));
-            finding.placed_and_wanted =
-                Some((counted.placed, wanted + kept_off.len())).filter(|_| !real.is_empty() || self.nodes.is_empty());
+        if !hosts.virtual_nodes.is_empty() {
+            pods.retain(|pod| node_of(pod).is_none_or(|name| hosts.virtual_nodes.iter().all(|it| it.name != name)));
         }
+        self.count_daemon_pods(object, value, &pods, &hosts, &mut finding);
         let has_pending = pods.iter().any(|it| it.is_unscheduled_pod());
         Ok((has_pending || finding.daemon_set.is_some() || !finding.situations.is_empty()).then_some(finding))
+    }
+
+    /// Adds to `finding` how many Pods the DaemonSet has and wants, and why Pods are missing, if the snapshot tells.
+    fn count_daemon_pods(
+        &self,
+        object: &Object,
+        value: &Value,
+        pods: &[&Object],
+        hosts: &SelectedHosts<'_, '_>,
+        finding: &mut Finding<'s>,
+    ) {
+        let reported = |key| count(&value["status"][key]);
+        let has_pods = self.snapshot.gap_in_namespace("Pod", &object.identity.namespace).is_none();
+        let can_count = reported("currentNumberScheduled").is_some() || (object.is_stored && has_pods);
+        if !can_count {
+            return;
+        }
+        let wanted =
+            if self.nodes.is_empty() { reported("desiredNumberScheduled").unwrap_or(0) } else { hosts.reached.len() };
+        let counted =
+            self.count(wanted, pods, ["currentNumberScheduled", "numberReady"].map(|key| reported(key).unwrap_or(0)));
+        finding.situations.extend(self.shortfall(object, value, &counted, pods));
+        if hosts.has_real_node || self.nodes.is_empty() {
+            finding.placed_and_wanted = Some((counted.placed, wanted + hosts.kept_off.len()));
+        }
     }
 }

@@ -2,21 +2,15 @@
 
 use anyhow::Result;
 use policy_core::{Arena, Json, Request, decide};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::bound::is_refused_by_node;
-use super::{Finding, Refuser, Situation, Study};
+use super::{Diagnoser, Finding, Refuser, Situation};
+use crate::templates::next_pod;
 use crate::values::{condition, count, items, text};
-use crate::{Detail, Object, QualifiedIdentity, group_of};
+use crate::{Object, QualifiedIdentity, group_of};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-/// A placeholder for the suffix that a controller appends to a name. A CronJob's Job gets eight digits.
-const SUFFIX: &str = "00000000";
-
-/// Returns the Pod template of a built-in workload, or of a custom resource with the same structure.
-pub fn template_in(workload: &Value) -> &Value {
-    &workload["spec"].get("jobTemplate").unwrap_or(workload)["spec"]["template"]
-}
 
 /// How many Pods the workload wants now. Returns `None` for a CronJob or a custom resource.
 fn wanted_by(workload: &QualifiedIdentity, value: &Value) -> Option<usize> {
@@ -27,10 +21,16 @@ fn wanted_by(workload: &QualifiedIdentity, value: &Value) -> Option<usize> {
     }
     let (parallel, done) =
         (count(&spec["parallelism"]).unwrap_or(1), count(&value["status"]["succeeded"]).unwrap_or(0));
-    Some(
-        count(&spec["completions"])
-            .map_or(if done > 0 { 0 } else { parallel }, |all| all.saturating_sub(done).min(parallel)),
-    )
+    Some(match count(&spec["completions"]) {
+        Some(completions) => completions.saturating_sub(done).min(parallel),
+        None if done > 0 => 0,
+        None => parallel,
+    })
+}
+
+/// Whether the workload comes from a file, and has never been in a cluster.
+fn is_manifest(object: &Object, value: &Value) -> bool {
+    !object.is_stored && value["status"].as_object().is_none_or(|it| it.is_empty())
 }
 
 fn has_finished(workload: &Value) -> bool {
@@ -45,7 +45,7 @@ pub struct Count {
     pub placed: usize,
 }
 
-impl<'s> Study<'_, 's> {
+impl<'s> Diagnoser<'_, 's> {
     /// A ReplicaSet is reported under its Deployment, unless the user asked for the ReplicaSet.
     pub(super) fn is_workload(&self, object: &Object) -> bool {
         let (group, kind) = (group_of(&object.api_version), object.identity.kind.as_str());
@@ -84,47 +84,81 @@ impl<'s> Study<'_, 's> {
             return self.of_daemon_set(object, &value);
         }
         if has_finished(&value) {
-            let failure = condition(&value, "Failed", "True").filter(|_| self.is_named(&object.identity));
-            let failed = failure
-                .map(|it| Situation::Failed { reason: format!("{} {}", text(&it["reason"]), text(&it["message"])) });
-            return Ok(failed.map(|it| Finding { situations: vec![it], ..self.finding(object) }));
+            return Ok(self.of_finished(object, &value));
         }
-        let (mut finding, pods) = (self.finding(object), self.pods_of(&workload));
-        let is_asked_for = self.is_named(&object.identity) || self.is_named(&finding.workload.identity);
         let wanted = wanted_by(&workload, &value);
         if let Some(suspension) = self.suspension(object, &value) {
-            if !is_asked_for && matches!(suspension, Situation::Suspended { owner: None, .. }) {
-                return Ok(None);
-            }
-            finding.placed_and_wanted = wanted.map(|wanted| (0, wanted));
-            finding.situations.push(suspension);
-            return self.judge_template(object, &value, &mut finding).map(|()| Some(finding));
+            return self.of_suspended(object, &value, wanted, suspension);
         }
-        let is_manifest = !object.is_stored && value["status"].as_object().is_none_or(|it| it.is_empty());
-        let Some(wanted) = wanted.filter(|_| !is_manifest) else {
-            let since = pods.iter().map(|it| text(&it.value()["metadata"]["creationTimestamp"]).to_owned());
-            let since = since.chain([text(&value["status"]["lastScheduleTime"]).to_owned()]);
-            finding.situations.extend(self.refusal(object, &value, || since.max().unwrap_or_default()));
-            // A manifest has no Pods yet, and a CronJob none between its runs. Their next Pod must fit somewhere.
-            let is_still_to_run = pods.is_empty() && wanted != Some(0) && workload.is_built_in();
-            if is_still_to_run && (is_manifest || is_asked_for) {
-                self.judge_template(object, &value, &mut finding)?;
-            }
-            let fits_nowhere = !finding.nodes.is_empty() && finding.nodes.iter().all(|it| !it.causes.is_empty());
-            return Ok((fits_nowhere || !finding.situations.is_empty()).then_some(finding));
+        match wanted.filter(|_| !is_manifest(object, &value)) {
+            Some(wanted) => self.of_replicas(object, &value, wanted),
+            None => self.of_uncounted(object, &value, wanted),
+        }
+    }
+
+    /// Whether the user named the object, or the workload that owns it.
+    fn is_asked_for(&self, object: &Object) -> bool {
+        self.is_named(&object.identity) || self.is_named(&self.workload_of(object).identity)
+    }
+
+    /// A workload that has finished is a problem only if it failed and the user named it.
+    fn of_finished(&self, object: &Object, value: &Value) -> Option<Finding<'s>> {
+        let failure = condition(value, "Failed", "True").filter(|_| self.is_named(&object.identity))?;
+        let reason = format!("{} {}", text(&failure["reason"]), text(&failure["message"]));
+        Some(Finding { situations: vec![Situation::Failed { reason }], ..self.finding(object) })
+    }
+
+    /// A workload that a person has suspended is a problem only if the user asked for it.
+    fn of_suspended(
+        &self,
+        object: &Object,
+        value: &Value,
+        wanted: Option<usize>,
+        suspension: Situation,
+    ) -> Result<Option<Finding<'s>>> {
+        if matches!(suspension, Situation::Suspended { owner: None, .. }) && !self.is_asked_for(object) {
+            return Ok(None);
+        }
+        let mut finding = self.finding(object);
+        finding.placed_and_wanted = wanted.map(|wanted| (0, wanted));
+        finding.situations.push(suspension);
+        self.judge_template(object, value, &mut finding)?;
+        Ok(Some(finding))
+    }
+
+    /// Checks a workload whose Pods cannot be counted: a manifest, a CronJob or a custom resource.
+    fn of_uncounted(&self, object: &Object, value: &Value, wanted: Option<usize>) -> Result<Option<Finding<'s>>> {
+        let workload = object.qualified_identity();
+        let (mut finding, pods) = (self.finding(object), self.pods_of(&workload));
+        let last_creation = || {
+            let of_pods = pods.iter().map(|it| text(&it.value()["metadata"]["creationTimestamp"]).to_owned());
+            of_pods.chain([text(&value["status"]["lastScheduleTime"]).to_owned()]).max().unwrap_or_default()
         };
-        let status = &value["status"];
-        let reported = |keys: [&str; 2]| keys.iter().find_map(|key| count(&status[key])).unwrap_or(0);
+        finding.situations.extend(self.refusal(object, value, last_creation));
+        // A manifest has no Pods yet, and a CronJob has none between its runs. Their next Pod must fit somewhere.
+        let is_still_to_run = pods.is_empty() && wanted != Some(0) && workload.is_built_in();
+        if is_still_to_run && (is_manifest(object, value) || self.is_asked_for(object)) {
+            self.judge_template(object, value, &mut finding)?;
+        }
+        let fits_nowhere = !finding.nodes.is_empty() && finding.nodes.iter().all(|it| !it.causes.is_empty());
+        Ok((fits_nowhere || !finding.situations.is_empty()).then_some(finding))
+    }
+
+    /// Compares the Pods that the workload has with the number that it wants.
+    fn of_replicas(&self, object: &Object, value: &Value, wanted: usize) -> Result<Option<Finding<'s>>> {
+        let pods = self.pods_of(&object.qualified_identity());
+        let reported = |keys: [&str; 2]| keys.iter().find_map(|key| count(&value["status"][key])).unwrap_or(0);
         let counted =
             self.count(wanted, &pods, [reported(["replicas", "active"]), reported(["readyReplicas", "ready"])]);
-        let is_rollout_refused = condition(&value, "ReplicaFailure", "True").is_some();
+        let is_rollout_refused = condition(value, "ReplicaFailure", "True").is_some();
         if counted.placed >= wanted && counted.created == counted.placed && !is_rollout_refused {
             return Ok(None);
         }
+        let mut finding = self.finding(object);
         finding.placed_and_wanted = Some((counted.placed, wanted));
-        finding.situations.extend(self.shortfall(object, &value, &counted, &pods));
+        finding.situations.extend(self.shortfall(object, value, &counted, &pods));
         if !finding.situations.is_empty() && pods.iter().all(|pod| !pod.is_unscheduled_pod()) {
-            self.judge_template(object, &value, &mut finding)?;
+            self.judge_template(object, value, &mut finding)?;
             // The nodes matter only if they would be the next obstacle.
             if finding.nodes.iter().any(|it| it.causes.is_empty()) {
                 finding.nodes.clear();
@@ -241,23 +275,4 @@ impl<'s> Study<'_, 's> {
         let unmet = entry.iter().flat_map(|it| items(&it["status"]["conditions"])).find(|it| it["status"] == "False");
         Some(Situation::Queued { queue, reason: unmet.map(|it| text(&it["message"]).to_owned()) })
     }
-}
-
-/// The Pod that the workload would create, with the owner that a rule would see.
-pub fn next_pod(workload: &Object, value: &Value) -> Option<Object> {
-    let (mut pod, name) = (template_in(value).clone(), &workload.identity.name);
-    pod["spec"].as_object()?;
-    let (kind, owner) = match workload.identity.kind.as_str() {
-        "Deployment" => ("ReplicaSet", format!("{name}-{SUFFIX}")),
-        "CronJob" => ("Job", format!("{name}-{SUFFIX}")),
-        kind => (kind, name.clone()),
-    };
-    let owners = json!([{"apiVersion": workload.api_version, "kind": kind, "name": owner, "controller": true}]);
-    let hash = (workload.identity.kind == "Deployment").then(|| json!({"labels": {"pod-template-hash": SUFFIX}}));
-    let metadata =
-        json!({"name": format!("{owner}-next"), "ownerReferences": owners, "uid": null, "creationTimestamp": null});
-    for metadata in hash.into_iter().chain([metadata]) {
-        json_patch::merge(&mut pod, &json!({"metadata": metadata}));
-    }
-    Some(Object::new(&pod, ("v1", "Pod"), &workload.identity.namespace, workload.origin.clone(), Detail::Everything))
 }

@@ -92,7 +92,7 @@ impl<'s> Finding<'s> {
         self.daemon_set.is_some() || self.subject().is_some_and(Object::is_daemon_pod)
     }
 
-    pub(super) fn can_take_in(&self, other: &Self) -> bool {
+    pub(super) fn can_merge(&self, other: &Self) -> bool {
         // One owner may have several DaemonSets.
         let daemon_set = |it: &Self| {
             let of_pod = it.pods.first().filter(|pod| pod.is_daemon_pod()).and_then(|pod| pod.controller.clone());
@@ -102,7 +102,7 @@ impl<'s> Finding<'s> {
             && (other.daemon_set.is_none() || self.subject().is_none() || daemon_set(self) == daemon_set(other))
     }
 
-    pub(super) fn take_in(&mut self, other: Self) {
+    pub(super) fn merge(&mut self, other: Self) {
         if other.daemon_set.is_some() || self.subject().is_none() {
             self.nodes.extend(other.nodes);
             self.next_pod = other.next_pod;

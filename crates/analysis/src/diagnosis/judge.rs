@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use policy_core::model::marks;
 use serde_json::Value;
 
-use super::demand::next_pod;
-use super::{Candidate, Finding, Study};
+use super::{Candidate, Diagnoser, Finding};
 use crate::scheduler::{Host, Pod, Virtual};
+use crate::templates::next_pod;
 use crate::{Cause, NodeTaint, Object, waits_of};
 
-impl<'s> Study<'_, 's> {
+impl<'s> Diagnoser<'_, 's> {
     /// All of `pods` must come from the same template.
     pub(super) fn judge_pods(&self, pods: Vec<&'s Object>) -> Result<Finding<'s>> {
         let mut finding = self.finding(pods[0]);
@@ -21,7 +21,10 @@ impl<'s> Study<'_, 's> {
 
     pub(super) fn judge_template(&self, workload: &Object, value: &Value, finding: &mut Finding<'s>) -> Result<()> {
         match next_pod(workload, value) {
-            Some(pod) => self.judge_all(&[&pod], finding).map(|()| finding.next_pod = Some(pod))?,
+            Some(pod) => {
+                self.judge_all(&[&pod], finding)?;
+                finding.next_pod = Some(pod);
+            }
             None => finding.not_checked.push(
                 "The workload's Pod templates were not checked, because this command does not know its kind."
                     .to_owned(),
@@ -65,19 +68,7 @@ impl<'s> Study<'_, 's> {
                 is_node_pool: true,
                 node: it.node.clone(),
             }));
-            // For each node, keep the causes of the Pods that have the fewest, such as the Pod whose volume is on that
-            // node.
-            for candidate in candidates {
-                match by_node.get_mut(candidate.name()) {
-                    Some((fewest, _)) if *fewest < candidate.causes.len() => {}
-                    Some((fewest, known)) if *fewest == candidate.causes.len() => {
-                        let more: Vec<_> =
-                            candidate.causes.into_iter().filter(|it| !known.causes.contains(it)).collect();
-                        known.causes.extend(more);
-                    }
-                    _ => drop(by_node.insert(candidate.name().to_owned(), (candidate.causes.len(), candidate))),
-                }
-            }
+            candidates.into_iter().for_each(|candidate| keep_nearest(&mut by_node, candidate));
         }
         finding.nodes = by_node.into_values().map(|(_, candidate)| candidate).collect();
         Ok(())
@@ -139,5 +130,19 @@ impl<'s> Study<'_, 's> {
         let waits_for =
             wait.map(|wait| wait.waits_for).or(taint.is_none().then(|| "the next update of the node".to_owned()))?;
         Some(Cause::Gate { names: gates.join(","), taint: taint.cloned(), waits_for })
+    }
+}
+
+/// For each node, keeps the causes of the Pods that have the fewest, such as the Pod whose volume is on that node.
+fn keep_nearest(by_node: &mut BTreeMap<String, (usize, Candidate)>, candidate: Candidate) {
+    match by_node.get_mut(candidate.name()) {
+        Some((fewest, _)) if *fewest < candidate.causes.len() => {}
+        Some((fewest, known)) if *fewest == candidate.causes.len() => {
+            let more: Vec<_> = candidate.causes.into_iter().filter(|it| !known.causes.contains(it)).collect();
+            known.causes.extend(more);
+        }
+        _ => {
+            by_node.insert(candidate.name().to_owned(), (candidate.causes.len(), candidate));
+        }
     }
 }

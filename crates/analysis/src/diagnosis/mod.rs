@@ -9,26 +9,30 @@ mod daemon_sets;
 mod demand;
 mod finding;
 mod judge;
+mod origins;
 mod patterns;
+mod problems;
 mod refusal;
+mod scope;
 mod situation;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-pub use advice::Step;
 use anyhow::{Context, Result};
-pub(crate) use demand::{next_pod, template_in};
 pub use finding::{Candidate, Finding};
+pub use origins::toleration_origins;
 use policy_core::Settings;
 use policy_core::model::Selector;
+pub use problems::{NodeVerdict, Problem, problems};
 use rayon::prelude::*;
 pub use refusal::Refuser;
+pub use scope::Scope;
 pub use situation::Situation;
 
 use crate::scheduler::{Node, Scheduler};
-use crate::templates::template_of;
-use crate::{Identity, Object, QualifiedIdentity, Scope, Snapshot};
+use crate::templates::{template_in, template_key};
+use crate::{Identity, Object, QualifiedIdentity, Snapshot};
 
 #[non_exhaustive]
 pub struct Diagnosis<'s> {
@@ -50,31 +54,36 @@ pub fn diagnose<'s>(
     let scheduler = Scheduler::new(snapshot)?;
     let mut owned = HashMap::<_, Vec<_>>::new();
     for object in &snapshot.objects {
-        snapshot.controller_of(object).into_iter().for_each(|owner| owned.entry(owner).or_default().push(object));
+        if let Some(owner) = snapshot.controller_of(object) {
+            owned.entry(owner).or_default().push(object);
+        }
     }
     let mut unseen_replica_sets = HashMap::<_, Vec<_>>::new();
     for owner in owned.keys().filter(|it| it.is("apps", "ReplicaSet") && snapshot.get_qualified(it).is_none()) {
-        let deployment =
-            owner.identity.name.rsplit_once('-').map(|(name, _)| owner.sibling("apps", "Deployment", name));
-        deployment.into_iter().for_each(|it| unseen_replica_sets.entry(it).or_default().push(owner.clone()));
+        if let Some((name, _)) = owner.identity.name.rsplit_once('-') {
+            unseen_replica_sets.entry(owner.sibling("apps", "Deployment", name)).or_default().push(owner.clone());
+        }
     }
     let nodes = scheduler.hosts.iter().map(|host| host.node.clone()).collect();
-    let study = Study { snapshot, scheduler, settings, scope, labels, nodes, owned, unseen_replica_sets };
+    let diagnoser = Diagnoser { snapshot, scheduler, settings, scope, labels, nodes, owned, unseen_replica_sets };
 
-    let mut findings = study.of_unscheduled_pods()?;
-    let workloads: Vec<_> = snapshot.objects.iter().filter(|it| study.is_workload(it) && study.is_about(it)).collect();
-    let of_workloads = workloads.par_iter().map(|it| study.of_workload(it).with_context(|| it.to_string()));
-    let mut well = HashSet::new();
+    let mut findings = diagnoser.of_unscheduled_pods()?;
+    let workloads: Vec<_> =
+        snapshot.objects.iter().filter(|it| diagnoser.is_workload(it) && diagnoser.is_in_scope(it)).collect();
+    let of_workloads = workloads.par_iter().map(|it| diagnoser.of_workload(it).with_context(|| it.to_string()));
+    let mut healthy = HashSet::new();
     for (object, finding) in workloads.iter().zip(of_workloads.collect::<Result<Vec<_>>>()?) {
         match finding {
             Some(finding) => findings.push(finding),
-            None => drop(well.insert(object.qualified_identity())),
+            None => {
+                healthy.insert(object.qualified_identity());
+            }
         }
     }
-    findings.extend(study.of_bound_pods(&well)?);
+    findings.extend(diagnoser.of_bound_pods(&healthy)?);
     let mut findings = merged(findings);
-    findings.par_iter_mut().for_each(|finding| study.conclude(finding));
-    Ok(Diagnosis { findings, not_checked: study.gaps() })
+    findings.par_iter_mut().for_each(|finding| diagnoser.add_situations(finding));
+    Ok(Diagnosis { findings, not_checked: diagnoser.gaps() })
 }
 
 /// Merges the finding about a workload into the finding about its Pods. Findings about different templates stay
@@ -83,15 +92,15 @@ fn merged(findings: Vec<Finding<'_>>) -> Vec<Finding<'_>> {
     let mut by_workload = BTreeMap::<_, Vec<Finding<'_>>>::new();
     for finding in findings {
         let known = by_workload.entry(finding.workload.clone()).or_default();
-        match known.iter_mut().find(|it| it.can_take_in(&finding)) {
-            Some(first) => first.take_in(finding),
+        match known.iter_mut().find(|it| it.can_merge(&finding)) {
+            Some(first) => first.merge(finding),
             None => known.push(finding),
         }
     }
     by_workload.into_values().flatten().collect()
 }
 
-struct Study<'t, 's> {
+struct Diagnoser<'t, 's> {
     snapshot: &'s Snapshot,
     scheduler: Scheduler<'s>,
     settings: &'t [&'t Settings<'t>],
@@ -105,13 +114,13 @@ struct Study<'t, 's> {
     unseen_replica_sets: HashMap<QualifiedIdentity, Vec<QualifiedIdentity>>,
 }
 
-impl<'s> Study<'_, 's> {
-    fn is_about(&self, object: &Object) -> bool {
+impl<'s> Diagnoser<'_, 's> {
+    fn is_in_scope(&self, object: &Object) -> bool {
         let has_labels = |selector: &Selector<'_>| {
             let members = self.snapshot.qualified_lineage(object);
             let values: Vec<_> =
                 members.iter().filter_map(|it| self.snapshot.get_qualified(it)).map(Object::value).collect();
-            let mut all = values.iter().flat_map(|it| [it, demand::template_in(it)]).filter(|it| it.is_object());
+            let mut all = values.iter().flat_map(|it| [it, template_in(it)]).filter(|it| it.is_object());
             all.any(|it| selector.first_unmet(|key| it["metadata"]["labels"][key].as_str()).is_none())
         };
         self.scope.includes(self.snapshot, object) && self.labels.is_none_or(has_labels)
@@ -134,11 +143,11 @@ impl<'s> Study<'_, 's> {
 
     fn of_unscheduled_pods(&self) -> Result<Vec<Finding<'s>>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for pod in self.snapshot.objects.iter().filter(|it| it.is_unscheduled_pod() && self.is_about(it)) {
+        for pod in self.snapshot.objects.iter().filter(|it| it.is_unscheduled_pod() && self.is_in_scope(it)) {
             // A DaemonSet's Pods differ in the node that each is pinned to.
             let daemon_set =
                 pod.controller.as_ref().filter(|_| pod.is_daemon_pod()).map(|(owner, _)| owner.name.clone());
-            let template = daemon_set.unwrap_or_else(|| template_of(&pod.value()));
+            let template = daemon_set.unwrap_or_else(|| template_key(&pod.value()));
             groups.entry((self.workload_of(pod), template)).or_default().push(pod);
         }
         groups.into_par_iter().map(|(_, pods)| self.judge_pods(pods)).collect()
@@ -153,10 +162,11 @@ impl<'s> Study<'_, 's> {
         };
         let needed =
             ["Node", "Pod"].into_iter().filter(|kind| !is_known(kind)).filter_map(|kind| snapshot.gap_in(kind));
-        let kinds = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "Job", "CronJob", "Event"];
-        let forbidden = kinds.into_iter().filter(|kind| snapshot.missing_rights.contains_key(*kind) && !is_known(kind));
+        let workloads = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "Job"];
+        let kinds = workloads.into_iter().chain(["CronJob", "Event"]);
+        let forbidden = kinds.filter(|kind| snapshot.missing_rights.contains_key(*kind) && !is_known(kind));
         let mut gaps: Vec<_> = needed.chain(forbidden.filter_map(|kind| snapshot.gap_in(kind))).collect();
-        if kinds[..5].iter().all(|kind| snapshot.gap_in(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
+        if workloads.iter().all(|kind| snapshot.gap_in(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
         {
             gaps.push(
                 "the inputs have no workload, such as a Deployment, so Pods that were never created cannot be found"
@@ -165,7 +175,7 @@ impl<'s> Study<'_, 's> {
         }
         let has_choice = self.labels.is_some() || self.scope.namespace.is_some();
         let mut candidates = snapshot.objects.iter().filter(|it| it.is_core("Pod") || self.is_workload(it));
-        if has_choice && !candidates.any(|it| self.is_about(it)) {
+        if has_choice && !candidates.any(|it| self.is_in_scope(it)) {
             gaps.push("no workload or Pod was found: check the namespace and the labels".into());
         }
         gaps.into_iter().map(|gap| format!("problems may be missed, because {gap}")).collect()

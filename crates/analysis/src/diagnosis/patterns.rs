@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Candidate, Finding, Situation, Study};
+use super::{Candidate, Diagnoser, Finding, Situation};
 use crate::scheduler::{POOL_LABELS, Placement, Pod, Virtual};
 use crate::values::{condition, count, items, text};
 use crate::{Cause, NodeTaint, Object};
@@ -33,8 +33,8 @@ const COMMON_WORDS: [&str; 20] = [
     "taint",
 ];
 
-impl Study<'_, '_> {
-    pub(super) fn conclude(&self, finding: &mut Finding<'_>) {
+impl Diagnoser<'_, '_> {
+    pub(super) fn add_situations(&self, finding: &mut Finding<'_>) {
         // Among nodes with equally many causes, those that the Pod selects come first.
         finding.nodes.sort_by_cached_key(|it| {
             let worst = it.causes.iter().map(|cause| cause.obstacle().reason).max();
@@ -87,9 +87,8 @@ impl Study<'_, '_> {
         let template = Placement::read(&owner["spec"]["template"]["spec"], false).ok()?;
         let (revision, wanted) =
             (pod.value()["metadata"]["labels"]["controller-revision-hash"].take(), &owner["status"]["updateRevision"]);
-        let is_opened = |it: &Candidate| {
-            it.causes.iter().all(|cause| cause.taint().is_some()) && template.obstacles(&it.node).next().is_none()
-        };
+        let is_opened =
+            |it: &Candidate| it.causes.iter().all(|cause| cause.taint().is_some()) && template.can_use(&it.node);
         let is_old = if revision.is_string() && wanted.is_string() {
             revision != *wanted
         } else {
@@ -178,7 +177,7 @@ impl Study<'_, '_> {
         let nodes = finding.nodes.iter().filter(|it| it.is_selected() && !it.is_node_pool);
         let mut taints = nodes.flat_map(|node| node.causes.iter().filter_map(move |it| Some((node, it.taint()?))));
         taints.find_map(|(node, taint)| {
-            let agent = node.node.starts_with(taint).then(|| self.agent_of(taint, node.name()))??;
+            let agent = node.node.is_startup_taint(taint).then(|| self.agent_of(taint, node.name()))??;
             let is_ready = condition(&agent.value(), "Ready", "True").is_some();
             Some(Situation::StartupTaint {
                 node: node.name().to_owned(),
@@ -194,13 +193,16 @@ impl Study<'_, '_> {
     fn agent_of(&self, taint: &NodeTaint, node: &str) -> Option<&Object> {
         let words: Vec<_> = taint.key.split(['.', '/', '-']).filter(|word| !COMMON_WORDS.contains(word)).collect();
         let pods: Vec<_> = self.snapshot.pods_on(node).filter(|it| it.is_daemon_pod() && !it.has_ended).collect();
-        let likeness = |pod: &Object| {
+        let matching_words = |pod: &Object| {
             pod.identity.name.split('-').filter(|part| words.iter().any(|word| part.ends_with(word))).count()
         };
         let names_key =
             |it: &&&Object| items(&it.value()["spec"]["tolerations"]).iter().any(|it| it["key"] == taint.key);
-        let by_key = || <[_; 1]>::try_from(Vec::from_iter(pods.iter().filter(names_key))).ok().map(|[only]| *only);
-        pods.iter().copied().filter(|it| likeness(it) > 0).max_by_key(|it| likeness(it)).or_else(by_key)
+        let by_key = || {
+            let mut tolerating = pods.iter().filter(names_key);
+            tolerating.next().copied().filter(|_| tolerating.next().is_none())
+        };
+        pods.iter().copied().filter(|it| matching_words(it) > 0).max_by_key(|it| matching_words(it)).or_else(by_key)
     }
 
     fn autoscaler(&self, finding: &Finding<'_>) -> Option<Situation> {
@@ -241,7 +243,8 @@ fn max_unavailable(spec: &Value) -> usize {
     count(given).unwrap_or(count(&spec["replicas"]).unwrap_or(1).saturating_mul(percent) / 100)
 }
 
-/// cluster-autoscaler writes `taint {key: value}`, without the effect. Karpenter writes `did not tolerate key=value:Effect`.
+/// Reads the taints in an autoscaler's message. cluster-autoscaler writes `taint {key: value}`, without the effect.
+/// Karpenter writes `did not tolerate key=value:Effect`.
 fn taints_in(message: &str) -> Vec<NodeTaint> {
     let braced = message.split("taint {").skip(1).filter_map(|rest| rest.split_once('}')?.0.split_once(':'));
     let braced = braced.map(|(key, value)| [key, value.trim(), ""]);

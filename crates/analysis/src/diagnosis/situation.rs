@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Refuser;
-use crate::fix::some_of;
+use crate::messages::some_of;
 use crate::{Identity, NodeTaint};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +110,7 @@ pub enum Situation {
 
 impl Situation {
     /// Whether the obstacles on the nodes still need steps of their own.
-    pub(super) fn leaves_nodes_open(&self) -> bool {
+    pub(super) fn needs_advice_on_nodes(&self) -> bool {
         matches!(
             self,
             Self::Autoscaler { is_adding: false, .. }

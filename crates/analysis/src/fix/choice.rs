@@ -6,7 +6,7 @@ use policy_core::model::{Effect, Taint};
 
 use super::{Alternative, Fixer, NoFix, some_of};
 use crate::scheduler::{Node, Placement};
-use crate::taints::{CLOUD_PROVIDER, is_passing};
+use crate::taints::{CLOUD_PROVIDER, is_temporary_taint};
 use crate::{Candidate, Cause, Finding, NodeTaint, Situation};
 
 /// The prefixes of taints that are tolerated only on nodes that the user names.
@@ -76,7 +76,7 @@ impl<'f> Choice<'f> {
         };
         let names: HashSet<_> = nodes.iter().collect();
         let landed = finding.all_nodes.iter().filter(|node| names.contains(&node.name));
-        self.to_avoid = landed.filter(|node| current.unselected(node).next().is_none()).map(AsRef::as_ref).collect();
+        self.to_avoid = landed.filter(|node| current.selects(node)).map(AsRef::as_ref).collect();
         self.require_nodes = (!self.to_avoid.is_empty()).then(|| requirements.join(","));
         true
     }
@@ -90,7 +90,7 @@ impl<'f> Choice<'f> {
         if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(fixed, taint)) {
             return Err(NoFix::EarlierRule { node: (*node).to_owned() });
         }
-        let is_reached = self.to_avoid.iter().any(|node| fixed.unselected(node).next().is_none());
+        let is_reached = self.to_avoid.iter().any(|node| fixed.selects(node));
         if is_reached { Err(NoFix::NotByToleration) } else { Ok(()) }
     }
 }
@@ -135,7 +135,7 @@ impl<'f, 's> Chooser<'f, 's> {
         let shared = || on.filter(|it| !it.is_node_pool).and_then(|it| self.shared_in_pool.get(&it.pool()?));
         if reserved.any(|it| names(&it) && it.value.is_none_or(|value| value == taint.value)) {
             Tolerable::Never
-        } else if on.map_or_else(|| is_passing(&taint.key), |it| it.node.will_lose(taint))
+        } else if on.map_or_else(|| is_temporary_taint(&taint.key), |it| it.node.is_temporary(taint))
             || settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|it| &it.taints).any(names)
         {
             Tolerable::Temporary

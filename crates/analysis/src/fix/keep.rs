@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Fixer, NoFix};
-use crate::diagnosis::next_pod;
 use crate::scheduler::Placement;
 use crate::successor::before_admission;
-use crate::taints::is_passing;
+use crate::taints::is_temporary_taint;
+use crate::templates::next_pod;
 use crate::{NodeTaint, Object, QualifiedIdentity};
 
 impl Fixer<'_> {
@@ -46,7 +46,7 @@ impl Fixer<'_> {
         if needed.is_empty() {
             return Ok(None);
         }
-        if let Some(taint) = needed.iter().find(|taint| is_passing(&taint.key)) {
+        if let Some(taint) = needed.iter().find(|taint| is_temporary_taint(&taint.key)) {
             return Err(NoFix::PassingTaint((*taint).clone()));
         }
         let tolerations: Vec<_> = needed.iter().map(ToString::to_string).collect();

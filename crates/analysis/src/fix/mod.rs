@@ -15,7 +15,10 @@ use policy_core::model::{Selector, Toleration};
 use policy_core::{Arena, Json, Request, Settings, decide};
 use serde_json::{Value, json};
 
+pub use crate::messages::some_of;
 use crate::scheduler::Placement;
+use crate::taints::DEFAULT_TOLERATION_SECONDS;
+use crate::templates::template_in;
 use crate::values::items;
 use crate::{Finding, Object, Problem, Scope, Snapshot, diagnose};
 
@@ -66,11 +69,13 @@ impl Fixer<'_> {
         let current = self.outcome(object, settings)?;
         let choice = Choice::make(self, finding, &current.placement)?;
         let mut fixed = settings.clone();
-        let rule = (!choice.is_empty()).then(|| {
+        let mut rule = None;
+        if !choice.is_empty() {
             let members: Vec<_> = finding.pods.iter().copied().chain([object]).collect();
-            let body = json!({"tolerations": Some(&choice.tolerations).filter(|it| !it.is_empty()), "requireNodes": choice.require_nodes});
-            self.add_rule(&mut fixed, &finding.workload, &members, &body)
-        }).transpose()?;
+            let tolerations = Some(&choice.tolerations).filter(|it| !it.is_empty());
+            let body = json!({"tolerations": tolerations, "requireNodes": choice.require_nodes});
+            rule = Some(self.add_rule(&mut fixed, &finding.workload, &members, &body)?);
+        }
         choice.prove(&self.outcome(object, &fixed)?.placement)?;
         *settings = fixed;
         Ok(Fixed { rule, nodes: choice.nodes, notes: choice.notes })
@@ -91,15 +96,14 @@ impl Fixer<'_> {
         let (before, after) = (self.outcome(object, &json!({}))?, self.outcome(object, &settings)?);
         let workload =
             self.snapshot.get_qualified(&finding.workload).filter(|_| object.is_core("Pod")).map(Object::value);
-        let template =
-            workload.as_ref().and_then(|it| it.pointer(&crate::templates::spec_pointer_of(&finding.workload)?));
+        let template = workload.as_ref().filter(|_| finding.workload.is_built_in()).map(|it| &template_in(it)["spec"]);
         let is_written = |(_, it): &(&Value, Toleration<'_>)| {
             !object.is_stored_pod()
                 || !it.is_kubernetes_own(object.is_daemon_pod())
-                || it.seconds.is_some_and(|it| it != 300)
+                || it.seconds.is_some_and(|it| it != DEFAULT_TOLERATION_SECONDS)
         };
         let had = items(&before.spec["tolerations"]);
-        let own: Vec<_> = match template.filter(|_| !finding.workload.is("", "Pod")) {
+        let own: Vec<_> = match template.filter(|spec| spec.is_object()) {
             Some(spec) => items(&spec["tolerations"]).iter().collect(),
             None => had.iter().zip(before.placement.tolerations()).filter(is_written).map(|(it, _)| it).collect(),
         };
@@ -137,12 +141,4 @@ impl Fixer<'_> {
         let placement = Placement::read(&spec, !is_pod || object.is_daemon_pod()).map_err(NoFix::unreadable)?;
         Ok(Outcome { spec, placement, sources })
     }
-}
-
-/// Lists the first few names, and says how many more there are.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 3;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
-    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-    shown.join(", ") + &more
 }

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::Inquiry;
 use super::times::written_at;
-use crate::nodes::with_gate_states;
+use crate::gates::with_gate_states;
 use crate::scheduler::Node;
-use crate::taints::{CLOUD_PROVIDER, is_dying_taint};
+use crate::taints::{CLOUD_PROVIDER, is_leaving_taint};
 use crate::{NodeTaint, Object, Step};
 
 /// The taints that Kubernetes sets for a node's conditions.
@@ -67,7 +67,7 @@ impl Inquiry<'_> {
         } else if let Some((_, condition)) = CONDITION_TAINTS.iter().find(|(key, _)| *key == taint.key) {
             let message = format!("Kubernetes sets this taint. {}", self.condition_of(value, condition).0);
             Barrier { advice: describe("See the node's conditions and Events."), ..barrier("kubernetes", message) }
-        } else if is_dying_taint(&taint.key) {
+        } else if is_leaving_taint(&taint.key) {
             barrier("leaving", "This taint marks a node that is being removed, rebooted or repaired.".to_owned())
         } else if taint.key.starts_with(CLOUD_PROVIDER) {
             barrier(
@@ -79,7 +79,7 @@ impl Inquiry<'_> {
                 "other",
                 format!("This taint may belong to gate {gate}, but this command does not have the gate's settings."),
             )
-        } else if node.starts_with(taint) {
+        } else if node.is_startup_taint(taint) {
             let on_node = format!("spec.nodeName={}", node.name);
             let step = Step::new("Look for the agent among the node's Pods.").kubectl(&[
                 "get",

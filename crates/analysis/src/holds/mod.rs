@@ -18,8 +18,8 @@ use serde::Serialize;
 use serde_json::Value;
 use times::{time_in, written_at};
 
-use crate::nodes::{holders, wait, with_gate_states};
-use crate::pod_status::with_message;
+use crate::gates::{holders, wait, with_gate_states};
+use crate::messages::with_message;
 use crate::scheduler::Node;
 use crate::values::{items, text};
 use crate::{NodeVocabulary, Object, Snapshot, Step};
@@ -297,7 +297,7 @@ fn held_since(gate: Option<&Gate<'_>>, awaited: &[Awaited], node: &Value) -> Opt
     let unready = match gate.mode {
         Mode::Startup => created,
         Mode::Continuous => {
-            awaited.iter().filter_map(|it| it.since).max().max(marked).or_else(|| times::last_write(node))
+            awaited.iter().filter_map(|it| it.since).max().max(marked).or_else(|| times::last_update(node))
         }
     };
     unready.max(matched)

@@ -19,7 +19,7 @@ pub fn written_at<'n>(node: &'n Value, keys: &[&str]) -> Option<(&'n str, Timest
 }
 
 /// The last change to anything but the status.
-pub fn last_write(node: &Value) -> Option<Timestamp> {
+pub fn last_update(node: &Value) -> Option<Timestamp> {
     let writers = items(&node["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"].is_null());
     writers.filter_map(|entry| time_in(&entry["time"])).max()
 }

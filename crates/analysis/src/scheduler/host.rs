@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::pod::Resident;
+use super::pod::BoundPod;
 use super::resources::{self, Amounts};
 use super::{Node, NodeTaint, Pod};
 use crate::Object;
@@ -21,9 +21,9 @@ pub struct Host<'s> {
     /// `None` where the snapshot lacks the node's status.
     pub allocatable: Option<Amounts>,
     pub used: Amounts,
-    pub residents: Vec<Resident<'s>>,
+    pub bound_pods: Vec<BoundPod<'s>>,
     /// Whether a Pod on the node has anti-affinity. Most nodes have no such Pod, so their Pods can be skipped.
-    pub(super) repels: bool,
+    pub(super) has_anti_affinity: bool,
 }
 
 impl<'s> Host<'s> {
@@ -31,10 +31,16 @@ impl<'s> Host<'s> {
         let value = object.value();
         let allocatable = value["status"]["allocatable"].as_object().map(Amounts::read);
         let node = read_node(object, &value)?.into();
-        let mut host =
-            Self { object, node, allocatable, used: Amounts::default(), residents: Vec::new(), repels: false };
+        let mut host = Self {
+            object,
+            node,
+            allocatable,
+            used: Amounts::default(),
+            bound_pods: Vec::new(),
+            has_anti_affinity: false,
+        };
         for pod in pods.filter(|pod| !pod.has_ended) {
-            host.put_on(Resident::read(pod)?);
+            host.add_pod(BoundPod::read(pod)?);
         }
         Ok(host)
     }
@@ -44,15 +50,15 @@ impl<'s> Host<'s> {
         Ok(std::mem::replace(&mut self.node, read_node(self.object, changed)?.into()))
     }
 
-    pub fn put_on(&mut self, resident: Resident<'s>) {
-        self.used.add(&resident.requests);
-        self.repels |= !resident.anti_affinity.is_empty();
-        self.residents.push(resident);
+    pub fn add_pod(&mut self, bound: BoundPod<'s>) {
+        self.used.add(&bound.requests);
+        self.has_anti_affinity |= !bound.anti_affinity.is_empty();
+        self.bound_pods.push(bound);
     }
 
-    pub fn take_off(&mut self, goes: impl Fn(&Resident<'s>) -> bool) -> Vec<Resident<'s>> {
-        let gone: Vec<_> = self.residents.extract_if(.., |resident| goes(resident)).collect();
-        gone.iter().for_each(|resident| self.used.subtract(&resident.requests));
+    pub fn remove_pods(&mut self, is_removed: impl Fn(&BoundPod<'s>) -> bool) -> Vec<BoundPod<'s>> {
+        let gone: Vec<_> = self.bound_pods.extract_if(.., |bound| is_removed(bound)).collect();
+        gone.iter().for_each(|bound| self.used.subtract(&bound.requests));
         gone
     }
 
@@ -65,14 +71,14 @@ impl<'s> Host<'s> {
     pub fn free(&self, resource: &str) -> Option<i128> {
         let allocatable = self.allocatable.as_ref()?;
         match resource {
-            resources::PODS => Some(allocatable.given(resource)? - i128::try_from(self.residents.len()).ok()?),
+            resources::PODS => Some(allocatable.given(resource)? - i128::try_from(self.bound_pods.len()).ok()?),
             _ => Some(allocatable.get(resource) - self.used.get(resource)),
         }
     }
 
     /// Whether the Pod's requests would fit once every Pod below this priority had left.
     pub fn has_room_above(&self, priority: i32, pod: &Pod) -> bool {
-        let lower = || self.residents.iter().filter(|resident| resident.priority < priority);
+        let lower = || self.bound_pods.iter().filter(|bound| bound.priority < priority);
         let has_enough = |(resource, wanted): (&str, i128)| {
             let freed = || {
                 lower().map(|it| if resource == resources::PODS { 1 } else { it.requests.get(resource) }).sum::<i128>()

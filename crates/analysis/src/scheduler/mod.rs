@@ -24,13 +24,12 @@ pub use devices::DeviceFault;
 use devices::{Devices, Inventory};
 pub use host::Host;
 use neighbours::Neighbours;
-pub use neighbours::{Repellers, selects};
+pub use neighbours::{AntiAffinitySelectors, selects};
 pub use node::{Node, POOL_LABELS, Virtual};
 pub use node_pools::NodePool;
 pub use obstacle::{Obstacle, Reason};
 pub use placement::Placement;
-pub use pod::Pod;
-pub use pod::Resident;
+pub use pod::{BoundPod, Pod};
 use rayon::prelude::*;
 pub use resources::{Amounts, PODS, show};
 use storage::Storage;
@@ -113,7 +112,7 @@ impl<'s> Scheduler<'s> {
             storage.attach(&host.node.name, disks);
         }
         self.inventory.allocate(&needs, host);
-        host.put_on(Resident::of_new(pod, object));
+        host.add_pod(BoundPod::of_new(pod, object));
     }
 
     /// Whether two Pods with claims can keep each other off a node.
@@ -136,7 +135,7 @@ impl Filters<'_> {
         let Self { pod, volumes, devices, neighbours } = self;
         let room = once_with(|| resources::causes(pod, host, |name| host.lacks(name) && devices.provide(name)));
         let ports = pod.ports.iter().filter_map(|port| {
-            let user = host.residents.iter().find(|it| it.ports.iter().any(|other| other.clashes_with(port)))?;
+            let user = host.bound_pods.iter().find(|it| it.ports.iter().any(|other| other.clashes_with(port)))?;
             Some(Cause::HostPort { port: port.to_string(), user: user.object.identity.clone() })
         });
         (pod.scheduling_gates().chain(pod.placement.obstacles(&host.node)))

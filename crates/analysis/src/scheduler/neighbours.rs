@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use policy_core::model::{Relation, Requirement};
 
-use super::pod::Resident;
+use super::pod::BoundPod;
 use super::{Cause, Host, Node, Pod, Scheduler};
 use crate::Object;
 
@@ -63,7 +63,7 @@ impl<'n> Neighbours<'n> {
                 _ => named.iter().any(|name| name == namespace) || by_labels(),
             }
         };
-        let finds = |term: &api::PodAffinityTerm, other: &Resident<'_>| {
+        let finds = |term: &api::PodAffinityTerm, other: &BoundPod<'_>| {
             selects(term.label_selector.as_ref(), |key| other.label(key))
                 && reaches(term, &pod.namespace, &other.object.identity.namespace)
         };
@@ -72,9 +72,9 @@ impl<'n> Neighbours<'n> {
         };
 
         let (attracted, mut wanted, mut repelling) = (pod.spec.affinity_terms(), HashSet::new(), BTreeMap::new());
-        let has_terms = !attracted.is_empty() || pod.repels();
-        for Host { node, residents, .. } in scheduler.hosts.iter().filter(|host| has_terms || host.repels) {
-            for other in residents {
+        let has_terms = !attracted.is_empty() || pod.has_anti_affinity();
+        for Host { node, bound_pods, .. } in scheduler.hosts.iter().filter(|host| has_terms || host.has_anti_affinity) {
+            for other in bound_pods {
                 if attracted.iter().all(|term| finds(term, other)) {
                     wanted.extend(attracted.iter().filter_map(|term| domain(node, &term.topology_key)));
                 }
@@ -99,7 +99,7 @@ impl<'n> Neighbours<'n> {
     }
 
     pub fn causes<'s>(&'s self, node: &'s Node) -> impl Iterator<Item = Cause> + 's {
-        let lonely = self.wanted_keys.iter().filter_map(move |&key| match domain(node, key) {
+        let unmet_affinity = self.wanted_keys.iter().filter_map(move |&key| match domain(node, key) {
             None => Some(Cause::NoTopologyLabel { key: key.into(), is_for_spread: false }),
             Some(here) => {
                 (!self.is_first && !self.wanted.contains(&here)).then(|| Cause::PodAffinity { key: key.into() })
@@ -113,18 +113,18 @@ impl<'n> Neighbours<'n> {
             None => Some(Cause::NoTopologyLabel { key: key.into(), is_for_spread: true }),
             Some((_, value)) => (*counts.get(value).unwrap_or(&0) > most).then(|| Cause::MaxSkew { key: key.into() }),
         });
-        lonely.chain(repelled).chain(skewed)
+        unmet_affinity.chain(repelled).chain(skewed)
     }
 }
 
 /// The selectors of all the anti-affinity in a cluster, each once.
-pub struct Repellers<'r>(Vec<&'r LabelSelector>);
+pub struct AntiAffinitySelectors<'r>(Vec<&'r LabelSelector>);
 
-impl<'r> Repellers<'r> {
+impl<'r> AntiAffinitySelectors<'r> {
     /// `unplaced` are the Pods that are still to be placed.
     pub fn of(scheduler: &'r Scheduler<'_>, unplaced: impl Iterator<Item = &'r Pod>) -> Self {
-        let of_residents = scheduler.hosts.iter().flat_map(|host| &host.residents).flat_map(|it| &it.anti_affinity);
-        let terms = of_residents.chain(unplaced.flat_map(|pod| pod.spec.anti_affinity_terms()));
+        let of_bound_pods = scheduler.hosts.iter().flat_map(|host| &host.bound_pods).flat_map(|it| &it.anti_affinity);
+        let terms = of_bound_pods.chain(unplaced.flat_map(|pod| pod.spec.anti_affinity_terms()));
         let by_text: HashMap<_, _> =
             terms.flat_map(|term| &term.label_selector).map(|it| (format!("{it:?}"), it)).collect();
         Self(by_text.into_values().collect())
@@ -137,7 +137,7 @@ impl<'r> Repellers<'r> {
 
 /// How two unscheduled Pods can affect each other. When unsure, these methods assume that they do.
 impl Pod {
-    pub fn repels(&self) -> bool {
+    pub fn has_anti_affinity(&self) -> bool {
         !self.spec.anti_affinity_terms().is_empty()
     }
 
@@ -146,11 +146,11 @@ impl Pod {
     }
 
     /// Whether a Pod that is placed later can open a node to this one.
-    pub fn follows_others(&self) -> bool {
+    pub fn depends_on_other_pods(&self) -> bool {
         !self.spec.affinity_terms().is_empty() || self.required_spreads().next().is_some()
     }
 
-    pub fn is_drawn_to(&self, other: &Self) -> bool {
+    pub fn has_affinity_to(&self, other: &Self) -> bool {
         self.spec.affinity_terms().iter().any(|term| self.may_find(term, other))
     }
 
@@ -183,16 +183,15 @@ fn spreads<'n>(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Vec<Spread<'n>> {
             .iter()
             .flatten()
             .filter_map(|key| Some((key.clone(), pod.labels.get(key)?.clone())));
-        selector
-            .iter_mut()
-            .zip([own])
-            .for_each(|(selector, own)| selector.match_labels.get_or_insert_default().extend(own));
+        if let Some(selector) = &mut selector {
+            selector.match_labels.get_or_insert_default().extend(own);
+        }
         // The scheduler counts no Pod for an empty selector.
         let is_empty = selector
             .iter()
             .all(|it| it.match_labels.iter().flatten().count() + it.match_expressions.iter().flatten().count() == 0);
-        let is_counted = |other: &&Resident<'_>| {
-            let Resident { object, .. } = other;
+        let is_counted = |other: &&BoundPod<'_>| {
+            let BoundPod { object, .. } = other;
             !is_empty
                 && object.identity.namespace == pod.namespace
                 && !object.is_being_deleted
@@ -200,14 +199,13 @@ fn spreads<'n>(pod: &'n Pod, scheduler: &'n Scheduler<'n>) -> Vec<Spread<'n>> {
         };
         let is_eligible = |Host { node, .. }: &&Host<'_>| {
             constraints.iter().all(|it| node.labels.contains_key(&it.topology_key))
-                && (constraint.node_affinity_policy.as_deref() == Some("Ignore")
-                    || pod.placement.unselected(node).next().is_none())
+                && (constraint.node_affinity_policy.as_deref() == Some("Ignore") || pod.placement.selects(node))
                 && (constraint.node_taints_policy.as_deref() != Some("Honor")
                     || pod.placement.obstacles(node).all(|it| it.is_selection()))
         };
         let mut counts = HashMap::new();
         for host in scheduler.hosts.iter().filter(is_eligible) {
-            let count = i32::try_from(host.residents.iter().filter(is_counted).count()).unwrap_or(i32::MAX);
+            let count = i32::try_from(host.bound_pods.iter().filter(is_counted).count()).unwrap_or(i32::MAX);
             *counts.entry(host.node.labels[&constraint.topology_key].as_str()).or_default() += count;
         }
         let has_enough =

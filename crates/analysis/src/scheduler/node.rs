@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Labels, NodeTaint};
-use crate::taints::{is_dying_taint, is_passing, is_startup_taint};
+use crate::taints::{is_leaving_taint, is_startup_taint, is_temporary_taint};
 use crate::values::{items, text};
 
 /// How a cordon reaches the scheduler.
@@ -111,17 +111,17 @@ impl Node {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.is_being_deleted || self.taints.iter().any(|taint| is_dying_taint(&taint.key))
+        self.is_being_deleted || self.taints.iter().any(|taint| is_leaving_taint(&taint.key))
     }
 
     /// Whether the taint is a startup taint, which an agent should remove from this node.
-    pub fn starts_with(&self, taint: &NodeTaint) -> bool {
+    pub fn is_startup_taint(&self, taint: &NodeTaint) -> bool {
         is_startup_taint(&taint.key) || self.startup_keys.contains(&taint.key)
     }
 
     /// Whether the taint is removed when this node becomes ready, or is deleted with this node.
-    pub fn will_lose(&self, taint: &NodeTaint) -> bool {
-        self.is_being_deleted || self.starts_with(taint) || is_passing(&taint.key)
+    pub fn is_temporary(&self, taint: &NodeTaint) -> bool {
+        self.is_being_deleted || self.is_startup_taint(taint) || is_temporary_taint(&taint.key)
     }
 
     pub fn virtual_kind(&self) -> Option<Virtual> {

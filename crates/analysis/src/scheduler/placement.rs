@@ -117,6 +117,11 @@ impl Placement {
         evicting.map(|taint| self.seconds_under(&taint).unwrap_or_default().max(0)).min()
     }
 
+    /// Whether the Pod's nodeName, nodeSelector and node affinity allow the node. Taints are ignored.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.unselected(node).next().is_none()
+    }
+
     pub fn can_use(&self, node: &Node) -> bool {
         self.obstacles(node).next().is_none()
     }

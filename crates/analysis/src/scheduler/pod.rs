@@ -196,9 +196,9 @@ impl Pod {
     ///
     /// `may_be_repelled` says whether another Pod's anti-affinity may select this Pod. If not, the labels matter only
     /// for the Pod's own affinity and topology spread.
-    pub fn likeness(&self, may_be_repelled: bool) -> String {
+    pub fn equivalence_key(&self, may_be_repelled: bool) -> String {
         let Self { placement, namespace, labels, spec, requests, ports, claims, device_claims, refusal } = self;
-        let labels = (may_be_repelled || self.repels() || self.follows_others()).then_some(labels);
+        let labels = (may_be_repelled || self.has_anti_affinity() || self.depends_on_other_pods()).then_some(labels);
         let namespace = (labels.is_some() || self.has_claims()).then_some(namespace);
         let limits: Vec<_> =
             spec.containers.iter().flatten().filter_map(|it| it.resources.as_ref()?.limits.as_ref()).collect();
@@ -248,7 +248,7 @@ impl Pod {
 }
 
 /// A Pod that is on a node.
-pub struct Resident<'s> {
+pub struct BoundPod<'s> {
     pub object: &'s Object,
     pub requests: Amounts,
     pub priority: i32,
@@ -260,7 +260,7 @@ pub struct Resident<'s> {
     pub(super) anti_affinity: Vec<api::PodAffinityTerm>,
 }
 
-impl<'s> Resident<'s> {
+impl<'s> BoundPod<'s> {
     pub(super) fn read(object: &'s Object) -> Result<Self> {
         let Document { metadata, spec, status } = object.read()?;
         let (spec, labels) = (spec.unwrap_or_default(), metadata.and_then(|it| it.labels).unwrap_or_default());

@@ -17,8 +17,7 @@ pub struct Amounts(BTreeMap<String, i128>);
 impl Amounts {
     pub fn read(quantities: &Map<String, Value>) -> Self {
         let amount = |(name, quantity): (&String, &Value)| {
-            let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
-            Some((name.clone(), parse(&text, if name == "cpu" { 3 } else { 0 })?))
+            Some((name.clone(), read_quantity(quantity, if name == "cpu" { 3 } else { 0 })?))
         };
         Self(quantities.iter().filter_map(amount).collect())
     }
@@ -52,7 +51,12 @@ impl Amounts {
 
 /// Such as the size of a volume.
 pub(super) fn whole_units(quantity: &Value) -> Option<i128> {
-    parse(&quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned), 0)
+    read_quantity(quantity, 0)
+}
+
+/// A quantity may be a JSON string or a JSON number.
+fn read_quantity(quantity: &Value, scale: i32) -> Option<i128> {
+    parse(&quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned), scale)
 }
 
 /// A quantity times ten to the power `scale`, rounded up as Kubernetes does.
@@ -128,7 +132,7 @@ pub(super) fn requests(spec: &Spec, statuses: &[ContainerStatus]) -> Amounts {
 pub(super) fn causes(pod: &Pod, host: &Host<'_>, is_device: impl Fn(&str) -> bool) -> Vec<Cause> {
     let Some(allocatable) = &host.allocatable else { return Vec::new() };
     let slots = allocatable.given(PODS);
-    let full = slots.filter(|&slots| usize::try_from(slots).is_ok_and(|slots| host.residents.len() >= slots));
+    let full = slots.filter(|&slots| usize::try_from(slots).is_ok_and(|slots| host.bound_pods.len() >= slots));
     let is_short = |&(name, amount): &(&str, i128)| {
         amount > 0 && amount > allocatable.get(name) - host.used.get(name) && !is_device(name)
     };

@@ -101,8 +101,10 @@ impl Storage {
         // A volume names its claim, so other namespaces' claims need not be known.
         let by_claim: HashMap<_, _> = self.volumes.values().filter_map(|it| Some((it.claim()?, it))).collect();
         for host in &scheduler.hosts {
-            let claims =
-                host.residents.iter().flat_map(|it| it.claims.iter().map(|name| (&it.object.identity.namespace, name)));
+            let claims = host
+                .bound_pods
+                .iter()
+                .flat_map(|it| it.claims.iter().map(|name| (&it.object.identity.namespace, name)));
             let disks = claims.filter_map(|(namespace, name)| {
                 match snapshot.built_in("PersistentVolumeClaim", namespace, name) {
                     Some(claim) => self.disk_of(snapshot, namespace, &claim.value()),

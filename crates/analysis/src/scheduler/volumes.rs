@@ -167,8 +167,8 @@ impl<'v> Volumes<'v> {
             return waiting(name, object, pod, scheduler).map(|it| self.waiting.push(it));
         }
         if items(&claim["spec"]["accessModes"]).contains(&"ReadWriteOncePod".into()) {
-            let mut residents = scheduler.hosts.iter().flat_map(|host| &host.residents);
-            let user = residents
+            let mut bound_pods = scheduler.hosts.iter().flat_map(|host| &host.bound_pods);
+            let user = bound_pods
                 .find(|it| it.object.identity.namespace == pod.namespace && it.claims.iter().any(|own| own == name));
             let fault = user.map(|user| VolumeFault::InUse(user.object.identity.clone()));
             self.everywhere.extend(fault.map(|fault| Cause::Volume { claim: name.to_owned(), fault }));

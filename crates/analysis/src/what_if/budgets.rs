@@ -8,7 +8,7 @@ use policy_core::model::CountOrPercent;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Effect, Study, When};
+use super::{Effect, Predictor, When};
 use crate::Object;
 use crate::scheduler::selects;
 use crate::values::{condition, count, items, text};
@@ -32,7 +32,7 @@ fn is_healthy(pod: &Value) -> bool {
     items(&pod["status"]["conditions"]).is_empty() || condition(pod, "Ready", "True").is_some()
 }
 
-impl<'s> Study<'s> {
+impl<'s> Predictor<'s> {
     /// Call this after the new Pods are scheduled, because a budget recovers only if they run.
     pub(super) fn check_budgets(&mut self, evicted: &[(usize, &'s Object)]) -> Result<()> {
         let mut by_namespace = HashMap::<_, Vec<_>>::new();

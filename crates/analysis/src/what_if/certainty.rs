@@ -9,8 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use rayon::prelude::*;
 
 use super::change::Cluster;
-use super::departures::{Mover, for_each_likeness};
-use super::packing::gives_way;
+use super::departures::{QueuedPod, map_equivalent_once};
+use super::packing::can_be_preempted;
 use crate::Object;
 use crate::scheduler::{PODS, Pod};
 
@@ -24,9 +24,9 @@ pub(super) struct Certainty {
 }
 
 /// Call this after the evicted Pods are removed, and before any new Pod is scheduled.
-pub(super) fn of_each(cluster: &Cluster<'_>, movers: &[Mover<'_>]) -> Vec<Certainty> {
-    let contest = Contest::new(cluster, movers);
-    for_each_likeness(&Vec::from_iter(movers), |mover| contest.certainty(mover))
+pub(super) fn of_each(cluster: &Cluster<'_>, queued_pods: &[QueuedPod<'_>]) -> Vec<Certainty> {
+    let contest = Contest::new(cluster, queued_pods);
+    map_equivalent_once(&Vec::from_iter(queued_pods), |queued| contest.certainty(queued))
 }
 
 /// A number of Pods, and their size. A Pod's size is its largest share of an average node's resource.
@@ -46,9 +46,9 @@ impl Load {
     }
 }
 
-/// The movers that have one selector and one set of tolerations, and so may use the same nodes.
+/// The queued Pods that have one selector and one set of tolerations, and so may use the same nodes.
 struct Group<'c> {
-    members: Vec<&'c Mover<'c>>,
+    members: Vec<&'c QueuedPod<'c>>,
     /// For each host, whether the group can use it.
     is_open: Vec<bool>,
 }
@@ -64,38 +64,38 @@ struct Rivals {
 
 struct Contest<'c> {
     cluster: &'c Cluster<'c>,
-    /// Each resource that a mover requests, with what an average node has of it.
+    /// Each resource that a queued Pod requests, with what an average node has of it.
     resources: Vec<(&'c str, f64)>,
     groups: Vec<Group<'c>>,
     group_by_key: HashMap<String, usize>,
     /// The rivals of each group.
     rivals: Vec<Rivals>,
-    /// By host and resource, what all the movers that may use the host request together.
+    /// By host and resource, what all the queued Pods that may use the host request together.
     demand: Vec<Vec<f64>>,
-    /// The movers with anti-affinity, each with its group.
-    repelling: Vec<(usize, &'c Mover<'c>)>,
+    /// The queued Pods with anti-affinity, each with its group.
+    repelling: Vec<(usize, &'c QueuedPod<'c>)>,
 }
 
-fn group_key(mover: &Mover<'_>) -> String {
-    serde_json::json!([mover.pod.placement, mover.only_host()]).to_string()
+fn group_key(queued: &QueuedPod<'_>) -> String {
+    serde_json::json!([queued.pod.placement, queued.only_host()]).to_string()
 }
 
 impl<'c> Contest<'c> {
-    fn new(cluster: &'c Cluster<'c>, movers: &'c [Mover<'c>]) -> Self {
+    fn new(cluster: &'c Cluster<'c>, queued_pods: &'c [QueuedPod<'c>]) -> Self {
         let hosts = &cluster.scheduler.hosts;
         let names: BTreeSet<_> =
-            movers.iter().flat_map(|it| it.pod.requests.iter().map(|(name, _)| name)).chain([PODS]).collect();
+            queued_pods.iter().flat_map(|it| it.pod.requests.iter().map(|(name, _)| name)).chain([PODS]).collect();
         let average = |name| {
             let amounts = hosts.iter().filter_map(|host| host.allocatable.as_ref()).map(|it| it.get(name) as f64);
             (amounts.sum::<f64>() / hosts.len() as f64).max(1.0)
         };
         let (mut group_by_key, mut members) = (HashMap::new(), Vec::<Vec<_>>::new());
-        for mover in movers {
-            let group = *group_by_key.entry(group_key(mover)).or_insert(members.len());
+        for queued in queued_pods {
+            let group = *group_by_key.entry(group_key(queued)).or_insert(members.len());
             members.resize_with(members.len().max(group + 1), Vec::new);
-            members[group].push(mover);
+            members[group].push(queued);
         }
-        let group = |members: Vec<&'c Mover<'c>>| Group {
+        let group = |members: Vec<&'c QueuedPod<'c>>| Group {
             is_open: (0..hosts.len()).map(|host| cluster.is_open_to(members[0], host)).collect(),
             members,
         };
@@ -110,12 +110,15 @@ impl<'c> Contest<'c> {
         };
         contest.rivals = contest.groups.par_iter().map(|group| contest.rivals_of(group)).collect();
         contest.demand = contest.demand_by_host();
-        contest.repelling = contest.all_movers().filter(|(_, mover)| mover.pod.repels()).collect();
+        contest.repelling = contest.all_queued().filter(|(_, queued)| queued.pod.has_anti_affinity()).collect();
         contest
     }
 
-    fn all_movers(&self) -> impl Iterator<Item = (usize, &'c Mover<'c>)> {
-        self.groups.iter().enumerate().flat_map(|(index, group)| group.members.iter().map(move |mover| (index, *mover)))
+    fn all_queued(&self) -> impl Iterator<Item = (usize, &'c QueuedPod<'c>)> {
+        self.groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| group.members.iter().map(move |queued| (index, *queued)))
     }
 
     /// By resource.
@@ -132,11 +135,11 @@ impl<'c> Contest<'c> {
         let groups: Vec<_> = self.groups.iter().map(shares_a_node).collect();
         let (mut load, mut largest, mut are_of_several_workloads) =
             (Load::default(), vec![0.0_f64; self.resources.len()], false);
-        for (_, mover) in self.all_movers().filter(|(index, _)| groups[*index]) {
-            let requests = self.requests(&mover.pod);
+        for (_, queued) in self.all_queued().filter(|(index, _)| groups[*index]) {
+            let requests = self.requests(&queued.pod);
             load = load.plus(Load { pods: 1.0, size: self.size(&requests) });
             largest.iter_mut().zip(requests).for_each(|(largest, amount)| *largest = largest.max(amount));
-            are_of_several_workloads |= mover.workload != group.members[0].workload;
+            are_of_several_workloads |= queued.workload != group.members[0].workload;
         }
         Rivals { groups, load, largest, are_of_several_workloads }
     }
@@ -147,7 +150,7 @@ impl<'c> Contest<'c> {
         let mut demand = vec![nothing.clone(); self.cluster.scheduler.hosts.len()];
         for group in &self.groups {
             let mut total = nothing.clone();
-            group.members.iter().for_each(|mover| add(&mut total, &self.requests(&mover.pod)));
+            group.members.iter().for_each(|queued| add(&mut total, &self.requests(&queued.pod)));
             demand
                 .iter_mut()
                 .zip(&group.is_open)
@@ -157,8 +160,8 @@ impl<'c> Contest<'c> {
         demand
     }
 
-    fn certainty(&self, mover: &Mover<'_>) -> Certainty {
-        let (index, pod, scheduler) = (self.group_by_key[&group_key(mover)], &mover.pod, &self.cluster.scheduler);
+    fn certainty(&self, queued: &QueuedPod<'_>) -> Certainty {
+        let (index, pod, scheduler) = (self.group_by_key[&group_key(queued)], &queued.pod, &self.cluster.scheduler);
         let (rivals, requests) = (&self.rivals[index], self.requests(pod));
         let others = Load { pods: rivals.load.pods - 1.0, size: rivals.load.size - self.size(&requests) };
         let filters = scheduler.filters(pod, &mut Vec::new());
@@ -167,9 +170,9 @@ impl<'c> Contest<'c> {
         let fits_alone = fitting.peek().is_some();
         let mut loads = fitting.map(|host| (host, self.load_that_fills(host, &requests, rivals)));
 
-        let closers = self.domain_closers(mover, rivals);
-        let is_drawn =
-            pod.follows_others() && self.all_movers().any(|(_, it)| !is_same(it, mover) && pod.is_drawn_to(&it.pod));
+        let closers = self.domain_closers(queued, rivals);
+        let has_affinity = pod.depends_on_other_pods()
+            && self.all_queued().any(|(_, it)| !is_same(it, queued) && pod.has_affinity_to(&it.pod));
         let needed = if closers.is_empty() {
             // On a large cluster, the first few nodes settle it.
             let mut so_far = Load::default();
@@ -181,9 +184,9 @@ impl<'c> Contest<'c> {
         } else {
             self.without_closed_domains(&loads.collect::<Vec<_>>(), &closers)
         };
-        let follows_successors = is_drawn || (pod.follows_others() && !closers.is_empty());
+        let follows_successors = has_affinity || (pod.depends_on_other_pods() && !closers.is_empty());
         Certainty {
-            always_fits: fits_alone && !is_drawn && needed.exceeds(others),
+            always_fits: fits_alone && !has_affinity && needed.exceeds(others),
             may_fit_in_another_order: (fits_alone && rivals.are_of_several_workloads) || follows_successors,
         }
     }
@@ -205,12 +208,13 @@ impl<'c> Contest<'c> {
 
     /// For each topology key, counts the other queued Pods that would block a whole domain for this Pod by being
     /// scheduled there.
-    fn domain_closers<'k>(&'k self, mover: &'k Mover<'_>, rivals: &Rivals) -> HashMap<&'k str, usize> {
-        let (pod, mut closers) = (&mover.pod, HashMap::new());
+    fn domain_closers<'k>(&'k self, queued: &'k QueuedPod<'_>, rivals: &Rivals) -> HashMap<&'k str, usize> {
+        let (pod, mut closers) = (&queued.pod, HashMap::new());
         let has_scarce_claims = pod.has_claims() && self.cluster.scheduler.limits_claims();
-        let minds_others = pod.repels() || pod.follows_others() || pod.has_host_ports() || has_scarce_claims;
-        let others = if minds_others { self.all_movers().collect() } else { self.repelling.clone() };
-        for (group, other) in others.into_iter().filter(|(_, other)| !is_same(other, mover)) {
+        let minds_others =
+            pod.has_anti_affinity() || pod.depends_on_other_pods() || pod.has_host_ports() || has_scarce_claims;
+        let others = if minds_others { self.all_queued().collect() } else { self.repelling.clone() };
+        for (group, other) in others.into_iter().filter(|(_, other)| !is_same(other, queued)) {
             let takes_node = pod.shares_a_port_with(&other.pod) || (has_scarce_claims && other.pod.has_claims());
             let keys: BTreeSet<_> = pod.keys_closed_by(&other.pod).chain(takes_node.then_some(HOST_NAME)).collect();
             for key in keys.into_iter().filter(|key| *key != HOST_NAME || rivals.groups[group]) {
@@ -240,7 +244,7 @@ impl<'c> Contest<'c> {
     }
 }
 
-fn is_same(one: &Mover<'_>, other: &Mover<'_>) -> bool {
+fn is_same(one: &QueuedPod<'_>, other: &QueuedPod<'_>) -> bool {
     std::ptr::addr_eq(one, other)
 }
 
@@ -251,24 +255,25 @@ pub(super) struct Preemptable<'s> {
     pub below: i32,
 }
 
-/// The Pods that a mover could preempt, in some order in which it finds no room.
+/// The Pods that a queued Pod could preempt, in some order in which it finds no room.
 pub(super) fn preemptable<'s>(
     cluster: &Cluster<'s>,
-    movers: &[Mover<'s>],
+    queued_pods: &[QueuedPod<'s>],
     certainties: &[Certainty],
 ) -> Preemptable<'s> {
     let hosts = &cluster.scheduler.hosts;
-    let lowest = hosts.iter().flat_map(|host| &host.residents).map(|it| it.priority).min().unwrap_or(i32::MAX);
-    let unsure = movers.iter().zip(certainties).filter(|(mover, it)| !it.always_fits && mover.pod.priority() > lowest);
-    let mut unsure: Vec<_> = unsure.map(|(mover, _)| mover).collect();
-    unsure.sort_by_key(|mover| (std::cmp::Reverse(mover.pod.priority()), &mover.likeness));
-    unsure.dedup_by_key(|mover| &mover.likeness);
+    let lowest = hosts.iter().flat_map(|host| &host.bound_pods).map(|it| it.priority).min().unwrap_or(i32::MAX);
+    let unsure =
+        queued_pods.iter().zip(certainties).filter(|(queued, it)| !it.always_fits && queued.pod.priority() > lowest);
+    let mut unsure: Vec<_> = unsure.map(|(queued, _)| queued).collect();
+    unsure.sort_by_key(|queued| (std::cmp::Reverse(queued.pod.priority()), &queued.equivalence_key));
+    unsure.dedup_by_key(|queued| &queued.equivalence_key);
 
     let (mut pods, mut below, mut highest_victim) = (Vec::new(), i32::MIN, i32::MIN);
     for (index, host) in hosts.iter().enumerate() {
-        let Some(preemptor) = unsure.iter().find(|mover| cluster.could_preempt_on(mover, index)) else { continue };
+        let Some(preemptor) = unsure.iter().find(|queued| cluster.could_preempt_on(queued, index)) else { continue };
         below = below.max(preemptor.pod.priority());
-        for victim in host.residents.iter().filter(|resident| gives_way(resident, &preemptor.pod)) {
+        for victim in host.bound_pods.iter().filter(|bound| can_be_preempted(bound, &preemptor.pod)) {
             highest_victim = highest_victim.max(victim.priority);
             pods.push(victim.object);
         }
@@ -276,8 +281,8 @@ pub(super) fn preemptable<'s>(
     // A victim's replacement may preempt other Pods too, on any node.
     let lower = hosts
         .iter()
-        .flat_map(|host| &host.residents)
+        .flat_map(|host| &host.bound_pods)
         .filter(|it| it.priority < highest_victim && !it.object.is_mirror_pod());
-    pods.extend(lower.map(|resident| resident.object));
+    pods.extend(lower.map(|bound| bound.object));
     Preemptable { pods, below }
 }

@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow, ensure};
 use policy_core::model::{Selector, Taint};
 use serde_json::{Value, json};
 
-use super::Study;
-use crate::fix::some_of;
+use super::Predictor;
+use crate::messages::some_of;
 use crate::scheduler::{Node, Placement, Scheduler, Virtual};
 use crate::simulation::request_for;
 use crate::values::items;
@@ -94,7 +94,7 @@ impl<'s> Cluster<'s> {
     }
 
     /// Why a Pod could not stay on a node that the scheduler may give it.
-    pub fn short_stay(&self, placement: &Placement, host: usize) -> Option<Cause> {
+    pub fn reason_not_to_stay(&self, placement: &Placement, host: usize) -> Option<Cause> {
         let is_unfit = |kind| kind == Virtual::Fargate || placement.is_daemon();
         let Some(changed) = self.changed.get(&host) else {
             return self.node(host).virtual_kind().is_some_and(is_unfit).then_some(Cause::VirtualNode);
@@ -105,7 +105,7 @@ impl<'s> Cluster<'s> {
     }
 }
 
-impl Study<'_> {
+impl Predictor<'_> {
     pub(super) fn change_nodes(&mut self, change: &Change<'_>, names: &[&str]) -> Result<()> {
         let (names, hosts) = (HashSet::<&str>::from_iter(names.iter().copied()), &self.cluster.scheduler.hosts);
         let chosen: Vec<_> = (0..hosts.len()).filter(|&host| names.contains(self.cluster.name_of(host))).collect();

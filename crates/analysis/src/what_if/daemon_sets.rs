@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
-use super::departures::{Mover, Origin};
-use super::{Effect, Study, WhatIf, When};
+use super::departures::{Origin, QueuedPod};
+use super::{Effect, Predictor, WhatIf, When};
 use crate::scheduler::Placement;
 use crate::successor::{Successor, before_admission, placement_of};
 use crate::{Cause, Object, QualifiedIdentity};
@@ -18,13 +18,13 @@ struct DaemonSet<'s> {
     pods: HashMap<usize, &'s Object>,
 }
 
-impl<'s> Study<'s> {
+impl<'s> Predictor<'s> {
     /// Returns the Pods that the DaemonSets would create on the nodes that they gain.
-    pub(super) fn follow_daemon_sets(&mut self) -> Result<Vec<Mover<'s>>> {
-        let mut movers = Vec::new();
+    pub(super) fn follow_daemon_sets(&mut self) -> Result<Vec<QueuedPod<'s>>> {
+        let mut queued_pods = Vec::new();
         for daemon_set in self.daemon_sets() {
             match daemon_set.object {
-                Some(object) => movers.extend(self.follow_template(&daemon_set, object)?),
+                Some(object) => queued_pods.extend(self.follow_template(&daemon_set, object)?),
                 None => {
                     for (&host, &pod) in &daemon_set.pods {
                         let placement = placement_of(&before_admission(pod, self.what_if.snapshot))?;
@@ -33,7 +33,7 @@ impl<'s> Study<'s> {
                 }
             }
         }
-        Ok(movers)
+        Ok(queued_pods)
     }
 
     fn daemon_sets(&self) -> Vec<DaemonSet<'s>> {
@@ -46,8 +46,8 @@ impl<'s> Study<'s> {
         let mut all: BTreeMap<_, _> =
             stored.map(|it| (it.qualified_identity(), new(&it.qualified_identity(), Some(it)))).collect();
         for &host in self.cluster.changed.keys() {
-            let residents = self.cluster.scheduler.hosts[host].residents.iter().map(|resident| resident.object);
-            for pod in residents.filter(|pod| pod.is_daemon_pod() && !pod.is_being_deleted) {
+            let bound_pods = self.cluster.scheduler.hosts[host].bound_pods.iter().map(|bound| bound.object);
+            for pod in bound_pods.filter(|pod| pod.is_daemon_pod() && !pod.is_being_deleted) {
                 let workload = self.workloads.workload_of(pod);
                 all.entry(workload.clone()).or_insert_with(|| new(&workload, None)).pods.insert(host, pod);
             }
@@ -55,12 +55,12 @@ impl<'s> Study<'s> {
         all.into_values().collect()
     }
 
-    fn follow_template(&mut self, daemon_set: &DaemonSet<'s>, object: &'s Object) -> Result<Vec<Mover<'s>>> {
+    fn follow_template(&mut self, daemon_set: &DaemonSet<'s>, object: &'s Object) -> Result<Vec<QueuedPod<'s>>> {
         let WhatIf { snapshot, admission, restarts_daemon_sets } = *self.what_if;
-        let stored = || Successor::as_it_is(object, &object.value(), snapshot);
+        let stored = || Successor::without_admission(object, &object.value(), snapshot);
         let restarted = || Successor::admit(object, snapshot, admission);
         let (as_stored, as_restarted) = (stored()?.pod.placement, restarted()?.pod.placement);
-        let (mut movers, mut needs_restart) = (Vec::new(), false);
+        let (mut queued_pods, mut needs_restart) = (Vec::new(), false);
         for host in Vec::from_iter(self.cluster.changed.keys().copied()) {
             let (before, after) = (&self.cluster.changed[&host].before, self.cluster.node(host));
             let is_saved_by_restart =
@@ -71,7 +71,7 @@ impl<'s> Study<'s> {
                 self.impacts.add(Effect::GainsNodes, &daemon_set.workload, When::NOW).nodes.insert(after.name.clone());
                 if !daemon_set.pods.contains_key(&host) {
                     let next = if restarts_daemon_sets { restarted()? } else { stored()? };
-                    movers.push(Mover::new(
+                    queued_pods.push(QueuedPod::new(
                         object,
                         daemon_set.workload.clone(),
                         Origin::NewNode(host),
@@ -94,7 +94,7 @@ impl<'s> Study<'s> {
                 .to_owned();
             self.impacts.add(Effect::MissesNodes, &daemon_set.workload, When::NextRollout).note(note);
         }
-        Ok(movers)
+        Ok(queued_pods)
     }
 
     /// `has_new_pod` says that the DaemonSet's Pod on the host is created again from `template` before the change.
@@ -120,8 +120,8 @@ impl<'s> Study<'s> {
         let obstacles: Vec<_> = template.obstacles(node).filter(is_new).collect();
 
         let eviction = of_template.into_iter().chain(of_pod).min();
-        let is_made_again = obstacles.is_empty() && of_template.is_none() && template.can_use(node);
-        let effect = match (eviction, is_made_again) {
+        let is_recreated = obstacles.is_empty() && of_template.is_none() && template.can_use(node);
+        let effect = match (eviction, is_recreated) {
             (None, _) if obstacles.is_empty() => return Ok(()),
             (Some(_), true) => Effect::Moves,
             _ => Effect::MissesNodes,
@@ -131,7 +131,7 @@ impl<'s> Study<'s> {
         impact.pods.extend(pod.map(|pod| pod.identity.name.clone()));
         impact.nodes.insert(node.name.clone());
         match of_template {
-            _ if is_made_again => impact.note(
+            _ if is_recreated => impact.note(
                 "The Pod is older than the DaemonSet's template. The Pod is evicted once, and created again on \
                  the same node."
                     .to_owned(),
@@ -144,9 +144,9 @@ impl<'s> Study<'s> {
             _ => {}
         }
         obstacles.iter().for_each(|cause| impact.add_obstacle(cause, &node.name));
-        if eviction.is_some() && !is_made_again {
+        if eviction.is_some() && !is_recreated {
             self.cluster.scheduler.hosts[host]
-                .take_off(|resident| pod.is_some_and(|pod| std::ptr::eq(pod, resident.object)));
+                .remove_pods(|bound| pod.is_some_and(|pod| std::ptr::eq(pod, bound.object)));
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::change::Cluster;
-use super::{Change, Effect, PodOnNode, Study, When};
-use crate::scheduler::{Pod, Repellers};
+use super::{Change, Effect, PodOnNode, Predictor, When};
+use crate::scheduler::{AntiAffinitySelectors, BoundPod, Pod};
 use crate::successor::{Successor, placement_of};
 use crate::values::{count, items, text};
 use crate::{Identity, Object, QualifiedIdentity};
@@ -17,7 +17,7 @@ use crate::{Identity, Object, QualifiedIdentity};
 const BACKOFF_LIMIT: usize = 6;
 
 /// A Pod that needs a node.
-pub(super) struct Mover<'s> {
+pub(super) struct QueuedPod<'s> {
     /// The existing Pod that this Pod is or replaces. For `Origin::NewNode`, the DaemonSet.
     pub object: &'s Object,
     pub workload: QualifiedIdentity,
@@ -25,7 +25,7 @@ pub(super) struct Mover<'s> {
     pub when: When,
     pub pod: Pod,
     /// This text is the same for all Pods that every filter treats alike.
-    pub likeness: String,
+    pub equivalence_key: String,
     pub lost_tolerations: Vec<String>,
 }
 
@@ -59,11 +59,11 @@ impl Origin {
     }
 }
 
-impl<'s> Mover<'s> {
+impl<'s> QueuedPod<'s> {
     pub fn new(object: &'s Object, workload: QualifiedIdentity, origin: Origin, when: When, next: Successor) -> Self {
         let Successor { pod, lost_tolerations, .. } = next;
-        let mover = Self { object, workload, origin, when, pod, likeness: String::new(), lost_tolerations };
-        Self { likeness: mover.likeness(true), ..mover }
+        let queued = Self { object, workload, origin, when, pod, equivalence_key: String::new(), lost_tolerations };
+        Self { equivalence_key: queued.equivalence_key(true), ..queued }
     }
 
     /// The only host that the Pod can use, if it is a DaemonSet's Pod that does not exist yet.
@@ -71,59 +71,61 @@ impl<'s> Mover<'s> {
         if let Origin::NewNode(host) = self.origin { Some(host) } else { None }
     }
 
-    fn likeness(&self, may_be_repelled: bool) -> String {
-        format!("{} {:?}", self.pod.likeness(may_be_repelled), self.only_host())
+    fn equivalence_key(&self, may_be_repelled: bool) -> String {
+        format!("{} {:?}", self.pod.equivalence_key(may_be_repelled), self.only_host())
     }
 }
 
 /// Call this when all queued Pods are known. Pods whose labels no anti-affinity selects then share a key, even across
 /// workloads.
-pub(super) fn widen_likenesses(cluster: &Cluster<'_>, movers: &mut [Mover<'_>]) {
-    let repellers = Repellers::of(&cluster.scheduler, movers.iter().map(|mover| &mover.pod));
-    let likenesses: Vec<_> = movers.par_iter().map(|mover| mover.likeness(repellers.select(&mover.pod))).collect();
-    movers.iter_mut().zip(likenesses).for_each(|(mover, likeness)| mover.likeness = likeness);
+pub(super) fn merge_equivalence_keys(cluster: &Cluster<'_>, queued_pods: &mut [QueuedPod<'_>]) {
+    let selectors = AntiAffinitySelectors::of(&cluster.scheduler, queued_pods.iter().map(|queued| &queued.pod));
+    let keys: Vec<_> =
+        queued_pods.par_iter().map(|queued| queued.equivalence_key(selectors.select(&queued.pod))).collect();
+    queued_pods.iter_mut().zip(keys).for_each(|(queued, equivalence_key)| queued.equivalence_key = equivalence_key);
 }
 
 /// Maps the Pods in parallel. `work` runs only once for each equivalence key.
-pub(super) fn for_each_likeness<'s, T: Clone + Send>(
-    movers: &[&Mover<'s>],
-    work: impl Fn(&Mover<'s>) -> T + Sync,
+pub(super) fn map_equivalent_once<'s, T: Clone + Send>(
+    queued_pods: &[&QueuedPod<'s>],
+    work: impl Fn(&QueuedPod<'s>) -> T + Sync,
 ) -> Vec<T> {
-    let firsts: HashMap<_, _> = movers.iter().rev().map(|mover| (&mover.likeness, *mover)).collect();
-    let results: HashMap<_, _> = firsts.into_par_iter().map(|(likeness, mover)| (likeness, work(mover))).collect();
-    movers.iter().map(|mover| results[&mover.likeness].clone()).collect()
+    let firsts: HashMap<_, _> = queued_pods.iter().rev().map(|queued| (&queued.equivalence_key, *queued)).collect();
+    let results: HashMap<_, _> =
+        firsts.into_par_iter().map(|(equivalence_key, queued)| (equivalence_key, work(queued))).collect();
+    queued_pods.iter().map(|queued| results[&queued.equivalence_key].clone()).collect()
 }
 
 impl Cluster<'_> {
     /// Whether the Pod may use the node, if there is room.
-    pub fn is_open_to(&self, mover: &Mover<'_>, host: usize) -> bool {
-        let placement = &mover.pod.placement;
-        mover.only_host().is_none_or(|own| own == host)
+    pub fn is_open_to(&self, queued: &QueuedPod<'_>, host: usize) -> bool {
+        let placement = &queued.pod.placement;
+        queued.only_host().is_none_or(|own| own == host)
             && placement.can_use(self.node(host))
-            && self.short_stay(placement, host).is_none()
+            && self.reason_not_to_stay(placement, host).is_none()
     }
 
-    fn has_room_for(&self, mover: &Mover<'_>) -> bool {
-        let filters = self.scheduler.filters(&mover.pod, &mut Vec::new());
+    fn has_room_for(&self, queued: &QueuedPod<'_>) -> bool {
+        let filters = self.scheduler.filters(&queued.pod, &mut Vec::new());
         self.scheduler
             .hosts
             .iter()
             .enumerate()
-            .any(|(index, host)| self.is_open_to(mover, index) && filters.allow(host))
+            .any(|(index, host)| self.is_open_to(queued, index) && filters.allow(host))
     }
 
     /// What cannot be judged for the Pod.
-    pub fn doubts_about(&self, mover: &Mover<'_>) -> Vec<String> {
+    pub fn not_checked_for(&self, queued: &QueuedPod<'_>) -> Vec<String> {
         let mut doubts = Vec::new();
-        if mover.pod.has_claims() || mover.pod.other_scheduler().is_some() {
-            self.scheduler.filters(&mover.pod, &mut doubts);
+        if queued.pod.has_claims() || queued.pod.other_scheduler().is_some() {
+            self.scheduler.filters(&queued.pod, &mut doubts);
         }
         doubts
     }
 
     /// Returns a note if the scheduler may put the Pod back on a changed node where it cannot stay.
-    pub fn note_on_return(&self, mover: &Mover<'_>) -> Option<String> {
-        let placement = &mover.pod.placement;
+    pub fn note_on_return(&self, queued: &QueuedPod<'_>) -> Option<String> {
+        let placement = &queued.pod.placement;
         let (_, changed) = self.changed.iter().find(|(host, _)| placement.can_use(self.node(**host)))?;
         if changed.is_drained {
             return Some(
@@ -140,33 +142,44 @@ impl Cluster<'_> {
     }
 }
 
-impl<'s> Study<'s> {
+impl<'s> Predictor<'s> {
     /// Call this before the nodes change.
-    pub(super) fn unscheduled_pods(&self) -> Result<Vec<Mover<'s>>> {
-        let (snapshot, mut movers) = (self.what_if.snapshot, Vec::new());
+    pub(super) fn unscheduled_pods(&self) -> Result<Vec<QueuedPod<'s>>> {
+        let (snapshot, mut queued_pods) = (self.what_if.snapshot, Vec::new());
         for pod in snapshot.objects.iter().filter(|it| it.is_unscheduled_pod()) {
-            let as_it_is = Successor::as_it_is(pod, &pod.value(), snapshot)?;
-            movers.push(Mover::new(pod, self.workloads.workload_of(pod), Origin::Departure, When::NOW, as_it_is));
+            let without_admission = Successor::without_admission(pod, &pod.value(), snapshot)?;
+            queued_pods.push(QueuedPod::new(
+                pod,
+                self.workloads.workload_of(pod),
+                Origin::Departure,
+                When::NOW,
+                without_admission,
+            ));
         }
-        let fitted = for_each_likeness(&Vec::from_iter(&movers), |mover| self.cluster.has_room_for(mover));
-        movers.iter_mut().zip(fitted).for_each(|(mover, fitted)| mover.origin = Origin::Unscheduled { fitted });
-        Ok(movers)
+        let fitted = map_equivalent_once(&Vec::from_iter(&queued_pods), |queued| self.cluster.has_room_for(queued));
+        queued_pods.iter_mut().zip(fitted).for_each(|(queued, fitted)| queued.origin = Origin::Unscheduled { fitted });
+        Ok(queued_pods)
     }
 
     /// Leaves out the unscheduled Pods that fit nowhere, before the change and after it.
-    pub(super) fn those_that_compete(&self, unscheduled: Vec<Mover<'s>>) -> impl Iterator<Item = Mover<'s>> + use<'s> {
-        let can_preempt =
-            |mover: &Mover<'_>| self.cluster.changed.keys().any(|&host| self.cluster.could_preempt_on(mover, host));
-        let fits = for_each_likeness(&Vec::from_iter(&unscheduled), |mover| {
-            self.cluster.has_room_for(mover) || can_preempt(mover)
+    pub(super) fn competing_pods(
+        &self,
+        unscheduled: Vec<QueuedPod<'s>>,
+    ) -> impl Iterator<Item = QueuedPod<'s>> + use<'s> {
+        let can_preempt = |queued: &QueuedPod<'_>| {
+            self.cluster.changed.keys().any(|&host| self.cluster.could_preempt_on(queued, host))
+        };
+        let fits = map_equivalent_once(&Vec::from_iter(&unscheduled), |queued| {
+            self.cluster.has_room_for(queued) || can_preempt(queued)
         });
-        let competes =
-            |(mover, fits): &(Mover<'_>, bool)| *fits || matches!(mover.origin, Origin::Unscheduled { fitted: true });
-        unscheduled.into_iter().zip(fits).filter(competes).map(|(mover, _)| mover)
+        let competes = |(queued, fits): &(QueuedPod<'_>, bool)| {
+            *fits || matches!(queued.origin, Origin::Unscheduled { fitted: true })
+        };
+        unscheduled.into_iter().zip(fits).filter(competes).map(|(queued, _)| queued)
     }
 
     /// The Pods on the changed nodes that a taint or a drain can evict. DaemonSet Pods are handled in `daemon_sets`.
-    pub(super) fn exposed_pods(&self, change: &Change<'_>) -> Vec<(usize, &'s Object)> {
+    pub(super) fn evictable_pods(&self, change: &Change<'_>) -> Vec<(usize, &'s Object)> {
         let is_chosen = |pod: &Object| match change {
             Change::Drain { pods: Some(selector), .. } => {
                 let value = pod.value();
@@ -175,26 +188,33 @@ impl<'s> Study<'s> {
             _ => true,
         };
         let hosts = &self.cluster.scheduler.hosts;
-        let all =
-            self.cluster.changed.keys().flat_map(|&host| hosts[host].residents.iter().map(move |it| (host, it.object)));
+        let all = self
+            .cluster
+            .changed
+            .keys()
+            .flat_map(|&host| hosts[host].bound_pods.iter().map(move |it| (host, it.object)));
         all.filter(|(_, pod)| !pod.is_being_deleted && !pod.is_daemon_pod() && !pod.is_mirror_pod() && is_chosen(pod))
             .collect()
     }
 
-    /// Takes the Pods that leave off their nodes, and returns their successors.
-    pub(super) fn depart(&mut self, change: &Change<'_>, exposed: &[(usize, &'s Object)]) -> Result<Vec<Mover<'s>>> {
+    /// Removes the evicted Pods from their nodes, and returns their replacements.
+    pub(super) fn evict(
+        &mut self,
+        change: &Change<'_>,
+        evictable: &[(usize, &'s Object)],
+    ) -> Result<Vec<QueuedPod<'s>>> {
         let departures: Vec<_> =
-            exposed.par_iter().map(|&(host, pod)| self.departure(host, pod)).collect::<Result<_>>()?;
+            evictable.par_iter().map(|&(host, pod)| self.departure(host, pod)).collect::<Result<_>>()?;
         let leaving: Vec<_> =
-            exposed.iter().zip(departures).filter_map(|(pod, departure)| Some((*pod, departure?))).collect();
+            evictable.iter().zip(departures).filter_map(|(pod, departure)| Some((*pod, departure?))).collect();
         let mut failures = HashMap::<&Identity, usize>::new();
         for ((_, pod), _) in &leaving {
             pod.controller.iter().for_each(|(owner, _)| *failures.entry(owner).or_default() += 1);
         }
         for ((host, pod), _) in &leaving {
-            self.cluster.scheduler.hosts[*host].take_off(|resident| std::ptr::eq(resident.object, *pod));
+            self.cluster.scheduler.hosts[*host].remove_pods(|bound| std::ptr::eq(bound.object, *pod));
         }
-        let mut movers = Vec::new();
+        let mut queued_pods = Vec::new();
         for ((host, pod), (when, successor)) in leaving {
             if let Change::Drain { .. } = change {
                 self.note_empty_dirs(pod);
@@ -206,9 +226,9 @@ impl<'s> Study<'s> {
                 continue;
             }
             let failures = pod.controller.as_ref().map_or(0, |(owner, _)| failures[owner]);
-            movers.extend(self.replace(pod, failures, Origin::Departure, when, successor));
+            queued_pods.extend(self.replace(pod, failures, Origin::Departure, when, successor));
         }
-        Ok(movers)
+        Ok(queued_pods)
     }
 
     /// The scheduler does not know that a ReadWriteOnce disk attaches to only one node at a time. It schedules the new
@@ -216,11 +236,17 @@ impl<'s> Study<'s> {
     fn shared_disk(&self, host: usize, old: &Object, next: &Pod) -> Option<String> {
         let (namespace, host) = (&old.identity.namespace, &self.cluster.scheduler.hosts[host]);
         next.claims().0.into_iter().find_map(|claim| {
-            let holder = host.residents.iter().find(|it| it.object.identity.namespace == *namespace && it.claims.contains(&claim))?;
-            let modes = self.what_if.snapshot.built_in("PersistentVolumeClaim", namespace, &claim)?.value()["spec"]["accessModes"].take();
+            let uses_claim =
+                |it: &&BoundPod<'_>| it.object.identity.namespace == *namespace && it.claims.contains(&claim);
+            let holder = host.bound_pods.iter().find(uses_claim)?;
+            let stored = self.what_if.snapshot.built_in("PersistentVolumeClaim", namespace, &claim)?;
+            let modes = stored.value()["spec"]["accessModes"].take();
             (items(&modes) == ["ReadWriteOnce"]).then(|| {
-                format!("The claim {claim} is ReadWriteOnce, and {} keeps the volume attached to {}. The new \
-                    Pod cannot start on another node.", holder.object.identity, host.node.name)
+                format!(
+                    "The claim {claim} is ReadWriteOnce, and {} keeps the volume attached to {}. The new Pod \
+                     cannot start on another node.",
+                    holder.object.identity, host.node.name
+                )
             })
         })
     }
@@ -254,7 +280,7 @@ impl<'s> Study<'s> {
         origin: Origin,
         when: When,
         next: Successor,
-    ) -> Option<Mover<'s>> {
+    ) -> Option<QueuedPod<'s>> {
         let (snapshot, workload) = (self.what_if.snapshot, self.workloads.workload_of(pod));
         let cause = match snapshot.controller_of(pod) {
             None => Some("The Pod has no controller, so nothing creates it again.".to_owned()),
@@ -267,7 +293,7 @@ impl<'s> Study<'s> {
                 failure.or(next.rejection.as_ref().map(|reason| format!("A guard would refuse the new Pod: {reason}")))
             }
         };
-        let Some(cause) = cause else { return Some(Mover::new(pod, workload, origin, when, next)) };
+        let Some(cause) = cause else { return Some(QueuedPod::new(pod, workload, origin, when, next)) };
         let impact = self.impacts.add(Effect::Lost, &workload, when);
         impact.pods.insert(pod.identity.name.clone());
         impact.depends_on_order |= matches!(origin, Origin::PreemptedBy(_));
@@ -276,20 +302,24 @@ impl<'s> Study<'s> {
     }
 
     fn note_empty_dirs(&mut self, pod: &Object) {
-        let value = if pod.json.contains("\"emptyDir\":") { pod.value() } else { return };
+        if !pod.json.contains("\"emptyDir\":") {
+            return;
+        }
+        let value = pod.value();
         let volumes = items(&value["spec"]["volumes"]).iter().filter(|volume| volume["emptyDir"].is_object());
         let volumes: Vec<_> = volumes.map(|volume| text(&volume["name"]).to_owned()).collect();
         self.prediction.empty_dirs.extend((!volumes.is_empty()).then(|| PodOnNode { volumes, ..on_its_node(pod) }));
     }
 
     /// A toleration without a key tolerates a cordon too, so the scheduler may choose the drained node again.
-    pub(super) fn note_returning_pods(&mut self, movers: &[Mover<'s>]) {
+    pub(super) fn note_returning_pods(&mut self, queued_pods: &[QueuedPod<'s>]) {
         let drained =
             || self.cluster.changed.iter().filter(|(_, it)| it.is_drained).map(|(host, _)| self.cluster.node(*host));
-        let leaving: Vec<_> = movers.iter().filter(|mover| matches!(mover.origin, Origin::Departure)).collect();
-        let can_return = for_each_likeness(&leaving, |mover| drained().any(|node| mover.pod.placement.can_use(node)));
+        let leaving: Vec<_> = queued_pods.iter().filter(|queued| matches!(queued.origin, Origin::Departure)).collect();
+        let can_return =
+            map_equivalent_once(&leaving, |queued| drained().any(|node| queued.pod.placement.can_use(node)));
         let returning = leaving.iter().zip(can_return).filter(|(_, can_return)| *can_return);
-        self.prediction.come_back = returning.map(|(mover, _)| on_its_node(mover.object)).collect();
+        self.prediction.come_back = returning.map(|(queued, _)| on_its_node(queued.object)).collect();
     }
 }
 

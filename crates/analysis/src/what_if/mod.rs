@@ -19,12 +19,12 @@ use anyhow::{Result, ensure};
 use certainty::Certainty;
 use change::Cluster;
 pub use change::{Change, TaintEdit};
-use departures::{Mover, Origin};
+use departures::{Origin, QueuedPod};
 use prediction::Impacts;
 pub use prediction::{Blockage, Effect, Impact, PodOnNode, Prediction, When};
 use rayon::prelude::*;
 
-use crate::fix::some_of;
+use crate::messages::some_of;
 use crate::workload_pods::WorkloadPods;
 use crate::{Admission, Object, Snapshot};
 
@@ -37,7 +37,7 @@ pub struct WhatIf<'s> {
 }
 
 /// One prediction, while it is being worked out.
-struct Study<'s> {
+struct Predictor<'s> {
     what_if: &'s WhatIf<'s>,
     workloads: WorkloadPods<'s>,
     cluster: Cluster<'s>,
@@ -49,76 +49,87 @@ impl<'s> WhatIf<'s> {
     /// `nodes` has the names of the nodes that change.
     pub fn predict(&'s self, change: &Change<'_>, nodes: &[&str]) -> Result<Prediction> {
         let (workloads, cluster) = (WorkloadPods::of(self.snapshot), Cluster::read(self.snapshot)?);
-        let mut study =
-            Study { what_if: self, workloads, cluster, impacts: Impacts::default(), prediction: Prediction::default() };
-        let waiting = study.unscheduled_pods()?;
-        study.change_nodes(change, nodes)?;
-        let exposed = study.exposed_pods(change);
+        let mut predictor = Predictor {
+            what_if: self,
+            workloads,
+            cluster,
+            impacts: Impacts::default(),
+            prediction: Prediction::default(),
+        };
+        let waiting = predictor.unscheduled_pods()?;
+        predictor.change_nodes(change, nodes)?;
+        let evictable = predictor.evictable_pods(change);
         if let Change::Drain { pods: Some(selector), .. } = change {
             ensure!(
-                !exposed.is_empty(),
+                !evictable.is_empty(),
                 "--pod-selector {selector} selects no Pod that a drain would evict from these nodes"
             );
         }
-        let mut movers = study.depart(change, &exposed)?;
+        let mut queued_pods = predictor.evict(change, &evictable)?;
         if let Change::Taint(_) = change {
-            movers.extend(study.follow_daemon_sets()?);
+            queued_pods.extend(predictor.follow_daemon_sets()?);
         }
-        study.follow_reach()?;
-        movers.extend(study.those_that_compete(waiting));
+        predictor.follow_reach()?;
+        queued_pods.extend(predictor.competing_pods(waiting));
 
-        departures::widen_likenesses(&study.cluster, &mut movers);
-        study.note_returning_pods(&movers);
-        let certainties = certainty::of_each(&study.cluster, &movers);
-        let preemptable = certainty::preemptable(&study.cluster, &movers, &certainties);
-        let landings = study.place_all(&mut movers)?;
-        study.record(&movers, &landings, &certainties, preemptable.below);
+        departures::merge_equivalence_keys(&predictor.cluster, &mut queued_pods);
+        predictor.note_returning_pods(&queued_pods);
+        let certainties = certainty::of_each(&predictor.cluster, &queued_pods);
+        let preemptable = certainty::preemptable(&predictor.cluster, &queued_pods, &certainties);
+        let assigned_hosts = predictor.place_all(&mut queued_pods)?;
+        predictor.record(&queued_pods, &assigned_hosts, &certainties, preemptable.below);
         if let Change::Drain { ignores_budgets: false, .. } = change {
-            study.check_budgets(&exposed)?;
+            predictor.check_budgets(&evictable)?;
         }
-        Ok(study.finish(change, &preemptable.pods))
+        Ok(predictor.finish(change, &preemptable.pods))
     }
 }
 
-impl<'s> Study<'s> {
-    /// `landings` has each mover's host. Victims of preemption come last among `movers`, and have no certainty.
+impl<'s> Predictor<'s> {
+    /// `assigned_hosts` has each queued Pod's host. Victims of preemption come last in `queued_pods`, and have no entry
+    /// in `certainties`.
     fn record(
         &mut self,
-        movers: &[Mover<'s>],
-        landings: &[Option<usize>],
+        queued_pods: &[QueuedPod<'s>],
+        assigned_hosts: &[Option<usize>],
         certainties: &[Certainty],
         preempted_below: i32,
     ) {
-        let stuck = movers.iter().zip(landings).filter(|(_, host)| host.is_none()).map(|(mover, _)| mover);
-        let explanations =
-            departures::for_each_likeness(&stuck.collect::<Vec<_>>(), |mover| obstacles::explain(&self.cluster, mover));
+        let stuck = queued_pods.iter().zip(assigned_hosts).filter(|(_, host)| host.is_none()).map(|(queued, _)| queued);
+        let explanations = departures::map_equivalent_once(&stuck.collect::<Vec<_>>(), |queued| {
+            obstacles::explain(&self.cluster, queued)
+        });
         let mut explanations = explanations.into_iter();
-        let notes: Vec<_> =
-            movers.par_iter().map(|it| (self.cluster.doubts_about(it), self.cluster.note_on_return(it))).collect();
-        let doubted = movers.iter().zip(&notes).filter(|(_, (doubts, _))| !doubts.is_empty());
-        let doubted = Vec::from_iter(doubted.map(|(mover, _)| mover.workload.to_string()).collect::<BTreeSet<_>>());
+        let notes: Vec<_> = queued_pods
+            .par_iter()
+            .map(|it| (self.cluster.not_checked_for(it), self.cluster.note_on_return(it)))
+            .collect();
+        let doubted = queued_pods.iter().zip(&notes).filter(|(_, (doubts, _))| !doubts.is_empty());
+        let doubted = Vec::from_iter(doubted.map(|(queued, _)| queued.workload.to_string()).collect::<BTreeSet<_>>());
         self.prediction.not_checked.extend((!doubted.is_empty()).then(|| {
             format!("some checks were not possible for {}: see the notes on each workload", some_of(&doubted))
         }));
-        for (index, ((mover, host), (doubts, on_return))) in movers.iter().zip(landings).zip(notes).enumerate() {
+        for (index, ((queued, host), (doubts, on_return))) in
+            queued_pods.iter().zip(assigned_hosts).zip(notes).enumerate()
+        {
             let explanation = host.is_none().then(|| explanations.next()).flatten();
-            let effect = match (&mover.origin, host) {
+            let effect = match (&queued.origin, host) {
                 (Origin::Unscheduled { fitted: false }, None)
                 | (Origin::Unscheduled { fitted: true } | Origin::NewNode(_), Some(_)) => continue,
                 (Origin::Unscheduled { .. }, Some(_)) => Effect::GainsNodes,
                 (_, Some(_)) => Effect::Moves,
                 (_, None) => Effect::Pending,
             };
-            let impact = self.impacts.add(effect, &mover.workload, mover.when);
-            impact.pods.extend(mover.object.is_core("Pod").then(|| mover.object.identity.name.clone()));
+            let impact = self.impacts.add(effect, &queued.workload, queued.when);
+            impact.pods.extend(queued.object.is_core("Pod").then(|| queued.object.identity.name.clone()));
             impact.nodes.extend(host.map(|host| self.cluster.name_of(host).to_owned()));
             impact.depends_on_order |= certainties.get(index).is_none_or(|certainty| match host {
-                Some(_) => !certainty.always_fits || mover.pod.priority() < preempted_below,
+                Some(_) => !certainty.always_fits || queued.pod.priority() < preempted_below,
                 None => certainty.may_fit_in_another_order,
             });
-            doubts.into_iter().chain(on_return).chain(mover.origin.note()).for_each(|note| impact.note(note));
+            doubts.into_iter().chain(on_return).chain(queued.origin.note()).for_each(|note| impact.note(note));
             if let Some(explanation) = explanation {
-                impact.take_in(&explanation, mover);
+                impact.add_explanation(&explanation, queued);
             }
         }
     }

@@ -1,11 +1,11 @@
-//! Why a successor finds no node, and whether an autoscaler might add one.
+//! Why a new Pod finds no node, and whether an autoscaler might add one.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::change::Cluster;
-use super::departures::Mover;
+use super::departures::QueuedPod;
 use super::{Blockage, Impact};
-use crate::fix::some_of;
+use crate::messages::some_of;
 use crate::{Cause, Obstacle};
 
 const NODES_NAMED: usize = 10;
@@ -17,12 +17,12 @@ pub(super) struct Explanation {
     pools: Vec<String>,
 }
 
-pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
-    let (scheduler, pod) = (&cluster.scheduler, &mover.pod);
+pub(super) fn explain(cluster: &Cluster<'_>, queued: &QueuedPod<'_>) -> Explanation {
+    let (scheduler, pod) = (&cluster.scheduler, &queued.pod);
     let (filters, mut blocked, mut pools) =
         (scheduler.filters(pod, &mut Vec::new()), HashMap::<_, Vec<_>>::new(), BTreeSet::new());
     let hosts =
-        scheduler.hosts.iter().enumerate().filter(|(index, _)| mover.only_host().is_none_or(|own| own == *index));
+        scheduler.hosts.iter().enumerate().filter(|(index, _)| queued.only_host().is_none_or(|own| own == *index));
     for (index, host) in hosts.filter(|(_, host)| pod.placement.target().is_none_or(|name| name == host.node.name)) {
         // Report only the first group of causes. Other faults of a node that the Pod cannot use anyway would hide the
         // real cause.
@@ -31,15 +31,15 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
             causes.extend(pod.placement.obstacles(&host.node));
         }
         if causes.is_empty() {
-            causes.extend(cluster.short_stay(&pod.placement, index));
+            causes.extend(cluster.reason_not_to_stay(&pod.placement, index));
         }
         if causes.is_empty() {
             causes.extend(filters.causes(host));
-            if !pod.placement.is_daemon() && causes.iter().all(goes_with_a_new_node) {
+            if !pod.placement.is_daemon() && causes.iter().all(is_solved_by_new_node) {
                 pools.insert(host.node.pool());
             }
         }
-        causes.dedup_by(|one, other| matches!((one, other), (Cause::PodAntiAffinity { key, .. }, Cause::PodAntiAffinity { key: its, .. }) if key == its));
+        causes.dedup_by(|one, other| is_same_anti_affinity(one, other));
         causes.into_iter().for_each(|cause| blocked.entry(cause).or_default().push(host.node.name.as_str()));
     }
     let node_pools =
@@ -53,8 +53,15 @@ pub(super) fn explain(cluster: &Cluster<'_>, mover: &Mover<'_>) -> Explanation {
     Explanation { obstacles, pools: pools.collect() }
 }
 
+fn is_same_anti_affinity(one: &Cause, other: &Cause) -> bool {
+    match (one, other) {
+        (Cause::PodAntiAffinity { key, .. }, Cause::PodAntiAffinity { key: other_key, .. }) => key == other_key,
+        _ => false,
+    }
+}
+
 /// Whether an empty node of the same kind would not have this obstacle.
-pub(super) fn goes_with_a_new_node(cause: &Cause) -> bool {
+pub(super) fn is_solved_by_new_node(cause: &Cause) -> bool {
     matches!(
         cause,
         Cause::TooLittle { allocatable: None, .. }
@@ -83,14 +90,14 @@ impl Impact {
     }
 
     /// Only the workload's first Pending Pod is explained.
-    pub(super) fn take_in(&mut self, explanation: &Explanation, mover: &Mover<'_>) {
+    pub(super) fn add_explanation(&mut self, explanation: &Explanation, queued: &QueuedPod<'_>) {
         if !self.obstacles.is_empty() {
             return;
         }
         self.obstacles.clone_from(&explanation.obstacles);
         let is_in_the_way =
             |key: &&String| self.obstacles.iter().any(|it| it.detail.split(['=', ':']).next() == Some(key));
-        if let Some(key) = mover.lost_tolerations.iter().find(is_in_the_way) {
+        if let Some(key) = queued.lost_tolerations.iter().find(is_in_the_way) {
             self.note(format!(
                 "The current Pod has a toleration for {key} that comes from neither its template nor the \
                  settings. If another webhook adds this toleration, the new Pod may fit."

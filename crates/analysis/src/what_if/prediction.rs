@@ -16,11 +16,11 @@ pub struct Prediction {
     pub workloads: Vec<Impact>,
     /// The nodes that change.
     pub nodes: Vec<String>,
-    /// The workloads that could lose a Pod to preemption, in some order of the successors.
+    /// The workloads that could lose a Pod to preemption, in some scheduling order.
     pub may_be_preempted: Vec<QualifiedIdentity>,
     /// For a drain: the Pods whose `emptyDir` volumes would be deleted.
     pub empty_dirs: Vec<PodOnNode>,
-    /// For a drain: the Pods whose successors tolerate the cordon.
+    /// For a drain: the Pods whose replacements tolerate the cordon.
     pub come_back: Vec<PodOnNode>,
     pub notes: Vec<String>,
     pub not_checked: Vec<String>,
@@ -104,7 +104,7 @@ pub struct Impact {
     /// When the first Pod is affected.
     #[serde(flatten)]
     pub when: When,
-    /// Whether another order of the successors, or another choice of nodes, may give another result.
+    /// Whether another scheduling order, or another choice of nodes, may give another result.
     pub depends_on_order: bool,
     pub obstacles: Vec<Blockage>,
     pub disruption_budgets: BTreeSet<String>,

@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::change::ChangedNode;
-use super::obstacles::goes_with_a_new_node;
-use super::{Effect, Study, When};
+use super::obstacles::is_solved_by_new_node;
+use super::{Effect, Predictor, When};
 use crate::scheduler::{Placement, Pod};
 use crate::{Cause, QualifiedIdentity};
 
-impl Study<'_> {
+impl Predictor<'_> {
     pub(super) fn follow_reach(&mut self) -> Result<()> {
         let (snapshot, admission) = (self.what_if.snapshot, self.what_if.admission);
         for (workload, pod) in self.workloads.first_pods(snapshot, admission)? {
@@ -42,14 +42,16 @@ impl Study<'_> {
         let filters = cluster.scheduler.filters(pod, &mut Vec::new());
         // Whether the host is large enough, and can reach the Pod's volumes.
         let suits = |host: usize| {
-            let is_passing =
-                |cause: Cause| goes_with_a_new_node(&cause) || matches!(cause, Cause::Taint { .. } | Cause::Cordon);
-            filters.causes(&cluster.scheduler.hosts[host]).all(is_passing)
+            let can_change =
+                |cause: Cause| is_solved_by_new_node(&cause) || matches!(cause, Cause::Taint { .. } | Cause::Cordon);
+            filters.causes(&cluster.scheduler.hosts[host]).all(can_change)
         };
         let lost = cluster.changed.iter().filter(|(host, it)| placement.can_use(&it.before) && suits(**host));
         let lost: Vec<_> = lost.map(|(host, _)| *host).collect();
         let is_left = |host| {
-            placement.can_use(cluster.node(host)) && cluster.short_stay(placement, host).is_none() && suits(host)
+            placement.can_use(cluster.node(host))
+                && cluster.reason_not_to_stay(placement, host).is_none()
+                && suits(host)
         };
         if lost.is_empty() || (0..cluster.scheduler.hosts.len()).any(is_left) {
             return;
@@ -61,7 +63,8 @@ impl Study<'_> {
                 .to_owned(),
         );
         for host in lost {
-            let cause = placement.obstacles(cluster.node(host)).next().or_else(|| cluster.short_stay(placement, host));
+            let cause =
+                placement.obstacles(cluster.node(host)).next().or_else(|| cluster.reason_not_to_stay(placement, host));
             cause.iter().for_each(|cause| impact.add_obstacle(cause, cluster.name_of(host)));
         }
     }

@@ -3,7 +3,7 @@
 mod differences;
 mod filters;
 mod identity;
-mod keepers;
+mod leftovers;
 mod situations;
 mod together;
 mod warnings;

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::admission::answer;
-use crate::constraints::{self, Constraint};
+use super::constraints::{self, Constraint};
+use crate::admission::admit_keeping_change;
 use crate::{Layer, Surroundings};
 
 pub(crate) struct Provenance<'a> {
@@ -38,16 +38,16 @@ impl<'a> Provenance<'a> {
         // A rule may match on the Pod's own nodeSelector, so keep a selector that no rule lists. No rule matches on a
         // toleration, so all tolerations can be removed.
         let is_suspect = |it: &Constraint| matches!(it, Constraint::Toleration(_)) || self.listed.contains(it);
-        let mut given = self.put_back(request, pointer, surroundings, is_suspect)?;
+        let mut given = self.added_again(request, pointer, surroundings, is_suspect)?;
         if pods.namespace_annotations {
             let is_selector = |it: &Constraint| matches!(it, Constraint::NodeSelector(_));
-            given.extend(self.put_back(request, pointer, surroundings, is_selector)?);
+            given.extend(self.added_again(request, pointer, surroundings, is_selector)?);
         }
         held.retain(|constraint| given.contains(constraint));
         Ok(held)
     }
 
-    fn put_back(
+    fn added_again(
         &self,
         request: &Value,
         pointer: &str,
@@ -58,7 +58,7 @@ impl<'a> Provenance<'a> {
         if let Some(spec) = request["object"].pointer_mut(pointer) {
             constraints::remove(spec, &is_taken_away);
         }
-        let changed = answer(&request, self.layer.settings, surroundings)?.changed.unwrap_or_default();
+        let changed = admit_keeping_change(&request, self.layer.settings, surroundings)?.changed.unwrap_or_default();
         Ok(constraints_at(&changed, pointer).into_iter().filter(is_taken_away).collect())
     }
 }

@@ -5,8 +5,8 @@
 use anyhow::Result;
 use policy_core::Settings;
 
-use crate::diagnosis::{Candidate, Finding, diagnose};
-use crate::{Cause, Identity, Object, Obstacle, QualifiedIdentity, Scope, Snapshot};
+use super::{Candidate, Finding, Scope, diagnose};
+use crate::{Cause, Identity, Object, Obstacle, QualifiedIdentity, Snapshot};
 
 /// One template of a workload.
 pub struct Problem<'s> {

@@ -5,9 +5,10 @@ use policy_core::model::WorkloadKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::constraints::{self, Constraint};
-use crate::provenance::Provenance;
+use super::constraints::{self, Constraint};
+use super::provenance::Provenance;
 use crate::templates::{pointer_step, spec_pointers};
+use crate::values::items;
 use crate::{Identity, Layer, Object, Simulation, shell_word};
 
 /// A workload whose template has something that the old settings add and the new settings do not. The workload's own
@@ -22,7 +23,11 @@ pub struct Keeper {
 }
 
 /// `remaining` are the installations that act once `old` is gone.
-pub(crate) fn keepers(simulation: &Simulation<'_>, old: &Layer<'_>, remaining: &[Layer<'_>]) -> Result<Vec<Keeper>> {
+pub(crate) fn find_leftovers(
+    simulation: &Simulation<'_>,
+    old: &Layer<'_>,
+    remaining: &[Layer<'_>],
+) -> Result<Vec<Keeper>> {
     let search = Search {
         simulation,
         old,
@@ -90,7 +95,7 @@ fn removals(spec: &Value, pointer: &str, dropped: &[Constraint]) -> Vec<Value> {
         });
     };
     // Remove from the end, so that the indexes of the other entries stay valid.
-    for (index, entry) in spec["tolerations"].as_array().map_or(&[][..], Vec::as_slice).iter().enumerate().rev() {
+    for (index, entry) in items(&spec["tolerations"]).iter().enumerate().rev() {
         if dropped.contains(&Constraint::toleration(entry)) {
             change(format!("tolerations/{index}"), entry, None);
         }

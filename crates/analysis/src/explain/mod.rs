@@ -1,15 +1,38 @@
 //! Reports on what settings would do to a cluster, and on what a change of settings would do.
 
+mod comparison;
+mod constraints;
+mod forecast;
+mod ignored;
+mod leftovers;
+mod nodes;
+mod provenance;
+mod reach;
+mod remedies;
+mod report;
+mod tolerations;
+mod workloads;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+pub use comparison::{Difference, compare};
+pub use forecast::{Forecast, forecast};
+pub use ignored::passed_over;
+pub use leftovers::Keeper;
+pub use nodes::NodeReport;
 use policy_core::settings::Rule;
 use policy_core::{Settings, Source};
+pub use reach::Reach;
+pub use remedies::{Remedy, rescued_by_a_write};
+use report::CAVEAT;
+pub use report::{LockOut, Report};
+use tolerations::KnownTaints;
+pub use tolerations::UnmatchedToleration;
+use workloads::rule_path;
+pub use workloads::{WorkloadReport, namesakes};
 
-use crate::report::CAVEAT;
-use crate::taints::KnownTaints;
-use crate::workloads::{namesakes, rule_path};
-use crate::{Layer, LockOut, NodeReport, Report, Simulation, UnmatchedToleration, WorkloadReport, nodes, workloads};
+use crate::{Layer, Simulation};
 
 /// Identifies an entry of the settings: an index into [`Explainer::acting`], and the entry's path.
 pub(crate) type Entry = (usize, String);
@@ -19,6 +42,11 @@ pub struct Explanation<'a> {
     pub report: Report<'a>,
     /// Empty where there are no Nodes.
     pub unmatched_tolerations: Vec<UnmatchedToleration>,
+}
+
+/// Reports on settings that act alone. Use an [`Explainer`] to include other installations.
+pub fn explain<'a>(simulation: &Simulation<'_>, settings: &Settings<'a>) -> Result<Report<'a>> {
+    Ok(Explainer::new(settings).explain(simulation)?.report)
 }
 
 /// Builds a report from a simulation. It must be given the settings that the simulation's admission uses.
@@ -73,9 +101,9 @@ impl<'e, 'a> Explainer<'e, 'a> {
     }
 
     pub fn explain(&self, simulation: &Simulation<'_>) -> Result<Explanation<'a>> {
-        let nodes = nodes::study(simulation, &self.acting())?;
+        let nodes = nodes::report_all(simulation, &self.acting())?;
         let mut matched: BTreeSet<_> = nodes.iter().flat_map(|node| node.matching.iter().cloned()).collect();
-        let workloads = workloads::study(simulation, self, &nodes, &mut matched)?;
+        let workloads = workloads::report_all(simulation, self, &nodes, &mut matched)?;
         let unmatched_tolerations = self.unmatched_tolerations(&nodes);
         let remedies = workloads.iter().flat_map(|workload| &workload.remedies);
         let report = Report {
@@ -124,7 +152,7 @@ impl<'e, 'a> Explainer<'e, 'a> {
         let (taints, mut found) = (KnownTaints::new(nodes, &self.acting()), Vec::new());
         for (place, settings) in self.reported().into_iter().enumerate() {
             for rule in &settings.pods.rules {
-                found.extend(rule.tolerations.iter().filter(|it| taints.lack_one_for(it)).map(|toleration| {
+                found.extend(rule.tolerations.iter().filter(|it| taints.has_none_for(it)).map(|toleration| {
                     let rule = self.describe(rule.source, &(place, rule_path(rule.source)));
                     UnmatchedToleration { rule, toleration: toleration.to_string() }
                 }));
@@ -145,7 +173,7 @@ impl<'e, 'a> Explainer<'e, 'a> {
                 let released: Vec<_> = gated.map(|node| node.after.without_taints_of(&all_gates)).collect();
                 for workload in &daemon_sets {
                     let Some(pod) = &workload.placement else { continue };
-                    let belongs = nodes.is_empty() || released.iter().any(|node| pod.obstacles(node).next().is_none());
+                    let belongs = nodes.is_empty() || released.iter().any(|node| pod.can_use(node));
                     let taint = gate.taints.iter().find(|taint| belongs && pod.is_stopped_by(taint));
                     found.extend(taint.map(|taint| LockOut {
                         gate: gate.name,

@@ -5,11 +5,9 @@ use policy_core::Settings;
 use policy_core::settings::Gate;
 use serde::Serialize;
 
-use crate::keepers::keepers;
-use crate::{
-    Difference, Explainer, Explanation, Keeper, Layer, LockOut, Progress, Remedy, Simulation, Snapshot, Together,
-    compare,
-};
+use super::leftovers::find_leftovers;
+use super::{Difference, Explainer, Explanation, Keeper, LockOut, Remedy, compare};
+use crate::{Layer, Progress, Simulation, Snapshot, Together};
 
 #[derive(Serialize)]
 pub struct Forecast {
@@ -46,7 +44,7 @@ pub fn forecast(
     Ok(Forecast {
         differences: compare(&was.report, &will_be.report),
         warnings: warnings(&will_be, snapshot),
-        keepers: old.map(|old| keepers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
+        keepers: old.map(|old| find_leftovers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
         remedies: will_be.report.workloads.into_iter().flat_map(|workload| workload.remedies).collect(),
     })
 }

@@ -4,8 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 
-use crate::workloads::Group;
-use crate::{Identity, Object, QualifiedIdentity, Simulation};
+use crate::{Identity, Object, QualifiedIdentity, Simulation, shell_word};
 
 /// Its `Display` is the kubectl command.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,14 +33,6 @@ impl fmt::Display for Remedy {
     }
 }
 
-/// Quotes a word for a shell. People paste these commands, and the names in them may come from an untrusted file.
-pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-./=_".contains(c)) {
-        return text.to_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
 /// The Pending Pods that an empty UPDATE would give tolerations.
 pub fn rescued_by_a_write<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Object>> {
     let mut rescued = Vec::new();
@@ -49,6 +40,15 @@ pub fn rescued_by_a_write<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Obj
         rescued.extend(simulation.verdict(pod, &simulation.empty_update(pod))?.changed.map(|_| pod));
     }
     Ok(rescued)
+}
+
+/// The objects that stand for one workload.
+#[derive(Default)]
+pub(crate) struct Group<'a> {
+    pub own: Option<&'a Object>,
+    pub pods: Vec<&'a Object>,
+    /// The Jobs of a CronJob.
+    pub jobs: Vec<&'a Object>,
 }
 
 /// Lists the commands for a workload whose next Pods the settings would change. What no command can fix is added to
@@ -65,7 +65,7 @@ pub(crate) fn remedies(
         return Ok(vec![restart]);
     }
     let (mut remedies, has_pods) = (Vec::new(), simulation.snapshot.gap_in("Pod").is_none());
-    let mut is_behind = group.pods.is_empty() && !(has_pods && group.own.is_some_and(|own| own.is_stored));
+    let mut is_outdated = group.pods.is_empty() && !(has_pods && group.own.is_some_and(|own| own.is_stored));
     let spec = group.own.map(|own| own.value()["spec"].take()).unwrap_or_default();
     let kind_in_apps = if workload.group == "apps" { workload.identity.kind.as_str() } else { "" };
     let can_restart = match kind_in_apps {
@@ -78,29 +78,30 @@ pub(crate) fn remedies(
     let is_pending = |pod: &Object| pod.is_stored && pod.is_unscheduled_pod() && !restart_replaces_pending;
     for pod in group.pods.iter().copied().chain(group.own.filter(|own| own.is_core("Pod"))).filter(|pod| !pod.has_ended)
     {
-        if is_behind && !is_pending(pod) {
+        if is_outdated && !is_pending(pod) {
             continue;
         }
         let Some(created) = simulation.verdict(pod, &simulation.next_creation(pod))?.changed else { continue };
         if !is_pending(pod) {
-            is_behind = true;
+            is_outdated = true;
             continue;
         }
-        let written = simulation.verdict(pod, &simulation.empty_update(pod))?.changed;
+        let updated = simulation.verdict(pod, &simulation.empty_update(pod))?.changed;
         let stored = pod.value();
-        let is_steered = ["nodeSelector", "affinity"].iter().any(|key| created["spec"][key] != stored["spec"][key]);
-        if is_steered && pod.controller.is_some() {
+        let changes_node_selection =
+            ["nodeSelector", "affinity"].iter().any(|key| created["spec"][key] != stored["spec"][key]);
+        if changes_node_selection && pod.controller.is_some() {
             remedies.push(Remedy::Delete(pod.identity.clone()));
             continue;
         }
-        remedies.extend(written.map(|_| Remedy::Write(pod.identity.clone())));
-        warnings.extend(is_steered.then(|| {
+        remedies.extend(updated.map(|_| Remedy::Write(pod.identity.clone())));
+        warnings.extend(changes_node_selection.then(|| {
             "the Pod gets the new nodeSelector or node affinity only if you delete it and create it again".to_owned()
         }));
     }
-    if is_behind && can_restart {
+    if is_outdated && can_restart {
         remedies.push(restart);
-    } else if is_behind && ["Deployment", "StatefulSet"].contains(&kind_in_apps) {
+    } else if is_outdated && ["Deployment", "StatefulSet"].contains(&kind_in_apps) {
         warnings.push(
             "the workload is paused or has the update strategy OnDelete, so its Pods change only when they are \
              replaced"

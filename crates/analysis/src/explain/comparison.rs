@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{Identity, Report, WorkloadReport, namesakes};
+use super::{Report, WorkloadReport, namesakes};
+use crate::Identity;
 
 /// What the new settings change for one Pod template of a workload.
 #[derive(Serialize)]
@@ -38,7 +39,10 @@ pub fn compare(old: &Report<'_>, new: &Report<'_>) -> Vec<Difference> {
         let (had, has) = (&old.map_or(&new.before, |old| &old.after).nodes, &new.after.nodes);
         let old = old.or(first);
         let without = |all: &[Arc<str>], others: &[Arc<str>]| -> Vec<_> {
-            let others: HashSet<_> = if all == others { return Vec::new() } else { others.iter().collect() };
+            if all == others {
+                return Vec::new();
+            }
+            let others: HashSet<_> = others.iter().collect();
             all.iter().filter(|node| !others.contains(node)).cloned().collect()
         };
         let found = Difference {

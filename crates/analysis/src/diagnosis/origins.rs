@@ -7,10 +7,8 @@ use policy_core::{Action, Arena, Json, Request, Section, Settings, decide};
 use serde_json::Value;
 
 use crate::scheduler::Placement;
+use crate::taints::DEFAULT_TOLERATION_SECONDS;
 use crate::{Object, Snapshot};
-
-/// The `tolerationSeconds` that Kubernetes gives a Pod for a node that is not ready or unreachable.
-const DEFAULT_SECONDS: i64 = 300;
 
 /// Each toleration, with its origin.
 pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: &Object) -> Result<Vec<[String; 2]>> {
@@ -34,7 +32,7 @@ pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: 
         let is_default = toleration.is_kubernetes_own(is_daemon)
             && (is_daemon
                 || toleration.effect != Some(Effect::NoExecute)
-                || toleration.seconds == Some(DEFAULT_SECONDS));
+                || toleration.seconds == Some(DEFAULT_TOLERATION_SECONDS));
         let is_for_resource = quantity::is_extended(toleration.key)
             && toleration == Toleration::exists(toleration.key, Some(Effect::NoSchedule))
             && value["spec"]["containers"].to_string().contains(&format!("\"{}\":", toleration.key));

@@ -1,10 +1,9 @@
 //! What will run where.
 
-use anyhow::Result;
-use policy_core::Settings;
 use serde::Serialize;
 
-use crate::{Explainer, Identity, NodeReport, Simulation, WorkloadReport};
+use super::{NodeReport, WorkloadReport};
+use crate::Identity;
 
 pub(crate) const CAVEAT: &str = "This report checks taints, cordons, node selectors and required node affinity. It \
     does not check resources, Pod affinity, topology spread or volumes. To check those \
@@ -28,9 +27,4 @@ pub struct LockOut<'a> {
     pub gate: &'a str,
     pub daemon_set: Identity,
     pub taint: String,
-}
-
-/// Reports on settings that act alone. Use an [`Explainer`] to include other installations.
-pub fn explain<'a>(simulation: &Simulation<'_>, settings: &Settings<'a>) -> Result<Report<'a>> {
-    Ok(Explainer::new(settings).explain(simulation)?.report)
 }

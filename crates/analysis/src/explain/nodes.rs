@@ -1,15 +1,15 @@
 //! The report on each node: which gates hold it, and what they wait for.
 
 use anyhow::{Context, Result};
-use policy_core::model::marks;
 use policy_core::nodes::{self, GateState, Inspection};
 use policy_core::{Arena, Json, Request, Settings};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::explainer::Entry;
+use super::Entry;
+use crate::gates::{Wait, has_unmarked_taint, holders, wait};
 use crate::scheduler::Node;
-use crate::{Object, Simulation, Snapshot, shell_word};
+use crate::{Object, Simulation, shell_word};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,14 +28,7 @@ pub struct NodeReport {
     pub(crate) matching: Vec<Entry>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Wait {
-    pub gate: String,
-    pub waits_for: String,
-}
-
-pub(crate) fn study(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>]) -> Result<Vec<NodeReport>> {
+pub(crate) fn report_all(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>]) -> Result<Vec<NodeReport>> {
     let nodes: Vec<_> = simulation.snapshot.objects.iter().filter(|object| object.is_core("Node")).collect();
     simulation.in_parallel("studying nodes", &nodes, |node| {
         report(simulation, all_settings, node).with_context(|| node.to_string())
@@ -93,50 +86,4 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
         matching,
         warnings,
     })
-}
-
-/// Lists the gates of `settings` that hold the node now, and what each waits for.
-pub fn waits_of(snapshot: &Snapshot, settings: &[&Settings<'_>], node: &Object) -> Vec<Wait> {
-    with_gate_states(snapshot, settings, node, |gates| {
-        holders(&node.value(), gates).into_iter().map(|name| wait(name, gates)).collect()
-    })
-}
-
-/// Calls `read` with the current state of every gate of `settings` on the node.
-pub fn with_gate_states<T>(
-    snapshot: &Snapshot,
-    settings: &[&Settings<'_>],
-    node: &Object,
-    read: impl FnOnce(&[GateState<'_>]) -> T,
-) -> T {
-    let (arena, surroundings) = (Arena::new(), snapshot.surroundings(node));
-    let request = Json::parse(&node.json, &arena).map(|json| Request::empty_update("", "Node", "", json));
-    let inspections =
-        settings.iter().filter_map(|it| nodes::inspect(request.as_ref().ok()?, &it.nodes, &surroundings).ok());
-    read(&inspections.flat_map(|inspection| inspection.gates).collect::<Vec<_>>())
-}
-
-pub(crate) fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
-    let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
-    marked
-        .chain(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name))
-        .collect()
-}
-
-pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
-    let waits_for = match gates.iter().find(|state| state.gate.name == name) {
-        None => "a gate that is not in these settings".to_owned(),
-        Some(state) if has_unmarked_taint(state) && !state.adopts => {
-            "the gate to have adopt: true, because the node already had the gate's taint, which may belong to its \
-             pool"
-                .to_owned()
-        }
-        Some(GateState { unmet: Some(unmet), has_timed_out: false, matches: true, .. }) => unmet.to_string(),
-        Some(_) => "the next update of the node".to_owned(),
-    };
-    Wait { gate: name.to_owned(), waits_for }
-}
-
-fn has_unmarked_taint(state: &GateState<'_>) -> bool {
-    state.taint.is_some() && !state.is_marked
 }

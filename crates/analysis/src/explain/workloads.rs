@@ -9,16 +9,14 @@ use policy_core::{Arena, Json, Request, Section, Settings, Source, pods};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::constraints;
-use crate::explainer::Entry;
-use crate::fix::some_of;
-use crate::provenance::{Provenance, constraints_at};
-use crate::reach::ReachCache;
-use crate::remedies::remedies;
+use super::provenance::{Provenance, constraints_at};
+use super::reach::{Reach, ReachCache};
+use super::remedies::{Group, Remedy, remedies};
+use super::{Entry, Explainer, NodeReport, constraints};
+use crate::messages::some_of;
 use crate::scheduler::Placement;
-use crate::templates::template_of;
-use crate::templates::{custom_paths, spec_pointers};
-use crate::{Explainer, Identity, NodeReport, Object, QualifiedIdentity, Reach, Remedy, Simulation};
+use crate::templates::{custom_paths, spec_pointers, template_key};
+use crate::{Identity, Object, QualifiedIdentity, Simulation};
 
 /// One pod template of a workload.
 #[derive(Serialize)]
@@ -73,20 +71,11 @@ pub fn namesakes<'w>(workloads: impl IntoIterator<Item = &'w WorkloadReport>) ->
     shared.map(|workload| &workload.identity).collect()
 }
 
-/// The objects that stand for one workload.
-#[derive(Default)]
-pub(crate) struct Group<'a> {
-    pub own: Option<&'a Object>,
-    pub pods: Vec<&'a Object>,
-    /// The Jobs of a CronJob.
-    jobs: Vec<&'a Object>,
-}
-
 pub(crate) fn rule_path(source: Source<'_>) -> String {
     if source.section == Section::Gates { source.path().key("toleratedBy") } else { source.path() }.to_string()
 }
 
-pub(crate) fn study(
+pub(crate) fn report_all(
     simulation: &Simulation<'_>,
     explainer: &Explainer<'_, '_>,
     nodes: &[NodeReport],
@@ -95,7 +84,7 @@ pub(crate) fn study(
     let is_new = |node: &NodeReport, taint: &Taint<'_>| {
         taint.effect == Some(Effect::NoExecute) && node.before.taints().all(|old| old != *taint)
     };
-    let study = Study {
+    let reporter = Reporter {
         simulation,
         acting: explainer.acting(),
         reported: explainer.reported().len(),
@@ -108,8 +97,8 @@ pub(crate) fn study(
             .map(|node| (node.name.as_str(), node.after.taints().filter(|it| is_new(node, it)).collect()))
             .collect(),
     };
-    let inspections =
-        simulation.in_parallel("matching rules", &simulation.snapshot.objects, |member| Ok(study.identify(member)))?;
+    let inspections = simulation
+        .in_parallel("matching rules", &simulation.snapshot.objects, |member| Ok(reporter.identify(member)))?;
     let mut groups: BTreeMap<QualifiedIdentity, Group<'_>> = BTreeMap::new();
     for (member, (names, matching)) in simulation.snapshot.objects.iter().zip(inspections) {
         matched.extend(matching);
@@ -130,11 +119,11 @@ pub(crate) fn study(
     }
     let groups: Vec<_> = groups.into_iter().collect();
     let reports =
-        simulation.in_parallel("studying workloads", &groups, |(identity, group)| study.reports(identity, group))?;
+        simulation.in_parallel("studying workloads", &groups, |(identity, group)| reporter.reports(identity, group))?;
     Ok(reports.into_iter().flatten().collect())
 }
 
-struct Study<'a> {
+struct Reporter<'a> {
     simulation: &'a Simulation<'a>,
     acting: Vec<&'a Settings<'a>>,
     /// Matching rules are recorded for this many settings at the start of `acting`.
@@ -148,7 +137,7 @@ struct Study<'a> {
     evicting: HashMap<&'a str, Vec<Taint<'a>>>,
 }
 
-impl Study<'_> {
+impl Reporter<'_> {
     /// `None` for an object that these settings never change.
     fn inspect<T>(
         &self,
@@ -233,12 +222,12 @@ impl Study<'_> {
         let mut reports = own.map(|own| self.reports_of(own, workload, group)).transpose()?.unwrap_or_default();
         // If the workload's templates are known, a Pod gets its own report only if it is Pending and can use other
         // nodes than the templates can.
-        let is_telling = |pod: &&&Object| {
+        let needs_own_report = |pod: &&&Object| {
             own.is_none() || (pod.is_stored && pod.is_unscheduled_pod() && workload.identity.kind != "DaemonSet")
         };
         let mut templates = HashSet::new();
-        let is_new = |pod: &&&Object| templates.insert(template_of(&self.simulation.next_creation(pod)["object"]));
-        for pod in group.pods.iter().filter(is_telling).filter(is_new) {
+        let is_new = |pod: &&&Object| templates.insert(template_key(&self.simulation.next_creation(pod)["object"]));
+        for pod in group.pods.iter().filter(needs_own_report).filter(is_new) {
             for report in self.reports_of(pod, workload, group)? {
                 // In a comparison, a Pod that the old settings changed is replaced by a Pod that matches its template.
                 let is_known = |other: &WorkloadReport| {

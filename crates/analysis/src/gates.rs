@@ -1,0 +1,62 @@
+//! Which gates hold a node, and what each gate waits for.
+
+use policy_core::model::marks;
+use policy_core::nodes::{self, GateState};
+use policy_core::{Arena, Json, Request, Settings};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Object, Snapshot};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    pub gate: String,
+    pub waits_for: String,
+}
+
+/// Lists the gates of `settings` that hold the node now, and what each waits for.
+pub fn waits_of(snapshot: &Snapshot, settings: &[&Settings<'_>], node: &Object) -> Vec<Wait> {
+    with_gate_states(snapshot, settings, node, |gates| {
+        holders(&node.value(), gates).into_iter().map(|name| wait(name, gates)).collect()
+    })
+}
+
+/// Calls `read` with the current state of every gate of `settings` on the node.
+pub fn with_gate_states<T>(
+    snapshot: &Snapshot,
+    settings: &[&Settings<'_>],
+    node: &Object,
+    read: impl FnOnce(&[GateState<'_>]) -> T,
+) -> T {
+    let (arena, surroundings) = (Arena::new(), snapshot.surroundings(node));
+    let request = Json::parse(&node.json, &arena).map(|json| Request::empty_update("", "Node", "", json));
+    let inspections =
+        settings.iter().filter_map(|it| nodes::inspect(request.as_ref().ok()?, &it.nodes, &surroundings).ok());
+    read(&inspections.flat_map(|inspection| inspection.gates).collect::<Vec<_>>())
+}
+
+pub(crate) fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
+    let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
+    marked
+        .chain(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name))
+        .collect()
+}
+
+pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
+    let waits_for = match gates.iter().find(|state| state.gate.name == name) {
+        None => "a gate that is not in these settings".to_owned(),
+        Some(state) if has_unmarked_taint(state) && !state.adopts => {
+            "the gate to have adopt: true, because the node already had the gate's taint, which may belong to its \
+             pool"
+                .to_owned()
+        }
+        Some(GateState { unmet: Some(unmet), has_timed_out: false, matches: true, .. }) => unmet.to_string(),
+        Some(_) => "the next update of the node".to_owned(),
+    };
+    Wait { gate: name.to_owned(), waits_for }
+}
+
+pub(crate) fn has_unmarked_taint(state: &GateState<'_>) -> bool {
+    state.taint.is_some() && !state.is_marked
+}

@@ -1,0 +1,31 @@
+//! One piece of advice, with the command that carries it out.
+
+use crate::{Identity, shell_word};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    pub text: String,
+    pub command: Option<String>,
+}
+
+impl Step {
+    pub fn new(text: impl ToString) -> Self {
+        Self { text: text.to_string(), command: None }
+    }
+
+    /// Adds a kubectl command. Each word is quoted for a shell.
+    pub fn kubectl(self, words: &[&str]) -> Self {
+        let words: Vec<_> = ["kubectl"].iter().chain(words).map(|word| shell_word(word)).collect();
+        Self { command: Some(words.join(" ")), ..self }
+    }
+
+    /// Adds a kubectl command on one object. `verb` is such as `rollout restart`, and `rest` comes after the object.
+    pub fn on(self, verb: &str, object: &Identity, rest: &[&str]) -> Self {
+        let name = format!("{}/{}", object.kind.to_lowercase(), object.name);
+        let namespace = ["-n", &object.namespace].into_iter().filter(|_| !object.namespace.is_empty());
+        self.kubectl(
+            &verb.split(' ').chain([name.as_str()]).chain(namespace).chain(rest.iter().copied()).collect::<Vec<_>>(),
+        )
+    }
+}
