@@ -1,4 +1,4 @@
-//! The one way in which the policy reads the cluster and the clock.
+//! The only interface through which the policy reads the cluster and the clock.
 
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -8,13 +8,14 @@ use serde::Deserialize;
 use crate::json;
 use crate::model::timestamp;
 
-/// An error says why the look-up failed, and goes into a warning.
+/// Reads objects from the cluster. An error says why the look-up failed, and is shown in a warning.
 pub trait Cluster {
     fn namespace(&self, name: &str) -> Result<Metadata, String>;
 
-    /// Gives at least those Pods of the namespace that meet the selector and are on `node`.
+    /// Returns the Pods of the namespace that match the selector and are on `node`. It may return other Pods too.
     ///
-    /// A query must never name the node, because Kubewarden starts a watch for each distinct one and never stops it.
+    /// The query sent to the host must never name the node, because Kubewarden starts a watch for each distinct query
+    /// and never stops it.
     fn pods(&self, namespace: &str, label_selector: &str, node: &str) -> Result<Vec<Pod>, String>;
 
     /// Seconds since the Unix epoch.
@@ -23,7 +24,7 @@ pub trait Cluster {
     }
 }
 
-/// Every look-up fails.
+/// A `Cluster` in which every look-up fails.
 pub struct NoCluster;
 
 impl Cluster for NoCluster {
@@ -83,7 +84,8 @@ struct PodCondition {
 }
 
 impl Pod {
-    /// At least the Pods of a PodList that are on `node`. Only those that name it are read, since most are elsewhere.
+    /// Reads the Pods of a PodList that may be on `node`. Only Pods whose text contains the node's name are parsed,
+    /// because most Pods are on other nodes.
     pub fn in_list(list: &[u8], node: &str) -> Option<Vec<Self>> {
         let name = serde_json::to_vec(node).ok()?;
         let finder = memchr::memmem::Finder::new(&name);
@@ -105,7 +107,7 @@ impl Pod {
             && self.ready_condition().is_some()
     }
 
-    /// When it turned Ready, in seconds since the Unix epoch.
+    /// When the Pod became Ready, in seconds since the Unix epoch.
     pub(crate) fn ready_since(&self) -> Option<i64> {
         timestamp::parse_seconds(self.ready_condition()?.since.as_deref()?)
     }

@@ -3,72 +3,12 @@ use std::fmt;
 
 use crate::json::{self, Json, Replacement};
 use crate::model::{Taint, Toleration, Unreadable};
-use crate::settings::Path;
+use crate::settings::Source;
 
-/// Nobody would read more, and the API server truncates them.
+/// Nobody would read more warnings than this, and the API server truncates them.
 const MAX_WARNINGS: usize = 20;
-/// Room for the usual additions, so that the object is copied only once.
+/// Spare capacity for typical additions, so that the object is copied only once.
 const SPARE_BYTES: usize = 1024;
-
-/// The parts of the settings that act on an object, in the order in which they act.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Section {
-    #[default]
-    Rules,
-    RemoveTaints,
-    AddTaints,
-    Gates,
-    ExtendedResources,
-    NamespaceAnnotations,
-    AllowedTolerations,
-    ReservedTaints,
-    CustomResources,
-}
-
-impl Section {
-    fn keys(self) -> [&'static str; 2] {
-        match self {
-            Self::Rules => ["pods", "rules"],
-            Self::RemoveTaints => ["nodes", "removeTaints"],
-            Self::AddTaints => ["nodes", "addTaints"],
-            Self::Gates => ["nodes", "gates"],
-            Self::ExtendedResources => ["pods", "extendedResources"],
-            Self::NamespaceAnnotations => ["pods", "namespaceAnnotations"],
-            Self::AllowedTolerations => ["pods", "allowedTolerations"],
-            Self::ReservedTaints => ["pods", "reservedTaints"],
-            Self::CustomResources => ["pods", "customResources"],
-        }
-    }
-}
-
-/// An entry of the settings. It prints as its name or, lacking one, as its path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source<'a> {
-    pub section: Section,
-    pub index: Option<usize>,
-    pub name: Option<&'a str>,
-}
-
-impl Source<'_> {
-    pub const fn whole(section: Section) -> Self {
-        Self { section, index: None, name: None }
-    }
-
-    pub fn path(&self) -> Path {
-        let [half, key] = self.section.keys();
-        let section = Path::default().key(half).key(key);
-        self.index.into_iter().fold(section, Path::index)
-    }
-}
-
-impl fmt::Display for Source<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name {
-            Some(name) => f.write_str(name),
-            None => self.path().fmt(f),
-        }
-    }
-}
 
 /// One part of a change to an object, with the entry of the settings behind it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,14 +37,15 @@ pub enum Action<'a> {
         value: Option<&'a str>,
     },
     SetMarks,
-    /// The TTL annotation is removed, to prompt a write that may change taints or cordon.
+    /// The TTL annotation is removed. The controller manager restores it with an update, in which the policy may change
+    /// the taints or the cordon.
     Wake,
 }
 
 /// What to do with a request. The default accepts it unchanged.
 #[derive(Default)]
 pub struct Decision<'a> {
-    /// In the order in which they were made.
+    /// The changes, in the order in which they were made.
     pub changes: Vec<Change<'a>>,
     pub warnings: Vec<String>,
     /// The first reason to reject. A rejected object is not changed.
@@ -139,7 +80,7 @@ impl<'a> Decision<'a> {
         })
     }
 
-    /// Appends what [`Self::changed_object`] gives.
+    /// Appends the text of [`Self::changed_object`] to `out`.
     pub fn write_object(&self, out: &mut String) {
         if let Some(object) = self.object {
             out.reserve(object.raw().len() + SPARE_BYTES);

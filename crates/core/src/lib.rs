@@ -1,4 +1,4 @@
-//! What one set of settings means. Everything else in this project is a way in to this crate, or out of it.
+//! Defines what the settings mean. The other crates of this project only feed this crate, or present its results.
 //!
 //! Read [`Settings`], then [`decide`] a [`Request`]. The result depends only on those two and on what the
 //! [`Cluster`] answers. Everything is borrowed from its JSON text, with an [`Arena`] for what must be built.
@@ -22,7 +22,7 @@
 //! - [`needs`] says which objects and fields a set of settings can touch.
 //! - [`model`] has Kubernetes' own ideas, such as a toleration and a selector.
 
-// Kubewarden turns a panic into a denial, which no failure policy rescues.
+// Kubewarden turns a panic into a denial, whatever the failure policy is.
 #![cfg_attr(
     not(test),
     deny(
@@ -48,10 +48,10 @@ pub mod settings;
 
 pub use bumpalo::Bump as Arena;
 pub use cluster::{Cluster, Metadata, NoCluster, Pod};
-pub use decision::{Action, Change, Decision, Section, Source};
+pub use decision::{Action, Change, Decision};
 pub use json::{Json, SyntaxError, write_string as write_json_string};
 pub use request::Request;
-pub use settings::{Diagnostic, Settings};
+pub use settings::{Diagnostic, Section, Settings, Source};
 
 /// The parts that have fuzz targets of their own.
 #[cfg(feature = "fuzzing")]
@@ -62,7 +62,7 @@ pub mod fuzzing {
     pub use crate::model::json_path::document::Document;
 }
 
-/// Decides an admission request. What cannot be read is accepted unchanged, unless a guard forbids that.
+/// Decides an admission request. An unreadable request is accepted unchanged, unless that would bypass a guard.
 pub fn decide<'a>(
     request: &Request<'a>,
     settings: &'a Settings<'a>,

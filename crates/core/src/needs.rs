@@ -1,16 +1,15 @@
 //! What settings need of a cluster: which objects they act on, and which fields they read.
 //!
-//! Filters, the controller's watches and rights, and what is kept of a dump all come from here. Each match is taken
-//! apart with no `..`, and each user of a field matches on all of them. So a new matcher does not compile until every
-//! one of them knows it.
+//! Admission filters, the controller's watches and permissions, and the fields that are kept from a dump all come from
+//! here. Each match struct is destructured without `..`, and each consumer matches on every field variant. So a new
+//! matcher does not compile until every consumer handles it.
 
 use std::collections::BTreeSet;
 
-use crate::Settings;
 use crate::model::{JsonPath, Requirement};
-use crate::settings::{Gate, NodeMatch, NodeSettings, PodMatch, PodQuery, PodSettings, Readiness, Rule};
+use crate::settings::{Gate, NodeMatch, NodeSettings, PodMatch, PodQuery, PodSettings, Readiness, Rule, Settings};
 
-/// Something of a Pod, or of its Namespace, that a decision reads.
+/// A part of a Pod, or of its Namespace, that a decision reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PodField<'n> {
     NamespaceName,
@@ -24,7 +23,7 @@ pub enum PodField<'n> {
     Path(&'n JsonPath<'n>),
 }
 
-/// Something of a Node that a decision reads, besides the taints, the cordon and the marks.
+/// A part of a Node that a decision reads, besides the taints, the cordon and the marks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NodeField<'n> {
     Name,
@@ -36,7 +35,7 @@ pub enum NodeField<'n> {
     Path(&'n JsonPath<'n>),
 }
 
-/// Objects that must be followed, to decide outside admission.
+/// Objects that must be watched, to make decisions outside admission.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Watch {
     Nodes,
@@ -47,7 +46,7 @@ pub enum Watch {
     DaemonSets {
         namespace: String,
     },
-    /// `None` is all namespaces.
+    /// A `namespace` of `None` means all namespaces.
     UnscheduledPods {
         namespace: Option<String>,
     },
@@ -57,9 +56,9 @@ pub enum Watch {
 /// The namespaces in which some entries can act.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reach<'n> {
-    /// `None` is any name.
+    /// `None` means that any name is possible.
     pub names: Option<BTreeSet<&'n str>>,
-    /// What the labels of each of those namespaces meet.
+    /// The label requirements that all of these namespaces meet.
     pub labels: Vec<Requirement<'n>>,
 }
 
@@ -67,27 +66,30 @@ impl<'n> Reach<'n> {
     const EVERYWHERE: Self = Self { names: None, labels: Vec::new() };
     const NOWHERE: Self = Self { names: Some(BTreeSet::new()), labels: Vec::new() };
 
-    /// Where one of these matches can hold.
+    /// The namespaces in which at least one of these matches can select a Pod.
     pub fn of<'m>(matches: impl IntoIterator<Item = &'m PodMatch<'n>>) -> Self
     where
         'n: 'm,
     {
-        let of_one = |matcher: &PodMatch<'n>| {
+        let reach_of = |matcher: &PodMatch<'n>| {
             let names: Option<BTreeSet<_>> = matcher.namespaces.iter().map(|glob| glob.literal()).collect();
             Self { names: names.filter(|names| !names.is_empty()), labels: matcher.namespace_labels.0.clone() }
         };
-        matches.into_iter().map(of_one).fold(Self::NOWHERE, Self::and)
+        matches.into_iter().map(reach_of).fold(Self::NOWHERE, Self::and)
     }
 
     pub fn is_nowhere(&self) -> bool {
         self.names.as_ref().is_some_and(BTreeSet::is_empty)
     }
 
-    /// The namespaces of both.
+    /// The union of the two sets of namespaces.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
-        if self.is_nowhere() || other.is_nowhere() {
-            return if self.is_nowhere() { other } else { self };
+        if self.is_nowhere() {
+            return other;
+        }
+        if other.is_nowhere() {
+            return self;
         }
         self.labels.retain(|wanted| other.labels.contains(wanted));
         Self { names: self.names.zip(other.names).map(|(ours, theirs)| &ours | &theirs), labels: self.labels }
@@ -95,15 +97,15 @@ impl<'n> Reach<'n> {
 }
 
 pub struct Needs<'n> {
-    /// Where a Pod or workload can be changed.
+    /// The namespaces in which a Pod or workload can be changed.
     pub changed: Reach<'n>,
-    /// Where one can be refused, or warned of.
+    /// The namespaces in which a Pod or workload can be refused, or get a warning.
     pub judged: Reach<'n>,
     pub pod_fields: Vec<PodField<'n>>,
     pub node_fields: Vec<NodeField<'n>>,
     /// Whether a Node can be changed after it has registered.
     pub follows_nodes: bool,
-    /// The Pods that a gate which is not retired waits for.
+    /// The Pods that gates wait for. Retired gates are left out.
     pub awaited_pods: Vec<&'n PodQuery<'n>>,
 }
 
@@ -123,7 +125,7 @@ impl<'n> Needs<'n> {
         let everywhere_if = |test: bool| if test { Reach::EVERYWHERE } else { Reach::NOWHERE };
         let gate_rules = settings.gate_rules();
         let changed = Reach::of(rules.iter().chain(&gate_rules).flat_map(Rule::matches));
-        // A guard refuses an unreadable custom resource wherever it is.
+        // A guard refuses an unreadable custom resource in any namespace.
         let judges_anywhere = !reserved_taints.is_empty() || (pods.has_guards() && !custom_resources.is_empty());
         let judged = Reach::of(allowed_tolerations.iter().map(|entry| &entry.matcher));
 
@@ -161,19 +163,19 @@ impl<'n> Needs<'n> {
         })
     }
 
-    /// Each once.
+    /// The watches that these settings need, without duplicates.
     pub fn watches(&self) -> Vec<Watch> {
-        /// With more namespaces than this, one watch of all is cheaper.
-        const MOST_NAMESPACES: usize = 10;
+        /// With more namespaces than this, one watch of all namespaces is cheaper.
+        const MAX_NAMESPACE_WATCHES: usize = 10;
         let mut all = Vec::from_iter(self.follows_nodes.then_some(Watch::Nodes));
         for query in &self.awaited_pods {
             let namespace = query.namespace.to_owned();
             all.push(Watch::AwaitedPods { namespace: namespace.clone(), labels: query.labels.to_string() });
             all.push(Watch::DaemonSets { namespace });
         }
-        match self.changed.names.as_ref().filter(|names| names.len() <= MOST_NAMESPACES) {
+        match self.changed.names.as_ref().filter(|names| names.len() <= MAX_NAMESPACE_WATCHES) {
             Some(names) => {
-                all.extend(names.iter().map(|&name| Watch::UnscheduledPods { namespace: Some(name.to_owned()) }))
+                all.extend(names.iter().map(|&name| Watch::UnscheduledPods { namespace: Some(name.to_owned()) }));
             }
             None => all.push(Watch::UnscheduledPods { namespace: None }),
         }
@@ -188,7 +190,15 @@ impl<'n> Needs<'n> {
     }
 }
 
-fn those_used<T, const N: usize>(fields: [(bool, T); N]) -> impl Iterator<Item = T> {
+impl Settings<'_> {
+    /// Whether a decision may need a Namespace's labels or annotations.
+    pub fn reads_namespaces(&self) -> bool {
+        Needs::of(self).reads_namespaces()
+    }
+}
+
+/// Takes pairs of "is unused" and a field, and returns the fields that are used.
+fn used_fields<T, const N: usize>(fields: [(bool, T); N]) -> impl Iterator<Item = T> {
     fields.into_iter().filter_map(|(is_unused, field)| (!is_unused).then_some(field))
 }
 
@@ -204,7 +214,7 @@ fn read_by_pod_match<'n>(matcher: &'n PodMatch<'n>) -> impl Iterator<Item = PodF
         json_paths,
         index: _,
     } = matcher;
-    those_used([
+    used_fields([
         (namespaces.is_empty(), PodField::NamespaceName),
         (namespace_labels.is_empty(), PodField::NamespaceLabels),
         (workloads.is_empty(), PodField::Owner),
@@ -218,7 +228,7 @@ fn read_by_pod_match<'n>(matcher: &'n PodMatch<'n>) -> impl Iterator<Item = PodF
 
 fn read_by_node_match<'n>(matcher: &'n NodeMatch<'n>) -> impl Iterator<Item = NodeField<'n>> {
     let NodeMatch { names, labels, annotations, conditions, allocatable, json_paths } = matcher;
-    those_used([
+    used_fields([
         (names.is_empty(), NodeField::Name),
         (labels.is_empty(), NodeField::Labels),
         (conditions.is_empty(), NodeField::Conditions),

@@ -1,5 +1,5 @@
 use crate::json::Json;
-use crate::model::{Unreadable, unreadable};
+use crate::model::{StringMap, Unreadable, marks, unreadable};
 
 /// The parts of a CREATE or UPDATE admission request that decisions depend on.
 #[derive(Clone, Copy)]
@@ -62,6 +62,17 @@ impl<'a> Request<'a> {
     /// `None` on CREATE.
     pub(crate) fn old_object(&self) -> Result<Option<Json<'a>>, Unreadable> {
         self.is_update.then(|| unreadable::required_object(self.old_object, "oldObject")).transpose()
+    }
+
+    /// The Node's labels, if this is a status update of a Node that no gate has marked.
+    ///
+    /// A gate that does not match these labels cannot act on such a request, so its settings need not be read.
+    pub(crate) fn labels_of_unmarked_status_update(&self) -> Option<StringMap<'a>> {
+        let metadata = self.object().ok().filter(|_| self.subresource == "status")?.get("metadata")?;
+        let [labels, annotations] = metadata.pick(["labels", "annotations"]);
+        let is_marked = annotations
+            .is_some_and(|all| all.pick([marks::WAITING_FOR, marks::CORDONED_BY]).iter().any(Option::is_some));
+        StringMap::read(labels, "metadata.labels").ok().filter(|_| !is_marked)
     }
 
     pub(crate) fn is_from_kubelet(&self) -> bool {

@@ -7,7 +7,7 @@ pub fn same<'a>(left: Json<'a>, right: Json<'a>) -> bool {
     if same_bytes(left.raw().as_bytes(), right.raw().as_bytes()) {
         return true;
     }
-    // A work list instead of recursion, since the depth is the sender's choice.
+    // This uses a work list instead of recursion, because the sender chooses the depth.
     let mut pending = vec![(left, right)];
     while let Some((left, right)) = pending.pop() {
         let alike = if left.is_object() && right.is_object() {
@@ -27,7 +27,7 @@ pub fn same<'a>(left: Json<'a>, right: Json<'a>) -> bool {
     true
 }
 
-/// WASI's `memcmp` takes a byte at a time, and a pod template has thousands.
+/// Compares eight bytes at a time. WASI's `memcmp` compares one at a time, and a pod template has thousands.
 fn same_bytes(left: &[u8], right: &[u8]) -> bool {
     let ((left_words, left_tail), (right_words, right_tail)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
     left.len() == right.len()
@@ -42,7 +42,7 @@ fn present_members(object: Json<'_>) -> BTreeMap<&str, Json<'_>> {
 }
 
 impl<'a> Json<'a> {
-    /// The members by key; of a repeated key, the last.
+    /// The members by key. If a key is repeated, the last value wins.
     pub fn member_map(self) -> BTreeMap<&'a str, Json<'a>> {
         let mut members = BTreeMap::new();
         members.extend(self.members());

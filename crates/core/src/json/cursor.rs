@@ -3,7 +3,7 @@
 use super::scan::Container;
 use super::{Document, Json, Kind, Rest};
 
-/// Its text is checked, so it may pass separators without judging them.
+/// A position in a document. The text is already validated, so the cursor skips separators without checking them.
 #[derive(Clone)]
 pub(super) struct Cursor<'a> {
     document: &'a Document<'a>,
@@ -41,7 +41,7 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     fn value(&mut self) -> Option<Json<'a>> {
         let first = loop {
-            // All else is a comma, a colon or whitespace.
+            // Any other byte is a comma, a colon or whitespace.
             if let byte @ (b'"' | b'-'..=b'9' | b'['..) = self.rest.next_byte()? {
                 break byte;
             }
@@ -70,7 +70,8 @@ impl<'a> Cursor<'a> {
         Some(Json { document: self.document, start, end: self.offset(), kind })
     }
 
-    /// Takes a step on a copy, which stays in registers. So the cursor never moves past its container's end, either.
+    /// Runs `step` on a copy of the cursor, which can stay in registers. The copy is kept only if the step succeeds, so
+    /// the cursor never moves past the end of its container.
     #[inline(always)]
     fn step<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut copy = self.clone();

@@ -1,4 +1,4 @@
-//! What a chunk of text holds, as one bit for each byte. In the module each is a few SIMD instructions.
+//! Classifies a chunk of text, with one bit for each byte. In the Wasm module each function is a few SIMD instructions.
 
 pub(super) const CHUNK: usize = 16;
 

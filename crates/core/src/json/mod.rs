@@ -1,7 +1,7 @@
 //! JSON that is read in place and never rebuilt.
 //!
-//! One pass checks the text and notes where each object and list ends. After that, reading a field costs only the
-//! members beside it, and what nobody reads is copied through byte for byte.
+//! One pass validates the text and records where each object and list ends. After that, reading a field scans only the
+//! other members of its object. Text that is never read is copied to the output byte for byte.
 
 mod compare;
 mod cursor;
@@ -112,23 +112,23 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// A lone surrogate has no decoding. Left as written, it equals no valid name.
+    /// A lone surrogate cannot be decoded. Such a string is left as written, so it equals no valid name.
     #[cold]
     fn unescaped(self) -> &'a str {
         serde_json::from_str::<String>(self.raw()).map_or(self.raw(), |text| self.document.arena.alloc_str(&text))
     }
 
-    /// The members of an object, in order; nothing for any other value.
+    /// The members of an object, in order. Any other value has no members.
     pub fn members(self) -> Members<'a> {
         Members(if self.is_object() { self.inside() } else { self.exhausted() })
     }
 
-    /// The items of a list; nothing for any other value.
+    /// The items of a list. Any other value has no items.
     pub fn items(self) -> Items<'a> {
         Items(if self.is_list() { self.inside() } else { self.exhausted() })
     }
 
-    /// Finds several members in one pass. `null` counts as absent, and of a repeated key the last counts.
+    /// Finds several members in one pass. `null` counts as absent. If a key is repeated, the last value wins.
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Option<Self>; N] {
         let mut found = [None; N];
         self.pick_into(&keys, &mut found);
@@ -136,7 +136,7 @@ impl<'a> Json<'a> {
     }
 
     fn pick_into(self, keys: &[&str], found: &mut [Option<Self>]) {
-        // The cursor's step is inlined here, where `Members` would return each member through memory.
+        // Using the cursor directly inlines its step. `Members` would return each member through memory.
         let Members(mut cursor) = self.members();
         while let Some((key, value)) = cursor.member() {
             for (wanted, slot) in keys.iter().zip(&mut *found) {
@@ -168,13 +168,13 @@ impl<'a> Json<'a> {
     }
 }
 
-/// The module's `memcmp` goes byte by byte. This goes four at a time.
+/// Compares four bytes at a time, because the Wasm module's `memcmp` compares only one.
 #[inline(always)]
 pub(crate) fn same_key(a: &str, b: &str) -> bool {
     a.len() == b.len() && same_bytes(a.as_bytes(), b.as_bytes())
 }
 
-/// For texts of one length.
+/// Both slices must have the same length.
 fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     let word = |chunk: &[u8; 4]| u32::from_ne_bytes(*chunk);
     let (Some(end_of_a), Some(end_of_b)) = (a.last_chunk(), b.last_chunk()) else { return a == b };
@@ -219,7 +219,7 @@ mod tests {
         assert_eq!(Json::parse_bytes(b"\"a\xff\"", &arena).err().map(|error| error.offset), Some(2));
     }
 
-    /// The quick ways need room ahead, and depend on where a chunk ends.
+    /// The fast paths need enough bytes ahead of them, and depend on where a chunk ends.
     #[test]
     fn a_token_is_judged_as_serde_json_does_whatever_its_length_and_place() {
         #[rustfmt::skip]

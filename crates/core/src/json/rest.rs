@@ -1,10 +1,11 @@
-//! The text that is not yet read, and the ways to pass a token of it.
+//! The unread part of the text. The `pass_` methods move past one token.
 //!
 //! Most of a request's instructions are spent here, so the usual forms are inlined and the rare ones are not.
 
 use super::masks::{CHUNK, is_special, leading_digits, special_bytes};
 
-/// An iterator, because moving on then costs one addition. A slice takes two, and an offset a bounds check.
+/// This wraps an iterator, because advancing then costs one addition. A slice costs two, and an offset costs a bounds
+/// check.
 #[derive(Clone)]
 pub(super) struct Rest<'a>(std::slice::Iter<'a, u8>);
 
@@ -36,7 +37,7 @@ impl<'a> Rest<'a> {
         self.clone().next_byte() == Some(expected) && self.next_byte().is_some()
     }
 
-    /// Returns the byte after it, which is not passed.
+    /// Skips whitespace, and returns the next byte without consuming it.
     #[inline(always)]
     pub fn pass_whitespace(&mut self) -> Option<u8> {
         loop {
@@ -61,7 +62,7 @@ impl<'a> Rest<'a> {
         (self.pass_whitespace()? == expected).then(|| self.skip(1))
     }
 
-    /// Passes a short key without escapes, if it is written exactly as `"key":`. Most are. Returns its length.
+    /// The fast path for most keys: a short key without escapes, written exactly as `"key":`. Returns the key's length.
     #[inline(always)]
     pub fn pass_short_key(&mut self) -> Option<usize> {
         let [b'"', inside @ ..] = self.0.as_slice().first_chunk::<{ 2 * CHUNK + 2 }>()? else { return None };
@@ -73,7 +74,8 @@ impl<'a> Rest<'a> {
         Some(length)
     }
 
-    /// From just past an opening quote, passes the closing one. Returns whether there was an escape.
+    /// Moves from just after an opening quote to just after the closing quote. Returns whether the string has an
+    /// escape.
     #[inline(always)]
     pub fn pass_string(&mut self) -> Option<bool> {
         let mut escaped = false;
@@ -100,7 +102,7 @@ impl<'a> Rest<'a> {
         self.0.nth(plain_bytes_one_by_one(self.0.as_slice())).copied()
     }
 
-    /// From just past its first byte, passes a number, `true`, `false` or `null`.
+    /// Moves past a number, `true`, `false` or `null` whose first byte has already been read.
     #[inline(always)]
     pub fn pass_literal(&mut self, first: u8) -> Option<()> {
         match short_integer_length(first, self.0.as_slice()) {
@@ -110,7 +112,7 @@ impl<'a> Rest<'a> {
         Some(())
     }
 
-    /// `None` if there is not one.
+    /// Returns `None` if there is no digit.
     fn pass_digits(&mut self) -> Option<()> {
         let count = self.0.clone().take_while(|byte| byte.is_ascii_digit()).count();
         self.skip(count);
@@ -137,7 +139,7 @@ fn plain_bytes_one_by_one(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|&&byte| !is_special(byte)).count()
 }
 
-/// Any escape but that of a quote.
+/// The length of any escape other than `\"`.
 #[inline(never)]
 fn rare_escape_length(after_backslash: &[u8]) -> Option<usize> {
     match after_backslash {
@@ -147,7 +149,7 @@ fn rare_escape_length(after_backslash: &[u8]) -> Option<usize> {
     }
 }
 
-/// As `literal_length`, for a short whole number above zero that ends a member. Most literals are such.
+/// The fast path of `literal_length` for most literals: a short positive integer that ends a member.
 #[inline(always)]
 fn short_integer_length(first: u8, bytes: &[u8]) -> Option<usize> {
     let (b'1'..=b'9', Some(window)) = (first, bytes.first_chunk::<{ CHUNK + 1 }>()) else { return None };

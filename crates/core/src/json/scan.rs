@@ -1,4 +1,4 @@
-//! The one pass over a document. It checks the whole grammar, because unread bytes are copied into the response.
+//! The single pass over a document. It checks the whole grammar, because unread bytes are copied into the response.
 
 use bumpalo::Bump;
 use bumpalo::collections::Vec;
@@ -20,7 +20,7 @@ pub(super) struct Container {
     pub next: usize,
 }
 
-/// Stands for the top level's closing bracket. It has none, and no byte equals this.
+/// A placeholder for the closing bracket of the top level, which has no brackets. No byte equals this value.
 const TOP_LEVEL: usize = 256;
 const END_OF_OBJECT: usize = b'}' as usize;
 const END_OF_LIST: usize = b']' as usize;
@@ -40,7 +40,7 @@ fn pass_document(rest: &mut Rest<'_>, containers: &mut Vec<'_, Container>) -> Op
     let length = rest.len();
     // While a container is open, its entry holds its parent's `closer` and `open`, so no separate stack is needed.
     let (mut closer, mut open) = (TOP_LEVEL, 0);
-    // Each turn starts where a value must follow.
+    // Each iteration starts where a value must follow.
     loop {
         let first = rest.next_byte()?;
         if first == b'"' {
@@ -69,7 +69,7 @@ fn pass_document(rest: &mut Rest<'_>, containers: &mut Vec<'_, Container>) -> Op
             rest.pass_literal(first)?;
         }
 
-        // Most values are followed by a comma, and then need not enter the loop.
+        // Most values are followed by a comma, so this check avoids the loop.
         if !rest.pass_if(b',') {
             loop {
                 let Some(byte) = rest.next_byte() else { return (closer == TOP_LEVEL).then_some(()) };

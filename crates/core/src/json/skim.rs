@@ -1,10 +1,10 @@
-//! Cutting a list's reply into its items without reading them, at half the cost of checking it.
+//! Splits the reply to a list call into its items without parsing them. This costs half as much as validating it.
 //!
 //! It works on masks that have one bit for each byte of a chunk.
 
 use super::masks::{CHUNK, places_of};
 
-/// The objects that lie one level of braces inside an object. `None` unless the braces and quotes pair up.
+/// The objects that are nested one level of braces inside an object. Returns `None` if braces or quotes are unbalanced.
 pub fn inner_objects(bytes: &[u8]) -> Option<Vec<&[u8]>> {
     let (chunks, rest) = bytes.as_chunks::<CHUNK>();
     let mut last = [b' '; CHUNK];
@@ -36,7 +36,8 @@ pub fn inner_objects(bytes: &[u8]) -> Option<Vec<&[u8]>> {
     (depth == 0 && quoted >> 31 == 0 && bytes.trim_ascii_start().starts_with(b"{")).then_some(objects)
 }
 
-/// The bytes after a backslash that is not itself escaped. `first` says whether the first byte is one.
+/// A mask of the escaped bytes: each byte after a backslash that is not itself escaped. `first` is 1 if the chunk's
+/// first byte is escaped.
 #[inline(always)]
 fn escaped_bytes(backslashes: u32, first: u32) -> u32 {
     set_bits(backslashes).fold(first, |escaped, bit| escaped | (bit & !escaped) << 1)

@@ -20,7 +20,7 @@ pub enum Edit<'a> {
     },
 }
 
-/// An edit that takes the place of one value.
+/// An edit that replaces one value.
 pub struct Replacement<'a> {
     pub target: Json<'a>,
     pub edit: Edit<'a>,
@@ -33,7 +33,7 @@ impl<'a> Edit<'a> {
         Self::Object { base, changes: by_key }
     }
 
-    /// For the API types that we add, whose serializers cannot fail.
+    /// Only for the API types that the policy adds, whose serializers cannot fail.
     pub fn serialized(value: &impl Serialize) -> Self {
         serde_json::to_string(value).map_or(Self::Raw("null"), Self::Serialized)
     }
@@ -42,7 +42,7 @@ impl<'a> Edit<'a> {
         Self::Raw(value.raw())
     }
 
-    /// A list, or `None` for an empty one, which Kubernetes leaves out.
+    /// Returns `None` for an empty list, because Kubernetes omits empty lists.
     pub fn list_unless_empty(items: Vec<Self>) -> Option<Self> {
         (!items.is_empty()).then_some(Self::List(items))
     }
@@ -98,7 +98,7 @@ fn close(out: &mut String, bracket: char) {
     out.push(bracket);
 }
 
-/// Writes `root` with the replacements made. They must lie inside it, in order, and not overlap.
+/// Writes `root` with the replacements made. The replacements must be inside `root`, in order, and must not overlap.
 pub fn splice(out: &mut String, root: Json<'_>, replacements: &[Replacement<'_>]) {
     let text = root.document.text;
     let mut from = root.start;

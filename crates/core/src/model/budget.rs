@@ -5,7 +5,7 @@ use super::Unreadable;
 /// A step is at most a few dozen instructions, so this keeps a request far from the host's timeout.
 const STEPS_PER_REQUEST: usize = 20_000_000;
 
-/// Bounds the work that grows faster than the request: lists against lists, and JSONPaths.
+/// Limits the work that grows faster than the request's size: comparing one list with another, and JSONPaths.
 ///
 /// Kubewarden turns a timeout into a denial, so the policy must give up, and say so, before that happens.
 pub struct Budget(Cell<usize>);

@@ -6,7 +6,7 @@ pub enum Effect<'a> {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
-    /// Found on an object, perhaps from a later Kubernetes. Settings never hold one.
+    /// An effect found on an object, perhaps from a later Kubernetes. Valid settings never have this variant.
     Unknown(&'a str),
 }
 
@@ -18,8 +18,8 @@ impl<'a> Effect<'a> {
         parse_choice(text, "an effect", &Self::KNOWN, Effect::as_str)
     }
 
-    /// As `parse`, but keeps any other word as `Unknown`, so that it is reported beside the other faults.
-    pub(crate) fn typed(text: &'a str) -> Self {
+    /// Like `parse`, but keeps an unknown word as `Unknown`, so that it is reported together with the other faults.
+    pub(crate) fn parse_or_unknown(text: &'a str) -> Self {
         Self::parse(text).unwrap_or(Self::Unknown(text))
     }
 
@@ -28,7 +28,7 @@ impl<'a> Effect<'a> {
         Self::parse(text).err()
     }
 
-    /// An effect as an object spells it.
+    /// Reads the exact spelling that an API object uses. An empty string gives `None`.
     pub fn from_wire(text: &'a str) -> Option<Self> {
         let known = Self::KNOWN.into_iter().find(|effect| effect.as_str() == text);
         (!text.is_empty()).then(|| known.unwrap_or(Self::Unknown(text)))

@@ -15,7 +15,7 @@ impl<'a> Glob<'a> {
         Self { pattern, wild: pattern.bytes().any(|byte| byte == b'*') }
     }
 
-    /// For the name of an object, or a kind.
+    /// Parses a pattern for the name or the kind of an object.
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'*' | b'_' | b':');
         if (1..=names::MAX_DOMAIN_BYTES).contains(&text.len()) && text.bytes().all(allowed) {
@@ -23,14 +23,14 @@ impl<'a> Glob<'a> {
         }
         Err(Invalid::new(
             format_args!("{} is not a name", Quoted(text)),
-            "use up to 253 letters, digits, '-' and '.', and * for any run of them",
+            "use up to 253 letters, digits, '-' and '.', and * to match any characters",
         ))
     }
 
-    /// For the name of a resource, such as `nvidia.com/mig-*`.
+    /// Parses a pattern for the name of a resource, such as `nvidia.com/mig-*`.
     pub fn parse_resource(text: &'a str) -> Result<Self, Invalid> {
         let glob = Self::new(text);
-        // With a letter in the place of each star, it must be a name that a resource can have.
+        // The pattern must be a valid resource name when each star is replaced by a letter.
         if !glob.wild || names::check_key(&text.replace('*', "a")).is_err() {
             names::check_key(text)?;
         }
@@ -41,7 +41,7 @@ impl<'a> Glob<'a> {
         self.pattern
     }
 
-    /// The one name that this matches, if it has no star.
+    /// The only name that matches, if the pattern has no star.
     pub fn literal(self) -> Option<&'a str> {
         (!self.wild).then_some(self.pattern)
     }
@@ -63,7 +63,7 @@ impl<'a> Glob<'a> {
         Glob::new(&self.pattern.to_ascii_lowercase()).matches(&name.to_ascii_lowercase())
     }
 
-    /// The steps that matching `name` can take.
+    /// The most budget steps that matching `name` can take.
     pub(crate) fn cost(self, name: &str) -> usize {
         if self.wild { 4 * self.pattern.len() + name.len() } else { 1 + self.pattern.len() / 4 }
     }

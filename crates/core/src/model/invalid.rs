@@ -1,6 +1,6 @@
 use std::fmt::{self, Display};
 
-/// One thing that is wrong with what somebody wrote, and the way out.
+/// One mistake in the user's input, and how to fix it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub message: String,
@@ -17,7 +17,7 @@ impl Invalid {
         Self(vec![Fault { message: message.to_string(), help: help.to_string() }])
     }
 
-    /// Gathers the faults of several checks, so that people can mend them all at once.
+    /// Collects the faults of several checks, so that the user can fix them all at once.
     pub(crate) fn all<const N: usize>(checks: [Option<Self>; N]) -> Result<(), Self> {
         let mut faults = Vec::new();
         for mut invalid in checks.into_iter().flatten() {

@@ -1,13 +1,14 @@
-//! Helpers for messages that repeat what somebody else wrote.
+//! Helpers for messages that quote untrusted text.
 
 use std::fmt::{self, Display, Write};
 
 use super::Invalid;
 
-/// Longer than any valid key with its value.
+/// This is longer than any valid key with its value.
 const MAX_CHARACTERS: usize = 400;
 
-/// Foreign text on one line and of bounded length. The API server drops a warning that has a control character.
+/// Prints untrusted text on one line, with a limited length. The API server drops a warning that has a control
+/// character.
 pub struct Plain<'a>(pub &'a str);
 
 impl Display for Plain<'_> {
@@ -33,7 +34,7 @@ impl Display for Quoted<'_> {
     }
 }
 
-/// The one of `known` that `word` is probably a misspelling of.
+/// The entry of `known` that `word` is probably a misspelling of.
 pub fn nearest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
     let word: String = word.chars().take(64).map(|character| character.to_ascii_lowercase()).collect();
     let distances = known.iter().map(|&name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
@@ -41,7 +42,7 @@ pub fn nearest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
     (distance <= name.len() / 2).then_some(name)
 }
 
-/// What to write in place of a word that is none of `known`.
+/// Suggests a replacement for a word that is not in `known`.
 pub fn suggestion(word: &str, known: &[&str]) -> String {
     match nearest(word, known) {
         Some(name) => format!("did you mean \"{name}\"?"),

@@ -1,4 +1,4 @@
-//! Kubernetes' ideas, each with its rules. Nothing here knows the settings.
+//! Kubernetes concepts and their rules. Nothing here depends on the settings.
 
 pub(crate) mod budget;
 mod count_or_percent;

@@ -51,7 +51,7 @@ pub fn is_in_domain(key: &str, domain: &str) -> bool {
     above.is_some_and(|above| above.is_empty() || above.ends_with('.'))
 }
 
-/// As `str::split_once`, whose set-up costs more than the whole search in texts as short as ours.
+/// Like `str::split_once`, whose set-up costs more than the whole search in such short texts.
 pub(crate) fn cut(text: &str, separator: u8) -> Option<(&str, &str)> {
     let at = memchr::memchr(separator, text.as_bytes())?;
     Some((text.get(..at)?, text.get(at + 1..)?))
@@ -59,18 +59,18 @@ pub(crate) fn cut(text: &str, separator: u8) -> Option<(&str, &str)> {
 
 fn is_name(name: &str) -> bool {
     let inner = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
-    name.len() <= MAX_NAME_BYTES && has_plain_ends(name.as_bytes()) && name.as_bytes().iter().all(inner)
+    name.len() <= MAX_NAME_BYTES && has_alphanumeric_ends(name.as_bytes()) && name.as_bytes().iter().all(inner)
 }
 
 fn is_dns_part(part: &[u8]) -> bool {
-    has_plain_ends(part) && part.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    has_alphanumeric_ends(part) && part.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
-fn has_plain_ends(text: &[u8]) -> bool {
+fn has_alphanumeric_ends(text: &[u8]) -> bool {
     text.first().is_some_and(u8::is_ascii_alphanumeric) && text.last().is_some_and(u8::is_ascii_alphanumeric)
 }
 
-/// The `key=value` that a selector's text starts with, if it is written exactly so.
+/// The first requirement of a selector's text, if it is written exactly as `key=value`.
 pub(crate) fn leading_label(selector: &str) -> Option<(&str, &str)> {
     let word = |text: &str| {
         text.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-'..=b'/' | b'_')).count()

@@ -3,7 +3,7 @@
 use super::names;
 use crate::json::Json;
 
-/// Whether a quantity such as `"500m"`, `"1e3"` or `2` is above zero. No suffix changes that.
+/// Whether a quantity such as `"500m"`, `"1e3"` or `2` is above zero. The suffix cannot change the answer.
 pub fn is_positive(quantity: Json<'_>) -> bool {
     let text = if quantity.is_number() { quantity.raw() } else { quantity.as_str().unwrap_or_default().trim() };
     let mantissa = text.strip_prefix('+').unwrap_or(text).bytes();

@@ -68,7 +68,7 @@ pub struct Requirement<'a> {
 }
 
 impl<'a> Requirement<'a> {
-    /// Refuses what the API server would.
+    /// Refuses a requirement that the API server would refuse.
     pub fn new(key: &'a str, relation: Relation, mut values: Vec<&'a str>, subject: Subject) -> Result<Self, Invalid> {
         // The API server lower-cases an annotation's key before it checks it.
         let is_annotation = || subject == Subject::Annotations && names::check_key(&key.to_ascii_lowercase()).is_ok();
@@ -129,7 +129,7 @@ impl<'a> Requirement<'a> {
         }
     }
 
-    /// The steps that one comparison with this requirement can take.
+    /// The most budget steps that one comparison with this requirement can take.
     pub(crate) fn cost(&self) -> usize {
         2 + self.key.len() / 4 + self.values.iter().map(|value| 1 + value.len() / 4).sum::<usize>()
     }
@@ -143,19 +143,19 @@ impl<'a> Requirement<'a> {
     }
 }
 
-/// Also gives each condition's status its canonical spelling.
+/// Checks the values, and rewrites each condition status to its canonical spelling.
 fn check_values(key: &str, relation: Relation, values: &mut [&str], subject: Subject) -> Result<(), Invalid> {
     let name = relation.as_str();
     match (relation, &*values) {
         (Relation::In | Relation::NotIn, []) => {
-            Err(Invalid::new(format_args!("{} needs at least one value", Quoted(key)), "add one, or use Exists"))
+            Err(Invalid::new(format_args!("{} needs at least one value", Quoted(key)), "add a value, or use Exists"))
         }
         (Relation::Exists | Relation::DoesNotExist, [_, ..]) => {
-            Err(Invalid::new(format_args!("{name} takes no values"), "remove them, or use In or NotIn"))
+            Err(Invalid::new(format_args!("{name} takes no values"), "remove the values, or use In or NotIn"))
         }
         (Relation::Gt | Relation::Lt, _) if subject != Subject::NodeAffinity => Err(Invalid::new(
             format_args!("{} is compared with {name}, which only requireNodes and preferNodes can do", Quoted(key)),
-            "list the values, as in a in (1,2)",
+            "list the values instead, for example: cores in (8,16)",
         )),
         // The number must also be a label value, which has no sign.
         (Relation::Gt | Relation::Lt, [limit]) if limit.parse::<i64>().is_ok() && names::check_value(limit).is_ok() => {
@@ -173,7 +173,7 @@ fn check_values(key: &str, relation: Relation, values: &mut [&str], subject: Sub
     }
 }
 
-/// An annotation's value that fails this can be written only in the map form.
+/// Whether an annotation value can be written in the text form. Any other value needs the map form.
 fn fits_in_text(value: &str) -> bool {
     !value.contains(|character: char| character.is_control() || "(),=".contains(character))
 }
@@ -203,12 +203,12 @@ impl fmt::Display for Requirement<'_> {
     }
 }
 
-/// Requirements that must all hold. With none, it selects everything.
+/// Requirements that must all be met. An empty selector selects everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector<'a>(pub Vec<Requirement<'a>>);
 
 impl<'a> Selector<'a> {
-    /// kubectl's text form.
+    /// Parses kubectl's text form.
     pub fn parse(text: &'a str, subject: Subject) -> Result<Self, Invalid> {
         let (mut requirements, mut faults) = (Vec::new(), Vec::new());
         let mut rest = Some(text).filter(|text| !text.trim_ascii().is_empty());
@@ -236,7 +236,7 @@ impl<'a> Selector<'a> {
         self.0.iter().find(|requirement| !requirement.holds(value_of(requirement.key)))
     }
 
-    /// The steps that matching can take, look-ups in a sorted map included.
+    /// The most budget steps that matching can take, including the look-ups in a sorted map.
     pub(crate) fn cost(&self) -> usize {
         self.0.iter().map(|requirement| 8 * requirement.cost()).sum()
     }

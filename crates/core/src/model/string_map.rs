@@ -8,7 +8,8 @@ use crate::json::{Edit, Json};
 #[derive(Clone, Default)]
 pub struct StringMap<'a> {
     source: Option<Json<'a>>,
-    /// By the key's length first, since many keys share a long prefix that would be slow to compare. Copies share it.
+    /// Sorted by the key's length first, because many keys share a long prefix that is slow to compare. Clones share
+    /// this map.
     original: Rc<BTreeMap<(usize, &'a str), &'a str>>,
     /// Only what differs from the original; `None` is a removal.
     changes: BTreeMap<&'a str, Option<&'a str>>,
@@ -37,7 +38,7 @@ impl<'a> StringMap<'a> {
         original.get(&(key.len(), key)).copied()
     }
 
-    pub fn had_key_under(&self, prefix: &str) -> bool {
+    pub fn had_key_with_prefix(&self, prefix: &str) -> bool {
         self.original.keys().any(|(_, key)| key.starts_with(prefix))
     }
 
@@ -63,7 +64,7 @@ impl<'a> StringMap<'a> {
         !self.changes.is_empty()
     }
 
-    /// The map as it is now, or `None` if it is empty, which Kubernetes leaves out.
+    /// The map with its changes. Returns `None` for an empty map, because Kubernetes omits empty maps.
     pub fn to_edit(&self) -> Option<Edit<'a>> {
         let is_empty = self.changes.len() == self.original.len() && self.changes.values().all(Option::is_none);
         let changes = self.changes.iter().map(|(&key, value)| (key, value.map(Edit::String)));

@@ -5,7 +5,7 @@ use super::names::{self, cut};
 use super::{Budget, Effect, Invalid, Unreadable, unreadable};
 use crate::json::{Edit, Json};
 
-/// A taint, or a pattern for taints: what is left out stands for any.
+/// A taint, or a pattern for taints. In a pattern, a missing value or effect matches any.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Taint<'a> {
     pub key: &'a str,
@@ -14,9 +14,10 @@ pub struct Taint<'a> {
 }
 
 impl<'a> Taint<'a> {
-    /// Splits `key[=value][:Effect]` unchecked. An effect that is none of Kubernetes' is `Unknown`.
+    /// Splits `key[=value][:Effect]` without validating it. An effect that Kubernetes does not have becomes `Unknown`.
     pub(super) fn split(text: &'a str) -> Self {
-        let (rest, effect) = cut(text, b':').map_or((text, None), |(rest, effect)| (rest, Some(Effect::typed(effect))));
+        let (rest, effect) =
+            cut(text, b':').map_or((text, None), |(rest, effect)| (rest, Some(Effect::parse_or_unknown(effect))));
         let (key, value) = cut(rest, b'=').map_or((rest, None), |(key, value)| (key, Some(value)));
         Self { key, value, effect }
     }
@@ -25,7 +26,7 @@ impl<'a> Taint<'a> {
         Self::split(text).checked()
     }
 
-    /// Refuses what the API server would.
+    /// Refuses a taint that the API server would refuse.
     pub fn checked(self) -> Result<Self, Invalid> {
         let value = names::check_value(self.value.unwrap_or_default());
         Invalid::all([names::check_key(self.key).err(), value.err(), self.effect.and_then(Effect::fault)])
@@ -60,12 +61,12 @@ impl<'a> Taint<'a> {
         Ok(present.any(|taint| wanted.iter().any(|wanted| wanted.names(taint))))
     }
 
-    /// The steps that one comparison with this taint can take.
+    /// The most budget steps that one comparison with this taint can take.
     pub(crate) fn cost(&self) -> usize {
         1 + self.key.len() / 4
     }
 
-    /// Written by hand: k8s-openapi's `Taint` would link a date formatter for `timeAdded`.
+    /// This avoids k8s-openapi's `Taint`, which would link a date formatter for `timeAdded`.
     pub(crate) fn to_edit(self) -> Edit<'a> {
         let value = self.value.filter(|value| !value.is_empty());
         let fields = [("key", Some(self.key)), ("value", value), ("effect", self.effect.map(Effect::as_str))];

@@ -1,4 +1,4 @@
-//! RFC 3339 times. jiff's parser would do, but its error messages alone are a quarter of the module.
+//! Parses RFC 3339 times. jiff's parser would work, but its error messages alone are a quarter of the Wasm module.
 
 /// Seconds since the Unix epoch for `2026-01-31T09:30:00Z`, also with a fraction or an offset.
 pub fn parse_seconds(text: &str) -> Option<i64> {

@@ -19,7 +19,7 @@ impl Unreadable {
         Self::Field { path: path.to_owned(), problem }
     }
 
-    /// Puts the path of the enclosing value before the field's.
+    /// Prefixes the field's path with the path of its parent.
     #[cold]
     pub(crate) fn under(self, parent: &str) -> Self {
         match self {
@@ -35,7 +35,7 @@ impl fmt::Display for Unreadable {
         match self {
             Self::Field { path, problem } => write!(f, "{} {problem}", Plain(path)),
             Self::TooCostly => f.write_str(
-                "it needs more comparisons than one request may take; \
+                "the object needs more comparisons than the policy allows for one request; \
                  shorten the object's lists, or use fewer rules and JSONPaths",
             ),
         }
@@ -68,7 +68,7 @@ pub fn required_object<'a>(value: Option<Json<'a>>, field: &str) -> Result<Json<
     object(value, field)?.ok_or_else(|| Unreadable::new(field, "is missing"))
 }
 
-/// The items of a list of objects; none where the list is absent.
+/// The items of a list of objects. An absent list has no items.
 pub fn objects<'a>(value: Option<Json<'a>>, field: &str) -> Result<Vec<Json<'a>>, Unreadable> {
     let items = typed(value, field, "is not a list of maps", |value| {
         Some(value.items().collect::<Vec<_>>()).filter(|items| value.is_list() && items.iter().all(|i| i.is_object()))

@@ -1,10 +1,11 @@
-/// A kind of object that holds Pods or pod templates, by what the API server lets an UPDATE do to them.
+/// Classifies the kinds that hold Pods or pod templates, by what the API server lets an UPDATE change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WorkloadKind {
     Pod,
     /// A change to the template rolls out.
     Rolling,
-    /// As `Rolling`, unless a controller owns it. The owner would answer each changed template with another copy.
+    /// Like `Rolling`, unless a controller owns the object. The owner would react to each changed template by creating
+    /// another copy.
     Replicating,
     /// The template is immutable, or may be.
     Fixed,

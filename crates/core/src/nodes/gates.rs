@@ -1,11 +1,11 @@
-//! What each gate does with one write.
+//! What each gate does with one create or update of a Node.
 
 use std::collections::BTreeSet;
 
 use super::Write;
+use super::missed;
 use super::readiness::{AwaitedPods, ReadinessCheck};
 use super::state::NodeState;
-use super::unseen;
 use crate::decision::Decision;
 use crate::model::{Taint, Unreadable, marks};
 use crate::settings::{Gate, Mode};
@@ -14,11 +14,12 @@ use crate::settings::{Gate, Mode};
 enum Step {
     /// Add the taints, the cordon and the waiting labels.
     Hold,
-    /// Lift them, and set the ready labels.
+    /// Remove the taints, the cordon and the waiting labels, and set the ready labels.
     Release,
-    /// Lift them, without calling the node ready.
-    LetGo,
-    /// A startup gate after the write that started it. What it does depends on what the gates before it have done.
+    /// Like `Release`, but do not set the ready labels.
+    ReleaseUnready,
+    /// For a startup gate on any write after the write that started it. The action depends on what the earlier gates
+    /// have done, so it is chosen in `Run::follow_up`.
     FollowUp,
     LeaveAlone,
 }
@@ -33,8 +34,8 @@ pub(super) fn run<'a>(
     let old = write.old.as_ref();
     let was_cordoned = old.map(|old| old.is_unschedulable()).transpose().map_err(|cause| cause.under("oldObject"))?;
     let old_mark = |mark| old.and_then(|old| old.names_in(mark).ok()).unwrap_or_default();
-    let (stale_claims, overruled) = match (was_cordoned, state.unschedulable) {
-        // Whoever cordons a schedulable node means it, whatever claim an outage has left on the node.
+    let (stale_claims, manually_uncordoned) = match (was_cordoned, state.unschedulable) {
+        // Somebody has cordoned a schedulable node. That cordon is theirs, so any claim left by an outage is stale.
         (Some(false), true) => (old_mark(marks::CORDONED_BY), BTreeSet::new()),
         (Some(true), false) => (BTreeSet::new(), old_mark(marks::WAITING_FOR)),
         _ => (BTreeSet::new(), BTreeSet::new()),
@@ -49,22 +50,24 @@ pub(super) fn run<'a>(
     for (gate, step) in gates.iter().zip(&steps) {
         let would_cordon = gate.cordon && *step == Step::Hold;
         if run.stale_claims.contains(gate.name) && !would_cordon {
-            state.act_for(gate.source).void_claim(gate.name);
+            state.attribute_to(gate.source).drop_claim_only(gate.name);
         }
-        if would_cordon && gate.mode == Mode::Continuous && overruled.contains(gate.name) {
+        if would_cordon && gate.mode == Mode::Continuous && manually_uncordoned.contains(gate.name) {
             run.warn_of_change(format_args!(
-                "gate {} cordoned the node again, since it is not ready; to free it, annotate it {}=true",
+                "gate {} cordoned the node again, because the node is not ready; \
+                 to release the node anyway, add the annotation {}=true",
                 gate.name,
                 marks::SKIP
             ));
         }
     }
-    gates.iter().zip(steps).try_for_each(|(gate, step)| run.take(step, gate, state.act_for(gate.source)))?;
-    unseen::mark_releases(write, state, &mut run.readiness)?;
+    gates.iter().zip(steps).try_for_each(|(gate, step)| run.take(step, gate, state.attribute_to(gate.source)))?;
+    missed::mark_releases(write, state, &mut run.readiness)?;
     Ok(run.readiness.changes_at)
 }
 
-/// In an AKS node pool the taint may be the pool's, and lifting it would get somebody else's write refused.
+/// Whether the gate treats a taint that it did not add as its own. By default it does not in an AKS node pool: the
+/// taint may be the pool's, and removing it would get another client's update refused.
 pub(super) fn adopts(gate: &Gate<'_>, is_in_aks_pool: bool) -> bool {
     gate.adopt.unwrap_or(!is_in_aks_pool)
 }
@@ -84,27 +87,27 @@ impl<'a> Run<'_, 'a> {
             state.is_waiting_for(gate.name) || (state.has_claim(gate.name) && !self.stale_claims.contains(gate.name));
         let meets_match = node.first_unmet(&gate.matcher, budget)?.is_none();
         if !meets_match {
-            return Ok(if is_marked { Step::LetGo } else { Step::LeaveAlone });
+            return Ok(if is_marked { Step::ReleaseUnready } else { Step::LeaveAlone });
         }
         let has_taint = state.has_any_taint(&gate.taints, budget)?;
         if gate.retired || node.is_skipped()? {
             // A node that joined with the taint during an outage has no marks.
             let is_held = is_marked || (has_taint && old.is_some() && adopts(gate, self.is_in_aks_pool));
-            return Ok(if is_held { Step::LetGo } else { Step::LeaveAlone });
+            return Ok(if is_held { Step::ReleaseUnready } else { Step::LeaveAlone });
         }
         if has_taint && !is_marked && !adopts(gate, self.is_in_aks_pool) {
             return self.plan_for_foreign_taint(gate);
         }
         let pods = match gate.mode {
             Mode::Startup if self.starts_matching(gate)? && !self.write.has_timed_out(gate)? => AwaitedPods::LookUp,
-            Mode::Startup if !is_marked && unseen::is_due(self.write, gate)? => AwaitedPods::LookUp,
+            Mode::Startup if !is_marked && missed::should_start_hold(self.write, gate)? => AwaitedPods::LookUp,
             Mode::Continuous if watcher.is_some_and(|watcher| watcher.may_hold_for_pods(gate)) => AwaitedPods::LookUp,
             Mode::Startup if old.is_some() => return Ok(Step::FollowUp),
-            // So that a failed look-up cannot taint a healthy cluster.
+            // An unheld node skips the look-up, so that a failed look-up cannot taint a healthy cluster.
             Mode::Continuous
                 if gate.ready_when.has_pods() && !is_marked && !has_taint && !self.starts_matching(gate)? =>
             {
-                // A watcher that may not hold the node for its Pods does not call it ready without them either.
+                // The watcher may not hold the node for a missing Pod here. It must not mark the node ready either.
                 if watcher.is_some()
                     && self.is_ready(gate, AwaitedPods::Assume)?
                     && !self.is_ready(gate, AwaitedPods::LookUp)?
@@ -118,24 +121,25 @@ impl<'a> Run<'_, 'a> {
         Ok(if self.is_ready(gate, pods)? { Step::Release } else { Step::Hold })
     }
 
-    /// For a node that has the gate's taint without its marks, where the gate does not adopt.
+    /// Plans for a node that has the gate's taint but not its marks, when the gate does not adopt taints.
     fn plan_for_foreign_taint(&mut self, gate: &'a Gate<'a>) -> Result<Step, Unreadable> {
         if self.write.old.is_none() {
             self.decision.warn(format_args!(
-                "gate {} leaves this node alone, since it came with the gate's taint; \
-                 if that is not a node pool's taint, set adopt: true",
+                "gate {} does not manage this node, because the node registered with the gate's taint; \
+                 if the taint does not come from a node pool, set adopt: true on the gate",
                 gate.name
             ));
             return Ok(Step::LeaveAlone);
         }
-        // A taint that is not stored is not the pool's: it comes back with somebody's stale copy of the list.
+        // If the stored Node lacks the taint, the taint is not the pool's. A client has sent it back in a stale copy of
+        // the list.
         if gate.adopt.is_some() || self.had_taint(&gate.taints)? {
             return Ok(Step::LeaveAlone);
         }
         Ok(self.end_of_hold(gate)?.unwrap_or(Step::LeaveAlone))
     }
 
-    /// For a node that matches: whether it registers, or this is the ordinary write that makes it match.
+    /// Whether a matching node is registering, or starts to match with this write. A restricted write never counts.
     fn starts_matching(&self, gate: &'a Gate<'a>) -> Result<bool, Unreadable> {
         let Some(old) = &self.write.old else { return Ok(true) };
         let matched = || old.matches(&gate.matcher, &self.write.budget).map_err(|cause| cause.under("oldObject"));
@@ -146,12 +150,12 @@ impl<'a> Run<'_, 'a> {
         Ok(self.readiness.first_unmet(gate, pods, self.decision)?.is_none())
     }
 
-    /// How the gate's hold ends, if it does.
+    /// The step that ends the gate's hold, or `None` if the hold continues.
     fn end_of_hold(&mut self, gate: &'a Gate<'a>) -> Result<Option<Step>, Unreadable> {
         if self.is_ready(gate, AwaitedPods::LookUp)? {
             return Ok(Some(Step::Release));
         }
-        Ok(self.write.has_timed_out(gate)?.then_some(Step::LetGo))
+        Ok(self.write.has_timed_out(gate)?.then_some(Step::ReleaseUnready))
     }
 
     fn take(&mut self, step: Step, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
@@ -165,11 +169,11 @@ impl<'a> Run<'_, 'a> {
                 }
                 self.keep_waiting(gate, state);
             }
-            Step::Release | Step::LetGo => {
+            Step::Release | Step::ReleaseUnready => {
                 state.remove_taints(&gate.taints, budget)?;
                 state.set_labels(if step == Step::Release { &labels.ready } else { &[] }, &labels.waiting, budget)?;
                 state.set_waiting(gate.name, false);
-                state.give_up_claim(gate.name);
+                state.release_claim(gate.name);
             }
             Step::FollowUp => self.follow_up(gate, state)?,
             Step::LeaveAlone => {}
@@ -188,11 +192,11 @@ impl<'a> Run<'_, 'a> {
         let budget = &self.write.budget;
         let is_waiting = state.is_waiting_for(gate.name);
         let is_dropped_by_mistake =
-            (is_waiting || adopts(gate, self.is_in_aks_pool)) && self.is_stale_copy(gate, state)?;
+            (is_waiting || adopts(gate, self.is_in_aks_pool)) && self.is_from_stale_copy(gate, state)?;
         let has_taint = is_dropped_by_mistake || state.has_any_taint(&gate.taints, budget)?;
         if !has_taint && !state.has_claim(gate.name) {
-            // If there was a hold, somebody has lifted it by hand.
-            return self.take(if is_waiting { Step::LetGo } else { Step::LeaveAlone }, gate, state);
+            // If the node was held, somebody has removed the taint or the cordon by hand.
+            return self.take(if is_waiting { Step::ReleaseUnready } else { Step::LeaveAlone }, gate, state);
         }
         let Some(step) = self.end_of_hold(gate)? else {
             if is_dropped_by_mistake {
@@ -201,7 +205,7 @@ impl<'a> Run<'_, 'a> {
             self.keep_waiting(gate, state);
             return Ok(());
         };
-        if step == Step::LetGo && (has_taint || is_waiting) {
+        if step == Step::ReleaseUnready && (has_taint || is_waiting) {
             self.warn_of_change(format_args!("gate {} timed out, and released a node that is not ready", gate.name));
         }
         self.take(step, gate, state)
@@ -210,7 +214,7 @@ impl<'a> Run<'_, 'a> {
     /// Whether this write drops a taint of the gate while it adds another.
     ///
     /// `kubectl taint` writes the whole list from the copy that it read, which may be older than the gate's taint.
-    fn is_stale_copy(&self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<bool, Unreadable> {
+    fn is_from_stale_copy(&self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<bool, Unreadable> {
         if self.write.is_restricted {
             return Ok(false);
         }
@@ -227,7 +231,7 @@ impl<'a> Run<'_, 'a> {
         Taint::any_named(wanted, stored.iter().map(|(taint, _)| taint), &self.write.budget)
     }
 
-    /// A restricted write changes nothing. The write that it wakes will carry the warning.
+    /// A restricted write changes nothing, so it gets no warning. The update that it triggers gets the warning.
     fn warn_of_change(&mut self, warning: std::fmt::Arguments<'_>) {
         if !self.write.is_restricted {
             self.decision.warn(warning);

@@ -1,10 +1,10 @@
-//! Nodes: lasting taints, gates, and the writes that must be left alone.
+//! Decisions about Nodes: permanent taints, gates, and the writes that must not be changed.
 
 mod gates;
+mod missed;
 mod readiness;
 mod state;
 mod unmet;
-mod unseen;
 mod view;
 
 use bumpalo::Bump;
@@ -12,11 +12,11 @@ pub use readiness::PREDECESSOR_PERIOD;
 pub use unmet::Unmet;
 
 use crate::cluster::Cluster;
-use crate::decision::{Decision, Source};
+use crate::decision::Decision;
 use crate::json::Json;
-use crate::model::{Budget, Duration, StringMap, Taint, Unreadable, marks};
+use crate::model::{Budget, Duration, Taint, Unreadable, marks};
 use crate::request::Request;
-use crate::settings::{Gate, NodeSettings};
+use crate::settings::{Gate, NodeSettings, Source};
 use readiness::{AwaitedPods, ReadinessCheck};
 use state::NodeState;
 use view::NodeView;
@@ -25,7 +25,8 @@ use view::NodeView;
 #[derive(Default)]
 pub struct Plan<'a> {
     pub decision: Decision<'a>,
-    /// When time alone may next change the result, as a `timeout` does, in seconds since the Unix epoch.
+    /// The next time at which the result may change without any write, for example because of a `timeout`. In seconds
+    /// since the Unix epoch.
     pub look_again_at: Option<i64>,
 }
 
@@ -35,13 +36,13 @@ pub fn plan<'a>(
     cluster: &'a dyn Cluster,
     arena: &'a Bump,
 ) -> Plan<'a> {
-    plan_as(request, settings, cluster, None, arena)
+    plan_with_watcher(request, settings, cluster, None, arena)
 }
 
 /// What a watcher of the cluster knows, and admission does not.
 pub trait Watcher {
-    /// Whether a lost Pod may hold a node. Not while the view of Pods is incomplete, nor if it would lock them out,
-    /// nor while the watcher's brake is on.
+    /// Whether the gate may hold a node because an awaited Pod is missing. It may not while the watcher's view of Pods
+    /// is incomplete, if the hold would keep those Pods off the node, or while the watcher's brake is on.
     fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool;
 
     /// Whether the watcher has not yet seen this node match this gate.
@@ -53,7 +54,8 @@ pub trait Watcher {
     }
 }
 
-/// What the controller should write to a stored Node: what an empty UPDATE would give, with what `watcher` knows.
+/// Plans the controller's update of a stored Node. The result is that of an UPDATE without changes, plus what `watcher`
+/// knows.
 pub fn reconcile<'a>(
     node: Json<'a>,
     settings: &'a NodeSettings<'a>,
@@ -61,40 +63,32 @@ pub fn reconcile<'a>(
     watcher: &'a dyn Watcher,
     arena: &'a Bump,
 ) -> Plan<'a> {
-    plan_as(&Request::empty_update("", "Node", "", node), settings, cluster, Some(watcher), arena)
+    plan_with_watcher(&Request::empty_update("", "Node", "", node), settings, cluster, Some(watcher), arena)
 }
 
-fn plan_as<'a>(
+fn plan_with_watcher<'a>(
     request: &Request<'a>,
     settings: &'a NodeSettings<'a>,
     cluster: &'a dyn Cluster,
     watcher: Option<&'a dyn Watcher>,
     arena: &'a Bump,
 ) -> Plan<'a> {
-    let strips = !request.is_update && !settings.remove_taints.is_empty();
-    if !strips && settings.add_taints.is_empty() && settings.gates.is_empty() {
+    let removes_taints = !request.is_update && !settings.remove_taints.is_empty();
+    if !removes_taints && settings.add_taints.is_empty() && settings.gates.is_empty() {
         return Plan::default();
     }
     let plan = Write::read(request, settings, cluster).and_then(|write| Write { watcher, ..write }.plan(arena));
     plan.unwrap_or_else(|cause| Plan { decision: Decision::unreadable(&cause), look_again_at: None })
 }
 
-/// For a status report of a node without marks, on which a gate that does not match has no bearing.
-pub(crate) fn labels_of_unheld_reporter<'a>(request: &Request<'a>) -> Option<StringMap<'a>> {
-    let metadata = request.object().ok().filter(|_| request.subresource == "status")?.get("metadata")?;
-    let [labels, annotations] = metadata.pick(["labels", "annotations"]);
-    let is_marked =
-        annotations.is_some_and(|all| all.pick([marks::WAITING_FOR, marks::CORDONED_BY]).iter().any(Option::is_some));
-    StringMap::read(labels, "metadata.labels").ok().filter(|_| !is_marked)
-}
-
-/// One write to a Node.
+/// One create or update of a Node.
 struct Write<'a> {
     settings: &'a NodeSettings<'a>,
     node: NodeView<'a>,
     /// `None` at registration.
     old: Option<NodeView<'a>>,
-    /// A kubelet's UPDATE, whose change to taints the API server would refuse, or a status write, whose spec it drops.
+    /// Whether this write cannot change taints. The API server refuses a change to taints in a kubelet's UPDATE, and
+    /// ignores the spec of a status update.
     is_restricted: bool,
     cluster: &'a dyn Cluster,
     /// `None` in admission.
@@ -127,12 +121,12 @@ impl<'a> Write<'a> {
         }
         for entry in self.settings.remove_taints.iter().filter(|_| self.old.is_none()) {
             if self.node.matches(&entry.matcher, &self.budget)? {
-                state.act_for(entry.source).remove_taints(&entry.taints, &self.budget)?;
+                state.attribute_to(entry.source).remove_taints(&entry.taints, &self.budget)?;
             }
         }
         for entry in &self.settings.add_taints {
             if self.node.matches(&entry.matcher, &self.budget)? {
-                state.act_for(entry.source).add_taints(&entry.taints, &self.budget)?;
+                state.attribute_to(entry.source).add_taints(&entry.taints, &self.budget)?;
             }
         }
         if !self.settings.gates.is_empty() {
@@ -168,7 +162,7 @@ impl<'a> Write<'a> {
 
     /// Whether the request has a taint that the stored Node lacks.
     ///
-    /// Those that these settings add do not count, so that a result that is sent again is judged as its request was.
+    /// Taints that these settings add do not count, so that a changed object that is sent again gets the same decision.
     fn adds_a_foreign_taint(&self) -> Result<bool, Unreadable> {
         let stored = self.stored_taints()?;
         for (taint, _) in self.node.taints()? {
@@ -184,10 +178,10 @@ impl<'a> Write<'a> {
     }
 }
 
-/// What the settings make of a stored Node, whether or not they would change it.
+/// How the settings apply to a stored Node, whether or not they would change it.
 #[derive(Default)]
 pub struct Inspection<'a> {
-    /// The entries of `removeTaints`, `addTaints` and `gates` that match it.
+    /// The entries of `removeTaints`, `addTaints` and `gates` that match the Node.
     pub matching: Vec<Source<'a>>,
     pub gates: Vec<GateState<'a>>,
 }
@@ -202,20 +196,20 @@ pub struct GateState<'a> {
     /// The first thing that the gate waits for; `None` on a node that is ready.
     pub unmet: Option<Unmet<'a>>,
     pub has_timed_out: bool,
-    /// Whether the gate takes its taints on this node for its own, whoever put them there.
+    /// Whether the gate treats its taints on this node as its own, whoever added them.
     pub adopts: bool,
 }
 
 impl<'a> GateState<'a> {
-    /// For a matching node that the gate does not hold: what it lacks, where a Ready Pod would be enough.
+    /// What a matching node lacks, if the gate does not hold the node and a Ready Pod would make it ready.
     pub fn pod_missing_on_open_node(&self) -> Option<&Unmet<'a>> {
         self.unmet
             .as_ref()
-            .filter(|unmet| self.matches && !self.is_marked && self.taint.is_none() && unmet.is_for_a_pod())
+            .filter(|unmet| self.matches && !self.is_marked && self.taint.is_none() && unmet.needs_only_a_pod())
     }
 }
 
-/// `request` should be [`Request::empty_update`], since a gate sees no Pods at registration.
+/// Inspects a stored Node. `request` should be [`Request::empty_update`], because a gate sees no Pods at registration.
 pub fn inspect<'a>(
     request: &Request<'a>,
     settings: &'a NodeSettings<'a>,

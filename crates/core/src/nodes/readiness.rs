@@ -1,4 +1,4 @@
-//! Whether a gate's `readyWhen` holds. Pods are looked up last, and each query is made once.
+//! Checks whether a node meets a gate's `readyWhen`. Pods are looked up last, and each query is made once.
 
 use super::{Unmet, Write};
 use crate::cluster::Pod;
@@ -9,21 +9,21 @@ use crate::settings::{Gate, PodQuery, Readiness};
 
 /// For this long after a Node is created, a Pod that was Ready before then does not count.
 ///
-/// A node can come back under its old name, and find the Pod objects of its predecessor, still Ready.
+/// A node can be recreated under its old name, while the old node's Pod objects still exist and are still Ready.
 pub const PREDECESSOR_PERIOD: Duration = Duration { seconds: 120 };
 
 /// How to learn whether the Pods that a gate waits for are Ready.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum AwaitedPods {
     LookUp,
-    /// Take them to be.
+    /// Assume that the Pods are Ready.
     Assume,
 }
 
 pub(super) struct ReadinessCheck<'w, 'a> {
     write: &'w Write<'a>,
     answers: Vec<(&'a PodQuery<'a>, Result<bool, String>)>,
-    /// The earliest time at which something that was checked changes by itself, in seconds since the Unix epoch.
+    /// The earliest time at which a checked result changes without any write, in seconds since the Unix epoch.
     pub changes_at: Option<i64>,
 }
 
@@ -46,31 +46,34 @@ impl<'w, 'a> ReadinessCheck<'w, 'a> {
         if let Some(unmet) = self.unmet_on_node(&ready_when.all)? {
             return Ok(Some(unmet));
         }
-        let (mut unmet, mut open) = (Vec::new(), Vec::new());
+        let (mut unmet, mut still_possible) = (Vec::new(), Vec::new());
         for alternative in &ready_when.any_of {
             match self.unmet_on_node(alternative)? {
                 Some(reason) => unmet.push(reason),
-                None => open.push(alternative),
+                None => still_possible.push(alternative),
             }
         }
-        if open.is_empty() && !unmet.is_empty() {
+        if still_possible.is_empty() && !unmet.is_empty() {
             return Ok(Some(Unmet::AnyOf(unmet)));
         }
         if pods == AwaitedPods::Assume {
             return Ok(None);
         }
         let missing = self.missing_pod(gate, &ready_when.all, decision)?;
-        if missing.is_some() || open.is_empty() || open.iter().any(|alternative| alternative.pods.is_empty()) {
+        if missing.is_some()
+            || still_possible.is_empty()
+            || still_possible.iter().any(|alternative| alternative.pods.is_empty())
+        {
             return Ok(missing);
         }
-        for alternative in open {
+        for alternative in still_possible {
             let Some(missing) = self.missing_pod(gate, alternative, decision)? else { return Ok(None) };
             unmet.push(missing);
         }
         Ok(Some(Unmet::AnyOf(unmet)))
     }
 
-    /// Everything but `pods`.
+    /// Checks everything except `pods`.
     fn unmet_on_node(&mut self, part: &'a Readiness<'a>) -> Result<Option<Unmet<'a>>, Unreadable> {
         let Write { node, budget, cluster, .. } = self.write;
         let unmet = node.first_unmet(&part.node, budget)?;
@@ -97,7 +100,7 @@ impl<'w, 'a> ReadinessCheck<'w, 'a> {
             let answer = if self.write.old.is_some() { self.answer(query)? } else { Ok(false) };
             if let Err(cause) = &answer {
                 decision.warn(format_args!(
-                    "gate {}: cannot list Pods in namespace {}, so they count as not ready: {}",
+                    "gate {}: cannot list Pods in namespace {}, so the gate treats those Pods as not ready: {}",
                     gate.name,
                     query.namespace,
                     Plain(cause)

@@ -1,20 +1,20 @@
-//! The parts of a Node that the policy changes, with the rules of the cordon's ownership and of the marks.
+//! The parts of a Node that the policy changes, and the rules for the marks and for who owns the cordon.
 
 use std::collections::BTreeSet;
 
 use bumpalo::Bump;
 
 use super::view::NodeView;
-use crate::decision::{Action, Change, Decision, Section, Source};
+use crate::decision::{Action, Change, Decision};
 use crate::json::{Edit, Json, Replacement};
 use crate::model::{Budget, StringMap, Taint, Unreadable, marks};
-use crate::settings::Gate;
+use crate::settings::{Gate, Section, Source};
 
 pub(super) struct NodeState<'a> {
     pub unschedulable: bool,
     was_unschedulable: bool,
     is_being_deleted: bool,
-    /// With each taint, the entry as the Node has it; `None` for one that we add.
+    /// Each taint with its original JSON. A taint that the policy adds has `None`.
     taints: Vec<(Taint<'a>, Option<Json<'a>>)>,
     taints_changed: bool,
     labels: StringMap<'a>,
@@ -23,7 +23,7 @@ pub(super) struct NodeState<'a> {
     claims: BTreeSet<&'a str>,
     /// `None` unless the controller changes this mark.
     released_by: Option<BTreeSet<&'a str>>,
-    actor: Source<'a>,
+    source: Source<'a>,
     changes: Vec<Change<'a>>,
 }
 
@@ -42,19 +42,19 @@ impl<'a> NodeState<'a> {
             claims: node.names_in(marks::CORDONED_BY)?,
             released_by: None,
             annotations,
-            actor: Source::whole(Section::Gates),
+            source: Source::whole(Section::Gates),
             changes: Vec::new(),
         })
     }
 
-    /// Names the entry of the settings that the next changes are put down to.
-    pub fn act_for(&mut self, source: Source<'a>) -> &mut Self {
-        self.actor = source;
+    /// Sets the entry of the settings to which the next changes are attributed.
+    pub fn attribute_to(&mut self, source: Source<'a>) -> &mut Self {
+        self.source = source;
         self
     }
 
     fn note(&mut self, action: Action<'a>) {
-        self.changes.push(Change { source: self.actor, action });
+        self.changes.push(Change { source: self.source, action });
     }
 
     pub fn has_any_taint(&self, wanted: &[Taint<'a>], budget: &Budget) -> Result<bool, Unreadable> {
@@ -90,7 +90,7 @@ impl<'a> NodeState<'a> {
         &self.labels
     }
 
-    /// Sets `wanted`, and removes the other keys of `unwanted`.
+    /// Sets the labels in `wanted`, and removes the keys of `unwanted` that are not in `wanted`.
     pub fn set_labels(
         &mut self,
         wanted: &[(&'a str, &'a str)],
@@ -99,9 +99,9 @@ impl<'a> NodeState<'a> {
     ) -> Result<(), Unreadable> {
         budget.spend_each(wanted.len().saturating_mul(unwanted.len()), 16)?;
         let others = unwanted.iter().filter(|(key, _)| !wanted.iter().any(|(kept, _)| kept == key));
-        for (key, value) in
-            others.map(|&(key, _)| (key, None)).chain(wanted.iter().map(|&(key, value)| (key, Some(value))))
-        {
+        let removals = others.map(|&(key, _)| (key, None));
+        let additions = wanted.iter().map(|&(key, value)| (key, Some(value)));
+        for (key, value) in removals.chain(additions) {
             if self.labels.set(key, value) {
                 self.note(Action::SetLabel { key, value });
             }
@@ -134,7 +134,8 @@ impl<'a> NodeState<'a> {
         self.claims.contains(gate)
     }
 
-    /// A cordon without a claim is somebody else's, and is never claimed.
+    /// Cordons the node and records the gate's claim. An existing cordon without any claim is somebody else's, so the
+    /// gate never claims it.
     pub fn cordon(&mut self, gate: &'a str) {
         if !self.unschedulable {
             self.unschedulable = true;
@@ -145,37 +146,40 @@ impl<'a> NodeState<'a> {
         }
     }
 
-    /// The last claim to go lifts the cordon.
-    pub fn give_up_claim(&mut self, gate: &str) {
-        if self.has_claim(gate) && !self.is_leaving() && self.void_claim(gate) && self.claims.is_empty() {
+    /// Removes the gate's claim, and uncordons the node if no claim is left. A node that is being removed keeps both.
+    pub fn release_claim(&mut self, gate: &str) {
+        if !self.has_claim(gate) || self.is_being_removed() {
+            return;
+        }
+        self.drop_claim_only(gate);
+        if self.claims.is_empty() {
             self.unschedulable = false;
             self.note(Action::Uncordon);
         }
     }
 
-    fn is_leaving(&self) -> bool {
+    fn is_being_removed(&self) -> bool {
         self.is_being_deleted || self.taints.iter().any(|(taint, _)| marks::LEAVING_TAINTS.contains(&taint.key))
     }
 
-    /// Drops the claim and leaves the cordon.
-    pub fn void_claim(&mut self, gate: &str) -> bool {
-        let had_claim = self.claims.remove(gate);
-        if had_claim {
+    /// Removes the gate's claim, but never the cordon.
+    pub fn drop_claim_only(&mut self, gate: &str) {
+        if self.claims.remove(gate) {
             self.note(Action::SetMarks);
         }
-        had_claim
     }
 
     pub fn drop_all_claims(&mut self, gates: &[Gate<'a>]) {
         for gate in gates {
-            self.act_for(gate.source).void_claim(gate.name);
+            self.attribute_to(gate.source).drop_claim_only(gate.name);
         }
         self.claims.clear();
     }
 
     pub fn write_marks(&mut self, arena: &'a Bump) {
-        let of_holds = [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)];
-        for (key, names) in of_holds.into_iter().chain(self.released_by.as_ref().map(|it| (marks::RELEASED_BY, it))) {
+        let hold_marks = [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)];
+        let release_mark = self.released_by.as_ref().map(|names| (marks::RELEASED_BY, names));
+        for (key, names) in hold_marks.into_iter().chain(release_mark) {
             let text = names.iter().copied().collect::<Vec<_>>().join(",");
             self.annotations.set(key, (!text.is_empty()).then(|| &*arena.alloc_str(&text)));
         }
@@ -186,7 +190,8 @@ impl<'a> NodeState<'a> {
         self.annotations.get(marks::TTL).is_some()
     }
 
-    /// Drops every change. If taints or cordon were among them, prompts a write that can carry them.
+    /// Discards every change. If the taints or the cordon needed a change, removes the TTL annotation, which triggers
+    /// an update that can make that change.
     pub fn wake(mut self, node: &NodeView<'a>, decision: &mut Decision<'a>) -> Result<(), Unreadable> {
         if self.taints_changed || self.unschedulable != self.was_unschedulable {
             (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
@@ -228,7 +233,7 @@ impl<'a> NodeState<'a> {
         decision.replacements.push(Replacement { target: node.object, edit: Edit::object(Some(node.object), changes) });
         decision.changes = self.changes;
         if decision.changes.is_empty() {
-            // The marks were only put in order, which is no single gate's doing.
+            // The marks were only normalised, which cannot be attributed to one gate.
             decision.changes.push(Change { source: Source::whole(Section::Gates), action: Action::SetMarks });
         }
     }

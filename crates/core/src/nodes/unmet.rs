@@ -3,7 +3,7 @@ use std::fmt;
 use crate::model::{Duration, Glob, Requirement};
 use crate::settings::PodQuery;
 
-/// The part of a Node match, or of a `readyWhen`, that does not hold. It prints as what the node lacks.
+/// The part of a Node match, or of a `readyWhen`, that the node does not meet. It prints as what the node lacks.
 #[derive(Clone, Debug)]
 pub enum Unmet<'a> {
     Name,
@@ -20,11 +20,11 @@ pub enum Unmet<'a> {
 }
 
 impl Unmet<'_> {
-    /// Whether the node itself is as the gate wants it, so that a Ready Pod could end the wait.
-    pub(super) fn is_for_a_pod(&self) -> bool {
+    /// Whether the Node object meets the gate's requirements, so that a Ready Pod could end the wait.
+    pub(super) fn needs_only_a_pod(&self) -> bool {
         match self {
             Self::Pod(_) => true,
-            Self::AnyOf(alternatives) => alternatives.iter().any(Self::is_for_a_pod),
+            Self::AnyOf(alternatives) => alternatives.iter().any(Self::needs_only_a_pod),
             _ => false,
         }
     }

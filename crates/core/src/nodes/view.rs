@@ -1,4 +1,4 @@
-//! A Node as matches see it, parsed only as far as somebody asks.
+//! A Node as matches see it. Each field is parsed when it is first needed.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +34,7 @@ pub(super) struct Condition<'a> {
 }
 
 impl Condition<'_> {
-    /// Seconds since the Unix epoch; `None` if it is missing or no time.
+    /// Seconds since the Unix epoch. Returns `None` if the heartbeat is missing or is not a valid time.
     pub fn heartbeat(&self) -> Option<i64> {
         timestamp::parse_seconds(self.heartbeat?.as_str()?)
     }
@@ -63,7 +63,7 @@ impl<'a> NodeView<'a> {
         })
     }
 
-    /// Takes from the stored Node what this write cannot change, whatever it says.
+    /// Copies from the stored Node the fields that this write cannot change, whatever the request says.
     pub fn take_stored_fields(&mut self, old: &Self, is_status_write: bool) {
         self.created.json = old.created.json.or(self.created.json);
         self.is_being_deleted |= old.is_being_deleted;
@@ -98,7 +98,7 @@ impl<'a> NodeView<'a> {
         self.created.get(|json| json.map(|text| parse(text).ok_or_else(unreadable)).transpose()).copied()
     }
 
-    /// With each taint, the entry as the Node has it.
+    /// Each taint with its original JSON.
     pub fn taints(&self) -> Result<&[(Taint<'a>, Json<'a>)], Unreadable> {
         let taints = self.taints.get(|spec| {
             let entries = unreadable::objects(spec.and_then(|spec| spec.get("taints")), "spec.taints")?;
@@ -114,7 +114,7 @@ impl<'a> NodeView<'a> {
     /// Karpenter's nodes on AKS have AKS's labels too, but belong to no pool.
     pub fn is_in_aks_pool(&self) -> Result<bool, Unreadable> {
         let labels = self.labels()?;
-        Ok(labels.had_key_under(marks::AKS_PREFIX) && labels.get(marks::KARPENTER_POOL).is_none())
+        Ok(labels.had_key_with_prefix(marks::AKS_PREFIX) && labels.get(marks::KARPENTER_POOL).is_none())
     }
 
     pub fn is_skipped(&self) -> Result<bool, Unreadable> {
@@ -163,7 +163,7 @@ impl<'a> NodeView<'a> {
         Ok(None)
     }
 
-    /// By type.
+    /// The node's conditions, by type.
     pub fn conditions(&self) -> Result<&BTreeMap<&'a str, Condition<'a>>, Unreadable> {
         self.conditions.get(|status| {
             let mut conditions = BTreeMap::new();

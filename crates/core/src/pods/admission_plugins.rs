@@ -1,10 +1,10 @@
-//! Stands in for ExtendedResourceToleration and for PodTolerationRestriction's defaults, as rules that come after the others.
+//! Emulates ExtendedResourceToleration and the defaults of PodTolerationRestriction, as rules that apply after all
+//! other rules.
 
 use super::Context;
 use super::view::PodView;
-use crate::decision::{Section, Source};
 use crate::model::{Effect, Toleration, Unreadable, quantity};
-use crate::settings::Rule;
+use crate::settings::{Rule, Section, Source};
 
 pub(super) fn rules<'a>(context: &Context<'a>, pod: &PodView<'a>) -> Result<Vec<Rule<'a>>, Unreadable> {
     let mut rules = Vec::new();
@@ -20,7 +20,7 @@ pub(super) fn rules<'a>(context: &Context<'a>, pod: &PodView<'a>) -> Result<Vec<
     Ok(rules)
 }
 
-/// Whether `extendedResources` would add this very toleration.
+/// Whether `extendedResources` would add exactly this toleration.
 pub(super) fn is_for_extended_resource(toleration: &Toleration<'_>, pod: &PodView<'_>) -> Result<bool, Unreadable> {
     let key = toleration.key;
     Ok(*toleration == for_resource(key) && quantity::is_extended(key) && pod.resources()?.contains(key))

@@ -11,7 +11,8 @@ use crate::settings::Rule;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-/// Writing one expression, with the memory that it takes: terms times expressions can be far more than the request.
+/// The budget cost of writing one expression, including its memory. Terms times expressions can be far larger than the
+/// request.
 const STEPS_PER_ADDITION: usize = 400;
 
 pub(super) fn steer<'a>(
@@ -45,7 +46,7 @@ struct Steering<'r, 'a> {
 }
 
 impl<'a> Steering<'_, 'a> {
-    /// Terms are ORed, so a requirement must go into each. An empty term matches no node, and stays so.
+    /// Terms are ORed, so a requirement must be added to each term. An empty term matches no node, and stays empty.
     fn require(&mut self, required: Option<Json<'a>>) -> Result<Option<Edit<'a>>, Unreadable> {
         if self.rules.iter().all(|rule| rule.require_nodes.is_empty()) {
             return Ok(None);
@@ -116,10 +117,10 @@ impl<'a> Steering<'_, 'a> {
 
 #[derive(Clone, Default)]
 struct Term<'a> {
-    /// `None` for one that we add.
+    /// `None` for a term that the policy adds.
     json: Option<Json<'a>>,
     written: Vec<Json<'a>>,
-    /// Those of `written` that a selector could say, then those that we add.
+    /// The entries of `written` that a selector can express, followed by the expressions that the policy adds.
     expressions: Vec<Requirement<'a>>,
     added: usize,
     has_fields: bool,
@@ -151,7 +152,7 @@ impl<'a> Term<'a> {
         Ok(false)
     }
 
-    /// Each rule with alternatives multiplies the terms, so a copy costs as much as writing it anew.
+    /// Each rule with alternatives multiplies the terms, so copying a term is charged like writing a new term.
     fn cost_of_a_copy(&self) -> usize {
         let added = self.expressions.iter().rev().take(self.added);
         STEPS_PER_ADDITION + 8 * self.json.map_or(0, |json| json.raw().len()) + added.map(cost_of_adding).sum::<usize>()

@@ -25,7 +25,8 @@ impl<'t, 'a> OldTolerations<'t, 'a> {
         Self { templates, all: OnceCell::new() }
     }
 
-    /// A toleration with a shorter duration counts as had. An unreadable old template counts as having none.
+    /// Whether the old object had this toleration, for the same or a longer duration. An unreadable old template counts
+    /// as having no tolerations.
     pub fn had(&self, toleration: &Toleration<'a>) -> bool {
         let all = self.all.get_or_init(|| {
             let mut all = BTreeSet::new();
@@ -44,7 +45,7 @@ pub(super) struct Guards<'g, 'a> {
     pub workload: &'g Workload<'a>,
     pub matcher: &'g Matcher<'g, 'a>,
     pub old_tolerations: &'g OldTolerations<'g, 'a>,
-    /// What these rules list, the operator has granted.
+    /// The guards allow every toleration that these rules list, because the operator wrote the rules.
     pub granting: MatchingRules<'g, 'a>,
 }
 
@@ -67,7 +68,7 @@ impl<'a> Guards<'_, 'a> {
         self.check_reserved(&judged, decision)
     }
 
-    /// The first of `judged` that no list covers. A toleration for an extended resource needs no listing.
+    /// The first toleration in `judged` that no list covers. A toleration for an extended resource need not be listed.
     fn first_unlisted<'j>(
         &self,
         judged: &[&'j Toleration<'a>],
@@ -116,7 +117,8 @@ impl<'a> Guards<'_, 'a> {
                 None => {}
             }
         }
-        // A further entry can only allow more, so the Namespace matters only if some choice of entries refuses.
+        // Another matching entry can only allow more. So the Namespace is looked up only if some set of entries would
+        // refuse.
         let mut may_refuse = !matching.is_empty() && unlisted(&matching)?.is_some();
         for (entry, _) in undecided.iter().filter(|_| matching.is_empty()) {
             may_refuse |= unlisted(&[entry])?.is_some();
@@ -125,7 +127,7 @@ impl<'a> Guards<'_, 'a> {
             return Ok(());
         }
         for (entry, candidate) in undecided {
-            matching.extend(self.matcher.settle(candidate)?.then_some(entry));
+            matching.extend(self.matcher.resolve(candidate)?.then_some(entry));
         }
         let strictest = matching.iter().find(|entry| entry.action == Enforcement::Deny).or(matching.first());
         if let Some((entry, toleration)) = strictest.zip(unlisted(&matching)?) {

@@ -1,4 +1,4 @@
-//! Which rules apply to a Pod. The Namespace is asked last, and only if its answer can matter.
+//! Decides which rules apply to a Pod. The Namespace is looked up last, and only if it can change the result.
 
 use std::cell::OnceCell;
 
@@ -14,7 +14,7 @@ pub(super) struct Matcher<'m, 'a> {
     context: &'m Context<'a>,
     workload: &'m Workload<'a>,
     pub pod: &'m PodView<'a>,
-    /// Differs from the Pod's own where a bound Pod is read as it was before it was bound.
+    /// Differs from `pod.binding` when a bound Pod is matched as it was before it was bound.
     pub binding: Binding,
     document: OnceCell<Document<'a>>,
 }
@@ -23,7 +23,7 @@ pub(super) struct Matcher<'m, 'a> {
 enum Answer<'m, 'a> {
     Yes,
     No,
-    /// Yes, if the Namespace's labels meet any of these.
+    /// Yes, if the Namespace's labels meet any of these selectors.
     Depends(Vec<&'m Selector<'a>>),
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Candidate<'m, 'a> {
 }
 
 impl Candidate<'_, '_> {
-    /// Whether it applies whatever the Namespace is.
+    /// Whether the entry applies whatever the Namespace's labels are.
     pub fn is_decided(&self) -> bool {
         matches!((&self.matched, &self.excluded), (Answer::Yes, Answer::No))
     }
@@ -49,7 +49,7 @@ impl<'m, 'a> Matcher<'m, 'a> {
         Self { binding: Binding::Unbound, ..Self::new(self.context, self.workload, self.pod) }
     }
 
-    /// `None` if the entry surely does not apply. This looks nothing up.
+    /// Returns `None` if the entry cannot apply. This makes no look-up.
     pub fn candidate<'s>(
         &self,
         matches: &'s [PodMatch<'a>],
@@ -63,14 +63,15 @@ impl<'m, 'a> Matcher<'m, 'a> {
         Ok((!matches!(excluded, Answer::Yes)).then_some(Candidate { matched, excluded }))
     }
 
-    /// Whether the entry is known to apply. It is not, where it depends on a Namespace that cannot be read.
-    pub fn settle(&self, candidate: Candidate<'_, 'a>) -> Result<bool, Unreadable> {
+    /// Whether the entry applies, looking the Namespace up if needed. An entry that depends on an unreadable Namespace
+    /// does not apply.
+    pub fn resolve(&self, candidate: Candidate<'_, 'a>) -> Result<bool, Unreadable> {
         Ok(self.look_up(candidate.matched)? == Some(true) && self.look_up(candidate.excluded)? == Some(false))
     }
 
-    /// Whether one of `matches` is known to hold, and none of `exclude`.
+    /// Whether one of `matches` is known to select the Pod, and all of `exclude` are known not to.
     pub fn applies(&self, matches: &[PodMatch<'a>], exclude: &[PodMatch<'a>]) -> Result<bool, Unreadable> {
-        self.candidate(matches, exclude)?.map_or(Ok(false), |candidate| self.settle(candidate))
+        self.candidate(matches, exclude)?.map_or(Ok(false), |candidate| self.resolve(candidate))
     }
 
     fn answer<'s>(&self, matches: &'s [PodMatch<'a>]) -> Result<Answer<'s, 'a>, Unreadable> {

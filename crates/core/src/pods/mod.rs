@@ -17,11 +17,11 @@ use bumpalo::Bump;
 pub use templates::Template;
 
 use crate::cluster::Cluster;
-use crate::decision::{Decision, Source};
+use crate::decision::Decision;
 use crate::json;
 use crate::model::{Budget, TemplateKeys, Unreadable, WorkloadKind};
 use crate::request::Request;
-use crate::settings::{Enforcement, PodSettings, Rule, Settings};
+use crate::settings::{Enforcement, PodSettings, Rule, Settings, Source};
 use guards::OldTolerations;
 use matching::Matcher;
 use namespace::Namespace;
@@ -75,6 +75,7 @@ pub(crate) fn decide<'a>(
         Err(cause) if is_guarded(&context, &cause) => {
             let mut decision = Decision::default();
             decision.reject(format_args!("cannot check which taints this {} tolerates: {cause}", request.kind));
+            // A request that ran out of budget still reports its Namespace errors, below.
             if cause != Unreadable::TooCostly {
                 return decision;
             }
@@ -84,12 +85,15 @@ pub(crate) fn decide<'a>(
     };
     for error in context.namespace.errors() {
         match context.settings.on_namespace_error {
-            Enforcement::Warn => decision.warn(format_args!("{error}; what depends on it was skipped")),
+            Enforcement::Warn => {
+                decision.warn(format_args!("{error}; the settings that need this information were skipped"))
+            }
             Enforcement::Deny => decision.reject(format_args!("{error}")),
         }
     }
     match &decision.rejection {
-        // An old object can always be edited and deleted.
+        // An UPDATE that adds no toleration is never rejected, so that an existing object can always be edited and
+        // deleted.
         Some(reason) if request.is_update && adds_a_toleration(request, &layout) == Ok(false) => {
             Decision::unchanged_because(reason)
         }
@@ -97,7 +101,7 @@ pub(crate) fn decide<'a>(
     }
 }
 
-/// Whether letting the object through unread would be a way round a guard.
+/// Whether accepting an unreadable object would bypass a guard.
 fn is_guarded(context: &Context<'_>, cause: &Unreadable) -> bool {
     // The API server lets a tenant send a Pod that is too costly, but not one that is malformed.
     context.settings.has_denying_guard() || (*cause == Unreadable::TooCostly && context.namespace.has_whitelist())
@@ -107,7 +111,7 @@ fn review_all<'a>(context: &Context<'a>, layout: &templates::Layout<'a>) -> Resu
     let object = context.request.object()?;
     let mut decision = Decision::about(object);
     let workload = Workload::read(&context.request, layout.kind)?;
-    if workload.is_off_limits {
+    if workload.must_not_change {
         return Ok(decision);
     }
     let old_templates = old_templates(&context.request, layout)?;
@@ -143,14 +147,14 @@ fn adds_a_toleration<'a>(request: &Request<'a>, layout: &templates::Layout<'a>) 
     Ok(false)
 }
 
-/// What the settings make of a Pod or workload, whether or not they would change it.
+/// How the settings apply to a Pod or workload, whether or not they would change it.
 pub struct Inspection<'a> {
-    /// Kind and name, as `match.workloads` sees them: its own, then its CronJob's.
+    /// The kinds and names that `match.workloads` sees: the workload's own, then its CronJob's.
     pub workloads: Vec<(&'a str, &'a str)>,
     pub templates: Vec<Template<'a>>,
     /// The paths that lead to at least one of `templates`.
     pub paths_in_use: Vec<TemplateKeys<'a>>,
-    /// The rules that match, those of gates included.
+    /// The rules that match, including the rules of gates.
     pub matching: Vec<Source<'a>>,
 }
 
@@ -164,7 +168,7 @@ pub fn inspect<'a>(
     let Some(layout) = templates::Layout::of(request, &settings.pods) else { return Ok(None) };
     let context = Context::new(request, settings, cluster, arena);
     let workload = Workload::read(request, layout.kind)?;
-    if workload.is_off_limits {
+    if workload.must_not_change {
         return Ok(None);
     }
     let templates = layout.templates(request.object()?, &context.budget)?;

@@ -24,7 +24,7 @@ pub(super) struct Namespace<'a> {
     annotations: OnceCell<Annotations<'a>>,
 }
 
-/// Each is empty where the annotation is absent; an error says how it is malformed.
+/// The parsed annotations. A list is empty if its annotation is absent. An error says how the annotation is malformed.
 pub(super) struct Annotations<'a> {
     pub default_tolerations: Result<Vec<Toleration<'a>>, String>,
     pub whitelist: Result<Vec<Toleration<'a>>, String>,
@@ -40,7 +40,7 @@ impl<'a> Namespace<'a> {
         self.metadata.get_or_init(|| self.cluster.namespace(self.name)).as_ref().ok()
     }
 
-    /// `None` if they are not honoured, or the Namespace cannot be read.
+    /// Returns `None` if `namespaceAnnotations` is off, or the Namespace cannot be read.
     pub fn annotations(&self) -> Option<&Annotations<'a>> {
         let metadata = self.honours_annotations.then(|| self.metadata())??;
         let text = |key| &*self.arena.alloc_str(metadata.annotation(key).unwrap_or_default().trim_ascii());
@@ -69,7 +69,8 @@ impl<'a> Namespace<'a> {
         })
     }
 
-    /// What went wrong in the parts that were asked for; `onNamespaceError` says what follows.
+    /// The errors in the parts of the Namespace that were needed. `onNamespaceError` decides whether they reject the
+    /// request.
     pub fn errors(&self) -> Vec<String> {
         if let Some(Err(cause)) = self.metadata.get() {
             return vec![format!("cannot read namespace {}: {}", Quoted(self.name), Plain(cause))];

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::Context;
 use super::namespace::NODE_SELECTOR;
 use super::placement::SteeringField;
-use crate::decision::{Action, Change, Decision, Section, Source};
+use crate::decision::{Action, Change, Decision};
 use crate::model::messages::Quoted;
 use crate::model::{StringMap, Unreadable};
-use crate::settings::{OnConflict, Rule};
+use crate::settings::{OnConflict, Rule, Section, Source};
 
 const STEPS_PER_KEY: usize = 100;
 
@@ -39,7 +39,8 @@ pub(super) fn steer<'a>(
             match (owners.get(key), selector.get(key)) {
                 (Some(owner), _) if *owner != rule.source => {}
                 (None, Some(own)) if own != value => decision.warn(format_args!(
-                    "rule {}: nodeSelector {} has another value, which stays; onConflict: replace would override it",
+                    "rule {}: nodeSelector {} already has a different value, which was kept; \
+                     to override the value, set onConflict: replace",
                     rule.source,
                     Quoted(key)
                 )),

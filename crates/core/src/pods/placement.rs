@@ -1,12 +1,13 @@
-//! The three fields that decide where a Pod runs: all that the policy ever changes in one.
+//! The three fields that decide where a Pod runs. The policy changes no other field of a Pod.
 
 use bumpalo::Bump;
 
 use super::tolerations::Tolerations;
 use super::view::PodView;
-use crate::decision::{Change, Decision, Source};
+use crate::decision::{Change, Decision};
 use crate::json::{self, Edit, Json, Replacement};
 use crate::model::Unreadable;
+use crate::settings::Source;
 
 #[derive(Clone)]
 pub(super) struct Placement<'a> {
@@ -15,7 +16,7 @@ pub(super) struct Placement<'a> {
     pub affinity: SteeringField<'a>,
 }
 
-/// A field that steering rewrites whole.
+/// `nodeSelector` or `affinity`, which a rule rewrites as a whole.
 #[derive(Clone)]
 pub(super) struct SteeringField<'a> {
     pub value: Option<Json<'a>>,
@@ -34,10 +35,10 @@ impl<'a> Placement<'a> {
     }
 
     pub fn equals(&self, other: &Self) -> bool {
-        self.tolerations.equals_in_any_order(&other.tolerations) && self.is_steered_like(other)
+        self.tolerations.equals_in_any_order(&other.tolerations) && self.has_same_steering(other)
     }
 
-    pub fn is_steered_like(&self, other: &Self) -> bool {
+    pub fn has_same_steering(&self, other: &Self) -> bool {
         self.node_selector.equals(&other.node_selector) && self.affinity.equals(&other.affinity)
     }
 
@@ -45,13 +46,14 @@ impl<'a> Placement<'a> {
         self.node_selector.changes.iter().chain(&self.affinity.changes).any(|change| change.source == source)
     }
 
-    /// The steps that copying and reading it can take.
+    /// The most budget steps that copying and reading this placement can take.
     pub fn cost(&self) -> usize {
         let steered = [&self.node_selector, &self.affinity].map(|field| field.value.map_or(0, |json| json.raw().len()));
         4 * (self.tolerations.iter().count() + steered.iter().sum::<usize>())
     }
 
-    /// Puts back each field of `old` that `created` equals and `requested` does not.
+    /// Restores each field of `old` that the request changed, if a CREATE of the request (`created`) gives the old
+    /// value.
     pub fn restore(&mut self, old: &Self, created: Self, requested: &Self) {
         let is_old = |placement: &Self| placement.tolerations.equals_in_any_order(&old.tolerations);
         if is_old(&created) && !is_old(requested) {

@@ -7,33 +7,33 @@ use super::templates::Template;
 use super::tolerations::{MatchingRules, Tolerations};
 use super::view::{Binding, PodView};
 use super::{Context, Workload, admission_plugins, affinity, node_selector};
-use crate::decision::{Decision, Section};
+use crate::decision::Decision;
 use crate::model::{Toleration, Unreadable, WorkloadKind};
-use crate::settings::{OnConflict, Rule};
+use crate::settings::{OnConflict, Rule, Section};
 
-/// Putting back sorts both lists several times.
-const STEPS_TO_PUT_BACK_AN_ENTRY: usize = 500;
+/// Restoring tolerations sorts both lists several times.
+const STEPS_TO_RESTORE_AN_ENTRY: usize = 500;
 
-/// The writes to a Pod or template, by what the API server lets them change.
-enum Write<'a> {
+/// Classifies a request for a Pod or template, by what the API server lets it change.
+enum Operation<'a> {
     /// Everything may change.
     Create,
-    /// The request changes a template that rolls out. Everything may change, but steering rejects nothing.
+    /// The request changes a template that rolls out. Everything may change, but a `nodeSelector` conflict only warns.
     Rollout,
     /// An UPDATE of a Pod that is neither bound nor being deleted. It may gain tolerations.
     PendingPod { old: Placement<'a> },
     /// An UPDATE of a Pod that is bound or being deleted.
-    SettledPod { old: Placement<'a> },
+    BoundOrDeletingPod { old: Placement<'a> },
     /// An UPDATE of a Job's or a custom resource's template, which may be immutable.
     FixedTemplate { old: Placement<'a> },
-    /// As `FixedTemplate`, where the old object has no readable template in this place. It is only judged.
+    /// Like `FixedTemplate`, but the old object has no readable template at this path. Only the guards apply.
     NewFixedTemplate,
 }
 
-impl<'a> Write<'a> {
+impl<'a> Operation<'a> {
     fn old(&self) -> Option<&Placement<'a>> {
         match self {
-            Self::PendingPod { old } | Self::SettledPod { old } | Self::FixedTemplate { old } => Some(old),
+            Self::PendingPod { old } | Self::BoundOrDeletingPod { old } | Self::FixedTemplate { old } => Some(old),
             Self::Create | Self::Rollout | Self::NewFixedTemplate => None,
         }
     }
@@ -55,44 +55,47 @@ impl<'r, 'a> Review<'r, 'a> {
         let Self { context, workload, old_tolerations } = *self;
         let pod = PodView::read(template.pod)?;
         let mut placement = Placement::read(&pod)?;
-        let write = self.classify(&pod, old)?;
-        if matches!(&write, Write::SettledPod { old } | Write::FixedTemplate { old } if placement.equals(old)) {
+        let operation = self.classify(&pod, old)?;
+        if let Operation::BoundOrDeletingPod { old } | Operation::FixedTemplate { old } = &operation
+            && placement.equals(old)
+        {
             return Ok(());
         }
-        if let Some(old) = write.old() {
+        if let Some(old) = operation.old() {
             let entries = old.tolerations.iter().count() + placement.tolerations.iter().count();
-            context.budget.spend_each(entries, STEPS_TO_PUT_BACK_AN_ENTRY)?;
+            context.budget.spend_each(entries, STEPS_TO_RESTORE_AN_ENTRY)?;
         }
 
         let matcher = Matcher::new(context, workload, &pod);
         let plugin_rules = admission_plugins::rules(context, &pod)?;
-        let own_rules = self.matching_rules(&matcher, &plugin_rules, &placement, write.old())?;
+        let own_rules = self.matching_rules(&matcher, &plugin_rules, &placement, operation.old())?;
         let all_rules: Vec<_> = own_rules.iter().copied().chain(&plugin_rules).collect();
         let rules = MatchingRules { rules: &all_rules, budget: &context.budget };
-        match &write {
-            Write::Create => {
+        match &operation {
+            Operation::Create => {
                 let conflicts = self.create(&mut placement, pod.binding, rules, decision)?;
                 conflicts.iter().for_each(|conflict| decision.reject(format_args!("{conflict}")));
             }
-            Write::Rollout => {
+            Operation::Rollout => {
                 let conflicts = self.create(&mut placement, pod.binding, rules, decision)?;
                 warn_of(&conflicts, decision);
             }
-            Write::PendingPod { old } => {
+            Operation::PendingPod { old } => {
                 self.update_pod(&mut placement, old, &matcher, rules, &plugin_rules, decision)?;
                 placement.tolerations.add(&old.tolerations, rules, &mut |_, _| {})?;
             }
-            Write::SettledPod { old } => {
+            Operation::BoundOrDeletingPod { old } => {
                 self.update_pod(&mut placement, old, &matcher, rules, &plugin_rules, decision)?;
             }
-            Write::FixedTemplate { old } => {
+            Operation::FixedTemplate { old } => {
                 let (requested, mut created) = (placement.clone(), placement.clone());
                 warn_of(&self.create(&mut created, pod.binding, rules, &mut Decision::default())?, decision);
                 placement.restore(old, created, &requested);
             }
-            Write::NewFixedTemplate => {}
+            Operation::NewFixedTemplate => {}
         }
-        // The stand-ins grant nothing, since a tenant may be able to edit its Namespace.
+        // The admission plugins' rules exempt nothing from the guards, because a tenant may be able to edit its
+        // Namespace.
         let granting = MatchingRules { rules: &own_rules, ..rules };
         Guards { context, workload, matcher: &matcher, old_tolerations, granting }
             .judge(&placement.tolerations, decision)?;
@@ -100,23 +103,23 @@ impl<'r, 'a> Review<'r, 'a> {
         Ok(())
     }
 
-    fn classify(&self, pod: &PodView<'a>, old: Option<&Template<'a>>) -> Result<Write<'a>, Unreadable> {
+    fn classify(&self, pod: &PodView<'a>, old: Option<&Template<'a>>) -> Result<Operation<'a>, Unreadable> {
         if !self.context.request.is_update {
-            return Ok(Write::Create);
+            return Ok(Operation::Create);
         }
         let read = |old: &Template<'a>| {
             PodView::read(old.pod).and_then(|pod| Placement::read(&pod)).map_err(|cause| cause.under("oldObject"))
         };
         Ok(match (self.workload.kind, old) {
-            (WorkloadKind::Rolling | WorkloadKind::Replicating, _) => Write::Rollout,
+            (WorkloadKind::Rolling | WorkloadKind::Replicating, _) => Operation::Rollout,
             (WorkloadKind::Pod, Some(old)) if pod.binding == Binding::Bound || self.workload.is_being_deleted => {
-                Write::SettledPod { old: read(old)? }
+                Operation::BoundOrDeletingPod { old: read(old)? }
             }
-            (WorkloadKind::Pod, Some(old)) => Write::PendingPod { old: read(old)? },
-            // A custom resource may have stored anything, and must stay open to repair.
+            (WorkloadKind::Pod, Some(old)) => Operation::PendingPod { old: read(old)? },
+            // A stored custom resource may hold anything, and users must still be able to fix it.
             (_, old) => match old.map(read) {
-                Some(Ok(old)) => Write::FixedTemplate { old },
-                _ => Write::NewFixedTemplate,
+                Some(Ok(old)) => Operation::FixedTemplate { old },
+                _ => Operation::NewFixedTemplate,
             },
         })
     }
@@ -137,44 +140,45 @@ impl<'r, 'a> Review<'r, 'a> {
         let listing_matters =
             settings.has_guards() || candidates.iter().any(|(rule, _)| rule.can_take_tolerations_away());
         let decided = candidates.iter().filter(|(_, candidate)| candidate.is_decided()).map(|(rule, _)| *rule);
-        let certain: Vec<_> = decided.chain(plugin_rules).collect();
+        let surely_matching: Vec<_> = decided.chain(plugin_rules).collect();
         let mut matching = Vec::new();
         for (rule, candidate) in candidates {
-            // A rule can act without changing anything itself: what it lists is spared from removal and granted
-            // past the guards, and what it replaces is closed to other rules.
+            // A rule can matter even if it changes nothing itself. The tolerations that it lists are not removed and
+            // pass the guards, and other rules cannot change what it replaces.
             let acts_on_others =
                 rule.on_conflict == OnConflict::Replace || (listing_matters && !rule.tolerations.is_empty());
             let can_skip_look_up = !candidate.is_decided() && !acts_on_others && !settings.namespace_annotations;
-            if can_skip_look_up && !self.would_change(rule, &certain, matcher.binding, requested, old)? {
+            if can_skip_look_up && !self.would_change(rule, &surely_matching, matcher.binding, requested, old)? {
                 continue;
             }
-            matching.extend(matcher.settle(candidate)?.then_some(rule));
+            matching.extend(matcher.resolve(candidate)?.then_some(rule));
         }
         Ok(matching)
     }
 
-    /// Whether this rule would change the request. What the `certain` rules list, it cannot remove.
+    /// Whether this rule would change the request. It cannot remove a toleration that a `surely_matching` rule lists.
     fn would_change(
         &self,
         rule: &Rule<'a>,
-        certain: &[&Rule<'a>],
+        surely_matching: &[&Rule<'a>],
         binding: Binding,
         requested: &Placement<'a>,
         old: Option<&Placement<'a>>,
     ) -> Result<bool, Unreadable> {
         let budget = &self.context.budget;
         budget.spend(requested.cost())?;
-        let rules = [[rule].as_slice(), if rule.remove_tolerations.is_empty() { &[] } else { certain }].concat();
+        let rules =
+            [[rule].as_slice(), if rule.remove_tolerations.is_empty() { &[] } else { surely_matching }].concat();
         let (mut trial, rules) = (requested.clone(), MatchingRules { rules: &rules, budget });
         if let Some(old) = old {
-            trial.tolerations.regain(&old.tolerations, rules)?;
+            trial.tolerations.restore_listed(&old.tolerations, rules)?;
         }
         self.create(&mut trial, binding, rules, &mut Decision::default())?;
-        let steers = trial.is_steered_by(rule.source) && old.is_none_or(|old| !old.is_steered_like(requested));
+        let steers = trial.is_steered_by(rule.source) && old.is_none_or(|old| !old.has_same_steering(requested));
         Ok(steers || trial.tolerations.changes.iter().any(|change| change.source == rule.source))
     }
 
-    /// Everything that CREATE does. Returns the conflicts with the namespace's node selector.
+    /// Makes every change of a CREATE. Returns the conflicts with the namespace's node selector.
     fn create(
         &self,
         placement: &mut Placement<'a>,
@@ -191,7 +195,7 @@ impl<'r, 'a> Review<'r, 'a> {
         placement.tolerations.replace(rules)?;
         placement.tolerations.add(&no_old, rules, &mut |rule, skipped| {
             if !self.context.request.is_update {
-                warn_outlasted(rule, skipped, decision);
+                warn_not_added(rule, skipped, decision);
             }
         })?;
         // A kubelet rejects a bound Pod whose selector it does not meet, so rules do not steer one. The namespace's
@@ -204,8 +208,9 @@ impl<'r, 'a> Review<'r, 'a> {
         node_selector::steer(&mut placement.node_selector, steering_rules, self.context, decision)
     }
 
-    /// Puts back what CREATE gave and a manifest, applied again, lacks, since the API server would refuse its loss.
-    /// Then removes what the rules forbid and the old Pod did not have.
+    /// Restores what the policy added on CREATE, if a manifest that is applied again lacks it. The API server would
+    /// refuse an update that removes it. Then removes the tolerations that the rules forbid and the old Pod did not
+    /// have.
     fn update_pod(
         &self,
         placement: &mut Placement<'a>,
@@ -216,7 +221,7 @@ impl<'r, 'a> Review<'r, 'a> {
         decision: &mut Decision<'a>,
     ) -> Result<(), Unreadable> {
         let requested = placement.clone();
-        placement.tolerations.regain(&old.tolerations, rules)?;
+        placement.tolerations.restore_listed(&old.tolerations, rules)?;
         let mut created = placement.clone();
         warn_of(&self.create(&mut created, matcher.binding, rules, &mut Decision::default())?, decision);
         placement.restore(old, created, &requested);
@@ -227,7 +232,7 @@ impl<'r, 'a> Review<'r, 'a> {
                 self.matching_rules(&matcher.before_binding(), plugin_rules, &requested, Some(old))?;
             earlier.extend(plugin_rules);
             let (mut created, earlier) = (requested.clone(), MatchingRules { rules: &earlier, ..rules });
-            created.tolerations.regain(&old.tolerations, earlier)?;
+            created.tolerations.restore_listed(&old.tolerations, earlier)?;
             self.create(&mut created, Binding::Unbound, earlier, &mut Decision::default())?;
             placement.restore(old, created, &requested);
         }
@@ -242,11 +247,11 @@ fn warn_of(conflicts: &[String], decision: &mut Decision<'_>) {
     conflicts.iter().for_each(|conflict| decision.warn(format_args!("{conflict}")));
 }
 
-fn warn_outlasted(rule: &Rule<'_>, skipped: &Toleration<'_>, decision: &mut Decision<'_>) {
+fn warn_not_added(rule: &Rule<'_>, skipped: &Toleration<'_>, decision: &mut Decision<'_>) {
     if rule.on_conflict == OnConflict::Extend && rule.source.section == Section::Rules {
         decision.warn(format_args!(
-            "rule {}: \"{skipped}\" was not added, since an entry with its key lasts longer; \
-             set onConflict: replace to shorten it",
+            "rule {}: \"{skipped}\" was not added, because an existing toleration with the same key lasts longer; \
+             to use the shorter time, set onConflict: replace",
             rule.source
         ));
     }

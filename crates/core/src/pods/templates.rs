@@ -1,4 +1,4 @@
-//! Where an object keeps its Pods.
+//! Finds the pod templates in an object.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,12 @@ use crate::request::Request;
 use crate::settings::PodSettings;
 
 const STEPS_PER_MEMBER: usize = 8;
-/// Reviewing a template has a fixed cost that no list accounts for.
+/// The fixed cost of reviewing a template, on top of the cost of its lists.
 const STEPS_PER_TEMPLATE: usize = 1000;
 
 /// A Pod, or a pod template to be read as one.
 pub struct Template<'a> {
-    /// From the object to the template, for messages and to find the old object's.
+    /// The path from the object to the template. It is used in messages, and to find the old object's template.
     pub path: String,
     pub pod: Json<'a>,
 }
@@ -38,7 +38,7 @@ impl<'a> Layout<'a> {
         (!paths.is_empty()).then_some(Self { kind: WorkloadKind::Fixed, paths, is_custom: true })
     }
 
-    /// The templates in the order of the text, none inside another.
+    /// The templates in the order of the text. A template inside another template is left out.
     pub fn templates(&self, object: Json<'a>, budget: &Budget) -> Result<Vec<Template<'a>>, Unreadable> {
         let mut found = Vec::new();
         for path in &self.paths {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use crate::decision::{Action, Change, Source};
+use crate::decision::{Action, Change};
 use crate::json::{Edit, Json};
 use crate::model::{Budget, Effect, Toleration, Unreadable, unreadable};
-use crate::settings::{OnConflict, Rule};
+use crate::settings::{OnConflict, Rule, Source};
 
-/// Bounds the memory that a list takes. No valid object has more and fits twice into a request, as in an UPDATE.
+/// Limits the memory that a list takes. An UPDATE holds the object twice, and no valid object with more entries fits
+/// twice into a request.
 const MAX_ENTRIES: usize = 100_000;
 
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     toleration: Toleration<'a>,
-    /// As the object has it, unknown fields included; `None` for one that we add.
+    /// The original JSON, including unknown fields. An entry that the policy adds has `None`.
     written: Option<Json<'a>>,
 }
 
@@ -24,7 +25,7 @@ pub(super) struct Tolerations<'a> {
     pub changes: Vec<Change<'a>>,
 }
 
-/// The matching rules and stand-ins, in order.
+/// The matching rules, including those that emulate admission plugins, in order.
 #[derive(Clone, Copy)]
 pub(super) struct MatchingRules<'r, 'a> {
     pub rules: &'r [&'r Rule<'a>],
@@ -32,7 +33,8 @@ pub(super) struct MatchingRules<'r, 'a> {
 }
 
 impl<'r, 'a> MatchingRules<'r, 'a> {
-    /// The first rule that passes `test` with one of the tolerations that `list` gives, compared with `toleration`.
+    /// The first rule whose `list` has an entry that passes `test`. The budget is charged for comparing with
+    /// `toleration`.
     fn find(
         self,
         mut rules: impl Iterator<Item = &'r &'r Rule<'a>>,
@@ -49,7 +51,7 @@ impl<'r, 'a> MatchingRules<'r, 'a> {
         Ok(found.map(|rule| rule.source))
     }
 
-    /// The first rule that lists this very toleration, whether or not it would add it.
+    /// The first rule that lists exactly this toleration, whether or not the rule would add it.
     fn listed_by(self, toleration: &Toleration<'a>) -> Result<Option<Source<'a>>, Unreadable> {
         self.find(self.rules.iter(), toleration, |rule| &rule.tolerations, |listed| listed == toleration)
     }
@@ -108,7 +110,7 @@ impl<'a> Tolerations<'a> {
         self.iter().eq(other.iter()) || self.to_set() == other.to_set()
     }
 
-    /// Charges for one pass over the entries with `toleration`.
+    /// Iterates over the entries, and charges the budget for comparing each with `toleration`.
     fn scan(
         &self,
         toleration: &Toleration<'_>,
@@ -122,8 +124,8 @@ impl<'a> Tolerations<'a> {
         Ok(self.scan(toleration, budget)?.any(|entry| entry == toleration))
     }
 
-    /// Takes back each entry of the old Pod that is missing and that somebody asks for.
-    pub fn regain(&mut self, old: &Self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
+    /// Restores each toleration of the old Pod that the request lacks and that a matching rule lists.
+    pub fn restore_listed(&mut self, old: &Self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
         for entry in &old.entries {
             if let Some(source) = matching.listed_by(&entry.toleration)?
                 && !self.contains(&entry.toleration, matching.budget)?
@@ -134,7 +136,7 @@ impl<'a> Tolerations<'a> {
         Ok(())
     }
 
-    /// Applies `removeTolerations`, sparing what `old` has for any duration.
+    /// Applies `removeTolerations`. A toleration that `old` has, with any duration, is kept.
     pub fn remove_named(&mut self, old: &Self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
         if matching.rules.iter().all(|rule| rule.remove_tolerations.is_empty()) {
             return Ok(());
@@ -155,7 +157,7 @@ impl<'a> Tolerations<'a> {
         Ok(())
     }
 
-    /// For each key and effect that a `replace` rule owns, puts the rule's tolerations in the place of the others.
+    /// For each key and effect that a `replace` rule owns, replaces the existing tolerations with the rule's.
     pub fn replace(&mut self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
         for rule in matching.rules.iter().filter(|rule| rule.on_conflict == OnConflict::Replace) {
             for owned in &rule.tolerations {
@@ -164,14 +166,14 @@ impl<'a> Tolerations<'a> {
                 }
                 let own: Vec<_> = rule.tolerations.iter().filter(|own| same_key_and_effect(own, owned)).collect();
                 matching.budget.spend_each(own.len().saturating_mul(self.entries.len() + own.len()), owned.cost())?;
-                let is_foreign = |entry: &Entry<'a>| {
+                let is_replaced = |entry: &Entry<'a>| {
                     same_key_and_effect(&entry.toleration, owned) && !own.contains(&&entry.toleration)
                 };
-                let Some(mut place) = self.entries.iter().position(is_foreign) else { continue };
+                let Some(mut place) = self.entries.iter().position(is_replaced) else { continue };
                 let change = |action| Change { source: rule.source, action };
-                let removed = self.entries.iter().filter(|entry| is_foreign(entry));
+                let removed = self.entries.iter().filter(|entry| is_replaced(entry));
                 self.changes.extend(removed.map(|entry| change(Action::RemoveToleration(entry.toleration))));
-                self.entries.retain(|entry| !is_foreign(entry));
+                self.entries.retain(|entry| !is_replaced(entry));
                 for &toleration in &own {
                     if !self.iter().any(|entry| entry == toleration) {
                         self.entries.insert(place, Entry { toleration: *toleration, written: None });
@@ -184,13 +186,13 @@ impl<'a> Tolerations<'a> {
         Ok(())
     }
 
-    /// Adds what the rules list, except one that covers an entry of `old`.
-    /// `outlasted` hears of each timed toleration that is skipped because an entry with its key lasts longer.
+    /// Adds the tolerations that the rules list, except any that covers an entry of `old`. Calls `on_longer_entry` for
+    /// each timed toleration that is skipped because an entry with its key lasts longer.
     pub fn add(
         &mut self,
         old: &Self,
         matching: MatchingRules<'_, 'a>,
-        outlasted: &mut dyn FnMut(&Rule<'a>, &Toleration<'a>),
+        on_longer_entry: &mut dyn FnMut(&Rule<'a>, &Toleration<'a>),
     ) -> Result<(), Unreadable> {
         let any_owner = matching.rules.iter().any(|rule| rule.on_conflict == OnConflict::Replace);
         for rule in matching.rules {
@@ -207,7 +209,7 @@ impl<'a> Tolerations<'a> {
                         entry.seconds_tolerated() > new.seconds_tolerated() && entry.key == new.key && entry.covers(new)
                     };
                     if self.iter().any(outlasts) && !self.contains(new, matching.budget)? {
-                        outlasted(rule, new);
+                        on_longer_entry(rule, new);
                     }
                     continue;
                 }
@@ -220,18 +222,19 @@ impl<'a> Tolerations<'a> {
         Ok(())
     }
 
-    /// The first match decides the eviction time, so the entry goes before one that would cut it short, or else last.
+    /// The first matching toleration decides the eviction time. So the entry is inserted before an entry that would
+    /// evict sooner, and otherwise at the end.
     fn insert(&mut self, entry: Entry<'a>, source: Source<'a>, budget: &Budget) -> Result<(), Unreadable> {
         let new = &entry.toleration;
         let mut place = None;
         if new.applies_to(Effect::NoExecute) {
-            for (index, rival) in self.scan(new, budget)?.enumerate() {
-                if !rival.applies_to(Effect::NoExecute) || !rival.shares_a_taint_with(new) {
+            for (index, existing) in self.scan(new, budget)?.enumerate() {
+                if !existing.applies_to(Effect::NoExecute) || !existing.shares_a_taint_with(new) {
                     continue;
                 }
-                if rival.seconds_tolerated() < new.seconds_tolerated() {
+                if existing.seconds_tolerated() < new.seconds_tolerated() {
                     place.get_or_insert(index);
-                } else if rival.seconds_tolerated() > new.seconds_tolerated() && place.is_some() {
+                } else if existing.seconds_tolerated() > new.seconds_tolerated() && place.is_some() {
                     place = None;
                     break;
                 }

@@ -1,4 +1,4 @@
-//! A Pod or pod template, parsed only as far as somebody asks.
+//! A Pod or pod template. Each field is parsed when it is first needed.
 
 use std::collections::BTreeSet;
 

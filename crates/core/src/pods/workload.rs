@@ -1,4 +1,4 @@
-//! Whose Pods these are.
+//! Identifies the workload that a Pod or template belongs to.
 
 use crate::json::Json;
 use crate::model::{Unreadable, WorkloadKind, unreadable};
@@ -8,10 +8,10 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub(super) struct Workload<'a> {
     pub kind: WorkloadKind,
-    /// The kind and name that `match.workloads` sees, and the CronJob's where there seems to be one.
+    /// The kind and name that `match.workloads` sees, then the CronJob's if a Job's name suggests a CronJob.
     names: [Option<(&'a str, &'a str)>; 2],
-    /// A mirror Pod, which runs from a file, or a ReplicaSet whose template belongs to its controller.
-    pub is_off_limits: bool,
+    /// True for a mirror Pod, which runs from a file, and for a ReplicaSet whose template belongs to its controller.
+    pub must_not_change: bool,
     pub is_being_deleted: bool,
 }
 
@@ -22,24 +22,24 @@ impl<'a> Workload<'a> {
             metadata,
             ["name", "generateName", "labels", "annotations", "ownerReferences", "deletionTimestamp"],
         );
-        let mut workload = Self { kind, names: [None; 2], is_off_limits: false, is_being_deleted: deleted.is_some() };
+        let mut workload = Self { kind, names: [None; 2], must_not_change: false, is_being_deleted: deleted.is_some() };
         if kind == WorkloadKind::Pod && annotations.is_some_and(|map| map.members().any(|(key, _)| key == MIRROR)) {
-            return Ok(Self { is_off_limits: true, ..workload });
+            return Ok(Self { must_not_change: true, ..workload });
         }
         let name = match unreadable::text(name, "metadata.name")? {
             "" => unreadable::text(generate_name, "metadata.generateName")?,
             name => name,
         };
         let own = match kind {
-            WorkloadKind::Pod => controller(owners)?.map(|owner| deployment_behind(owner, labels).unwrap_or(owner)),
+            WorkloadKind::Pod => controller(owners)?.map(|owner| owning_deployment(owner, labels).unwrap_or(owner)),
             WorkloadKind::Replicating => {
-                workload.is_off_limits = controller(owners)?.is_some();
+                workload.must_not_change = controller(owners)?.is_some();
                 None
             }
             _ => None,
         }
         .unwrap_or((request.kind, name));
-        workload.names = [Some(own), cron_job_behind(own)];
+        workload.names = [Some(own), owning_cron_job(own)];
         Ok(workload)
     }
 
@@ -47,12 +47,12 @@ impl<'a> Workload<'a> {
         self.names.into_iter().flatten()
     }
 
-    /// A DaemonSet, or one of its Pods.
+    /// Whether this is a DaemonSet, or a Pod of a DaemonSet.
     pub fn is_daemon(&self) -> bool {
         self.names().any(|(kind, _)| kind == "DaemonSet")
     }
 
-    /// Such a Pod is pinned to its node, so steering it or taking a toleration away would strand it.
+    /// A DaemonSet's Pod is pinned to its node. Steering it, or removing a toleration, would make it unschedulable.
     pub fn is_daemon_pod(&self) -> bool {
         self.kind == WorkloadKind::Pod && self.is_daemon()
     }
@@ -69,13 +69,13 @@ fn controller(owners: Option<Json<'_>>) -> Result<Option<(&str, &str)>, Unreadab
     Ok(None)
 }
 
-fn deployment_behind<'a>((kind, name): (&str, &'a str), labels: Option<Json<'a>>) -> Option<(&'a str, &'a str)> {
+fn owning_deployment<'a>((kind, name): (&str, &'a str), labels: Option<Json<'a>>) -> Option<(&'a str, &'a str)> {
     let hash = labels.filter(|_| kind == "ReplicaSet")?.get("pod-template-hash")?.as_str()?;
     Some(("Deployment", name.strip_suffix(hash)?.strip_suffix('-')?))
 }
 
-/// The CronJob controller appends the scheduled minute since the epoch.
-fn cron_job_behind<'a>((kind, name): (&str, &'a str)) -> Option<(&'a str, &'a str)> {
+/// The CronJob controller names a Job by appending the scheduled time, in minutes since the Unix epoch.
+fn owning_cron_job<'a>((kind, name): (&str, &'a str)) -> Option<(&'a str, &'a str)> {
     let (cron_job, minute) = (kind == "Job").then(|| name.rsplit_once('-'))??;
     (minute.len() == 8 && minute.bytes().all(|byte| byte.is_ascii_digit())).then_some(("CronJob", cron_job))
 }

@@ -1,4 +1,4 @@
-//! What is legal in the settings, but will hurt.
+//! Warnings about settings that are valid, but will cause problems.
 
 use std::fmt::Display;
 
@@ -8,12 +8,12 @@ use crate::json::Json;
 use crate::model::messages::{Quoted, nearest};
 use crate::model::{Effect, Operator, Relation, Requirement, Selector, WorkloadKind};
 
-/// cluster-autoscaler waits for a taint under one of these to go.
+/// cluster-autoscaler treats a taint with one of these prefixes as temporary, and waits for its removal.
 const TEMPORARY_PREFIXES: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
-/// What every kubelet registers its node with.
-const LABELS_AT_BIRTH: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
-const RESOURCES_AT_BIRTH: [&str; 3] = ["cpu", "memory", "pods"];
+/// The labels and resources with which every kubelet registers its node.
+const LABELS_AT_REGISTRATION: [&str; 3] = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
+const RESOURCES_AT_REGISTRATION: [&str; 3] = ["cpu", "memory", "pods"];
 const SHORT_NAMES: [(&str, &str); 7] = [
     ("Pod", "po"),
     ("DaemonSet", "ds"),
@@ -30,9 +30,13 @@ const MAX_EXACT_FLOAT: u128 = 1 << 53;
 pub(super) fn for_settings(settings: &Settings<'_>, written: Json<'_>) -> Vec<Diagnostic> {
     let mut advice = Advice { settings, found: Vec::new() };
     if settings.is_idle() {
-        advice.add(Path::default(), &"these change nothing", &"add pods.rules or nodes.gates, say");
+        advice.add(
+            Path::default(),
+            &"these settings change nothing",
+            &"add an entry, for example to pods.rules or nodes.gates",
+        );
     }
-    advice.check_spelling(written, &Path::default());
+    advice.check_raw_json(written, &Path::default());
     advice.check_tolerations();
     advice.check_matches();
     for gate in settings.nodes.gates.iter().filter(|gate| !gate.retired) {
@@ -52,26 +56,27 @@ impl Advice<'_, '_> {
         self.found.push(Diagnostic::warning(path, message, help));
     }
 
-    /// Looks for what is lost in reading: a blank in a match, and a number's last digits.
-    fn check_spelling(&mut self, json: Json<'_>, path: &Path) {
+    /// Finds what the typed settings cannot show: a null in a match, and a number that Helm would round.
+    fn check_raw_json(&mut self, json: Json<'_>, path: &Path) {
         const MATCHES: [&str; 5] = ["match", "exclude", "allow", "toleratedBy", "readyWhen"];
         let is_in_match = || path.0.iter().any(|step| matches!(step, Step::Key(key) if MATCHES.contains(&&**key)));
         if json.is_null() && is_in_match() {
-            let message = "has no value, so it counts as absent and narrows nothing";
-            self.add(path.clone(), &message, &"give it one, or remove it");
+            let message = "has no value, so it is ignored and does not limit what matches";
+            self.add(path.clone(), &message, &"give the key a value, or remove the key");
         }
         let digits = json.raw().trim_start_matches('-');
         if json.is_number() && digits.parse::<u128>().is_ok_and(|number| number > MAX_EXACT_FLOAT) {
             let is_seconds =
                 matches!(path.0.last(), Some(Step::Key(key)) if key.eq_ignore_ascii_case("tolerationSeconds"));
-            let help = if is_seconds { "to tolerate for ever, remove it" } else { "put it in quotes" };
+            let help =
+                if is_seconds { "to tolerate forever, remove tolerationSeconds" } else { "put the number in quotes" };
             self.add(path.clone(), &format_args!("Helm would change the last digits of {}", json.raw()), &help);
         }
-        // A taint's `timeAdded` is the only place where valid settings can nest without end.
+        // A taint's `timeAdded` is skipped, because it is the only place where valid settings can nest without limit.
         for (key, member) in json.members().filter(|(key, _)| !key.eq_ignore_ascii_case("timeAdded")) {
-            self.check_spelling(member, &path.clone().key(key));
+            self.check_raw_json(member, &path.clone().key(key));
         }
-        json.items().enumerate().for_each(|(at, item)| self.check_spelling(item, &path.clone().index(at)));
+        json.items().enumerate().for_each(|(at, item)| self.check_raw_json(item, &path.clone().index(at)));
     }
 
     fn check_tolerations(&mut self) {
@@ -80,14 +85,18 @@ impl Advice<'_, '_> {
             for toleration in &rule.tolerations {
                 let key = toleration.key;
                 if Effect::parse(key).is_ok() {
-                    self.add(path(), &format_args!("{key} is read as a key"), &format_args!("write KEY:{key}"));
+                    self.add(
+                        path(),
+                        &format_args!("{key} is read as a key, not as an effect"),
+                        &format_args!("write KEY:{key}"),
+                    );
                 }
                 if matches!(toleration.operator, Operator::Lt | Operator::Gt) {
                     let message = format_args!(
-                        "\"{toleration}\" gets every matching Pod refused, unless the API server has the alpha \
-                         feature gate TaintTolerationComparisonOperators on"
+                        "\"{toleration}\" makes the API server refuse every matching Pod, unless the alpha \
+                         feature gate TaintTolerationComparisonOperators is enabled"
                     );
-                    self.add(path(), &message, &"make sure that it has, or use Equal or Exists");
+                    self.add(path(), &message, &"enable the feature gate, or use Equal or Exists");
                 }
                 let says_operator = key.eq_ignore_ascii_case("op") && Operator::parse(toleration.value).is_ok();
                 if says_operator {
@@ -103,8 +112,7 @@ impl Advice<'_, '_> {
         for (path, matcher) in &of_pods {
             for kind in matcher.workloads.iter().filter_map(|workload| workload.kind.literal()) {
                 if let Some(meant) = self.kind_meant_by(kind) {
-                    let message =
-                        format_args!("{} is no kind that Kubernetes has, so it matches nothing", Quoted(kind));
+                    let message = format_args!("{} is not a Kubernetes kind, so it matches nothing", Quoted(kind));
                     self.add(path.clone().key("workloads"), &message, &format_args!("write {meant}"));
                 }
             }
@@ -136,32 +144,34 @@ impl Advice<'_, '_> {
             return None;
         }
         let by_short_name = SHORT_NAMES.iter().find(|(_, short)| short.eq_ignore_ascii_case(typed));
-        // Any owner's kind can be matched, and TFJob is near to Job, so only a slip of a letter or two counts.
-        let is_slip = |kind: &&str| {
+        // Any owner's kind can be matched, and real kinds such as TFJob resemble Job. So only a typo of one or two
+        // letters counts.
+        let is_typo = |kind: &&str| {
             strsim::osa_distance(&typed.to_ascii_lowercase(), &kind.to_ascii_lowercase()) <= 1 + kind.len() / 9
         };
-        by_short_name.map(|(kind, _)| *kind).or_else(|| nearest(typed, &built_in).filter(is_slip))
+        by_short_name.map(|(kind, _)| *kind).or_else(|| nearest(typed, &built_in).filter(is_typo))
     }
 
     fn check_hold(&mut self, gate: &Gate<'_>) {
-        const UNKNOWN: &str =
-            "which cluster-autoscaler does not treat as temporary, so it may add surplus nodes or none";
+        const NOT_TEMPORARY: &str =
+            "which cluster-autoscaler does not treat as temporary, so it may add too many nodes or none";
         let (name, path) = (gate.name, |key| gate.source.path().key(key));
         let blocking = || gate.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule));
         if let Some(taint) = blocking().find(|taint| !TEMPORARY_PREFIXES.iter().any(|it| taint.key.starts_with(it))) {
             let [prefix, _] = TEMPORARY_PREFIXES;
-            let message = format_args!("gate {name} uses {taint}, {UNKNOWN}");
-            self.add(path("taints"), &message, &format_args!("use a key under {prefix}"));
+            let message = format_args!("gate {name} uses {taint}, {NOT_TEMPORARY}");
+            self.add(path("taints"), &message, &format_args!("use a key that starts with {prefix}"));
         }
         if gate.cordon {
-            let help = "with an autoscaler, use a startup taint";
-            self.add(path("cordon"), &format_args!("gate {name} cordons, {UNKNOWN}"), &help);
+            let help = "if you use an autoscaler, use a startup taint instead of the cordon";
+            self.add(path("cordon"), &format_args!("gate {name} cordons, {NOT_TEMPORARY}"), &help);
         }
         let granted = || self.settings.pods.rules.iter().flat_map(|rule| &rule.tolerations);
         let is_granted = |taint| granted().any(|toleration| toleration.tolerates(taint));
         if gate.toleration_rule().is_none() && !blocking().all(is_granted) {
-            let message =
-                format_args!("gate {name} lets nothing pass, not even the agent that would make the node ready");
+            let message = format_args!(
+                "gate {name} gives no Pod a toleration, not even the agent that would make the node ready"
+            );
             self.add(path("toleratedBy"), &message, &"list that agent in toleratedBy");
         }
     }
@@ -169,21 +179,23 @@ impl Advice<'_, '_> {
     fn check_readiness(&mut self, gate: &Gate<'_>) {
         let name = gate.name;
         for (path, _) in gate.readiness().filter(|(_, part)| part.max_age.is_some_and(|age| age < SAFE_MAX_AGE)) {
-            let message = "is under 10 minutes, and many reporters renew an unchanged condition only every 5";
-            self.add(path.key("maxAge"), &message, &"make sure that yours is quicker, or use 10m");
+            let message = "is under 10 minutes, and many agents report an unchanged condition only every 5 minutes";
+            self.add(path.key("maxAge"), &message, &"check that your agent reports more often, or use 10m");
         }
         if gate.mode != Mode::Startup {
             return;
         }
-        let (ready, at_birth) = (&gate.ready_when, |part: &Readiness<'_>| holds_at_birth(part, &gate.matcher));
-        if at_birth(&ready.all) && (ready.any_of.is_empty() || ready.any_of.iter().any(at_birth)) {
-            let message = format_args!("gate {name} is passed by every node at birth, so it never holds one");
-            self.add(gate.source.path().key("readyWhen"), &message, &"wait for something that appears later");
+        let ready = &gate.ready_when;
+        let is_always_ready = |part: &Readiness<'_>| is_ready_at_registration(part, &gate.matcher);
+        if is_always_ready(&ready.all) && (ready.any_of.is_empty() || ready.any_of.iter().any(is_always_ready)) {
+            let message = format_args!("every node meets this when it registers, so gate {name} never holds a node");
+            let help = "wait for something that appears later, such as a label that your agent sets";
+            self.add(gate.source.path().key("readyWhen"), &message, &help);
         }
         if gate.matcher.reads_status() {
             let message = format_args!(
-                "gate {name} reads the status, and a status report cannot start a startup gate, so it holds only \
-                 a node that matches as it registers"
+                "gate {name} matches on the node's status, but a status update cannot start a startup gate, \
+                 so the gate holds only nodes that already match when they register"
             );
             self.add(gate.source.path().key("match"), &message, &"match on labels, or use mode: continuous");
         }
@@ -191,15 +203,15 @@ impl Advice<'_, '_> {
 }
 
 /// Whether every node that `matcher` matches is ready when it registers.
-fn holds_at_birth(ready: &Readiness<'_>, matcher: &NodeMatch<'_>) -> bool {
+fn is_ready_at_registration(ready: &Readiness<'_>, matcher: &NodeMatch<'_>) -> bool {
     let is_given = |wanted: &Selector<'_>, matched: &Selector<'_>, always: &[&str]| {
         let is_always_there = |one: &Requirement<'_>| one.relation == Relation::Exists && always.contains(&one.key);
         wanted.0.iter().all(|one| one.holds(None) || matched.0.contains(one) || is_always_there(one))
     };
     let node = &ready.node;
     let is_allocatable =
-        |glob| matcher.allocatable.contains(glob) || RESOURCES_AT_BIRTH.iter().any(|it| glob.matches(it));
-    is_given(&node.labels, &matcher.labels, &LABELS_AT_BIRTH)
+        |glob| matcher.allocatable.contains(glob) || RESOURCES_AT_REGISTRATION.iter().any(|it| glob.matches(it));
+    is_given(&node.labels, &matcher.labels, &LABELS_AT_REGISTRATION)
         && is_given(&node.annotations, &matcher.annotations, &[])
         && is_given(&node.conditions, &matcher.conditions, &[])
         && node.allocatable.iter().all(is_allocatable)

@@ -1,11 +1,10 @@
-//! The checks that set one entry against another. A request does not pay for them.
+//! Checks that compare one entry of the settings with another. They do not run for each request.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::reader::Problems;
-use super::{Diagnostic, NodeSettings, Path, Settings};
-use crate::decision::{Section, Source};
+use super::{Diagnostic, NodeSettings, Path, Section, Settings, Source};
 use crate::model::messages::Quoted;
 use crate::model::{JsonPath, Selector, Taint};
 
@@ -41,13 +40,14 @@ fn unique(uses: Vec<(&str, Source<'_>)>, field: &str, problems: &Problems) {
     for (text, source) in uses {
         let owner = *owners.entry(text).or_insert(source);
         if owner != source {
-            let message = format_args!("{} is a duplicate, taken by {}", Quoted(text), owner.path());
-            problems.add(clash(source.path().key(field), owner, &message, "choose another"));
+            let message = format_args!("{} is a duplicate, already used by {}", Quoted(text), owner.path());
+            problems.add(clash(source.path().key(field), owner, &message, "change one of the two entries"));
         }
     }
 }
 
-/// Two owners would undo each other's work. Only `removeTaints` and `addTaints` may repeat their own kind.
+/// Two entries with the same taint would undo each other's changes. Only two `removeTaints` entries, or two `addTaints`
+/// entries, may share a taint.
 fn taints_have_one_owner(nodes: &NodeSettings<'_>, problems: &Problems) {
     let mut earlier: BTreeMap<&str, Vec<(Source<'_>, Taint<'_>)>> = BTreeMap::new();
     for (source, _, taints) in nodes.entries() {
@@ -59,10 +59,10 @@ fn taints_have_one_owner(nodes: &NodeSettings<'_>, problems: &Problems) {
                 _ => true,
             };
             if let Some((owner, _)) = same_key.iter().find(|(owner, other)| other.names(taint) && clashes(*owner)) {
-                let message = format_args!("\"{taint}\" is in {} already, whatever its value", owner.path());
-                problems.add(clash(source.path().key("taints"), *owner, &message, "keep one"));
+                let message = format_args!("\"{taint}\" is already in {} (the value is not compared)", owner.path());
+                problems.add(clash(source.path().key("taints"), *owner, &message, "remove one of the two taints"));
             }
-            // The latest owner of each kind is enough to find a clash, and keeps this list short.
+            // Keeping only the latest owner in each section is enough to find a clash, and keeps this list short.
             same_key.retain(|(owner, other)| owner.section != source.section || other.effect != taint.effect);
             same_key.push((source, *taint));
         }
@@ -81,8 +81,8 @@ fn pod_matches_are_stable(settings: &Settings<'_>, problems: &Problems) {
         for requirement in &matcher.node_selector.0 {
             if let Some(setter) = setters.get(requirement.key).copied().or(by_namespace) {
                 let (text, setter_path) = (requirement.to_string(), setter.path());
-                let message = format_args!("{} reads a key that {setter_path} can write", Quoted(&text));
-                problems.add(clash(path.clone().key("nodeSelector"), setter, &message, MATCH_ON_OTHER));
+                let message = format_args!("{} reads a key that {setter_path} can change", Quoted(&text));
+                problems.add(clash(path.clone().key("nodeSelector"), setter, &message, STABLE_MATCH_HELP));
             }
         }
     }
@@ -110,9 +110,9 @@ fn json_paths_are_stable(path: &Path, json_paths: &[JsonPath<'_>], written: &[Ve
     }
 }
 
-const MATCH_ON_OTHER: &str = "match on something that the policy does not write";
+const STABLE_MATCH_HELP: &str = "match on a field that the policy does not change";
 
 fn reads_own_writes(path: Path, text: &str, field: &[&str]) -> Diagnostic {
-    let message = format_args!("{} reads {}, which these settings can write", Quoted(text), field.join("."));
-    Diagnostic::error(path, &message, &MATCH_ON_OTHER)
+    let message = format_args!("{} reads {}, which these settings can change", Quoted(text), field.join("."));
+    Diagnostic::error(path, &message, &STABLE_MATCH_HELP)
 }

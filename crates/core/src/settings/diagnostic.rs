@@ -2,15 +2,15 @@ use std::fmt::{self, Display};
 
 use crate::model::messages::Plain;
 
-/// Something that is wrong with the settings, or that will hurt. It prints as `path: message: help`.
+/// An error in the settings, or a warning about them. It prints as `path: message: help`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub path: Path,
     pub message: String,
-    /// The way out.
+    /// How to fix the problem.
     pub help: String,
-    /// The earlier entry, where two clash.
+    /// The path of the earlier entry, if two entries clash.
     pub clashes_with: Option<Path>,
 }
 
@@ -53,7 +53,7 @@ pub struct Path(pub Vec<Step>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Key(String),
-    /// An item that stands alone in the place of a list has index 0.
+    /// A single item that is written instead of a list has index 0.
     Index(usize),
 }
 

@@ -69,7 +69,7 @@ impl<'a, T: Copy + PartialEq> Form<'a> for Choice<T> {
         let found = self.0.iter().find(|(word, _)| *word == text);
         if found.is_none() {
             let help = format_args!("use one of {}", self.words().join(", "));
-            field.refuse(&format_args!("{} is not known here", Quoted(text)), &help);
+            field.refuse(&format_args!("{} is not an allowed value", Quoted(text)), &help);
         }
         found.map(|(_, value)| *value)
     }
@@ -93,7 +93,7 @@ pub(super) fn list<F>(item: F) -> List<F> {
     List { item, commas: false }
 }
 
-/// As `list`, or one comma-separated string.
+/// Like `list`, but also accepts one comma-separated string.
 pub(super) fn comma_list<F>(item: F) -> List<F> {
     List { item, commas: true }
 }
@@ -116,7 +116,7 @@ impl<'a, F: Form<'a>> Form<'a> for List<F> {
     }
 }
 
-/// For a key whose absence means something else than any value.
+/// For a key whose absence differs in meaning from every value.
 pub(super) struct Optional<F>(pub F);
 
 impl<'a, F: Form<'a>> Form<'a> for Optional<F> {
@@ -158,24 +158,24 @@ impl<'a, F: Form<'a>> Form<'a> for Required<F> {
     }
 }
 
-/// For a value that may be left out, but may not be given and empty.
+/// For a value that may be omitted, but must not be empty if it is given.
 pub(super) struct NotEmpty<F> {
     pub form: F,
     pub message: &'static str,
     pub help: &'static str,
 }
 
-/// Inside a match, an empty list or selector could mean all or none.
-pub(super) fn narrowing<F>(form: F) -> NotEmpty<F> {
-    NotEmpty { form, message: "is empty, which could mean all or none", help: "name what to match, or remove it" }
+/// A part of a match. It must not be empty, because an empty list or selector could mean all or none.
+pub(super) fn match_part<F>(form: F) -> NotEmpty<F> {
+    NotEmpty { form, message: "is empty, which could mean all or none", help: "name what to match, or remove this key" }
 }
 
 impl<'a, F: Form<'a, Value: MayBeEmpty>> Form<'a> for NotEmpty<F> {
     type Value = F::Value;
 
     fn read(&self, field: &Field<'a, '_>) -> Option<Self::Value> {
-        let (value, is_clean) = field.cleanly(|| self.form.read(field));
-        if is_clean && value.as_ref().is_some_and(MayBeEmpty::holds_nothing) {
+        let (value, is_clean) = field.read_and_check(|| self.form.read(field));
+        if is_clean && value.as_ref().is_some_and(MayBeEmpty::has_no_content) {
             field.refuse(&self.message, &self.help);
         }
         value
@@ -191,23 +191,23 @@ impl<'a, F: Form<'a, Value: MayBeEmpty>> Form<'a> for NotEmpty<F> {
 }
 
 pub(super) trait MayBeEmpty {
-    fn holds_nothing(&self) -> bool;
+    fn has_no_content(&self) -> bool;
 }
 
 impl<T> MayBeEmpty for Vec<T> {
-    fn holds_nothing(&self) -> bool {
+    fn has_no_content(&self) -> bool {
         self.is_empty()
     }
 }
 
 impl MayBeEmpty for Selector<'_> {
-    fn holds_nothing(&self) -> bool {
+    fn has_no_content(&self) -> bool {
         self.is_empty()
     }
 }
 
 impl<'a, M: Keys<'a>> MayBeEmpty for M {
-    fn holds_nothing(&self) -> bool {
+    fn has_no_content(&self) -> bool {
         self.has_only_defaults()
     }
 }

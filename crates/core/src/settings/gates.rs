@@ -1,12 +1,11 @@
 use super::forms::{Choice, Flag, Optional, Required, comma_list, dns_label};
 use super::keys::{Map, keys, map};
-use super::node_match::{positive_duration, some_nodes};
-use super::pod_match::some_pods;
+use super::node_match::{non_empty_node_match, positive_duration};
+use super::pod_match::non_empty_pod_matches;
 use super::reader::{Field, Scope};
 use super::selectors::LabelMap;
-use super::taints::{ASK_FOR_EVICTION, TaintForm, refuse_evicting};
-use super::{NodeMatch, Path, PodMatch, Readiness, ReadyWhen, Rule};
-use crate::decision::{Section, Source};
+use super::taints::{EVICTION_HELP, TaintForm, refuse_evicting};
+use super::{NodeMatch, Path, PodMatch, Readiness, ReadyWhen, Rule, Section, Source};
 use crate::json::Json;
 use crate::model::{Duration, Effect, Glob, Taint, Toleration, names};
 
@@ -23,7 +22,7 @@ keys! {
         "name" => name: &'a str as Required(dns_label(), "a name, which marks the nodes that the gate holds");
         "match" => matcher: NodeMatch<'a> as map();
         "readyWhen" => ready_when: ReadyWhen<'a> as Required(
-            some_nodes("name what to wait for, such as {labels: warm=true}"),
+            non_empty_node_match("name what to wait for, such as {labels: warm=true}"),
             "what to wait for, such as {labels: warm=true}",
         );
         "mode" => mode: Mode as Choice(&[("startup", Mode::Startup), ("continuous", Mode::Continuous)]);
@@ -32,7 +31,7 @@ keys! {
         "labels" => labels: GateLabels<'a> as map();
         "toleratedBy" =>
             /// `None` stands for the Pods that the gate waits for.
-            tolerated_by: Option<Vec<PodMatch<'a>>> as Optional(some_pods());
+            tolerated_by: Option<Vec<PodMatch<'a>>> as Optional(non_empty_pod_matches());
         "allowEviction" => allow_eviction: bool as Flag;
         "timeout" => timeout: Option<Duration> as positive_duration();
         "adopt" =>
@@ -45,7 +44,8 @@ keys! {
 }
 
 impl<'a> Map<'a> for Gate<'a> {
-    /// A Pod's request needs only the gates that some Pod may tolerate, and a status report only those of its pool.
+    /// A Pod request needs only the gates that give some Pod a toleration. A status update needs only the gates that
+    /// can match the node's labels.
     fn is_needed(json: Json<'a>, scope: Scope<'_>) -> bool {
         let may_name_pods = || {
             let [tolerated_by, ready_when] = json.pick(["toleratedBy", "readyWhen"]);
@@ -55,11 +55,12 @@ impl<'a> Map<'a> for Gate<'a> {
         match scope {
             Scope::Everything => true,
             Scope::Pod { .. } => may_name_pods(),
-            Scope::Node { is_elsewhere } => {
-                // A gate's own labels are hidden from every JSONPath, so it matters in other pools too.
+            Scope::Node { can_skip_gate } => {
+                // A gate's own labels are hidden from every JSONPath, so a gate with labels matters on nodes that it
+                // does not match.
                 let [matcher, own_labels] = json.pick(["match", "labels"]);
                 let required = matcher.filter(|_| own_labels.is_none()).and_then(|it| it.get("labels")?.as_str());
-                !required.and_then(names::leading_label).is_some_and(|(key, value)| is_elsewhere(key, value))
+                !required.and_then(names::leading_label).is_some_and(|(key, value)| can_skip_gate(key, value))
             }
         }
     }
@@ -68,18 +69,18 @@ impl<'a> Map<'a> for Gate<'a> {
         let name = Some(self.name).filter(|name| !name.is_empty());
         self.source = Source { section: Section::Gates, index: Some(field.index()), name };
         if self.taints.is_empty() && !self.cordon && !field.had_problem_in(&["taints", "cordon"]) {
-            field.refuse(&"holds no node", &"add taints, or cordon: true");
+            field.refuse(&"has no taints and no cordon, so it cannot hold a node", &"add taints, or cordon: true");
         }
         if self.mode == Mode::Continuous && (self.ready_when.has_pods() || self.ready_when.has_max_age()) {
-            let help = "in a continuous gate with pods or maxAge, one bad rollout of the agent would then empty \
+            let help = "in a continuous gate with pods or maxAge, one bad rollout of the agent would evict Pods across \
                         the cluster, so use NoSchedule";
             refuse_evicting(field, &self.taints, help);
         } else if !self.allow_eviction {
-            refuse_evicting(field, &self.taints, ASK_FOR_EVICTION);
+            refuse_evicting(field, &self.taints, EVICTION_HELP);
         }
         if self.mode == Mode::Continuous && self.timeout.is_some() {
-            let message = "counts from the node's birth, so it cannot go with mode: continuous";
-            field.member("timeout").refuse(&message, &"remove one of them");
+            let message = "counts from the node's creation, so it cannot be used with mode: continuous";
+            field.member("timeout").refuse(&message, &"remove timeout, or use mode: startup");
         }
     }
 }
@@ -92,7 +93,7 @@ impl<'a> Gate<'a> {
         std::iter::once((path(), &self.ready_when.all)).chain(alternatives)
     }
 
-    /// The first of the gate's taints that keeps Pods off, and that none of `tolerations` tolerates.
+    /// The first taint of the gate that blocks scheduling, and that no entry of `tolerations` tolerates.
     pub fn first_untolerated(&self, tolerations: &[Toleration<'_>]) -> Option<&Taint<'a>> {
         self.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule)).find(|taint| {
             let taint = Taint { value: Some(taint.value.unwrap_or_default()), ..**taint };

@@ -1,10 +1,9 @@
-use super::PodMatch;
 use super::forms::{Choice, Required, comma_list, list};
 use super::keys::{Map, keys, map};
-use super::pod_match::some_pods;
+use super::pod_match::non_empty_pod_matches;
 use super::reader::Field;
 use super::taints::{TaintForm, TolerationForm};
-use crate::decision::{Section, Source};
+use super::{PodMatch, Section, Source};
 use crate::model::{Taint, Toleration};
 
 /// What happens to a request that breaks a guard, or whose Namespace cannot be read.
@@ -39,7 +38,7 @@ keys! {
     /// A whitelist of tolerations that a tenant cannot edit.
     pub struct AllowedTolerations<'a> {
         "match" => matcher: PodMatch<'a> as map();
-        "exclude" => exclude: Vec<PodMatch<'a>> as some_pods();
+        "exclude" => exclude: Vec<PodMatch<'a>> as non_empty_pod_matches();
         "tolerations" => tolerations: Vec<Toleration<'a>>
             as Required(comma_list(TolerationForm::InSettings), "the tolerations to allow, or [] for none");
         "action" => action: Enforcement as ACTION;

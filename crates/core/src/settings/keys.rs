@@ -12,14 +12,14 @@ use crate::json::Json;
 pub(super) trait Form<'a> {
     type Value;
 
-    /// Reads a field that is present. What is wrong with it is reported there, and gives `None`.
+    /// Reads a field that is present. On a problem, this reports the problem at the field and returns `None`.
     fn read(&self, field: &Field<'a, '_>) -> Option<Self::Value>;
 
     fn write(&self, value: &Self::Value) -> Value;
 
     fn shape(&self) -> Shape;
 
-    /// For a key that must be given: what to add where it is missing.
+    /// For a required key, an example of what to add when the key is missing.
     fn required(&self) -> Option<&'static str> {
         None
     }
@@ -29,7 +29,7 @@ pub(super) trait Form<'a> {
     }
 }
 
-/// What `keys!` writes for a struct.
+/// The methods that `keys!` generates for a struct.
 pub(super) trait Keys<'a>: Default {
     const TYPE_NAME: &'static str;
 
@@ -45,9 +45,9 @@ pub(super) trait Keys<'a>: Default {
     fn has_only_defaults(&self) -> bool;
 }
 
-/// What a struct adds to its keys.
+/// The hooks that a settings struct may add to its generated methods.
 pub(super) trait Map<'a>: Keys<'a> {
-    /// Whether a request of this scope could be affected by the map, which is not read otherwise.
+    /// Whether this map can affect a request of this scope. If it cannot, the map is not read.
     fn is_needed(_json: Json<'a>, _scope: Scope<'_>) -> bool {
         true
     }
@@ -72,7 +72,7 @@ impl<'a, M: Map<'a>> Form<'a> for MapForm<M> {
         }
         let mut members = field.members()?;
         let mut value = M::read_keys(&mut members);
-        members.refuse_others(M::names);
+        members.refuse_unknown_keys(M::names);
         value.finish(field);
         Some(value)
     }
@@ -88,11 +88,11 @@ impl<'a, M: Map<'a>> Form<'a> for MapForm<M> {
     }
 }
 
-/// Declares a struct of settings. Each line is `"key" => field: Type as form;`, with `, default value` before the
-/// semicolon where that is not the type's own.
+/// Declares a struct of settings. Each line is `"key" => field: Type as form;`. To override the type's default, put `,
+/// default value` before the semicolon.
 ///
-/// `includes field: Type;` first takes in all the keys of another struct, and `with { field: Type }` at the end adds
-/// fields that are no keys.
+/// `includes field: Type;` at the start adds all the keys of another struct. `with { field: Type }` at the end adds
+/// fields that are not keys.
 macro_rules! keys {
     (
         $(#[$meta:meta])*

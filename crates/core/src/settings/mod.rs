@@ -18,6 +18,7 @@ mod reader;
 mod rules;
 mod selectors;
 mod shape;
+mod source;
 mod taints;
 
 use std::cell::OnceCell;
@@ -32,6 +33,7 @@ pub use pods::{CustomResource, PodSettings, TemplatePath};
 pub use rules::{OnConflict, Rule};
 use serde_json::Value;
 pub use shape::{Key, Shape, Syntax};
+pub use source::{Section, Source};
 pub(crate) use taints::namespace_tolerations;
 
 use crate::json::Json;
@@ -50,7 +52,7 @@ keys! {
 impl<'a> Map<'a> for Settings<'a> {}
 
 impl<'a> Settings<'a> {
-    /// Reads all the settings, and checks their entries against each other. The error has every problem.
+    /// Reads all the settings, and checks their entries against each other. The error lists every problem.
     pub fn read(json: Json<'a>) -> Result<Self, Vec<Diagnostic>> {
         read_all(Some(json), Scope::Everything, |root| {
             let settings = map().read_if_present(root).unwrap_or_default();
@@ -64,24 +66,24 @@ impl<'a> Settings<'a> {
     /// Kubewarden sends the settings with every request, so this is much of what a request costs.
     pub fn read_for(json: Option<Json<'a>>, request: &Request<'a>) -> Result<Self, Vec<Diagnostic>> {
         let labels = OnceCell::new();
-        let is_elsewhere = |key: &str, value: &str| {
-            let labels = labels.get_or_init(|| crate::nodes::labels_of_unheld_reporter(request));
+        let can_skip_gate = |key: &str, value: &str| {
+            let labels = labels.get_or_init(|| request.labels_of_unmarked_status_update());
             labels.as_ref().is_some_and(|labels| labels.get(key) != Some(value))
         };
         let scope = if request.is_for_node() {
-            Scope::Node { is_elsewhere: &is_elsewhere }
+            Scope::Node { can_skip_gate: &can_skip_gate }
         } else {
             Scope::Pod { namespace: request.namespace }
         };
         read_all(json, scope, |root| map().read_if_present(root).unwrap_or_default())
     }
 
-    /// The errors of invalid settings, or else warnings of what is legal but will hurt.
+    /// The errors of invalid settings. For valid settings, the warnings about what will cause problems.
     pub fn check(json: Json<'a>) -> Vec<Diagnostic> {
         Self::read(json).map_or_else(|errors| errors, |settings| advice::for_settings(&settings, json))
     }
 
-    /// The settings in their canonical form, without defaults. Reading that gives settings of the same meaning.
+    /// The settings in their canonical form, without defaults. Reading the result gives settings with the same meaning.
     pub fn to_value(&self) -> Value {
         map().write(self)
     }
@@ -101,14 +103,9 @@ impl<'a> Settings<'a> {
         self.pods.makes_changes() || !self.gate_rules().is_empty()
     }
 
-    /// Whether no request at all would be changed, refused or warned of.
+    /// Whether the settings never change a request, refuse it or warn about it.
     pub fn is_idle(&self) -> bool {
         !self.pods.makes_changes() && !self.pods.has_guards() && self.nodes.is_idle()
-    }
-
-    /// Whether a decision may need a Namespace's labels or annotations.
-    pub fn reads_namespaces(&self) -> bool {
-        crate::needs::Needs::of(self).reads_namespaces()
     }
 
     /// Every Pod match that is written in the settings, with its path.

@@ -1,5 +1,5 @@
 use super::Syntax;
-use super::forms::{NotEmpty, Optional, Required, Text, dns_label, list, narrowing};
+use super::forms::{NotEmpty, Optional, Required, Text, dns_label, list, match_part};
 use super::keys::{Form, Map, keys, map};
 use super::pod_match::{json_paths, names, resources};
 use super::reader::Field;
@@ -9,11 +9,11 @@ use crate::model::{Duration, Glob, Invalid, JsonPath, Selector, Subject};
 
 /// The conditions that a kubelet reports itself, every five minutes while nothing changes.
 pub const KUBELET_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
-/// Two of a kubelet's reports, so that one that is late does no harm.
+/// Two reporting periods of a kubelet, so that one late report does no harm.
 pub(super) const SAFE_MAX_AGE: Duration = Duration { seconds: 600 };
 
 keys! {
-    /// Every part that is not empty must hold.
+    /// Selects Nodes. A Node must meet every part that is not empty.
     pub struct NodeMatch<'a> {
         "names" => names: Vec<Glob<'a>> as names();
         "labels" => labels: Selector<'a> as match_selector(Subject::Labels);
@@ -37,13 +37,13 @@ impl NodeMatch<'_> {
 }
 
 keys! {
-    /// A `readyWhen` without `anyOf`, or one of its alternatives. Every part that is given must hold.
+    /// A `readyWhen` without `anyOf`, or one of its alternatives. A node must meet every part that is given.
     pub struct Readiness<'a> {
         includes node: NodeMatch<'a>;
-        "pods" => pods: Vec<PodQuery<'a>> as narrowing(list(map()));
+        "pods" => pods: Vec<PodQuery<'a>> as match_part(list(map()));
         "maxAge" => max_age: Option<Duration> as positive_duration();
     } with {
-        /// Its place in `anyOf`, for messages.
+        /// The index in `anyOf`, for messages.
         index: usize,
     }
 }
@@ -54,8 +54,8 @@ impl<'a> Map<'a> for Readiness<'a> {
         let Some(max_age) = self.max_age else { return };
         let conditions = &self.node.conditions.0;
         if conditions.is_empty() && !field.had_problem_in(&["conditions"]) {
-            let help = "add the conditions whose age it limits, or remove it";
-            field.member("maxAge").refuse(&"has no conditions beside it", &help);
+            let help = "add the conditions whose age maxAge limits, or remove maxAge";
+            field.member("maxAge").refuse(&"has no effect without conditions", &help);
         }
         let of_kubelet = conditions.iter().find(|condition| KUBELET_CONDITIONS.contains(&condition.key));
         if let Some(condition) = of_kubelet.filter(|_| max_age < SAFE_MAX_AGE) {
@@ -69,8 +69,10 @@ keys! {
     /// What a gate waits for: all of `all`, and one of `any_of` if there are any.
     pub struct ReadyWhen<'a> {
         includes all: Readiness<'a>;
-        "anyOf" => any_of: Vec<Readiness<'a>>
-            as any_of(some_nodes("name what to wait for, or remove it"), |item| item.member("anyOf").is_present());
+        "anyOf" => any_of: Vec<Readiness<'a>> as any_of(
+            non_empty_node_match("name what to wait for, or remove this item"),
+            |item| item.member("anyOf").is_present(),
+        );
     }
 }
 
@@ -110,14 +112,17 @@ keys! {
 
 impl<'a> Map<'a> for PodQuery<'a> {}
 
-/// A match that must narrow something down.
-pub(super) fn some_nodes<'a, M: Map<'a>>(help: &'static str) -> impl Form<'a, Value = M> {
-    NotEmpty { form: map(), message: "is empty, so it would hold for every node", help }
+/// A Node match that must not be empty.
+pub(super) fn non_empty_node_match<'a, M: Map<'a>>(help: &'static str) -> impl Form<'a, Value = M> {
+    NotEmpty { form: map(), message: "is empty, so it would match every node", help }
 }
 
 pub(super) fn positive_duration<'a>() -> impl Form<'a, Value = Option<Duration>> {
     Optional(Text(Syntax::Duration, |text| match Duration::parse(text)? {
         duration if duration.seconds > 0 => Ok(duration),
-        _ => Err(Invalid::new(format_args!("{} leaves no time", Quoted(text)), "write it like 10m, or remove it")),
+        _ => Err(Invalid::new(
+            format_args!("{} is zero or negative", Quoted(text)),
+            "write it like 10m, or remove this key",
+        )),
     }))
 }

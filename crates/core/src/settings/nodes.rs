@@ -1,10 +1,9 @@
 use super::forms::{Flag, NotEmpty, Required, comma_list, list};
 use super::keys::{Form, Map, keys, map};
-use super::node_match::some_nodes;
+use super::node_match::non_empty_node_match;
 use super::reader::{Field, Scope};
-use super::taints::{ASK_FOR_EVICTION, TaintForm, refuse_evicting};
-use super::{Gate, NodeMatch};
-use crate::decision::{Section, Source};
+use super::taints::{EVICTION_HELP, TaintForm, refuse_evicting};
+use super::{Gate, NodeMatch, Section, Source};
 use crate::json::Json;
 use crate::model::{Taint, marks};
 
@@ -37,7 +36,8 @@ impl<'a> NodeSettings<'a> {
         self.add_taints.iter().flat_map(|entry| &entry.taints).chain(self.gates.iter().flat_map(|gate| &gate.taints))
     }
 
-    /// The fields of a Node that these settings can write. No match may see them, or its answer could change.
+    /// The fields of a Node that these settings can change. No match may read them, or a change could alter what
+    /// matches.
     pub fn written_fields(&self) -> Vec<Vec<&'a str>> {
         let gate_labels = self.gates.iter().flat_map(|gate| gate.labels.keys());
         let labels = gate_labels.chain([marks::WAITING]).map(|key| vec!["metadata", "labels", key]);
@@ -48,10 +48,10 @@ impl<'a> NodeSettings<'a> {
 }
 
 keys! {
-    /// Taints to strip from a node as it registers.
+    /// Taints to remove from a node when it registers.
     pub struct TaintRemoval<'a> {
         "match" => matcher: NodeMatch<'a> as map();
-        "taints" => taints: Vec<Taint<'a>> as some_taints(TaintForm::Removed);
+        "taints" => taints: Vec<Taint<'a>> as required_taints(TaintForm::Removed);
     } with {
         source: Source<'a>,
     }
@@ -68,13 +68,13 @@ impl<'a> Map<'a> for TaintRemoval<'a> {
 }
 
 keys! {
-    /// Taints to put on a node for good.
+    /// Taints to add to a node permanently.
     pub struct TaintAddition<'a> {
         "match" => matcher: NodeMatch<'a> as Required(
-            some_nodes("name the nodes to taint, such as {labels: pool=web}"),
+            non_empty_node_match("name the nodes to taint, such as {labels: pool=web}"),
             "the nodes to taint, such as {labels: pool=web}",
         );
-        "taints" => taints: Vec<Taint<'a>> as some_taints(TaintForm::Added);
+        "taints" => taints: Vec<Taint<'a>> as required_taints(TaintForm::Added);
         "allowEviction" => allow_eviction: bool as Flag;
     } with {
         source: Source<'a>,
@@ -89,12 +89,12 @@ impl<'a> Map<'a> for TaintAddition<'a> {
     fn finish(&mut self, field: &Field<'a, '_>) {
         self.source = Source { section: Section::AddTaints, index: Some(field.index()), name: None };
         if !self.allow_eviction {
-            refuse_evicting(field, &self.taints, ASK_FOR_EVICTION);
+            refuse_evicting(field, &self.taints, EVICTION_HELP);
         }
     }
 }
 
-fn some_taints<'a>(form: TaintForm) -> impl Form<'a, Value = Vec<Taint<'a>>> {
+fn required_taints<'a>(form: TaintForm) -> impl Form<'a, Value = Vec<Taint<'a>>> {
     let taints =
         NotEmpty { form: comma_list(form), message: "is empty, so the entry does nothing", help: "add taints" };
     Required(taints, "taints, or the entry does nothing")

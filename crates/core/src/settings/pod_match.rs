@@ -1,26 +1,26 @@
 use std::fmt;
 
 use super::Syntax;
-use super::forms::{NotEmpty, Text, comma_list, list, narrowing};
+use super::forms::{NotEmpty, Text, comma_list, list, match_part};
 use super::keys::{Form, Map, keys, map};
 use super::reader::Field;
 use super::selectors::match_selector;
 use crate::model::{Glob, Invalid, JsonPath, Selector, Subject, names};
 
 keys! {
-    /// Every part that is not empty must hold.
+    /// Selects Pods. A Pod must meet every part that is not empty.
     pub struct PodMatch<'a> {
         "namespaces" => namespaces: Vec<Glob<'a>> as names();
         "namespaceLabels" => namespace_labels: Selector<'a> as match_selector(Subject::Labels);
         "workloads" => workloads: Vec<WorkloadPattern<'a>>
-            as narrowing(comma_list(Text(Syntax::Workload, WorkloadPattern::parse)));
+            as match_part(comma_list(Text(Syntax::Workload, WorkloadPattern::parse)));
         "labels" => labels: Selector<'a> as match_selector(Subject::Labels);
         "annotations" => annotations: Selector<'a> as match_selector(Subject::Annotations);
         "nodeSelector" => node_selector: Selector<'a> as match_selector(Subject::Labels);
         "requests" => requests: Vec<Glob<'a>> as resources();
         "jsonPath" => json_paths: Vec<JsonPath<'a>> as json_paths();
     } with {
-        /// Its place in its list, for messages.
+        /// The index of this match in its list, for messages.
         index: usize,
     }
 }
@@ -38,23 +38,23 @@ impl PodMatch<'_> {
 }
 
 pub(super) fn names<'a>() -> impl Form<'a, Value = Vec<Glob<'a>>> {
-    narrowing(comma_list(Text(Syntax::Name, Glob::parse)))
+    match_part(comma_list(Text(Syntax::Name, Glob::parse)))
 }
 
 pub(super) fn resources<'a>() -> impl Form<'a, Value = Vec<Glob<'a>>> {
-    narrowing(comma_list(Text(Syntax::Resource, Glob::parse_resource)))
+    match_part(comma_list(Text(Syntax::Resource, Glob::parse_resource)))
 }
 
 pub(super) fn json_paths<'a>() -> impl Form<'a, Value = Vec<JsonPath<'a>>> {
-    narrowing(list(Text(Syntax::JsonPath, JsonPath::parse)))
+    match_part(list(Text(Syntax::JsonPath, JsonPath::parse)))
 }
 
 /// For `exclude` and `toleratedBy`, where an item that matches every Pod is surely a mistake.
-pub(super) fn some_pods<'a>() -> impl Form<'a, Value = Vec<PodMatch<'a>>> {
+pub(super) fn non_empty_pod_matches<'a>() -> impl Form<'a, Value = Vec<PodMatch<'a>>> {
     list(NotEmpty {
         form: map(),
         message: "is empty, so it would match every Pod",
-        help: "name some, such as {namespaces: games}, or remove it",
+        help: "name the Pods, such as {namespaces: games}, or remove this item",
     })
 }
 

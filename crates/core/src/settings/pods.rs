@@ -3,8 +3,7 @@ use std::fmt;
 use super::forms::{Choice, Flag, NotEmpty, Required, Text, list};
 use super::keys::{Map, keys, map};
 use super::reader::{Field, Scope};
-use super::{AllowedTolerations, Enforcement, ReservedTaint, Rule, Syntax};
-use crate::decision::{Section, Source};
+use super::{AllowedTolerations, Enforcement, ReservedTaint, Rule, Section, Source, Syntax};
 use crate::json::Json;
 use crate::model::messages::Quoted;
 use crate::model::{Invalid, JsonPath, WorkloadKind, names};
@@ -44,7 +43,8 @@ impl PodSettings<'_> {
             || self.allowed_tolerations.iter().any(|allowed| allowed.action == Enforcement::Deny)
     }
 
-    /// The fields of a Pod that these settings can write. No JSONPath may see them, or its answer could change.
+    /// The fields of a Pod that these settings can change. No JSONPath may read them, or a change could alter what
+    /// matches.
     pub fn written_fields(&self) -> Vec<Vec<&'static str>> {
         let selects = self.namespace_annotations || self.rules.iter().any(|rule| !rule.node_selector.is_empty());
         let fields = [
@@ -79,7 +79,10 @@ impl<'a> Map<'a> for CustomResource<'a> {
     fn finish(&mut self, field: &Field<'a, '_>) {
         self.source = Source { section: Section::CustomResources, index: Some(field.index()), name: None };
         if !self.group.is_empty() && WorkloadKind::built_in(self.group, self.kind).is_some() {
-            field.refuse(&format_args!("the policy knows {} already", self.kind), &"remove this entry");
+            field.refuse(
+                &format_args!("{} is a built-in kind, which the policy already handles", self.kind),
+                &"remove this entry",
+            );
         }
     }
 }
@@ -108,7 +111,7 @@ impl<'a> TemplatePath<'a> {
     fn parse(text: &'a str) -> Result<Self, Invalid> {
         let help = "write it like $.spec.workers[*].template";
         let path = JsonPath::parse(text)?.as_keys().map(|keys| Self { text, keys });
-        path.ok_or_else(|| Invalid::new(format_args!("{} has more than keys and *", Quoted(text)), help))
+        path.ok_or_else(|| Invalid::new(format_args!("{} may contain only keys and *", Quoted(text)), help))
     }
 }
 

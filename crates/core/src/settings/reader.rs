@@ -1,4 +1,5 @@
-//! Walking the settings' JSON. It goes on after a problem, so that users see them all at once, each with its path.
+//! Walks the settings' JSON. Reading continues after a problem, so that users see all problems at once, each with its
+//! path.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -9,16 +10,17 @@ use crate::json::{Json, same_key};
 use crate::model::Invalid;
 use crate::model::messages::{Plain, Quoted, suggestion};
 
-/// Whom the settings are read for.
+/// The kind of request for which the settings are read.
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'s> {
     Everything,
     Pod {
         namespace: &'s str,
     },
-    /// `is_elsewhere` takes a gate's label, and is true only if the gate surely has nothing to do with this write.
+    /// `can_skip_gate` takes a label that a gate requires. It returns true only if that gate cannot affect this
+    /// request.
     Node {
-        is_elsewhere: &'s dyn Fn(&str, &str) -> bool,
+        can_skip_gate: &'s dyn Fn(&str, &str) -> bool,
     },
 }
 
@@ -157,8 +159,9 @@ impl<'a, 'p> Field<'a, 'p> {
         self
     }
 
-    /// Runs `read`, and also tells whether it found no problem. After one, a value's being empty is no news.
-    pub fn cleanly<T>(&self, read: impl FnOnce() -> T) -> (T, bool) {
+    /// Runs `read`, and also returns whether it found no problem. After a problem, an empty value need not be reported
+    /// too.
+    pub fn read_and_check<T>(&self, read: impl FnOnce() -> T) -> (T, bool) {
         let before = self.problems().count();
         let value = read();
         (value, self.problems().count() == before)
@@ -172,7 +175,7 @@ impl<'a, 'p> Field<'a, 'p> {
         below.any(|steps| matches!(steps.first(), Some(Step::Key(key)) if keys.contains(&key.as_str())))
     }
 
-    /// For a comma list that has been read: refuses each item for which `fault` gives a reason, at its own place.
+    /// Refuses each item of an already read comma list for which `fault` gives a reason, at the item's own path.
     #[cold]
     pub fn refuse_items<F: Form<'a>>(&self, form: &F, fault: impl Fn(&F::Value) -> Option<Invalid>) {
         let reported_already = Reading { scope: self.scope(), problems: Problems::default() };
@@ -193,7 +196,7 @@ impl<'a, 'p> Field<'a, 'p> {
         Some(Members { map: self, unread: map.members().collect(), in_any_case: false })
     }
 
-    /// One member of a map, without judging the others.
+    /// One member of a map. The other members are not checked.
     pub fn member(&self, key: &'a str) -> Field<'a, '_> {
         self.child(Place::Key(key), self.json().and_then(|map| map.get(key)).map_or(Content::Absent, Content::Json))
     }
@@ -224,7 +227,8 @@ impl<'a, 'p> Field<'a, 'p> {
         }
     }
 
-    /// Text as it was written. A boolean or a whole number is taken as its text, since YAML types them unasked.
+    /// Text as it was written. A boolean or a whole number is taken as text, because YAML converts unquoted values by
+    /// itself.
     pub fn exact_text(&self) -> Option<&'a str> {
         let json = match self.content {
             Content::Absent => return None,
@@ -232,8 +236,9 @@ impl<'a, 'p> Field<'a, 'p> {
             Content::Json(json) => json,
         };
         if json.is_number() && json.raw().contains(['.', 'e', 'E']) {
-            let message = format_args!("{} is a fractional number, which YAML may respell", json.raw());
-            self.refuse(&message, &"put it in quotes");
+            let message =
+                format_args!("{} is a fractional number, which YAML may change (1.10 becomes 1.1)", json.raw());
+            self.refuse(&message, &"put the number in quotes");
             return None;
         }
         let text = json.as_str().or_else(|| (json.is_number() || json.as_bool().is_some()).then(|| json.raw()));
@@ -251,7 +256,7 @@ impl<'a, 'p> Field<'a, 'p> {
         self.accept(parse(self.text()?))
     }
 
-    /// A value of one JSON type. `wanted` says what to write in place of another.
+    /// Reads a value of one JSON type. For any other type, the error tells the user to write `wanted`.
     pub fn typed<T>(&self, read: impl FnOnce(Json<'a>) -> Option<T>, wanted: &str) -> Option<T> {
         let value = read(self.json()?);
         if value.is_none() {
@@ -261,7 +266,7 @@ impl<'a, 'p> Field<'a, 'p> {
     }
 }
 
-/// The members of a map with fixed keys, which are taken one by one. Those that nobody takes are unknown.
+/// The members of a map with fixed keys. They are taken one by one, and any key that is left over is unknown.
 pub(super) struct Members<'a, 'p> {
     map: &'p Field<'a, 'p>,
     unread: Vec<(&'a str, Json<'a>)>,
@@ -305,11 +310,11 @@ impl<'a, 'p> Members<'a, 'p> {
         form.read_if_present(&field)
     }
 
-    pub fn refuse_others(&self, known: fn() -> Vec<&'static str>) {
+    pub fn refuse_unknown_keys(&self, known: fn() -> Vec<&'static str>) {
         for (written, _) in &self.unread {
             let (known, field) = (known(), self.map.child(Place::Key(written), Content::Absent));
             if known.iter().any(|key| self.is_key(written, key)) {
-                field.refuse(&"is given twice", &"keep one");
+                field.refuse(&"is given twice", &"remove one of the two keys");
             } else {
                 field.refuse(&format_args!("unknown key {}", Quoted(written)), &suggestion(written, &known));
             }

@@ -2,12 +2,11 @@ use serde_json::Value;
 
 use super::forms::{Choice, Flag, Optional, comma_list, dns_label};
 use super::keys::{Form, Map, keys, map};
-use super::pod_match::some_pods;
+use super::pod_match::non_empty_pod_matches;
 use super::reader::{Field, Scope};
 use super::selectors::{Alternatives, LabelMap, SelectorForm};
 use super::taints::TolerationForm;
-use super::{PodMatch, Shape, Syntax};
-use crate::decision::{Section, Source};
+use super::{PodMatch, Section, Shape, Source, Syntax};
 use crate::json::{Json, same_key};
 use crate::model::{Glob, Invalid, Selector, Subject, Toleration, names};
 
@@ -25,11 +24,11 @@ const MAX_WEIGHT: i32 = 100;
 const STEERING_KEYS: [&str; 3] = ["nodeSelector", "requireNodes", "preferNodes"];
 
 keys! {
-    /// An entry of `pods.rules`, or what a gate's `toleratedBy` or an admission plugin's stand-in is short for.
+    /// An entry of `pods.rules`. A gate's `toleratedBy` and the emulated admission plugins are also turned into rules.
     pub struct Rule<'a> {
         "name" => name: Option<&'a str> as Optional(dns_label());
         "match" => matcher: PodMatch<'a> as map();
-        "exclude" => exclude: Vec<PodMatch<'a>> as some_pods();
+        "exclude" => exclude: Vec<PodMatch<'a>> as non_empty_pod_matches();
         "tolerations" => tolerations: Vec<Toleration<'a>> as comma_list(TolerationForm::InSettings);
         "removeTolerations" => remove_tolerations: Vec<Toleration<'a>> as comma_list(TolerationForm::InSettings);
         "onConflict" => on_conflict: OnConflict as ON_CONFLICT;
@@ -42,7 +41,7 @@ keys! {
         "preferWeight" => prefer_weight: i32 as Weight, default MAX_WEIGHT;
     } with {
         source: Source<'a>,
-        /// The rule of a gate has these in place of `matcher`. Any one of them selects a Pod.
+        /// A gate's rule uses these matches instead of `matcher`. A Pod needs to meet only one of them.
         tolerated_by: Vec<PodMatch<'a>>,
     }
 }
@@ -55,7 +54,9 @@ impl<'a> Map<'a> for Rule<'a> {
         let [matcher, steering @ ..] = json.pick(["match", selector, require, prefer]);
         // A rule that steers hides a field from every JSONPath, so it matters in other namespaces too.
         steering.iter().any(Option::is_some)
-            || matcher.and_then(|matcher| matcher.get("namespaces")).is_none_or(|list| may_list(list, namespace))
+            || matcher
+                .and_then(|matcher| matcher.get("namespaces"))
+                .is_none_or(|list| may_contain_namespace(list, namespace))
     }
 
     fn finish(&mut self, field: &Field<'a, '_>) {
@@ -63,7 +64,7 @@ impl<'a> Map<'a> for Rule<'a> {
         let is_wildcard = |toleration: &Toleration<'_>| toleration.key.is_empty();
         if self.tolerations.iter().any(is_wildcard) && !self.allow_wildcard && !self.matcher.is_only_daemon_sets() {
             field.member("tolerations").refuse_items(&TolerationForm::InSettings, |toleration| {
-                let harm = "so drained Pods would come back and stay on lost nodes";
+                let harm = "so Pods would return to drained nodes, and stay on failed nodes";
                 let help = "name a key, list only DaemonSets in match.workloads, or set allowWildcard: true";
                 is_wildcard(toleration).then(|| Invalid::new(format_args!("\"{toleration}\" has no key, {harm}"), help))
             });
@@ -81,19 +82,20 @@ impl<'a> Map<'a> for Rule<'a> {
     }
 }
 
-/// False only where the unread list of names surely lacks `namespace`.
-fn may_list(list: Json<'_>, namespace: &str) -> bool {
+/// Returns false only if the unparsed list of names cannot match `namespace`.
+fn may_contain_namespace(list: Json<'_>, namespace: &str) -> bool {
     let may_name = |item: Json<'_>| match item.as_str() {
         // Most items are one plain name.
         Some(text) if is_one_name(text) => same_key(text, namespace),
         Some(text) => text.split(',').any(|name| Glob::new(name.trim_ascii()).matches(namespace)),
         None => true,
     };
-    // A name that is too long for a namespace is left to matching proper, which counts its work.
+    // A name that is too long for a namespace is left to the full matcher, which charges the budget.
     namespace.len() > names::MAX_NAME_BYTES || if list.is_list() { list.items().any(may_name) } else { may_name(list) }
 }
 
-/// A comma, a star and white space all come before the characters of a name.
+/// Whether the text is one plain name. In ASCII, a comma, a star and whitespace all come before the characters of a
+/// name.
 fn is_one_name(text: &str) -> bool {
     let mut rest = text.as_bytes();
     while let [b'-'..=u8::MAX, later @ ..] = rest {
@@ -108,7 +110,7 @@ impl<'a> Rule<'a> {
         Self { source, tolerations, ..Self::default() }
     }
 
-    /// Any one of these selects a Pod.
+    /// The rule's matches. A Pod needs to meet only one of them.
     pub fn matches(&self) -> &[PodMatch<'a>] {
         if self.tolerated_by.is_empty() { std::slice::from_ref(&self.matcher) } else { &self.tolerated_by }
     }

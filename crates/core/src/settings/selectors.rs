@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::forms::{NotEmpty, list, narrowing};
+use super::forms::{NotEmpty, list, match_part};
 use super::keys::Form;
 use super::reader::Field;
 use super::{Shape, Syntax};
@@ -14,7 +14,7 @@ pub(super) struct SelectorForm(pub Subject);
 
 /// A selector inside a match.
 pub(super) fn match_selector(subject: Subject) -> NotEmpty<SelectorForm> {
-    narrowing(SelectorForm(subject))
+    match_part(SelectorForm(subject))
 }
 
 impl<'a> Form<'a> for SelectorForm {
@@ -35,7 +35,7 @@ impl<'a> Form<'a> for SelectorForm {
         let mut members = field.members()?;
         let mut requirements = self.equalities(&members.take("matchLabels"));
         members.take("matchExpressions").each_item(false, &mut |item| requirements.extend(self.expression(item)));
-        members.refuse_others(|| vec!["matchLabels", "matchExpressions"]);
+        members.refuse_unknown_keys(|| vec!["matchLabels", "matchExpressions"]);
         Some(Selector(requirements))
     }
 
@@ -61,13 +61,13 @@ impl SelectorForm {
     fn expression<'a>(&self, field: &Field<'a, '_>) -> Option<Requirement<'a>> {
         let mut members = field.members()?;
         let mut values = Vec::new();
-        let ((key, relation), is_clean) = field.cleanly(|| {
+        let ((key, relation), is_clean) = field.read_and_check(|| {
             let key = members.take("key").required("the key to test").text();
             let operator = members.take("operator");
             let relation =
                 operator.required("In, NotIn, Exists or DoesNotExist").parsed(|text| Relation::parse(text, self.0));
             members.take("values").each_item(false, &mut |value| values.extend(value.exact_text()));
-            members.refuse_others(|| vec!["key", "operator", "values"]);
+            members.refuse_unknown_keys(|| vec!["key", "operator", "values"]);
             (key, relation)
         });
         field.accept(Requirement::new(key.filter(|_| is_clean)?, relation?, values, self.0))
@@ -95,8 +95,8 @@ impl<'a> Form<'a> for Alternatives {
             return AFFINITY.read(field).filter(|selector| !selector.is_empty()).map(|selector| vec![selector]);
         }
         let mut members = field.members()?;
-        let alternatives = members.read(ANY_OF, &any_of(narrowing(AFFINITY), Self::is_any_of));
-        members.refuse_others(|| vec![ANY_OF]);
+        let alternatives = members.read(ANY_OF, &any_of(match_part(AFFINITY), Self::is_any_of));
+        members.refuse_unknown_keys(|| vec![ANY_OF]);
         alternatives
     }
 
@@ -113,13 +113,13 @@ impl<'a> Form<'a> for Alternatives {
     }
 }
 
-/// The list under an `anyOf`. `is_nested` tells an item that is an `anyOf` itself.
+/// The list under an `anyOf`. `is_nested` detects an item that is itself an `anyOf`.
 pub(super) fn any_of<'a, F: Form<'a>>(
     item: F,
     is_nested: fn(&Field<'_, '_>) -> bool,
 ) -> impl Form<'a, Value = Vec<F::Value>> {
-    let help = "list the alternatives, or remove it";
-    NotEmpty { form: list(Alternative { item, is_nested }), message: "is empty, so it could never hold", help }
+    let help = "list the alternatives, or remove anyOf";
+    NotEmpty { form: list(Alternative { item, is_nested }), message: "is empty, so it could never match", help }
 }
 
 struct Alternative<F> {
@@ -132,7 +132,7 @@ impl<'a, F: Form<'a>> Form<'a> for Alternative<F> {
 
     fn read(&self, field: &Field<'a, '_>) -> Option<F::Value> {
         if (self.is_nested)(field) {
-            field.refuse(&"has an anyOf inside an anyOf", &"list its alternatives in the outer one");
+            field.refuse(&"has an anyOf inside an anyOf", &"move the inner alternatives to the outer anyOf");
             return None;
         }
         self.item.read(field)
@@ -178,13 +178,13 @@ fn check_gate_label(key: &str) -> Result<&str, Invalid> {
     names::check_key(key)?;
     let within = |domains: [&str; 2]| domains.iter().any(|domain| names::is_in_domain(key, domain));
     let reason = if within(["kubernetes.io", "k8s.io"]) && !within(["node.kubernetes.io", "kubelet.kubernetes.io"]) {
-        "a kubelet may not set it, so nodes could not register"
+        "a kubelet may not set this label, so nodes could not register"
     } else if key.starts_with(marks::AKS_PREFIX) {
-        "AKS manages it"
+        "AKS manages this label"
     } else if key == marks::WAITING {
-        "it is the policy's own mark"
+        "the policy uses this label as its own mark"
     } else {
         return Ok(key);
     };
-    Err(Invalid::new(format_args!("a gate cannot use {}, since {reason}", Quoted(key)), "use a key of your own"))
+    Err(Invalid::new(format_args!("a gate cannot use {}, because {reason}", Quoted(key)), "use a key of your own"))
 }

@@ -27,7 +27,7 @@ pub enum Shape {
 pub struct Key {
     pub name: &'static str,
     pub shape: Shape,
-    /// The type that declares it, which is another than the map's where one type includes the keys of another.
+    /// The type that declares this key. It differs from the map's type when one type includes the keys of another.
     pub declared_by: &'static str,
     pub default: Value,
 }

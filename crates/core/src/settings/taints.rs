@@ -9,13 +9,13 @@ use super::{Diagnostic, Shape, Syntax};
 use crate::json::Json;
 use crate::model::{Effect, Invalid, Operator, Taint, Toleration, marks};
 
-/// Kubernetes adds and removes these itself, and would fight any other writer.
+/// Kubernetes adds and removes the taints with these prefixes itself, and would undo any other change to them.
 const MANAGED_PREFIXES: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
 
 #[derive(PartialEq)]
 pub(super) enum TolerationForm {
     InSettings,
-    /// Only the object, whose unknown fields Kubernetes ignores.
+    /// In a Namespace annotation. Only the map form is allowed, and unknown fields are ignored, as Kubernetes does.
     InNamespace,
 }
 
@@ -27,21 +27,21 @@ impl<'a> Form<'a> for TolerationForm {
             return field.parsed(Toleration::parse);
         }
         let mut members = field.members()?.in_any_case();
-        let (toleration, is_clean) = field.cleanly(|| {
+        let (toleration, is_clean) = field.read_and_check(|| {
             let toleration = Toleration {
-                key: filled(&mut members, "key").unwrap_or_default(),
-                operator: filled(&mut members, "operator").map_or(Operator::Equal, Operator::typed),
-                value: filled(&mut members, "value").unwrap_or_default(),
-                effect: filled(&mut members, "effect").map(Effect::typed),
+                key: non_blank_text(&mut members, "key").unwrap_or_default(),
+                operator: non_blank_text(&mut members, "operator").map_or(Operator::Equal, Operator::parse_or_unknown),
+                value: non_blank_text(&mut members, "value").unwrap_or_default(),
+                effect: non_blank_text(&mut members, "effect").map(Effect::parse_or_unknown),
                 seconds: members.take("tolerationSeconds").typed(Json::as_i64, "a whole number, without quotes"),
             };
             if *self == Self::InSettings {
-                members.refuse_others(|| vec!["key", "operator", "value", "effect", "tolerationSeconds"]);
+                members.refuse_unknown_keys(|| vec!["key", "operator", "value", "effect", "tolerationSeconds"]);
             }
             toleration
         });
-        // A field that could not be read is not missing, so only what was read is judged then.
-        let faults = if is_clean { toleration.checked().map(drop) } else { toleration.check_spelling() };
+        // An unreadable field must not be reported as missing too, so in that case only the other fields are checked.
+        let faults = if is_clean { toleration.checked().map(drop) } else { toleration.check_each_field() };
         field.accept(faults).filter(|()| is_clean).map(|()| toleration)
     }
 
@@ -66,14 +66,14 @@ pub(crate) fn namespace_tolerations(json: Json<'_>) -> Result<Vec<Toleration<'_>
 }
 
 /// A member's text, unless it is absent or blank.
-fn filled<'a>(members: &mut Members<'a, '_>, key: &'static str) -> Option<&'a str> {
+fn non_blank_text<'a>(members: &mut Members<'a, '_>, key: &'static str) -> Option<&'a str> {
     members.take(key).text().filter(|text| !text.is_empty())
 }
 
 #[derive(PartialEq)]
 pub(super) enum TaintForm {
     Reserved,
-    /// By a gate or by `addTaints`.
+    /// A taint that a gate or `addTaints` adds.
     Added,
     /// The effect may be left out, and kubectl's trailing `-` may be there.
     Removed,
@@ -107,7 +107,7 @@ impl<'a> Form<'a> for TaintForm {
 impl TaintForm {
     fn effect_fault(&self, taint: &Taint<'_>) -> Option<Invalid> {
         (taint.effect.is_none() && *self != Self::Removed).then(|| {
-            let help = format_args!("write {taint}:NoSchedule, say");
+            let help = format_args!("add an effect, for example {taint}:NoSchedule");
             Invalid::new(format_args!("the taint \"{taint}\" has no effect"), help)
         })
     }
@@ -116,10 +116,10 @@ impl TaintForm {
         let (manager, help) = match self {
             Self::Reserved => return None,
             _ if MANAGED_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix)) => {
-                ("Kubernetes", "use a key of your own, or tolerate it in pods.rules")
+                ("Kubernetes", "use a key of your own, or tolerate this taint in pods.rules")
             }
             Self::Added if taint.key.starts_with(marks::AKS_PREFIX) => {
-                ("AKS", "use a key of your own or, to strip it as nodes register, nodes.removeTaints")
+                ("AKS", "use a key of your own; to remove this taint when nodes register, use nodes.removeTaints")
             }
             _ => return None,
         };
@@ -129,18 +129,21 @@ impl TaintForm {
 
 fn taint_object<'a>(field: &Field<'a, '_>) -> Option<Taint<'a>> {
     let mut members = field.members()?.in_any_case();
-    let (taint, is_clean) = field.cleanly(|| {
+    let (taint, is_clean) = field.read_and_check(|| {
         let key = members.take("key").required("the taint's key").text();
-        let (value, effect) = (filled(&mut members, "value"), filled(&mut members, "effect").map(Effect::typed));
-        // This comes along when a taint is copied from a Node, and says nothing of which taint it is.
+        let (value, effect) = (
+            non_blank_text(&mut members, "value"),
+            non_blank_text(&mut members, "effect").map(Effect::parse_or_unknown),
+        );
+        // `timeAdded` is present when a taint is copied from a Node. It does not identify the taint, so it is ignored.
         members.take("timeAdded");
-        members.refuse_others(|| vec!["key", "value", "effect", "timeAdded"]);
+        members.refuse_unknown_keys(|| vec!["key", "value", "effect", "timeAdded"]);
         Some(Taint { key: key?, value, effect })
     });
     field.accept(taint?.checked()).filter(|_| is_clean)
 }
 
-/// Refuses each NoExecute taint in the map's `taints`, for which the caller has found no consent.
+/// Refuses each NoExecute taint in the map's `taints`. Call this when the settings do not allow eviction.
 pub(super) fn refuse_evicting(map: &Field<'_, '_>, taints: &[Taint<'_>], help: &str) {
     let evicts = |taint: &Taint<'_>| taint.effect == Some(Effect::NoExecute);
     if taints.iter().any(evicts) {
@@ -151,4 +154,4 @@ pub(super) fn refuse_evicting(map: &Field<'_, '_>, taints: &[Taint<'_>], help: &
     }
 }
 
-pub(super) const ASK_FOR_EVICTION: &str = "use NoSchedule, or set allowEviction: true";
+pub(super) const EVICTION_HELP: &str = "use NoSchedule, or set allowEviction: true";

@@ -1,4 +1,4 @@
-//! The promises, over generated settings and objects. The alphabets are small, so that keys collide.
+//! Tests the policy's guarantees on generated settings and objects. There are few distinct keys, so that keys collide.
 
 mod generate;
 mod harness;

@@ -1,4 +1,5 @@
-//! Random lives of a node, under a model of the API server and of the controller that restores the TTL annotation.
+//! Random sequences of events on a node, with a model of the API server and of the controller that restores the TTL
+//! annotation.
 
 use policy_core::model::marks::{CORDONED_BY, SKIP, TTL, WAITING, WAITING_FOR};
 use proptest::collection::vec;
@@ -57,7 +58,7 @@ fn gate(name: &'static str) -> impl Strategy<Value = Value> {
     })
 }
 
-struct Life {
+struct Simulation {
     world: World,
     node: Value,
     earlier_taints: Value,
@@ -66,7 +67,7 @@ struct Life {
     is_cordoned_by_hand: bool,
 }
 
-impl Life {
+impl Simulation {
     fn admit(&self, object: Value, mut request: Value) -> Value {
         request["object"] = object;
         if self.is_down {
@@ -108,7 +109,7 @@ impl Life {
         is_missing
     }
 
-    fn live(&mut self, event: &Event) {
+    fn apply(&mut self, event: &Event) {
         let set = |map: &mut Value, key: &str, value: Option<&str>| match value {
             Some(value) => map[key] = value.into(),
             None => drop(map.as_object_mut().map(|map| map.remove(key))),
@@ -126,7 +127,7 @@ impl Life {
             Event::Skip(skip) => {
                 self.write("admin", |node| set(&mut node["metadata"]["annotations"], SKIP, skip.then_some("true")))
             }
-            // kubectl sends nothing to a node that is cordoned already, so the policy cannot know of that wish.
+            // kubectl sends no update for a node that is already cordoned, so the policy cannot know about this cordon.
             Event::Cordon if self.node["spec"]["unschedulable"] == true => {}
             Event::Cordon => {
                 // A claim that an outage left behind makes this cordon look like the gate's own.
@@ -152,7 +153,7 @@ impl Life {
             Event::Outage(is_down) => self.is_down = is_down,
         }
         self.restore_ttl();
-        // The next heartbeat may find work, but the write that it wakes finishes it.
+        // The next heartbeat may find a change to make, but the update that it triggers must finish the change.
         self.write("status", |_| {});
         self.restore_ttl();
         self.write("status", |_| {});
@@ -175,24 +176,27 @@ proptest! {
         prop_assert!(world.is_valid());
         let metadata = json!({"name": "node-1", "labels": labels, "creationTimestamp": "1970-01-01T00:00:00Z"});
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec});
-        let mut life = Life { world, node: node.clone(), earlier_taints: Value::Null, is_down: false, is_cordoned_by_hand: spec["unschedulable"] == true };
-        life.node = life.admit(node.clone(), request(&node, None));
-        events.iter().for_each(|event| life.live(event));
+        let is_cordoned_by_hand = spec["unschedulable"] == true;
+        let mut simulation =
+            Simulation { world, node: node.clone(), earlier_taints: Value::Null, is_down: false, is_cordoned_by_hand };
+        simulation.node = simulation.admit(node.clone(), request(&node, None));
+        events.iter().for_each(|event| simulation.apply(event));
 
-        // Whatever happened, retiring the gates frees the node of all that they had marked.
-        let holders = life.node["metadata"]["annotations"][WAITING_FOR].as_str().unwrap_or_default().to_owned();
+        // Whatever happened, retiring the gates removes every taint, cordon and mark that they own.
+        let holders = simulation.node["metadata"]["annotations"][WAITING_FOR].as_str().unwrap_or_default().to_owned();
         let mut held_by = Vec::new();
-        for gate in life.world.settings["nodes"]["gates"].as_array_mut().unwrap() {
+        for gate in simulation.world.settings["nodes"]["gates"].as_array_mut().unwrap() {
             gate["retired"] = true.into();
             if gate["taints"].is_string() && holders.contains(gate["name"].as_str().unwrap()) {
                 held_by.push(gate["name"].clone());
             }
         }
-        life.is_down = false;
-        life.write("admin", |_| {});
-        prop_assert!([WAITING_FOR, CORDONED_BY].iter().all(|mark| life.node["metadata"]["annotations"][mark].is_null()));
-        prop_assert!(items(&life.node["spec"]["taints"]).iter().all(|taint| !held_by.contains(&taint["key"])));
-        prop_assert_eq!(life.node["spec"]["unschedulable"] == true, life.is_cordoned_by_hand);
+        simulation.is_down = false;
+        simulation.write("admin", |_| {});
+        let annotations = &simulation.node["metadata"]["annotations"];
+        prop_assert!([WAITING_FOR, CORDONED_BY].iter().all(|mark| annotations[mark].is_null()));
+        prop_assert!(items(&simulation.node["spec"]["taints"]).iter().all(|taint| !held_by.contains(&taint["key"])));
+        prop_assert_eq!(simulation.node["spec"]["unschedulable"] == true, simulation.is_cordoned_by_hand);
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::generate::{kind, object, one_of, spec_of, template, world};
 use crate::harness::{Answer, config, request};
 
-/// Names that the policy reads or writes, where they mean nothing.
+/// Unknown fields that use the names of fields that the policy reads or writes.
 fn junk() -> impl Strategy<Value = Value> {
     let leaf = one_of(json!([null, true, u64::MAX, i64::MIN, 1.5e300, "", "\"}],\\", "é\n😀", {}, []]));
     leaf.prop_recursive(3, 12, 3, |inner| {

@@ -8,7 +8,7 @@ use proptest::sample::select;
 
 use crate::harness::config;
 
-/// With the words that the text forms use themselves.
+/// The words include the keywords of the text forms.
 fn word() -> impl Strategy<Value = &'static str> {
     select(
         &["", "a", "op", "OP", "Exists", "exists", "for", "in", "notin", "7", "-7", "True", "a.b/c", "NoSchedule"][..],

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Choice, Comparison, Condition, Operand, Step};
 use crate::model::{Budget, Unreadable};
 
-/// What it costs to set the library up for one step.
+/// The budget cost of calling the library for one step of a path.
 const STEPS_PER_CALL: usize = 60;
 const STEPS_PER_VALUE: usize = 4;
 
@@ -53,7 +53,7 @@ fn visits(choice: &Choice<'_>, descends: bool, value: &Value) -> usize {
     }
 }
 
-/// What one such look can take: a key is hashed each time.
+/// The budget cost of visiting one value. Each key is hashed on every visit.
 fn cost(choice: &Choice<'_>) -> usize {
     match choice {
         Choice::Keys(keys) => keys.iter().map(|key| 3 * STEPS_PER_VALUE + key.len() / 4).sum(),
@@ -99,7 +99,7 @@ impl Operand<'_> {
     }
 }
 
-/// Values of different types have no order, so that no comparison holds between them.
+/// Values of different types have no order, so every comparison between them is false.
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     match (left, right) {
         (Value::String(left), Value::String(right)) => Some(left.cmp(right)),

@@ -1,14 +1,14 @@
 //! JSONPath, with jsonpath_lib kept behind this module.
 //!
-//! The library does little: it takes one step of a path (a key, `*`, a slice or `..`) on one value at a time, so
-//! that the work can be counted. Parsing, filters and indexes are ours. The library's filters can panic, take
-//! quadratic time, and misjudge `||`, `&&` and nested keys; its indexes find items in maps, and before the start of a
-//! list. `agreement.rs` holds our results against the library's wherever the library is right.
+//! The library only evaluates one step of a path (a key, `*`, a slice or `..`) on one value at a time, so that the work
+//! can be counted. Parsing, filters and indexes are implemented here. The library's filters can panic, take quadratic
+//! time, and get `||`, `&&` and nested keys wrong. Its indexes find items in maps, and before the start of a list.
+//! `library_tests.rs` compares our results with the library's wherever the library is right.
 
-#[cfg(test)]
-mod agreement;
 pub(crate) mod document;
 mod evaluate;
+#[cfg(test)]
+mod library_tests;
 mod parse;
 
 use std::fmt;
@@ -24,7 +24,7 @@ pub struct JsonPath<'a> {
 
 #[derive(Clone, Debug)]
 enum Step<'a> {
-    /// `descends` is `..`: at any depth.
+    /// `descends` stands for `..`, which selects at any depth.
     Select {
         choice: Choice<'a>,
         descends: bool,
@@ -37,9 +37,9 @@ enum Step<'a> {
 enum Choice<'a> {
     Keys(Vec<&'a str>),
     All,
-    /// A negative one counts from the end.
+    /// A negative index counts from the end.
     Indexes(Vec<isize>),
-    /// In the library's syntax.
+    /// A slice, written in the library's syntax.
     Slice(String),
 }
 
@@ -68,7 +68,7 @@ enum Comparison {
 }
 
 impl<'a> JsonPath<'a> {
-    /// The path as keys, with `None` for `*`, if it holds nothing else.
+    /// The path as a list of keys, with `None` for `*`. Returns `None` if the path has any other kind of step.
     pub fn as_keys(&self) -> Option<Vec<Option<&'a str>>> {
         let key = |step: &Step<'a>| match step {
             Step::Select { choice: Choice::All, descends: false, .. } => Some(None),
@@ -77,7 +77,7 @@ impl<'a> JsonPath<'a> {
         self.steps.iter().map(key).collect()
     }
 
-    /// Whether the path, or a filter in it, spells out the last key of `field` where it could reach that field.
+    /// Whether the path, or a filter in it, can reach `field` and names the field's last key explicitly.
     pub fn names(&self, field: &[&str]) -> bool {
         names(&self.steps, field)
     }
@@ -87,7 +87,8 @@ impl<'a> JsonPath<'a> {
         self.steps.first().and_then(Step::only_key).is_some_and(|key| members.contains(&key))
     }
 
-    /// A key such as `nvidia.com/gpu` that was written after a dot, where its own dots split it into several.
+    /// Finds a key such as `nvidia.com/gpu` that was written after a dot, so that its own dots split it into several
+    /// keys.
     pub(crate) fn split_key(&self) -> Option<String> {
         split_key(&self.steps)
     }
@@ -121,7 +122,10 @@ const KEYED_BY_DOMAIN: [&str; 7] =
     ["labels", "annotations", "nodeSelector", "limits", "requests", "allocatable", "capacity"];
 
 fn split_key(steps: &[Step<'_>]) -> Option<String> {
-    let is_map = |step: &Step<'_>| matches!(step, Step::Select { choice: Choice::Keys(keys), .. } if keys.iter().any(|key| KEYED_BY_DOMAIN.contains(key)));
+    let is_map = |step: &Step<'_>| match step {
+        Step::Select { choice: Choice::Keys(keys), .. } => keys.iter().any(|key| KEYED_BY_DOMAIN.contains(key)),
+        _ => false,
+    };
     let after_map = steps.iter().skip_while(|step| !is_map(step)).skip(1);
     let parts: Vec<_> = after_map.map_while(Step::only_key).collect();
     if parts.len() > 1 {
@@ -152,7 +156,7 @@ fn names(steps: &[Step<'_>], field: &[&str]) -> bool {
 }
 
 impl<'a> Condition<'a> {
-    /// The paths from `@` that it reads.
+    /// The paths starting at `@` that the condition reads.
     fn paths(&self) -> Vec<&[Step<'a>]> {
         match self {
             Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::paths).collect(),

@@ -26,17 +26,17 @@ type Parsed<T> = Result<T, &'static str>;
 impl<'a> JsonPath<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
         let mut parser = Parser { rest: text, nesting: 0, descents: 0 };
-        parser.path().map(|steps| Self { text, steps }).map_err(|way_out| {
+        parser.path().map(|steps| Self { text, steps }).map_err(|help| {
             let column = text.len() - parser.rest.len() + 1;
             let message = format_args!("{} is not a usable JSONPath", Quoted(text));
-            Invalid::new(message, format_args!("at character {column}, {way_out}"))
+            Invalid::new(message, format_args!("at character {column}, {help}"))
         })
     }
 }
 
 struct Parser<'a> {
     rest: &'a str,
-    /// Above zero inside a filter.
+    /// The depth of filters and parentheses. It is above zero inside a filter.
     nesting: usize,
     descents: usize,
 }
@@ -44,14 +44,14 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn path(&mut self) -> Parsed<Vec<Step<'a>>> {
         if self.rest.len() > MAX_BYTES {
-            return Err("shorten it to 1024 bytes");
+            return Err("the path is too long; shorten it to 1024 bytes");
         }
         self.expect("$", "start with $, as in $.spec.hostNetwork")?;
         let steps = self.steps()?;
         if self.rest.is_empty() {
             Ok(steps)
         } else {
-            Err("go on with .key or [...]; write a key with dots as ['a.b/c']")
+            Err("continue with .key or [...]; write a key with dots as ['a.b/c']")
         }
     }
 
@@ -61,7 +61,7 @@ impl<'a> Parser<'a> {
             let descends = self.eat("..");
             self.descents += usize::from(descends);
             if self.descents > MAX_DESCENTS {
-                return Err("use .. at most twice, since each one multiplies the work");
+                return Err("use .. at most twice, because each .. multiplies the work");
             }
             let dotted = descends || self.eat(".");
             if self.eat("[") {
@@ -98,7 +98,7 @@ impl<'a> Parser<'a> {
             self.positions()?
         };
         if choice.is_several() && self.nesting > 0 {
-            return Err("name one key or index: a filter takes no unions or ranges");
+            return Err("name one key or index: unions and ranges are not allowed inside a filter");
         }
         Ok(choice)
     }
@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
     fn positions(&mut self) -> Parsed<Choice<'a>> {
         const FORMS: &str = "write ['key'], [0], [0,1], [1:3], [*] or a filter";
         let text = self.take_while(|c| matches!(c, '0'..='9' | '-' | ',' | ':' | ' '));
-        // Half the range of the module's `isize`, so that the library's sums cannot overflow.
+        // The limit is half the range of `isize` in the Wasm module, so that the library's sums cannot overflow.
         let number =
             |part: &str| part.trim_ascii().parse().ok().filter(|n: &isize| n.unsigned_abs() < 1 << 30).ok_or(FORMS);
         if !text.contains(':') {
@@ -144,7 +144,9 @@ impl<'a> Parser<'a> {
         let right = comparison.map(|(_, comparison)| self.operand().map(|right| (comparison, right))).transpose()?;
         match (left, right) {
             (Operand::Relative(steps), None) => Ok(Condition::Exists(steps)),
-            (Operand::Literal(_), None | Some((_, Operand::Literal(_)))) => Err("test something under @"),
+            (Operand::Literal(_), None | Some((_, Operand::Literal(_)))) => {
+                Err("the filter must test a field, such as @.name")
+            }
             (left, Some((comparison, right))) => Ok(Condition::Compare(left, comparison, right)),
         }
     }
@@ -198,13 +200,13 @@ impl<'a> Parser<'a> {
         self.eat(token)
     }
 
-    fn expect(&mut self, token: &str, way_out: &'static str) -> Parsed<()> {
-        if self.eat_spaced(token) { Ok(()) } else { Err(way_out) }
+    fn expect(&mut self, token: &str, help: &'static str) -> Parsed<()> {
+        if self.eat_spaced(token) { Ok(()) } else { Err(help) }
     }
 }
 
 impl Choice<'_> {
-    /// A union or a range.
+    /// Whether this is a union or a range.
     fn is_several(&self) -> bool {
         match self {
             Self::Keys(keys) => keys.len() > 1,
@@ -222,7 +224,7 @@ fn select(choice: Choice<'_>, descends: bool) -> Parsed<Step<'_>> {
         }
         Choice::Keys(keys) => format!("'{}'", keys.join("','")),
         Choice::All => "*".to_owned(),
-        // The library reads an index only after `..`, where there is one.
+        // The library evaluates an index only after `..`, where only one index is allowed.
         Choice::Indexes(indexes) => indexes.first().map(isize::to_string).unwrap_or_default(),
         Choice::Slice(slice) => slice.clone(),
     };

@@ -16,7 +16,7 @@ pub enum Operator<'a> {
     Exists,
     Lt,
     Gt,
-    /// Found on an object, perhaps from a later Kubernetes. Settings never hold one.
+    /// An operator found on an object, perhaps from a later Kubernetes. Valid settings never have this variant.
     Unknown(&'a str),
 }
 
@@ -28,12 +28,12 @@ impl<'a> Operator<'a> {
         parse_choice(text, "an operator", &Self::KNOWN, Operator::as_str)
     }
 
-    /// As `parse`, but keeps any other word as `Unknown`, so that it is reported beside the other faults.
-    pub(crate) fn typed(text: &'a str) -> Self {
+    /// Like `parse`, but keeps an unknown word as `Unknown`, so that it is reported together with the other faults.
+    pub(crate) fn parse_or_unknown(text: &'a str) -> Self {
         Self::parse(text).unwrap_or(Self::Unknown(text))
     }
 
-    /// An operator as an object spells it; an omitted one is Equal.
+    /// Reads the exact spelling that an API object uses. An omitted operator is Equal.
     pub fn from_wire(text: &'a str) -> Self {
         let known = Self::KNOWN.into_iter().find(|operator| text.is_empty() || operator.as_str() == text);
         known.unwrap_or(Self::Unknown(text))
@@ -50,7 +50,7 @@ impl<'a> Operator<'a> {
     }
 }
 
-/// An empty key stands for any key, and no effect for any effect.
+/// A toleration. An empty key matches any key, and a missing effect matches any effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Toleration<'a> {
     pub key: &'a str,
@@ -61,13 +61,14 @@ pub struct Toleration<'a> {
 }
 
 impl<'a> Toleration<'a> {
-    /// The last comes only from PodTolerationRestriction, or with a DaemonSet.
+    /// Kubernetes adds these to any Pod. `memory-pressure` is added only by PodTolerationRestriction, or for a
+    /// DaemonSet.
     pub const ADDED_TO_ANY_POD: [Self; 3] = [
         Self::exists("node.kubernetes.io/not-ready", Some(Effect::NoExecute)),
         Self::exists("node.kubernetes.io/unreachable", Some(Effect::NoExecute)),
         Self::exists("node.kubernetes.io/memory-pressure", Some(Effect::NoSchedule)),
     ];
-    /// The last comes only with `hostNetwork`.
+    /// Kubernetes adds these to a DaemonSet's Pods. `network-unavailable` is added only with `hostNetwork`.
     pub const ADDED_TO_DAEMONS: [Self; 4] = [
         Self::exists("node.kubernetes.io/disk-pressure", Some(Effect::NoSchedule)),
         Self::exists("node.kubernetes.io/pid-pressure", Some(Effect::NoSchedule)),
@@ -92,16 +93,17 @@ impl<'a> Toleration<'a> {
         })
     }
 
-    /// Refuses what the API server would, so that adding a toleration never makes an object invalid.
+    /// Refuses a toleration that the API server would refuse, so that adding one never makes an object invalid.
     pub fn checked(self) -> Result<Self, Invalid> {
         let effect = self.effect.and_then(Effect::fault);
-        // A misspelt effect may well be NoExecute.
+        // A misspelt effect may have been meant as NoExecute, so the duration is not reported too.
         let duration = self.duration_fault().filter(|_| effect.is_none());
         Invalid::all([self.key_fault(), self.value_fault(), effect, duration]).map(|()| self)
     }
 
-    /// As `checked`, for one that lacks a field that could not be read: each other field is judged alone.
-    pub(crate) fn check_spelling(&self) -> Result<(), Invalid> {
+    /// Like `checked`, for a toleration with a field that could not be read. Each remaining field is checked on its
+    /// own.
+    pub(crate) fn check_each_field(&self) -> Result<(), Invalid> {
         let key = self.key_fault().filter(|_| !self.key.is_empty());
         let operator = self.value_fault().filter(|_| matches!(self.operator, Operator::Unknown(_)));
         Invalid::all([key, operator, self.effect.and_then(Effect::fault)])
@@ -111,9 +113,10 @@ impl<'a> Toleration<'a> {
         match self.operator {
             _ if !self.key.is_empty() => names::check_key(self.key).err(),
             Operator::Exists | Operator::Unknown(_) => None,
-            _ => {
-                Some(Invalid::new("a toleration without a key needs operator Exists", "add a key, or set the operator"))
-            }
+            _ => Some(Invalid::new(
+                "a toleration without a key needs operator Exists",
+                "add a key, or set operator: Exists",
+            )),
         }
     }
 
@@ -133,7 +136,7 @@ impl<'a> Toleration<'a> {
     fn duration_fault(&self) -> Option<Invalid> {
         (self.seconds.is_some() && self.effect != Some(Effect::NoExecute)).then(|| {
             let message = format_args!("\"{self}\" has a duration, which needs effect NoExecute");
-            Invalid::new(message, "set it, or drop the duration")
+            Invalid::new(message, "set the effect to NoExecute, or remove the duration")
         })
     }
 
@@ -145,7 +148,7 @@ impl<'a> Toleration<'a> {
         self.effect.is_none_or(|own| own == effect)
     }
 
-    /// How long it keeps a Pod on a node with a NoExecute taint; `u64::MAX` is for ever.
+    /// How long this toleration keeps a Pod on a node with a NoExecute taint. `u64::MAX` means forever.
     pub fn seconds_tolerated(&self) -> u64 {
         self.seconds.map_or(u64::MAX, |seconds| seconds.max(0).unsigned_abs())
     }
@@ -181,14 +184,15 @@ impl<'a> Toleration<'a> {
             && values()
     }
 
-    /// For a taint without a value: whether this tolerates it with some value.
+    /// Whether this tolerates `taint`. If `taint` has no value, tolerating any one value is enough.
     pub fn tolerates(&self, taint: &Taint<'_>) -> bool {
         let any_value = Toleration::exists(taint.key, taint.effect);
         let exact = taint.value.map(|value| Toleration { operator: Operator::Equal, value, ..any_value });
         self.shares_a_taint_with(&exact.unwrap_or(any_value))
     }
 
-    /// Whether Kubernetes adds this to any Pod, or to a DaemonSet's, for some duration.
+    /// Whether Kubernetes itself adds this toleration to every Pod or, with `is_daemon`, to a DaemonSet's Pods. The
+    /// duration is ignored.
     pub fn is_kubernetes_own(&self, is_daemon: bool) -> bool {
         let untimed = self.untimed();
         Self::ADDED_TO_ANY_POD.contains(&untimed) || (is_daemon && Self::ADDED_TO_DAEMONS.contains(&untimed))
@@ -203,7 +207,7 @@ impl<'a> Toleration<'a> {
         })
     }
 
-    /// The steps that one comparison with this toleration can take.
+    /// The most budget steps that one comparison with this toleration can take.
     pub(crate) fn cost(&self) -> usize {
         2 + (self.key.len() + self.value.len()) / 4
     }
@@ -228,7 +232,7 @@ impl<'a> Toleration<'a> {
     }
 }
 
-/// No plus sign, no leading zero and no `-0`.
+/// Parses an integer, and refuses a plus sign, a leading zero and `-0`.
 fn canonical_integer(text: &str) -> Option<i64> {
     let canonical = text == "0" || text.strip_prefix('-').unwrap_or(text).starts_with(|c| matches!(c, '1'..='9'));
     canonical.then(|| text.parse().ok()).flatten()

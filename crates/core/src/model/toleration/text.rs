@@ -28,7 +28,7 @@ impl<'a> Toleration<'a> {
         } else {
             let Taint { key, value, effect } = Taint::split(head);
             let implied = if value.is_some() { Operator::Equal } else { Operator::Exists };
-            let operator = operator.map_or(implied, Operator::typed);
+            let operator = operator.map_or(implied, Operator::parse_or_unknown);
             Self { key, operator, value: value.unwrap_or_default(), effect, seconds }
         };
         Invalid::all([toleration.checked().err(), duration.err()]).map(|()| toleration)

@@ -1,4 +1,4 @@
-//! Our evaluation against jsonpath_lib's own, on the paths that the library gets right.
+//! Compares our evaluation with jsonpath_lib's, on the paths that the library gets right.
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{JsonPath, evaluate};
 use crate::model::Budget;
 
-/// Maps where keys are asked for, and lists where indexes are, since the library confuses the two.
+/// Generates maps where the paths use keys, and lists where they use indexes, because the library confuses the two.
 fn pod() -> impl Strategy<Value = Value> {
     let container = (select(&["a", "b"][..]), 0..4, prop::option::of(any::<bool>()), prop::collection::vec(0..3, 0..4))
         .prop_map(|(name, port, tty, args)| match tty {
@@ -37,7 +37,7 @@ proptest! {
     }
 }
 
-/// If the library is mended, its filters and indexes can take the place of ours.
+/// If this test fails because the library was fixed, the library's filters and indexes can replace ours.
 #[test]
 fn the_library_is_wrong_where_we_say_so() {
     let document =

@@ -1,4 +1,4 @@
-//! For the controller: holding a node that registered, or began to match, while admission did not see it.
+//! Lets the controller hold a node that admission missed when the node registered or began to match.
 //!
 //! Such a node looks just like one that a startup gate has released. The mark `RELEASED_BY` tells them apart.
 
@@ -9,25 +9,25 @@ use crate::decision::Decision;
 use crate::model::{Duration, Effect, StringMap, Unreadable, marks};
 use crate::settings::{Gate, Mode};
 
-/// How long a startup gate without a `timeout` may still hold a node that registered unseen.
-const YOUNG: Duration = Duration { seconds: 600 };
+/// The age up to which a startup gate without a `timeout` may still hold a missed node.
+const DEFAULT_MAX_NODE_AGE: Duration = Duration { seconds: 600 };
 
 /// Whether a startup gate should act now, as it would have on the write that made the node match.
-pub(super) fn is_due<'a>(write: &Write<'a>, gate: &Gate<'a>) -> Result<bool, Unreadable> {
-    let Some(watcher) = write.watcher.filter(|watcher| can_judge(*watcher, gate)) else { return Ok(false) };
-    // An engine that cannot judge such a write leaves it to the controller.
+pub(super) fn should_start_hold<'a>(write: &Write<'a>, gate: &Gate<'a>) -> Result<bool, Unreadable> {
+    let Some(watcher) = write.watcher.filter(|watcher| can_check_readiness(*watcher, gate)) else { return Ok(false) };
+    // An engine that cannot decide the update that makes a node match leaves that update to the controller.
     if watcher.has_seen_start_of(gate) {
         return Ok(!write.has_timed_out(gate)?);
     }
     Ok(watcher.is_new_to(gate)
         && !write.node.names_in(marks::RELEASED_BY)?.contains(gate.name)
-        && could_be_unseen(write, gate, write.node.labels()?)?)
+        && could_have_been_missed(write, gate, write.node.labels()?)?)
 }
 
-/// Marks an open node that the controller would otherwise hold after a restart.
+/// Sets `RELEASED_BY` on an unheld node that the controller would otherwise hold after a restart.
 ///
-/// The mark goes with the controller's own release. Where somebody else has let the node go, it costs a write of its
-/// own, so it waits until the node is not ready.
+/// When the controller releases the node, the mark is set in the same update. When somebody else has released the node,
+/// the mark needs an extra update, so it is set only once the node is not ready.
 pub(super) fn mark_releases<'a>(
     write: &Write<'a>,
     state: &mut NodeState<'a>,
@@ -40,33 +40,33 @@ pub(super) fn mark_releases<'a>(
     };
     for gate in &write.settings.gates {
         if gate.retired {
-            state.act_for(gate.source).set_released(gate.name, false);
+            state.attribute_to(gate.source).set_released(gate.name, false);
         } else if gate.mode == Mode::Startup
             && node.matches(&gate.matcher, budget)?
             && !is_held(state, gate)?
-            && could_be_unseen(write, gate, state.labels())?
+            && could_have_been_missed(write, gate, state.labels())?
         {
-            let is_known_open = !watcher.is_new_to(gate) && can_judge(*watcher, gate);
+            let is_known_unheld = !watcher.is_new_to(gate) && can_check_readiness(*watcher, gate);
             if is_held(&before, gate)?
-                || (is_known_open
+                || (is_known_unheld
                     && readiness.first_unmet(gate, AwaitedPods::LookUp, &mut Decision::default())?.is_some())
             {
-                state.act_for(gate.source).set_released(gate.name, true);
+                state.attribute_to(gate.source).set_released(gate.name, true);
             }
         }
     }
     Ok(())
 }
 
-fn can_judge(watcher: &dyn Watcher, gate: &Gate<'_>) -> bool {
+fn can_check_readiness(watcher: &dyn Watcher, gate: &Gate<'_>) -> bool {
     !gate.ready_when.has_pods() || watcher.may_hold_for_pods(gate)
 }
 
-/// Whether an open node with these labels may still be held as one that registered unseen.
-fn could_be_unseen<'a>(write: &Write<'a>, gate: &Gate<'a>, labels: &StringMap<'a>) -> Result<bool, Unreadable> {
+/// Whether an unheld node with these labels may still be held as a node that admission missed.
+fn could_have_been_missed<'a>(write: &Write<'a>, gate: &Gate<'a>, labels: &StringMap<'a>) -> Result<bool, Unreadable> {
     let ready = &gate.labels.ready;
     let was_released = !ready.is_empty() && ready.iter().all(|&(key, value)| labels.get(key) == Some(value));
-    // Pods may run there by now.
+    // Pods may already run on the node, and a NoExecute taint would evict them.
     let would_evict = gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute));
-    Ok(!was_released && !would_evict && !write.is_older_than(gate.timeout.or(Some(YOUNG)))?)
+    Ok(!was_released && !would_evict && !write.is_older_than(gate.timeout.or(Some(DEFAULT_MAX_NODE_AGE)))?)
 }
