@@ -1,14 +1,15 @@
 //! A quick reader for the block style that kubectl prints. It is several times as fast as the full parser.
 //!
-//! It follows only the indentation, and hands each value that is not plainly simple to the full parser. At anything
-//! else it gives up, and the full parser reads the whole. So it never reports a problem, and never needs to.
+//! It follows only the indentation, and passes each value that is not simple to the full parser. On any other syntax it
+//! gives up, and the full parser reads the whole text. So this reader never needs to report a problem.
 
 use serde_json::{Map, Value};
 
+use crate::document::MAX_DEPTH;
 use crate::split::Part;
-use crate::{MAX_DEPTH, build, scalar};
+use crate::{build, scalar};
 
-/// YAML allows no longer key on the line of its value.
+/// YAML does not allow a longer key on the same line as its value.
 const MAX_KEY_BYTES: usize = 1000;
 
 pub(crate) fn read(text: &str) -> Option<Value> {
@@ -94,7 +95,7 @@ impl<'t> Reader<'t> {
             return Some(value);
         }
         let alone = format!("{}{lead}{}", " ".repeat(column), &self.text[start..self.line_start]);
-        // With no room for aliases, an anchor is refused too.
+        // With an alias budget of zero, an anchor is refused too.
         let document = build::document(&Part { text: &alone, offset: 0, line: 1 }, &mut 0, 0).ok()??;
         let value = match document.value {
             Value::Array(mut items) if items.len() == 1 => items.pop(),
@@ -114,7 +115,7 @@ fn split_entry(line: &str) -> Option<(&str, &str)> {
     is_text.then_some((key, rest))
 }
 
-/// For a value of one line, if it holds no surprise.
+/// Reads a value of one line, unless it needs the full parser or a warning.
 fn simple_value(text: &str) -> Option<Value> {
     let unquoted = ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
     match (text, unquoted) {

@@ -1,4 +1,4 @@
-//! From the parser's events to a value.
+//! Builds a value from the parser's events.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,14 +6,15 @@ use std::ops::Range;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
 use serde_json::{Map, Value};
 
+use crate::document::{Document, MAX_DEPTH, Problem, Surprise};
 use crate::outline::{self, Entry, Outline};
 use crate::repair::Source;
+use crate::scalar;
 use crate::split::Part;
-use crate::{Document, MAX_DEPTH, Problem, Surprise, scalar};
 
 const BYTES_PER_VALUE: usize = 64;
 
-/// How many bytes the copies behind anchors and aliases may take. An alias bomb asks for far more than it is.
+/// How many bytes the copies for anchors and aliases may take. An alias bomb expands to far more than its own size.
 pub(crate) fn alias_budget(text: &str) -> usize {
     (32 << 20) + text.len() * 8
 }
@@ -50,7 +51,7 @@ pub(crate) fn document(
         };
         let line = builder.line(error.marker().line());
         if !source.repair(&error) {
-            return Err(Problem { line, message: broken(&error.info(), part.text) });
+            return Err(Problem { line, message: syntax_error_message(&error.info(), part.text) });
         }
     }
 }
@@ -92,7 +93,7 @@ struct Key {
 }
 
 impl Builder<'_> {
-    /// Gives the parser's error, if there is one.
+    /// Returns the parser's error, if there is one.
     fn read(&mut self) -> Result<Option<ScanError>, Problem> {
         for event in Parser::new_from_str(&self.source.text) {
             let (event, span) = match event {
@@ -110,7 +111,7 @@ impl Builder<'_> {
         self.part.line + line_in_part.saturating_sub(1)
     }
 
-    /// A block scalar's span has the line ends after it, which are left out here.
+    /// The parser's span of a block scalar includes the line endings after it. They are left out here.
     fn place(&self, span: Span) -> Outline {
         let [start, end] =
             [span.start, span.end].map(|mark| self.source.offset_in_original(mark.byte_offset().unwrap_or_default()));
@@ -164,7 +165,8 @@ impl Builder<'_> {
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(Open { anchor, is_flow, content, mut outline }) = self.open.pop() else { return Ok(()) };
-                // A block ends with the last thing that it holds, and the parser only notices at the next.
+                // A block ends with its last child. The parser reports the end only at the next token, so that span is
+                // not used.
                 if is_flow {
                     outline.span.end = outline.span.end.max(place.span.end);
                 }
@@ -174,7 +176,8 @@ impl Builder<'_> {
                 }
             }
             Event::Alias { anchor_id, .. } => {
-                let value = self.anchors.get(&anchor_id).ok_or("an alias stands inside its own anchor: move it out")?;
+                let recursive = "an alias is used inside its own anchor: move the alias outside";
+                let value = self.anchors.get(&anchor_id).ok_or(recursive)?;
                 let copy = copy(value, self.open.len(), &mut self.alias_budget)?;
                 self.close(copy, 0, place)
             }
@@ -220,7 +223,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Puts a finished value into what is open.
+    /// Adds a finished value to the innermost open map or list.
     fn close(&mut self, value: Value, anchor: usize, outline: Outline) -> Result<(), String> {
         if anchor != 0 {
             self.anchors.insert(anchor, copy(&value, 0, &mut self.alias_budget)?);
@@ -243,7 +246,7 @@ impl Builder<'_> {
                 if members.contains_key(&name) && !merged.contains(&name) {
                     let message = format!(
                         "the key {name:?} is given twice, and kubectl reads only the last; \
-                         keep one, or put --- between two objects"
+                         remove one of the two keys, or put --- between two objects"
                     );
                     self.surprises.push(Surprise { problem: Problem { line: outline.line, message }, keys: None });
                 }
@@ -268,33 +271,37 @@ impl Builder<'_> {
 fn merge(value: Value, members: &mut Map<String, Value>, merged: &mut Vec<String>) -> Result<(), String> {
     let maps = if let Value::Array(maps) = value { maps } else { vec![value] };
     for map in maps.into_iter().rev() {
-        let Value::Object(map) = map else { return Err("<< merges maps only".into()) };
+        let Value::Object(map) = map else { return Err("the merge key << needs a map, or a list of maps".into()) };
         merged.extend(map.keys().cloned());
         members.extend(map);
     }
     Ok(())
 }
 
-fn broken(cause: &str, text: &str) -> String {
+fn syntax_error_message(cause: &str, text: &str) -> String {
     if cause.contains(" tag") {
-        return dropped_tag("text that starts with !");
+        return dropped_tag_message("text that starts with !");
     }
-    // Text that was copied from a web page has these, and no editor shows them.
-    let hint =
-        if text.contains('\u{a0}') { "; the document has non-breaking spaces: make them plain ones" } else { "" };
+    // Text copied from a web page often has non-breaking spaces, and editors do not show them.
+    let hint = if text.contains('\u{a0}') {
+        "; the document has non-breaking spaces: replace them with ordinary spaces"
+    } else {
+        ""
+    };
     format!("broken YAML: {cause}{hint}")
 }
 
-fn dropped_tag(text: &str) -> String {
+fn dropped_tag_message(text: &str) -> String {
     format!("{text} is a YAML tag, which kubectl would drop: put a selector that starts with ! in quotes")
 }
 
-/// kubectl silently drops any other tag, which turns `!KernelDeadlock, Ready` into `Ready`.
+/// Accepts only YAML's core tags. kubectl silently drops any other tag, which turns `!KernelDeadlock, Ready` into
+/// `Ready`.
 fn core_type(tag: Option<&Tag>) -> Result<Option<&str>, String> {
     match tag {
         None => Ok(None),
         Some(tag) if tag.handle() == "tag:yaml.org,2002:" => Ok(Some(tag.suffix())),
-        Some(tag) => Err(dropped_tag(&format!("!{}", tag.suffix()))),
+        Some(tag) => Err(dropped_tag_message(&format!("!{}", tag.suffix()))),
     }
 }
 
@@ -319,7 +326,7 @@ fn charge(value: &Value, depth: usize, budget: &mut usize) -> Result<(), String>
         value.as_str().map_or(0, str::len) + value.as_object().map_or(0, |map| map.keys().map(String::len).sum());
     *budget = budget
         .checked_sub(BYTES_PER_VALUE + text)
-        .ok_or("aliases expand to far more than the file: write the values out")?;
+        .ok_or("aliases expand to far more than the size of the file: replace the aliases with their values")?;
     let mut children =
         value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
     children.try_for_each(|child| check_depth(depth).and_then(|()| charge(child, depth + 1, budget)))

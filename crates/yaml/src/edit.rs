@@ -1,20 +1,22 @@
-//! Changing a document's value while its text stays: comments, quoting, tags and layout.
+//! Changes a document's value, and keeps the rest of its text: comments, quoting, tags and layout.
 
 use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+use crate::block;
+use crate::document::Document;
 use crate::outline::{Content, Entry, Outline};
+use crate::read::documents;
 use crate::write::{to_flow, to_yaml};
-use crate::{Document, block, documents};
 
-/// A change under an anchor also reaches its aliases, and a further round mends those that must not follow it.
+/// A change under an anchor also changes its aliases. Another round then fixes the aliases that must not change.
 const MAX_ROUNDS: usize = 4;
 
-/// The text to put in the place of `document`, which comes from `text`, so that it reads as `wanted`.
+/// Returns the text that replaces `document` within `text`, so that the document reads as `wanted`.
 ///
-/// Only what differs is rewritten. Where that cannot be done, as when an anchor that is in use must go, the whole
-/// document is written anew.
+/// Only what differs is rewritten. If that is impossible, for example because an anchor that is in use must be removed,
+/// the whole document is rewritten.
 pub fn edit(text: &str, document: &Document, wanted: &Value) -> String {
     let newline = if text[document.span.clone()].contains("\r\n") { "\r\n" } else { "\n" };
     // Block style cannot start on the line of its `---`.
@@ -30,8 +32,9 @@ pub fn edit(text: &str, document: &Document, wanted: &Value) -> String {
             _ => break,
         }
     }
-    let anew = if document.is_json { format!("{wanted:#}") } else { to_yaml(wanted) };
-    format!("{}{anew}", if is_mid_line && !document.is_json { "\n" } else { "" }).replace('\n', newline)
+    let rewritten = if document.is_json { format!("{wanted:#}") } else { to_yaml(wanted) };
+    let line_break = if is_mid_line && !document.is_json { "\n" } else { "" };
+    format!("{line_break}{rewritten}").replace('\n', newline)
 }
 
 fn edit_once(text: &str, document: &Document, wanted: &Value, newline: &str) -> String {
@@ -53,12 +56,13 @@ struct Editor<'t> {
     splices: Vec<(Range<usize>, String)>,
 }
 
-/// The entries of a map or the items of a list, with what is to become of them.
+/// The entries of a map or the items of a list, with the ones to keep and the ones to add.
 struct Rearrangement {
     is_flow: bool,
-    /// Each one's text, from its key or dash, and whether it stays.
+    /// The text range of each entry or item, from its key or dash, and whether it is kept.
     present: Vec<(Range<usize>, bool)>,
-    /// A map or list that holds one new entry or item, and the place in `present` before which that goes.
+    /// Each new entry or item: the index in `present` before which it is inserted, and a map or list that holds only
+    /// it.
     added: Vec<(usize, Value)>,
 }
 
@@ -85,21 +89,21 @@ impl Editor<'_> {
         new: &Map<String, Value>,
     ) -> bool {
         let written = |key: &str| entries.iter().rfind(|entry| entry.key.as_deref() == Some(key));
-        let stays = |entry: &Entry| entry.key.as_ref().is_none_or(|key| new.contains_key(key));
+        let is_kept = |entry: &Entry| entry.key.as_ref().is_none_or(|key| new.contains_key(key));
         let loses_a_merged_key = old.keys().any(|key| !new.contains_key(key) && written(key).is_none());
         if entries.is_empty() || new.is_empty() || loses_a_merged_key {
             return false;
         }
         let mut added = Vec::new();
         for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
-            let alone = || Value::from_iter([(key.clone(), value.clone())]);
+            let wrapped = || Value::from_iter([(key.clone(), value.clone())]);
             match written(key) {
                 Some(entry) if self.change_within(&entry.value, &old[key], value) => {}
-                Some(entry) => self.replace(is_flow, entry.start, &entry.value, value, &alone()),
-                None => added.push((entries.len(), alone())),
+                Some(entry) => self.replace(is_flow, entry.start, &entry.value, value, &wrapped()),
+                None => added.push((entries.len(), wrapped())),
             }
         }
-        let present = entries.iter().map(|entry| (entry.start..entry.value.span.end, stays(entry))).collect();
+        let present = entries.iter().map(|entry| (entry.start..entry.value.span.end, is_kept(entry))).collect();
         self.rearrange(Rearrangement { is_flow, present, added });
         true
     }
@@ -134,46 +138,46 @@ impl Editor<'_> {
         true
     }
 
-    /// Replaces a value whose key or dash is at `start`. `alone` is a map or list that holds only the new value.
-    fn replace(&mut self, is_flow: bool, start: usize, old: &Outline, new: &Value, alone: &Value) {
+    /// Replaces a value whose key or dash is at `start`. `wrapped` is a map or list that holds only the new value.
+    fn replace(&mut self, is_flow: bool, start: usize, old: &Outline, new: &Value, wrapped: &Value) {
         let was_flow = matches!(&old.content, Content::List { is_flow: true, items } if !items.is_empty());
         if (is_flow || was_flow) && !old.span.is_empty() {
             self.splices.push((old.span.clone(), self.flow_text(new, start)));
         } else {
-            self.splices.push((start..old.span.end, self.entry_text(alone, is_flow, start)));
+            self.splices.push((start..old.span.end, self.entry_text(wrapped, is_flow, start)));
         }
     }
 
     fn rearrange(&mut self, Rearrangement { is_flow, present, added }: Rearrangement) {
         let (Some((first, _)), Some((last, _))) = (present.first(), present.last()) else { return };
         let separator = self.separator(is_flow, first.start);
-        let text_of = |editor: &Self, alone| editor.entry_text(alone, is_flow, first.start);
-        let Some(last_kept) = present.iter().rposition(|(_, stays)| *stays) else {
-            let texts: Vec<_> = added.iter().map(|(_, alone)| text_of(self, alone)).collect();
+        let text_of = |editor: &Self, wrapped| editor.entry_text(wrapped, is_flow, first.start);
+        let Some(last_kept) = present.iter().rposition(|(_, is_kept)| *is_kept) else {
+            let texts: Vec<_> = added.iter().map(|(_, wrapped)| text_of(self, wrapped)).collect();
             return self.splices.push((first.start..last.end, texts.join(&separator)));
         };
         // In block style, a comment at the end of the line belongs to what is on that line.
         let end = |editor: &Self, range: &Range<usize>| if is_flow { range.end } else { editor.line_end(range.end) };
-        for (place, alone) in &added {
-            let text = text_of(self, alone);
-            self.splices.push(match present[..*place].iter().rfind(|(_, stays)| *stays) {
+        for (place, wrapped) in &added {
+            let text = text_of(self, wrapped);
+            self.splices.push(match present[..*place].iter().rfind(|(_, is_kept)| *is_kept) {
                 Some((before, _)) => (end(self, before)..end(self, before), format!("{separator}{text}")),
                 None => (first.start..first.start, format!("{text}{separator}")),
             });
         }
-        for (place, (range, _)) in present.iter().enumerate().filter(|(_, (_, stays))| !stays) {
-            let is_after_a_kept_one = present[..place].iter().any(|(_, stays)| *stays);
-            let gone = match is_flow {
+        for (place, (range, _)) in present.iter().enumerate().filter(|(_, (_, is_kept))| !is_kept) {
+            let is_after_a_kept_one = present[..place].iter().any(|(_, is_kept)| *is_kept);
+            let removed = match is_flow {
                 false if is_after_a_kept_one => self.previous_line_end(range.start)..end(self, range),
                 true if place > last_kept => present[place - 1].0.end..range.end,
                 false => range.start..self.next_text(end(self, range)),
                 true => range.start..present[place + 1].0.start,
             };
-            self.splices.push((gone, String::new()));
+            self.splices.push((removed, String::new()));
         }
     }
 
-    /// What goes between two entries or items, of which the first is at `start`.
+    /// The separator between entries or items. `start` is the offset of the first entry or item.
     fn separator(&self, is_flow: bool, start: usize) -> String {
         match self.indentation(start) {
             _ if !is_flow => format!("\n{}", " ".repeat(self.line_before(start).chars().count())),
@@ -183,16 +187,16 @@ impl Editor<'_> {
         }
     }
 
-    /// The one entry or item of `alone`, to stand at `start`.
-    fn entry_text(&self, alone: &Value, is_flow: bool, start: usize) -> String {
-        let member = alone.as_object().and_then(|map| map.iter().next());
+    /// The text of the only entry or item of `wrapped`, formatted for the offset `start`.
+    fn entry_text(&self, wrapped: &Value, is_flow: bool, start: usize) -> String {
+        let member = wrapped.as_object().and_then(|map| map.iter().next());
         match member {
-            _ if !is_flow => to_yaml(alone).trim_end().replace('\n', &self.separator(false, start)),
+            _ if !is_flow => to_yaml(wrapped).trim_end().replace('\n', &self.separator(false, start)),
             Some((key, value)) => {
                 let space = if self.is_json && self.indentation(start).is_none() { "" } else { " " };
                 format!("{}:{space}{}", self.flow_text(&key.as_str().into(), start), self.flow_text(value, start))
             }
-            None => self.flow_text(&alone[0], start),
+            None => self.flow_text(&wrapped[0], start),
         }
     }
 
@@ -204,7 +208,8 @@ impl Editor<'_> {
         }
     }
 
-    /// The dash of an item of a block list: the last before the item that has only dashes before it on its line.
+    /// Finds the dash of an item in a block list. It is the last dash before the item that has only dashes and spaces
+    /// before it on its line.
     fn dash_of(&self, list: &Outline, item: &Outline) -> Option<usize> {
         let from = list.span.start - self.line_before(list.span.start).len();
         let mut dashes = self.text[from..item.span.start].rmatch_indices('-').map(|(at, _)| from + at);

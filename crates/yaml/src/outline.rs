@@ -15,7 +15,7 @@ pub struct Outline {
 
 #[derive(Debug)]
 pub(crate) enum Content {
-    /// A scalar, an alias, or what lies deeper than was asked for.
+    /// A scalar, an alias, or a value below the requested depth.
     Opaque,
     List {
         is_flow: bool,
@@ -53,7 +53,7 @@ impl Outline {
         matches!(self.content, Content::List { .. })
     }
 
-    /// For one JSON value at `span`, which starts on `line`. It goes `depth` levels down.
+    /// Outlines the JSON value at `span`, which starts on `line`, down to `depth` levels.
     pub(crate) fn of_json(text: &str, span: Range<usize>, line: usize, depth: usize) -> Self {
         let own = &text[span.clone()];
         let (mut counted, mut line_there) = (span.start, line);

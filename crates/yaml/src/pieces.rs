@@ -1,4 +1,5 @@
-//! Reading a large text a piece at a time, since a whole dump takes twenty times its size as one value.
+//! Reads a large text one piece at a time, because a whole dump parsed as one value takes twenty times its size in
+//! memory.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,11 +8,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value, json};
 
+use crate::document::{Document, Problem};
 use crate::outline::{Content, Outline};
+use crate::read::{check_characters, read_part};
 use crate::split::{self, Part};
-use crate::{Document, Problem, block, build, check_characters, read_part};
+use crate::{block, build};
 
-/// The most that is ever read as one value.
+/// The largest text that is parsed as one value.
 pub const MAX_PIECE_BYTES: usize = 32 << 20;
 const MAX_PIECES: usize = 1_000_000;
 
@@ -55,9 +58,10 @@ impl Pieces {
         }
     }
 
-    /// For a document with a list of `items` that can be cut: its `apiVersion` and `kind`, and those items.
+    /// Splits a document that has a list of `items`. Returns its `apiVersion` and `kind`, and the items.
     ///
-    /// The cut is right if each item can then be read. One cannot if, say, it uses another's anchor.
+    /// The split is correct if each item can then be read alone. That fails if, for example, an item uses another
+    /// item's anchor.
     pub fn items(&self, document: &Piece) -> Option<(Value, Vec<Piece>)> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -98,14 +102,14 @@ impl Pieces {
         let (mut items, mut column) = (Vec::<Piece>::new(), None);
         for (text, line) in lines {
             let content = text.trim_start_matches(' ');
-            let (own, is_empty) =
-                (text.len() - content.len(), content.trim_ascii().is_empty() || content.starts_with('#'));
+            let indentation = text.len() - content.len();
+            let is_empty = content.trim_ascii().is_empty() || content.starts_with('#');
             if items.len() > MAX_PIECES {
                 return None;
             }
             match items.last_mut() {
-                _ if content.starts_with("- ") && own == *column.get_or_insert(own) => items.push(line),
-                Some(item) if is_empty || Some(own) > column => item.span.end = line.span.end,
+                _ if content.starts_with("- ") && indentation == *column.get_or_insert(indentation) => items.push(line),
+                Some(item) if is_empty || Some(indentation) > column => item.span.end = line.span.end,
                 None if is_empty => {}
                 _ => break,
             }
@@ -114,18 +118,19 @@ impl Pieces {
         if before.len() + after.len() > MAX_PIECE_BYTES {
             return None;
         }
-        // The rest must be well formed around a stand-in for the items, and must have that as its own `items`.
+        // With a placeholder instead of the items, the document must be well formed, and its top-level `items` must be
+        // that placeholder.
         let rest = format!("{}{}- []\n{}", &self.text[before], " ".repeat(column?), &self.text[after]);
         let rest = build::document(&Part { text: &rest, offset: 0, line: 1 }, &mut 0, 0).ok()??;
         (rest.value["items"] == json!([[]]) && rest.surprises.is_empty()).then_some((rest.value, items))
     }
 
-    /// Gives several documents only for a row of JSON values that ends in a comment.
+    /// Reads one piece. The result has several documents only for a sequence of JSON values that ends in a comment.
     pub fn read(&self, piece: &Piece) -> Result<Vec<Document>, Problem> {
         let Piece { span, line, is_json } = piece.clone();
         if span.len() > MAX_PIECE_BYTES {
-            let message = "this document is over 32 MiB, and is no List of up to a million items that each stand alone: \
-                           print it with kubectl get -o yaml or -o json, or split it";
+            let message = "this document is over 32 MiB, and is not a List of up to a million independent items: \
+                           create it with `kubectl get -o yaml` or `-o json`, or split it";
             return Err(Problem { line, message: message.into() });
         }
         let part = Part { text: &self.text[span.clone()], offset: span.start, line };

@@ -1,6 +1,6 @@
 //! kubectl's reader accepts a few things that YAML 1.2, and so our parser, does not.
 //!
-//! Where the parser stops at one of them, it is respelled in a copy of the text, and the copy is read.
+//! When the parser stops at such syntax, the syntax is rewritten in a copy of the text, and the copy is parsed.
 
 use std::borrow::Cow;
 
@@ -29,7 +29,7 @@ impl<'a> Source<'a> {
     pub fn repair(&mut self, error: &ScanError) -> bool {
         let Some(at) = error.marker().byte_offset() else { return false };
         let rest = self.text.get(at..).unwrap_or_default();
-        let (at, length, respelled) = match error.kind() {
+        let (at, length, replacement) = match error.kind() {
             ErrorKind::CommentNotSeparated if rest.starts_with('#') => (at, 0, " "),
             ErrorKind::PlainScalarStartsWithDashFlowIndicator if rest.starts_with('-') => (at, 1, "'-'"),
             ErrorKind::UnknownQuotedScalarEscape => match escaped_apostrophe(rest) {
@@ -42,8 +42,8 @@ impl<'a> Source<'a> {
         if self.read_again > MAX_BYTES_READ_AGAIN {
             return false;
         }
-        self.text.to_mut().replace_range(at..at + length, respelled);
-        self.added.extend(at + length..at + respelled.len());
+        self.text.to_mut().replace_range(at..at + length, replacement);
+        self.added.extend(at + length..at + replacement.len());
         true
     }
 }

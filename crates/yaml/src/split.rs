@@ -2,7 +2,8 @@
 
 use serde_json::{Deserializer, Value};
 
-use crate::{Document, Outline, Problem, SHALLOW};
+use crate::document::{DEFAULT_OUTLINE_DEPTH, Document, Problem};
+use crate::outline::Outline;
 
 /// One document's text, from its first line of content to its last.
 pub(crate) struct Part<'a> {
@@ -15,7 +16,7 @@ pub(crate) fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     let (mut lines, mut start, mut offset) = (lines(text).enumerate(), None, 0);
     std::iter::from_fn(move || {
         for (index, line) in lines.by_ref() {
-            // Files that were joined keep their byte-order marks.
+            // Concatenated files keep their byte-order marks.
             let unmarked = line.trim_start_matches('\u{feff}');
             let after_marker = ["---", "..."].iter().find_map(|marker| unmarked.strip_prefix(marker));
             let after_marker =
@@ -36,7 +37,7 @@ pub(crate) fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
-/// With their ends. To YAML a carriage return alone ends a line too.
+/// The lines of a text, with their line endings. In YAML a carriage return alone also ends a line.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
     let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).filter(|&at| !text[at..].starts_with("\r\n"));
     let mut start = 0;
@@ -65,7 +66,7 @@ impl Part<'_> {
                 None => return Some(Ok(documents)),
                 Some(Ok(value)) => {
                     let span = self.offset + start..self.offset + stream.byte_offset();
-                    let outline = Outline::of_json(whole_text, span.clone(), line, SHALLOW);
+                    let outline = Outline::of_json(whole_text, span.clone(), line, DEFAULT_OUTLINE_DEPTH);
                     documents.push(Document { value, span, line, is_json: true, surprises: Vec::new(), outline });
                 }
                 // YAML's flow style, or JSON with a comment after it.

@@ -12,7 +12,7 @@ pub fn to_yaml(value: &Value) -> String {
     out
 }
 
-/// As `to_yaml`, but a short list of scalars takes one line.
+/// Like `to_yaml`, but writes a short list of scalars on one line.
 pub fn to_compact_yaml(value: &Value) -> String {
     let mut out = String::new();
     write_value(&mut out, value, 0, true);
@@ -20,16 +20,16 @@ pub fn to_compact_yaml(value: &Value) -> String {
 }
 
 fn is_short_list(value: &Value) -> bool {
-    const MOST_COLUMNS: usize = 80;
+    const MAX_COLUMNS: usize = 80;
     let is_scalar = |item: &Value| !item.is_object() && !item.is_array();
-    value.as_array().is_some_and(|items| items.iter().all(is_scalar)) && to_flow(value).len() <= MOST_COLUMNS
+    value.as_array().is_some_and(|items| items.iter().all(is_scalar)) && to_flow(value).len() <= MAX_COLUMNS
 }
 
-/// On one line, in flow style.
+/// Writes the value on one line, in flow style.
 pub fn to_flow(value: &Value) -> String {
     let text = |text: &str| {
         let mut out = String::new();
-        // Readers differ on a colon in a plain scalar here.
+        // YAML readers disagree about a colon in an unquoted scalar in flow style.
         if text.contains(':') {
             write_quoted(&mut out, text)
         } else {
@@ -49,7 +49,7 @@ pub fn to_flow(value: &Value) -> String {
     }
 }
 
-/// Goes on from the end of `out`, which is at column `indent` if the value takes several lines.
+/// Appends the value to `out`. If the value takes several lines, `out` must end at column `indent`.
 fn write_value(out: &mut String, value: &Value, indent: usize, is_compact: bool) {
     match value {
         _ if is_compact && is_short_list(value) => out.extend([&to_flow(value), "\n"]),
@@ -99,7 +99,8 @@ fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Scripts stay readable; text that needs an indentation or "keep" indicator is quoted instead.
+/// Whether to write a block scalar, which keeps scripts readable. Text that needs an indentation or "keep" indicator is
+/// quoted instead.
 fn fits_a_block(text: &str) -> bool {
     text.trim_end_matches('\n').contains('\n')
         && !text.starts_with([' ', '\n'])
