@@ -7,7 +7,7 @@ metadata:
     nvidia.com/mig.config: all-1g.5gb
     nvidia.com/mig.config.state: pending
 ---
-# On this one, which the gate holds, it has just finished.
+# The gate holds this node, on which MIG has just finished its reconfiguration.
 apiVersion: v1
 kind: Node
 metadata:

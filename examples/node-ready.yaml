@@ -1,4 +1,4 @@
-# A held node, as its agent labels it ready.
+# A held node, at the moment when its agent adds the ready label.
 apiVersion: v1
 kind: Node
 metadata:

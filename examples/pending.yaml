@@ -1,4 +1,4 @@
-# A dump, cut short, of a cluster whose only pool is the system pool. An add-on's Pod is Pending.
+# A shortened dump of a cluster whose only pool is the system pool. An add-on's Pod is Pending.
 apiVersion: v1
 kind: List
 items:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
 # AKS extension and Flux Pods, and nothing else, may run on system pools and spot pools.
-# On AKS the rules for kube-system do nothing without the chart's aks.enabled=true: AKS hides it from webhooks.
+# On AKS the kube-system rules need the chart's aks.enabled=true, because AKS hides kube-system from webhooks.
 pods:
   rules:
     - name: extension-manager
@@ -16,7 +16,7 @@ pods:
         namespaces: kube-system
         labels: app.kubernetes.io/name=extension-manager
       tolerations: *system-and-spot
-    # The whole namespace, since the extension's install and delete Jobs need it too.
+    # This matches the whole namespace, because the extension's install and delete Jobs need the tolerations too.
     - name: flux
       match:
         namespaces: flux-system

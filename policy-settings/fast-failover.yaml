@@ -3,11 +3,11 @@
 pods:
   rules:
     - name: fast-failover
-      # These are tied to their node or their disk, and gain nothing from leaving early.
+      # These Pods are tied to their node or their disk, so an earlier eviction does not help them.
       exclude:
         - workloads: [DaemonSet, StatefulSet]
       tolerations:
         - node.kubernetes.io/not-ready:NoExecute for 30s
         - node.kubernetes.io/unreachable:NoExecute for 30s
-      # Kubernetes has added its own 300 seconds by now, and the first match counts.
+      # Kubernetes has already added its own 300-second tolerations, and the first matching toleration counts.
       onConflict: replace

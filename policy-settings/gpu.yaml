@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../settings.schema.json
 # Pods that ask for a GPU tolerate the taints of GPU nodes.
 pods:
-  # Stands in for ExtendedResourceToleration: nvidia.com/gpu:NoSchedule, and likewise for other devices.
+  # Works like ExtendedResourceToleration: tolerates nvidia.com/gpu:NoSchedule, and the same for other devices.
   extendedResources: true
   rules:
     - name: gpu-pool

@@ -5,7 +5,7 @@ nodes:
     - name: warm-cache
       readyWhen:
         pods: {namespace: games, labels: app=image-warmer}
-      # cluster-autoscaler treats a taint under this prefix as temporary, for 15 minutes.
+      # cluster-autoscaler treats a taint with this prefix as temporary, for 15 minutes.
       taints: ["startup-taint.cluster-autoscaler.kubernetes.io/warm-cache:NoSchedule"]
       timeout: 10m
       toleratedBy:

@@ -9,7 +9,7 @@ pods:
         workloads: [PyTorchJob, TFJob, MPIJob, XGBoostJob, PaddleJob, JAXJob]
       tolerations: &spot ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]
     # A TrainJob has no template: it makes a JobSet, which makes Jobs. Their Pods do not name the TrainJob, so this
-    # takes the Pods of every JobSet. If you run other JobSets, add your training namespaces.
+    # rule matches the Pods of every JobSet. If you run other JobSets, add your training namespaces to the match.
     - name: trainer-on-spot
       match:
         labels: jobset.sigs.k8s.io/jobset-name

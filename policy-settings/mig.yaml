@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
 # A GPU node is unschedulable whenever NVIDIA's MIG manager does not report success.
-# DaemonSets, the MIG manager among them, run on a cordoned node.
+# DaemonSets, including the MIG manager, still run on a cordoned node.
 nodes:
   gates:
     - name: mig

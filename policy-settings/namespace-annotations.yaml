@@ -3,5 +3,5 @@
 # Annotate a Namespace with scheduler.alpha.kubernetes.io/defaultTolerations, .../tolerationsWhitelist or .../node-selector.
 pods:
   namespaceAnnotations: true
-  # With deny, a Pod is refused while its Namespace cannot be read, so that a whitelist never lapses.
+  # With deny, a Pod is refused while its Namespace cannot be read, so that a whitelist is always enforced.
   onNamespaceError: allow

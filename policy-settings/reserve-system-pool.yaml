@@ -6,5 +6,5 @@ pods:
       # Add the namespaces of your monitoring and security agents.
       allow:
         - namespaces: [kube-system, calico-system, flux-system, gatekeeper-system, tigera-operator]
-      # Start with warn to learn who would be refused.
+      # Start with action: warn, to see which Pods would be refused.
       action: deny

@@ -6,7 +6,7 @@ nodes:
       # To wait for a node condition instead, write: conditions: example.com/Ready
       readyWhen:
         labels: example.com/ready=true
-      # cluster-autoscaler treats a taint under this prefix as temporary.
+      # cluster-autoscaler treats a taint with this prefix as temporary.
       taints: ["startup-taint.cluster-autoscaler.kubernetes.io/startup:NoSchedule"]
       # The agent must be able to start on the node.
       toleratedBy:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
-# Provider-managed DaemonSets reach every tainted node.
-# When the add-on manager reverts the change, it is made again.
+# Provider-managed DaemonSets may run on every tainted node.
+# When the add-on manager reverts the change, the policy makes the change again.
 # On AKS this does nothing without the chart's aks.enabled=true: AKS hides kube-system from webhooks.
 pods:
   rules:

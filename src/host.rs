@@ -11,11 +11,11 @@ use kubewarden_policy_sdk::host_capabilities::kubernetes::{
 use policy_core::{Cluster, Metadata, Pod};
 use serde::Deserialize;
 
-/// A parse error could quote the reply, which the sender of this request may have no right to read.
-const UNREADABLE: &str = "the host's reply cannot be read";
+/// Replaces a parse error, which could quote a reply that the sender of this request has no permission to read.
+const UNREADABLE: &str = "the reply from Kubewarden's policy-server cannot be parsed";
 
-/// Besides its metadata, which the host always sends.
-const READ_OF_A_POD: [&str; 4] =
+/// The fields of a Pod that the policy reads, besides the metadata, which the host always sends.
+const POD_FIELD_MASKS: [&str; 4] =
     ["spec.nodeName", "status.conditions.type", "status.conditions.status", "status.conditions.lastTransitionTime"];
 
 pub struct Kubewarden;
@@ -43,7 +43,7 @@ impl Cluster for Kubewarden {
 
     fn pods(&self, namespace: &str, label_selector: &str, node: &str) -> Result<Vec<Pod>, String> {
         let mut field_masks = BTreeSet::new();
-        field_masks.extend(READ_OF_A_POD.map(str::to_owned));
+        field_masks.extend(POD_FIELD_MASKS.map(str::to_owned));
         let request = ListResourcesByNamespaceRequest {
             api_version: api::Pod::API_VERSION.to_owned(),
             kind: api::Pod::KIND.to_owned(),

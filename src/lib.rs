@@ -1,7 +1,8 @@
-//! The Kubewarden module: three waPC calls around `policy_core`. Any bytes at all get a well-formed answer.
+//! The Kubewarden module: three waPC calls around `policy_core`. Every input, however malformed, gets a well-formed
+//! answer.
 
 #![cfg(target_arch = "wasm32")]
-// The host turns a panic into a denial, which no failure policy rescues.
+// The host turns a panic into a denial, whatever the failure policy is.
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -48,7 +49,7 @@ fn validate(payload: &[u8]) -> String {
     }
 }
 
-/// One problem a line.
+/// Returns the problems, one on each line, or `None` for valid settings.
 fn problems_in_settings(payload: &[u8]) -> Option<String> {
     let arena = Arena::new();
     let problems = match Json::parse_bytes(payload, &arena) {

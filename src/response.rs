@@ -1,8 +1,8 @@
 use kubewarden_policy_sdk::settings::SettingsValidationResponse;
 use policy_core::{Decision, write_json_string};
 
-/// The SDK's `ValidationResponse`. It is written here, because the SDK's helpers rebuild the object, which drops
-/// unknown fields, and have no place for warnings.
+/// Writes the SDK's `ValidationResponse`. The SDK's helpers are not used, because they rebuild the object, which drops
+/// unknown fields, and they cannot return warnings.
 pub fn for_request(decision: &Decision<'_>) -> String {
     let mut out = String::new();
     if let Some(reason) = &decision.rejection {

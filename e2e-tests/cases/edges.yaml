@@ -1,4 +1,4 @@
-# Where the rules meet each other, and where objects are odd.
+# Rules that interact with each other, and unusual objects.
 parts:
   - &addA {pods: {rules: {name: a, tolerations: a}}}
   - &gotA {pod: {spec: {tolerations: [a]}}}

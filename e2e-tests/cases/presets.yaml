@@ -1,4 +1,4 @@
-# Each preset against the problem that it solves, and against what it must leave alone.
+# Tests each preset on the problem that it solves, and on objects that it must not change.
 parts:
   - &spot "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
   - &gotSpot {pod: {spec: {tolerations: [*spot]}}}

@@ -1,4 +1,4 @@
-# Every refusal, with its path and its way out, and the written forms that no other case uses.
+# Every settings error, with its path and its help, and the written forms that no other case uses.
 parts:
   - &gate {name: a, readyWhen: {labels: ready}, taints: "a:NoSchedule"}
 cases:

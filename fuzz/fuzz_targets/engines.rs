@@ -1,4 +1,4 @@
-//! Valid settings compile for every engine or are refused, and their text never leaves a string of CEL.
+//! Valid settings compile for every engine or are refused, and their text never escapes from a CEL string.
 //!
 //! No Rust crate reads Kubernetes' CEL, so the parity tests judge its meaning.
 

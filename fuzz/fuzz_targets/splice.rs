@@ -1,4 +1,4 @@
-//! Our reader and writer against serde_json's.
+//! Compares our JSON reader and writer with serde_json's.
 
 #![no_main]
 

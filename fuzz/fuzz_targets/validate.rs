@@ -1,4 +1,5 @@
-//! Any payload gets a well-formed result. Under valid settings it needs no further change, and they can be written back.
+//! Any payload gets a well-formed result. With valid settings, the result needs no further change, and the settings can
+//! be written and read back.
 
 #![no_main]
 

@@ -3,7 +3,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // The seeds are one a line.
+    // Each seed is one line, so its line breaks are escaped.
     let text = text.replace("\\n", "\n");
     let (text, wanted) = text.split_once("===").unwrap_or((&text, "a: [1]"));
     let (Ok(documents), Ok(wanted)) = (kube_yaml::documents(text), kube_yaml::from_str(wanted)) else { return };

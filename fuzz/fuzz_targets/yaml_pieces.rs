@@ -6,7 +6,7 @@ use kube_yaml::{Piece, Pieces};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // The seeds are one a line.
+    // Each seed is one line, so its line breaks are escaped.
     let text = text.replace("\\n", "\n");
     let whole = kube_yaml::documents(&text).ok().map(|all| all.into_iter().map(|it| it.value).collect::<Vec<_>>());
     let Ok(pieces) = Pieces::new(text) else { return };
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         read.map(|all| all.into_iter().flatten().map(|it| it.value).collect::<Vec<_>>())
     };
     let documents = pieces.documents().unwrap();
-    // A JSON value that is nested too deeply, or holds too large a number, is refused in one and YAML in the other.
+    // A JSON value that is too deep, or has too large a number, is refused by one reader and read as YAML by the other.
     if documents.iter().all(|it| !it.is_json) {
         assert_eq!(read(&documents), whole);
     }

@@ -1,4 +1,4 @@
-//! The waPC and WASI calls that a policy makes, apart from any engine.
+//! The waPC and WASI calls that a policy makes, independent of the Wasm engine.
 
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::Lookups;
 
-/// In the order in which policy-server calls those that a module exports.
+/// policy-server calls these functions in this order, if the module exports them.
 pub const INITIALISERS: [&str; 2] = ["_start", "wapc_init"];
 pub const ENTRY_POINT: &str = "__guest_call";
 
@@ -41,7 +41,7 @@ impl Exchange {
         Ok(self.reply)
     }
 
-    /// Serves the import `name`. The result is dropped for one that returns nothing.
+    /// Serves the import `name`. If the import returns nothing, the result is ignored.
     pub fn import(&mut self, name: &str, arguments: &[u32], memory: &mut [u8]) -> Result<i32> {
         let mut memory = Memory(memory);
         match (name, arguments) {

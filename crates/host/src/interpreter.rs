@@ -5,7 +5,7 @@ use wasmi::{Caller, Config, Engine, Error, Extern, Linker, Module, Store, Val};
 
 use crate::abi::{ENTRY_POINT, Exchange, INITIALISERS};
 
-/// Stands in for policy-server's timeout, so that a module that loops ends.
+/// Replaces policy-server's timeout, so that a module with an endless loop is stopped.
 const FUEL: u64 = 50_000_000_000;
 
 pub(crate) struct Interpreter {

@@ -1,4 +1,4 @@
-//! Runs a built Kubewarden policy as policy-server does: a fresh instance a call, look-ups with grants and field
+//! Runs a built Kubewarden policy as policy-server does: a new instance for each call, look-ups with grants and field
 //! masks, and the response turned into a JSON Patch.
 
 pub mod abi;

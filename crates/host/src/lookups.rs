@@ -82,7 +82,7 @@ impl Lookups {
     }
 }
 
-/// Keeps what the paths name. Lists are transparent.
+/// Keeps only the fields that the paths name. A path applies to each item of a list.
 fn mask(value: &mut Value, paths: &[&[&str]]) {
     match value {
         _ if paths.iter().any(|path| path.is_empty()) => {}
@@ -96,7 +96,8 @@ fn mask(value: &mut Value, paths: &[&[&str]]) {
     }
 }
 
-/// A cluster that is a list of objects. Of a label selector it applies the `key=value` parts; the policy checks all.
+/// A cluster that is a list of objects. It applies only the `key=value` parts of a label selector, because the policy
+/// checks the whole selector again.
 pub struct Objects(pub Vec<Value>);
 
 impl Cluster for Objects {
