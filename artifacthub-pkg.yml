@@ -47,9 +47,9 @@ annotations:
         default: []
         sequence_questions:
           - {variable: name, label: Name, type: string, required: false, default: spot, tooltip: "A DNS label, unique among rules."}
-          - {variable: match.namespaces, label: Namespaces, type: "array[", required: false, default: [kubeflow], tooltip: "Names, with * for any run of characters."}
+          - {variable: match.namespaces, label: Namespaces, type: "array[", required: false, default: [kubeflow], tooltip: "Namespace names. * matches any characters."}
           - {variable: tolerations, label: Tolerations, type: "array[", required: true, default: ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"], tooltip: "key=value:Effect, key:Effect or key."}
-          - {variable: onConflict, label: On conflict, type: enum, options: [extend, keep, replace], default: extend, tooltip: "What to do when the Pod has the key already."}
+          - {variable: onConflict, label: On conflict, type: enum, options: [extend, keep, replace], default: extend, tooltip: "What to do when the Pod already has a toleration with the same key."}
       - variable: pods.reservedTaints
         label: Reserved taints
         description: Taints that only the allowed namespaces may tolerate.
@@ -62,7 +62,7 @@ annotations:
           - {variable: action, label: Action, type: enum, options: [deny, warn], default: deny}
       - variable: pods.extendedResources
         label: Tolerate extended resources
-        description: A Pod that asks for nvidia.com/gpu, say, tolerates the taint with that key.
+        description: A Pod that requests an extended resource, such as nvidia.com/gpu, tolerates the taint with the same key.
         group: Pods
         type: boolean
         default: false
@@ -80,7 +80,7 @@ annotations:
         default: allow
       - variable: nodes.gates
         label: Node gates
-        description: Each holds a Node until it is ready. Add nodes to the policy's rules, and set its failure policy to Ignore.
+        description: A gate keeps Pods off a Node until the Node is ready. Add nodes to the policy's rules, and set the policy's failure policy to Ignore.
         group: Nodes
         type: sequence[
         default: []
@@ -90,9 +90,9 @@ annotations:
           - {variable: mode, label: Mode, type: enum, options: [startup, continuous], default: startup}
           - {variable: taints, label: Taints, type: "array[", required: false, default: ["startup-taint.cluster-autoscaler.kubernetes.io/startup:NoSchedule"]}
           - {variable: cordon, label: Cordon, type: boolean, default: false}
-          - {variable: toleratedBy.workloads, label: Workloads that may pass, type: "array[", required: false, default: [DaemonSet]}
+          - {variable: toleratedBy.workloads, label: Workloads that may run on a held Node, type: "array[", required: false, default: [DaemonSet]}
       - variable: nodes.wake
-        label: Act promptly on status reports
+        label: React at once to Node status updates
         group: Nodes
         type: boolean
         default: true
