@@ -1,12 +1,15 @@
-use std::collections::{BTreeMap, BTreeSet};
+//! The Helm chart: what it renders, what it refuses, and what an API server makes of its objects.
+
+mod against_manifests;
+
+use std::collections::BTreeSet;
 
 use e2e_tests::cluster::controller::with_controller;
-use e2e_tests::cluster::{ControlPlane, chart, engines, eventually, pod, taint_keys};
-use e2e_tests::{POLICY, announce, case, files, items, merged, path, preset, read, run, yaml, yaml_documents};
-use policy_engines::Engine;
+use e2e_tests::cluster::{ControlPlane, chart, eventually, pod, taint_keys};
+use e2e_tests::{POLICY, announce, files, items, merged, path, preset, read, run, yaml, yaml_documents};
 use serde_json::{Value, json};
 
-/// One line for each manifest, with what matters of a policy.
+/// One line for each manifest. A policy's line has its failure policy, its resources and the kinds that it may read.
 fn outline(values: &Value) -> Vec<String> {
     let words = |list: &Value, key: &str| {
         items(list).iter().map(|item| item[key].to_string().replace(['[', ']', '"'], "")).collect::<Vec<_>>().join(",")
@@ -140,53 +143,6 @@ fn mistakes_stop_the_install_and_say_why() {
     assert!(e2e_tests::try_run(&mut helm, &preset("spot").to_string()).unwrap_err().contains("make push"));
 }
 
-/// What the chart and `policy_engines` must agree on, by object.
-fn essentials(objects: &[Value]) -> BTreeMap<String, Value> {
-    let sorted = |list: Vec<&Value>| {
-        json!(
-            list.iter()
-                .map(|it| serde_json::from_value::<BTreeMap<String, Value>>((*it).clone())
-                    .map_or(it.to_string(), |map| json!(map).to_string()))
-                .collect::<BTreeSet<_>>()
-        )
-    };
-    let essence = |object: &Value| {
-        let spec = &object["spec"];
-        let pod = [&spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]]
-            .into_iter()
-            .find(|it| it.is_object());
-        let pod = pod.map(|pod| {
-            merged(pod.clone(), &json!({"tolerations": sorted(items(&pod["tolerations"]).iter().collect())}))
-        });
-        // The engine sends every status report of a node that a gate concerns, and the chart only some.
-        let resources =
-            items(&spec["rules"]).iter().flat_map(|rule| items(&rule["resources"])).filter(|it| *it != "nodes/status");
-        let rest = ["failurePolicy", "contextAwareResources", "module", "mode"].map(|key| &spec[key]);
-        (
-            format!("{} {}", object["kind"], object["metadata"]["name"]),
-            json!([rest, sorted(resources.collect()), object["rules"], pod]),
-        )
-    };
-    objects.iter().filter(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null()).map(essence).collect()
-}
-
-/// Helm's patterns are Go's, which the other tests of the schema do not use, so this also shows that it accepts them.
-#[test]
-fn the_chart_reads_the_settings_of_every_valid_case_as_core_does() {
-    let valid = case::all().into_iter().filter(|case| !case.is_invalid());
-    let mut faults = Vec::new();
-    for (index, settings) in valid.map(|case| case.settings().to_string()).collect::<BTreeSet<_>>().iter().enumerate() {
-        let settings = merged(json!({}), &json!({"pods": yaml(settings)["pods"], "nodes": yaml(settings)["nodes"]}));
-        let values = if index % 2 == 0 { with_controller(&settings) } else { settings };
-        let ours = essentials(&chart::try_render(&values).unwrap_or_else(|error| panic!("{values}: {error}")));
-        let theirs = essentials(&engines::compile(Engine::Kubewarden, "placement", &values).unwrap());
-        faults.extend(
-            (ours != theirs).then(|| format!("{values}\n    needs {}", json_patch::diff(&json!(ours), &json!(theirs)))),
-        );
-    }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
-}
-
 #[test]
 fn with_the_controllers_image_a_hook_refuses_what_the_schema_cannot() {
     let hook_passes = |rules: Value| {
@@ -264,13 +220,13 @@ fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
     assert_eq!(own["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
     assert_eq!(own["webhooks"][0]["clientConfig"]["caBundle"], "Y2VydGlmaWNhdGU=");
 
-    // A second release may not take a gate's name, but one that has it already can still be upgraded.
+    // A second release cannot be installed with the same gate name. An upgrade with that name only warns.
     let second = |arguments: &str, preset: &str| {
         let mut helm = plane.command("helm");
         helm.args([arguments, "second", "--set", "image=127.0.0.1/a:b"]).arg(path("deploy/chart"));
         e2e_tests::try_run(helm.arg("-f").arg(path(format!("policy-settings/{preset}.yaml"))), "")
     };
-    const SHARED: &str = "The policy placement-nodes has a gate warm-cache too";
+    const SHARED: &str = "The policy placement-nodes also has a gate named warm-cache";
     assert!(second("install", "image-warmer").unwrap_err().contains(SHARED));
     assert!(!second("install", "mig").unwrap().contains("WARNING"));
     assert!(second("upgrade", "image-warmer").unwrap().contains(&format!("WARNING: {SHARED}")));
@@ -285,7 +241,8 @@ fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
     );
 }
 
-/// With `failurePolicy: Ignore` an expression that fails looks like one that is false, so each is seen to hold too.
+/// With `failurePolicy: Ignore`, an expression that fails looks like one that is false. So each must also be seen to be
+/// true.
 #[test]
 fn only_the_status_reports_that_matter_reach_the_policy() {
     let mut plane = ControlPlane::start();
@@ -313,7 +270,7 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
         plane.install(&json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule'}"), &yaml(gate))}}));
         let node = format!("node-{index}");
         api.add_node(&node, &json!({}));
-        // The counter also sees the controller manager's writes, but those do not keep step with every report.
+        // The counter also counts the controller manager's updates, but those do not happen in all nine rounds.
         let reaches = |(_, status): &&(&str, &str)| {
             (1..=9).all(|round| {
                 let before = plane.calls_to("placement-nodes");
