@@ -1,25 +1,27 @@
-//! Guards for the moment in which one set of settings takes the place of another.
+//! Temporary guards for the time in which new settings replace the old settings.
 //!
-//! Policies change one at a time. A guard grants only what its own rules give, so beside the rules of other settings
-//! it would refuse Pods that both settings allow. A bridging guard grants what those other rules give, too.
+//! Policies are updated one at a time. A guard allows only the tolerations that the rules of its own settings add.
+//! While the rules of other settings are active, the guard would refuse Pods that both settings allow. A bridging guard
+//! also allows the tolerations that those other rules add.
 
 use policy_core::Settings;
 use policy_core::model::Toleration;
 use policy_core::settings::{OnConflict, Rule};
 use serde_json::{Value, json};
 
+use crate::engine::Engine;
+use crate::installation::Installation;
 use crate::objects::{cel_policies, kubewarden};
-use crate::{Engine, Installation};
 
 impl<'a> Installation<'a> {
-    /// These settings, with nameless rules that grant what must pass beside the rules of `others`.
+    /// Returns these settings plus unnamed rules, so that the guards allow what the rules of `others` produce.
     ///
-    /// `None` where the usual guards are safe already.
+    /// Returns `None` if the normal guards are already safe.
     pub fn bridged_settings(&self, others: &[&Settings<'a>]) -> Option<Settings<'a>> {
         let own_rules = grants(self.settings, false);
         let mut more: Vec<_> = others.iter().flat_map(|other| grants(other, false)).collect();
         more.retain(|rule| !own_rules.contains(rule));
-        // The module always runs its own rules before its guards. In CEL, those rules may not be in force yet.
+        // The module always runs its own rules before its guards. In CEL, those rules may not be active yet.
         if self.engine != Engine::Kubewarden {
             for other in others.iter().filter(|other| !has_the_same_guards(other, self.settings)) {
                 let their_removals = grants(other, true);
@@ -33,10 +35,10 @@ impl<'a> Installation<'a> {
         })
     }
 
-    /// Those of [`Self::objects`] that refuse Pods, made from [`Self::bridged_settings`].
+    /// The objects of [`Self::objects`] that refuse Pods, compiled from [`Self::bridged_settings`].
     pub fn bridging_guards(&self, bridged: &Settings<'_>) -> Vec<Value> {
         let mut objects = match self.engine {
-            Engine::Kubewarden => self.running_also(bridged),
+            Engine::Kubewarden => self.kubewarden_policies_with(bridged),
             Engine::Native | Engine::Kyverno => cel_policies::denying(self, bridged),
         };
         self.add_record(&mut objects);
@@ -44,7 +46,7 @@ impl<'a> Installation<'a> {
     }
 
     /// Kubewarden's policies for Pods, with the rules of `bridged`.
-    fn running_also(&self, bridged: &Settings<'_>) -> Vec<Value> {
+    fn kubewarden_policies_with(&self, bridged: &Settings<'_>) -> Vec<Value> {
         let mut policies = kubewarden::objects(self);
         policies.retain(|policy| policy["spec"]["settings"]["pods"].is_object());
         for policy in &mut policies {
@@ -61,7 +63,8 @@ fn has_the_same_guards(a: &Settings<'_>, b: &Settings<'_>) -> bool {
     a.pods.reserved_taints == b.pods.reserved_taints && a.pods.allowed_tolerations == b.pods.allowed_tolerations
 }
 
-/// Nameless rules that grant the tolerations which these settings add or, for `of_removals`, take away.
+/// Unnamed rules that allow the tolerations that these settings add. With `of_removals`, the rules allow the
+/// tolerations that these settings remove.
 fn grants<'a>(settings: &Settings<'a>, of_removals: bool) -> Vec<Rule<'a>> {
     let mut grants = Vec::new();
     for rule in settings.pods.rules.iter().chain(&settings.gate_rules()) {

@@ -1,12 +1,15 @@
-//! Telling whether somebody has edited an installed object, whichever release wrote it.
+//! Detects whether somebody has edited an installed object, whichever release created the object.
 //!
-//! Clusters store these checksums, so what goes into one must never change.
+//! Clusters store these checksums, so the input of a checksum must never change.
 
 use serde_json::{Map, Value, json};
 
-use crate::record::{CHECKSUM, VALUES};
+/// The annotation with the checksum of the object's behaviour. Objects of the first release do not have it.
+pub const CHECKSUM: &str = "taints-and-tolerations/checksum";
+/// The annotation with the settings, and with the chart values that differ from the defaults, as JSON.
+pub const VALUES: &str = "taints-and-tolerations/values";
 
-/// The fields that decide what an object does. Images are not among them: some platforms point each at a mirror.
+/// The fields that decide what an object does. Images are left out, because some platforms point them at a mirror.
 const FIELDS: [&str; 26] = [
     "/data",
     "/roleRef",
@@ -35,13 +38,13 @@ const FIELDS: [&str; 26] = [
     "/spec/variables",
     "/subjects",
 ];
-/// What an API server fills in.
+/// Whether this is a default that the API server fills in.
 fn is_default(key: &str, value: &Value) -> bool {
     matches!((key, value.as_str()), ("scope", Some("*")) | ("matchPolicy", Some("Equivalent")))
         || (key == "enabled" && *value == true)
 }
 
-/// The same for an object as it is written, and as the API server stores it.
+/// The checksum is the same before and after the API server fills in its defaults.
 pub fn of(object: &Value) -> String {
     let fields =
         FIELDS.iter().filter_map(|field| Some(((*field).to_owned(), without_defaults(object.pointer(field)?)?)));
@@ -50,7 +53,7 @@ pub fn of(object: &Value) -> String {
     format!("{:08x}", crc32fast::hash(essence.to_string().as_bytes()))
 }
 
-/// The first of those fields in which two objects differ, such as `spec.failurePolicy`.
+/// The first checksummed field in which two objects differ, such as `spec.failurePolicy`.
 pub fn first_difference(one: &Value, other: &Value) -> Option<String> {
     let differs = |field: &&str| {
         let [one, other] = [one, other].map(|object| object.pointer(field).and_then(without_defaults));
@@ -63,12 +66,12 @@ pub fn stamp(object: &mut Value) {
     object["metadata"]["annotations"][CHECKSUM] = of(object).into();
 }
 
-/// `None` for an object that has no checksum.
+/// Returns `None` for an object that has no checksum.
 pub fn is_intact(stored: &Value) -> Option<bool> {
     stored["metadata"]["annotations"][CHECKSUM].as_str().map(|written| written == of(stored))
 }
 
-/// `None` where nothing is left.
+/// Returns `None` if the value is empty without its defaults.
 fn without_defaults(value: &Value) -> Option<Value> {
     match value {
         Value::Null => None,

@@ -4,25 +4,26 @@ use policy_core::model::{Glob, JsonPath, Relation, Requirement, Selector};
 
 use crate::cel::{Expr, all, any, call, empty_map, global, list, null};
 
-/// What to take for a part of a match that CEL cannot say. Engines that need the exact answer refuse such settings.
+/// The value to assume for a part of a match that CEL cannot evaluate. An engine that needs the exact answer refuses
+/// such settings.
 #[derive(Clone, Copy, PartialEq)]
-pub enum InDoubt {
-    Holds,
-    Fails,
+pub enum IfUnknown {
+    True,
+    False,
 }
 
-impl InDoubt {
+impl IfUnknown {
     pub fn answer(self) -> Expr {
-        (self == Self::Holds).into()
+        (self == Self::True).into()
     }
 
     pub fn opposite(self) -> Self {
-        if self == Self::Holds { Self::Fails } else { Self::Holds }
+        if self == Self::True { Self::False } else { Self::True }
     }
 }
 
-/// What Pod policies ask of the request they read off the objects, since Kyverno 1.17's variables cannot see `request`.
-/// Where there is no old object, Kubernetes has null, and Kyverno's ValidatingPolicy an empty map.
+/// Reads the operation from `oldObject`, because the variables of Kyverno 1.17 cannot see `request`. On CREATE,
+/// `oldObject` is null in Kubernetes, and an empty map in Kyverno's ValidatingPolicy.
 pub fn is_create() -> Expr {
     global("oldObject").has("metadata").not()
 }
@@ -31,14 +32,14 @@ pub fn metadata(object: &Expr, map: &'static str) -> Expr {
     object.field("metadata").field_or(map, empty_map())
 }
 
-/// Holds where there are no globs.
+/// The result is true if there are no globs.
 pub fn is_named(name: &Expr, globs: &[Glob<'_>]) -> Expr {
     let literals = name.is_in(list(globs.iter().filter_map(|glob| glob.literal())));
-    let wild = globs.iter().filter(|glob| glob.literal().is_none()).map(|glob| fits(name, glob.as_str()));
+    let wild = globs.iter().filter(|glob| glob.literal().is_none()).map(|glob| matches_glob(name, glob.as_str()));
     any([globs.is_empty().into(), literals].into_iter().chain(wild))
 }
 
-pub fn fits(name: &Expr, glob: &str) -> Expr {
+pub fn matches_glob(name: &Expr, glob: &str) -> Expr {
     match glob.split('*').collect::<Vec<_>>().as_slice() {
         [whole] => name.is(*whole),
         ["", ""] => true.into(),
@@ -77,11 +78,11 @@ pub fn is_positive(amount: &Expr) -> Expr {
     call("string", [amount]).method("matches", [r"^\s*\+?[0.]*[1-9]".into()])
 }
 
-/// The path's keys, with `None` for `*`, if it has nothing else and cannot reach a field that is hidden from it.
+/// The path's keys, with `None` for `*`. Returns `None` if the path uses other syntax, or can reach a `hidden` field.
 pub fn exact_keys<'a>(path: &JsonPath<'a>, hidden: &[Vec<&str>]) -> Option<Vec<Option<&'a str>>> {
     let keys = path.as_keys()?;
     let reaches = |field: &Vec<&str>| {
-        // A map that holds nothing but hidden fields comes and goes with them.
+        // A map that has only hidden fields exists only when those fields exist, so the map counts as hidden too.
         let is_deep_enough = keys.len() >= field.len().min(2);
         is_deep_enough && keys.iter().zip(field).all(|(key, name)| key.is_none_or(|key| key == *name))
     };

@@ -1,4 +1,4 @@
-//! How settings are installed: the chart's values, under the same keys and with the same defaults.
+//! The installation's options. They are the chart's values, with the same keys and the same defaults.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -99,7 +99,7 @@ pub struct Controller {
     pub resources: Value,
 }
 
-/// The values under `controller` that limit its harm, and keep it running.
+/// The values under `controller` that limit the harm that the controller can do, and that keep it running.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ControllerSafety {
@@ -108,7 +108,7 @@ pub struct ControllerSafety {
 }
 
 impl ControllerSafety {
-    /// `values` are the chart's. An empty text is the same as no value.
+    /// Reads the chart's values. An empty string means that the value is not set.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
         let known: Vec<_> =
             CHART_DEFAULTS["controller"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
@@ -136,33 +136,35 @@ impl ControllerSafety {
 }
 
 impl Options {
-    /// Reads what stands beside `pods` and `nodes` in `values`, merged over the defaults as Helm would.
+    /// Reads every key of `values` except `pods` and `nodes`. The values are merged over the defaults, as Helm does.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
+        ControllerSafety::read(values)?;
         let mut merged = CHART_DEFAULTS.clone();
         json_patch::merge(&mut merged, values);
-        json_patch::merge(&mut merged, &serde_json::json!({"pods": null, "nodes": null, "global": null}));
-        ControllerSafety::read(values)?;
-        json_patch::merge(
-            &mut merged,
-            &serde_json::json!({"controller": {"maxHeld": null, "priorityClassName": null}}),
-        );
-        let help = "see deploy/chart/values.yaml";
+        let read_elsewhere = serde_json::json!({
+            "pods": null,
+            "nodes": null,
+            "global": null,
+            "controller": {"maxHeld": null, "priorityClassName": null},
+        });
+        json_patch::merge(&mut merged, &read_elsewhere);
+        let help = "see deploy/chart/values.yaml for the valid keys and values";
         let mut options: Self = serde_path_to_error::deserialize(merged)
             .map_err(|error| Diagnostic::error(path(&error.path().to_string()), error.inner(), &help))?;
-        // The default list names Kyverno's own namespace, wherever that is.
+        // The default list includes Kyverno's own namespace, so the list must follow `kyverno.namespace`.
         if values["kyverno"].get("hiddenNamespaces").is_none() {
             let Kyverno { namespace, hidden_namespaces, .. } = &mut options.kyverno;
             hidden_namespaces.retain(|name| CHART_DEFAULTS["kyverno"]["namespace"] != *name);
             hidden_namespaces.push(namespace.clone());
         }
-        options.fault().map_or(Ok(options), Err)
+        options.first_error().map_or(Ok(options), Err)
     }
 
-    fn fault(&self) -> Option<Diagnostic> {
-        let fault = |key, message: String, help: &str| Some(Diagnostic::error(path(key), &message, &help));
+    fn first_error(&self) -> Option<Diagnostic> {
+        let error = |key, message: String, help: &str| Some(Diagnostic::error(path(key), &message, &help));
         let built_in = WorkloadKind::BUILT_IN.map(|(_, kind, ..)| kind);
         if let Some(kind) = self.kinds.iter().find(|kind| !built_in.contains(&kind.as_str())) {
-            return fault(
+            return error(
                 "kinds",
                 format!("{kind:?} is not a built-in workload"),
                 &format!("use {}", built_in.join(", ")),
@@ -176,18 +178,26 @@ impl Options {
             ("kyverno.hiddenNamespaces", &self.kyverno.hidden_namespaces),
         ] {
             if let Some(name) = list.iter().find(|name| names::check_dns_label(name).is_err()) {
-                return fault(key, format!("{name:?} is not a namespace's name"), "write each name out, without stars");
+                return error(
+                    key,
+                    format!("{name:?} is not a valid namespace name"),
+                    "write the full name of each namespace, without *",
+                );
             }
         }
         if !(1..=30).contains(&self.timeout_seconds) {
-            return fault("timeoutSeconds", "is out of range".to_owned(), "use 1 to 30");
+            return error("timeoutSeconds", "is out of range".to_owned(), "use 1 to 30");
         }
         if self.controller.replicas == 0 {
-            return fault("controller.replicas", "is zero".to_owned(), "use 1 or more, or empty controller.image");
+            return error(
+                "controller.replicas",
+                "is zero".to_owned(),
+                "use 1 or more, or set controller.image to \"\" to install no controller",
+            );
         }
         if self.controller.tolerations.iter().any(|it| it["key"].as_str().is_none_or(str::is_empty)) {
-            let message = "has a toleration without a key, so the controller would stay on a lost node";
-            return fault("controller.tolerations", message.to_owned(), "name each taint");
+            let message = "has a toleration without a key, so the controller's Pod would never be evicted from an unreachable node";
+            return error("controller.tolerations", message.to_owned(), "give each toleration the key of a taint");
         }
         None
     }

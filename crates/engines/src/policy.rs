@@ -8,11 +8,11 @@ use crate::cel::patch::Patch;
 use crate::cel::{Expr, Program};
 
 pub struct Policy {
-    /// The end of the objects' names.
+    /// The suffix of the objects' names.
     pub suffix: String,
     pub is_for_nodes: bool,
     pub resource_rules: Vec<Value>,
-    /// By name. They spare the requests that the rest would leave alone.
+    /// The match conditions, with their names. They skip the requests that the policy would not change or refuse.
     pub conditions: Vec<(&'static str, Expr)>,
     pub program: Program,
     pub body: Body,
@@ -28,7 +28,7 @@ pub struct Validation {
     pub message: Expr,
 }
 
-/// What the variables of an entry of the settings start with, such as `rule_spot`, or `rules_0` without a name.
+/// The prefix of the CEL variables of one entry of the settings: `rule_spot`, or `rules_0` if the entry has no name.
 pub fn variable_of(source: Source<'_>) -> String {
     match source.name {
         Some(name) => {

@@ -1,10 +1,12 @@
-//! What each installed object says of its installation. Clusters store these: never rename one.
+//! The labels and annotations that record the installation on each object. Clusters store them: never rename one.
 
 use serde_json::{Map, Value, json};
 
 use crate::cel::{Expr, empty_map, global};
+use crate::checksum;
+pub use crate::checksum::{CHECKSUM, VALUES};
+use crate::installation::Installation;
 use crate::options::CHART_DEFAULTS;
-use crate::{Installation, checksum};
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const PROJECT: &str = "taints-and-tolerations-policy";
@@ -12,19 +14,15 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "kubectl-placement";
 pub const ENGINE_LABEL: &str = "taints-and-tolerations/engine";
-/// The installation's name. Argo CD may overwrite the label that has it too.
+/// The installation's name. [`INSTANCE_LABEL`] has the name too, but Argo CD may overwrite that label.
 pub const NAME: &str = "taints-and-tolerations/installation";
-/// The settings, and those of the chart's values that differ from its defaults, as JSON.
-pub const VALUES: &str = "taints-and-tolerations/values";
 /// A checksum of the engine and the values.
 pub const REVISION: &str = "taints-and-tolerations/revision";
-/// A checksum of what the object does, by which an edit shows. Objects of the first release have none.
-pub const CHECKSUM: &str = "taints-and-tolerations/checksum";
-/// On a dry run, names the one revision that is to act on it, so that a probe can tell who answered.
+/// On a dry run, this annotation names the only revision that may act. A probe then knows which revision answered.
 pub const PROBE: &str = "taints-and-tolerations/probe";
 
 impl Installation<'_> {
-    /// What [`VALUES`] holds. It serves as the chart's values, and as settings for any command.
+    /// The content of [`VALUES`]. It is valid as the chart's values, and as the settings of any command.
     pub fn recorded_values(&self) -> Value {
         let mut values = self.settings.to_value();
         json_patch::merge(&mut values, &changed_options(self.values));
@@ -37,7 +35,7 @@ impl Installation<'_> {
         format!("{:08x}", crc32fast::hash(text.as_bytes()))
     }
 
-    /// Each object has the record, so that any one that an interruption leaves tells the whole.
+    /// Every object gets the whole record, so any object that is left after an interruption describes the installation.
     pub(crate) fn add_record(&self, objects: &mut [Value]) {
         let (values, revision) = (self.recorded_values().to_string(), self.revision());
         for object in objects {
@@ -48,7 +46,8 @@ impl Installation<'_> {
         }
     }
 
-    /// An object with its labels, and the members of `body`. An empty namespace is none.
+    /// Builds an object with the standard labels and the fields of `body`. Pass an empty `namespace` for a
+    /// cluster-scoped object.
     pub(crate) fn object(&self, api_version: &str, kind: &str, suffix: &str, namespace: &str, body: Value) -> Value {
         let mut metadata = json!({"name": format!("{}-{suffix}", self.name)});
         if !namespace.is_empty() {
@@ -61,8 +60,8 @@ impl Installation<'_> {
         object
     }
 
-    /// False only for a dry run that probes another revision.
-    pub(crate) fn is_addressed(&self) -> Expr {
+    /// An expression that is false only for a dry run that probes another revision.
+    pub(crate) fn is_for_this_revision(&self) -> Expr {
         let annotations = global("object").field("metadata").field_or("annotations", empty_map());
         let revision = self.revision();
         let is_dry_run = global("request").field_or("dryRun", false);
@@ -70,9 +69,10 @@ impl Installation<'_> {
     }
 }
 
-/// Those of the chart's values that are not settings, and that differ from its defaults.
+/// The chart values that differ from the defaults, without the settings.
 pub fn changed_options(values: &Value) -> Value {
-    // The default for `replicas` was 1, so a record may have today's default, and must still give its own revision.
+    // The default for `replicas` used to be 1. So an old record can contain today's default, and dropping that value
+    // would change the record's revision.
     let mut defaults = CHART_DEFAULTS.clone();
     if values["controller"]["image"].as_str().is_some_and(|image| !image.is_empty()) {
         defaults["controller"]["replicas"].take();

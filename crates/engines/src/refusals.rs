@@ -1,24 +1,23 @@
-//! What an engine cannot do exactly, and what is too much for it.
+//! Refuses settings that an engine cannot run exactly as the module does, or that exceed the engine's limits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use policy_core::model::{Effect, JsonPath, Operator, marks, quantity};
 use policy_core::needs::Reach;
-use policy_core::settings::{Enforcement, Mode, Path, Rule};
+use policy_core::settings::{Enforcement, Mode, Path, PodSettings, Rule};
 use policy_core::{Diagnostic, Settings};
 
+use crate::engine::Engine;
+use crate::installation::Installation;
+use crate::limits::MAX_TOLERATIONS_IN_A_NAMESPACE;
 use crate::matching::exact_keys;
 use crate::options::{Kyverno, Options, path};
-use crate::{Engine, Installation, pods};
+use crate::pods;
 
-/// As many as keep each expression within the API server's cost limit when they all apply to one Pod.
-pub const MAX_TOLERATIONS_IN_A_NAMESPACE: usize = 300;
-/// As many as a guard can judge within that limit, together with those that rules add.
-pub const MAX_TOLERATIONS_OF_A_POD: usize = 400;
-/// A patch value passes through a floating-point number.
+/// The API server converts each number in a patch to floating point, so larger numbers lose digits.
 const MAX_EXACT_NUMBER: u64 = 1 << 53;
 const USE_KUBEWARDEN: &str = "or use the engine kubewarden";
-const ADD_CONTROLLER: &str = "add --controller-image, or use the engine kubewarden";
+const ADD_CONTROLLER: &str = "install the controller with --controller-image, or use the engine kubewarden";
 
 struct Refusals {
     engine: Engine,
@@ -26,22 +25,23 @@ struct Refusals {
 }
 
 impl Refusals {
-    fn add(&mut self, path: Path, cause: &str, way_out: &str) {
+    fn add(&mut self, path: Path, cause: &str, help: &str) {
         self.found.push(Diagnostic::error(
             path,
-            &format_args!("{} cannot do this, since {cause}", self.engine),
-            &way_out,
+            &format_args!("the engine {} cannot do this, because {cause}", self.engine),
+            &help,
         ));
     }
 
-    fn add_inexact(&mut self, path: Path, cause: &str, way_out: &str) {
-        self.add(path, cause, &format!("{way_out}, {USE_KUBEWARDEN}"));
+    fn add_inexact(&mut self, path: Path, cause: &str, help: &str) {
+        self.add(path, cause, &format!("{help}, {USE_KUBEWARDEN}"));
     }
 
     fn json_paths(&mut self, at: &Path, paths: &[JsonPath<'_>], is_exact: impl Fn(&JsonPath<'_>) -> bool) {
         for (index, _) in paths.iter().enumerate().filter(|(_, path)| !is_exact(path)) {
-            let cause = "CEL follows only a path of keys and * that cannot reach nodeName or what the policy writes";
-            self.add_inexact(at.clone().key("jsonPath").index(index), cause, "match on labels");
+            let cause = "CEL supports only a JSONPath that is made of keys and *, \
+                         and that cannot select nodeName or a field that the policy changes";
+            self.add_inexact(at.clone().key("jsonPath").index(index), cause, "match on labels instead");
         }
     }
 }
@@ -49,26 +49,41 @@ impl Refusals {
 pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
     let Installation { settings, options, engine, .. } = installation;
     let mut refusals = Refusals { engine: *engine, found: Vec::new() };
-    if *engine == Engine::Kubewarden {
-        if options.image.is_empty() {
-            let help = "publish it with make push IMAGE=REFERENCE, then pass --image REFERENCE";
-            refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
-        }
-        if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
-            let help = "set it to ca.crt of the Secret kubewarden-ca, in base64, or let apply read it";
-            refusals.found.push(Diagnostic::error(path("aks.caBundle"), &"AKS's webhook needs Kubewarden's CA", &help));
-        }
-        if options.timeout_seconds < 2 {
-            refusals.add(path("timeoutSeconds"), "its policies need at least 2", "use 2 to 30");
-        }
-        return refusals.found;
-    }
-    for_pods(settings, &mut refusals);
     match engine {
-        Engine::Native => for_nodes(settings, options.has_controller(), &mut refusals),
-        _ => for_kyverno(settings, options, &mut refusals),
+        Engine::Kubewarden => for_kubewarden(settings, options, &mut refusals),
+        Engine::Native => {
+            for_pods(settings, &mut refusals);
+            for_nodes(settings, options.has_controller(), &mut refusals);
+        }
+        Engine::Kyverno => {
+            for_pods(settings, &mut refusals);
+            for_kyverno(settings, options, &mut refusals);
+        }
     }
     refusals.found
+}
+
+fn for_kubewarden(settings: &Settings<'_>, options: &Options, refusals: &mut Refusals) {
+    if options.image.is_empty() {
+        let help = "publish the module with `make push IMAGE=REFERENCE`, then pass --image REFERENCE";
+        refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
+    }
+    if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
+        let help = "set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64, \
+                        or use `kubectl placement apply`, which reads that Secret";
+        refusals.found.push(Diagnostic::error(
+            path("aks.caBundle"),
+            &"the webhook for AKS needs Kubewarden's CA certificate",
+            &help,
+        ));
+    }
+    if options.timeout_seconds < 2 {
+        refusals.add(
+            path("timeoutSeconds"),
+            "a Kubewarden policy needs a timeout of at least 2 seconds",
+            "use 2 to 30",
+        );
+    }
 }
 
 fn for_kyverno(settings: &Settings<'_>, options: &Options, refusals: &mut Refusals) {
@@ -76,39 +91,43 @@ fn for_kyverno(settings: &Settings<'_>, options: &Options, refusals: &mut Refusa
     let Kyverno { hidden_namespaces, hidden_kinds, .. } = &options.kyverno;
     let unhide = format!(
         "change config.resourceFilters and config.webhooks in Kyverno's chart \
-         (for manifests, say so with --set kyverno.hiddenNamespaces=[]), {OTHER_ENGINE}"
+         (then give `kubectl placement manifests` the flag --set kyverno.hiddenNamespaces=[]), {OTHER_ENGINE}"
     );
     let of_rules = settings.pods.rules.iter().map(|it| (it.source, &it.matcher));
     for (source, matcher) in of_rules.chain(settings.pods.allowed_tolerations.iter().map(|it| (it.source, &it.matcher)))
     {
         let is_hidden = |names: &BTreeSet<&str>| names.iter().all(|name| hidden_namespaces.iter().any(|it| it == name));
         if let Some(names) = Reach::of([matcher]).names.filter(is_hidden) {
-            refusals.add(source.path(), &format!("its filters hide {}", Vec::from_iter(names).join(", ")), &unhide);
+            refusals.add(
+                source.path(),
+                &format!("Kyverno's filters hide {}", Vec::from_iter(names).join(", ")),
+                &unhide,
+            );
         }
     }
     if hidden_kinds.iter().any(|kind| kind == "Pod") && (settings.changes_pods() || settings.pods.has_guards()) {
         refusals.add(
             path("pods"),
-            "its filters hide every Pod",
-            &format!("change its config.resourceFilters, {OTHER_ENGINE}"),
+            "Kyverno's filters hide every Pod",
+            &format!("change config.resourceFilters in Kyverno's chart, {OTHER_ENGINE}"),
         );
     }
     for entry in &settings.nodes.remove_taints {
-        let cause = "it does not see a node register, and the controller comes too late";
-        refusals.add(entry.source.path(), cause, &format!("tolerate the taint, {OTHER_ENGINE}"));
+        let cause = "Kyverno does not see a node register, and the controller would remove the taint too late";
+        refusals.add(entry.source.path(), cause, &format!("add a rule that tolerates the taint, {OTHER_ENGINE}"));
     }
     let entries = settings.nodes.entries().skip(settings.nodes.remove_taints.len());
     for (source, ..) in entries.filter(|_| !options.has_controller()) {
         refusals.add(
             source.path(),
-            "its default filters hide Nodes",
-            &format!("add --controller-image, {OTHER_ENGINE}"),
+            "Kyverno's default filters hide Nodes",
+            &format!("install the controller with --controller-image, {OTHER_ENGINE}"),
         );
     }
     for gate in settings.nodes.gates.iter().filter(|gate| gate.mode == Mode::Startup && !gate.retired) {
         if gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute)) {
-            let cause =
-                "a new node is open until the controller sees it, and NoExecute would then evict its first Pods";
+            let cause = "Pods can be scheduled on a new node before the controller adds the taint, \
+                 and NoExecute would then evict those Pods";
             refusals.add(gate.source.path().key("taints"), cause, &format!("use NoSchedule, {OTHER_ENGINE}"));
         }
     }
@@ -117,8 +136,8 @@ fn for_kyverno(settings: &Settings<'_>, options: &Options, refusals: &mut Refusa
 fn for_pods(settings: &Settings<'_>, refusals: &mut Refusals) {
     let pods = &settings.pods;
     if pods.namespace_annotations {
-        let way_out = "label the Namespaces and match them with namespaceLabels";
-        refusals.add_inexact(path("pods.namespaceAnnotations"), "CEL cannot read the JSON in an annotation", way_out);
+        let help = "label the Namespaces and match them with namespaceLabels";
+        refusals.add_inexact(path("pods.namespaceAnnotations"), "CEL cannot read the JSON in an annotation", help);
     }
     let hidden = pods::hidden_fields(pods);
     for (at, matcher) in settings.pod_matches() {
@@ -128,20 +147,44 @@ fn for_pods(settings: &Settings<'_>, refusals: &mut Refusals) {
         for (index, toleration) in rule.tolerations.iter().enumerate() {
             let at = || rule.source.path().key("tolerations").index(index);
             if matches!(toleration.operator, Operator::Lt | Operator::Gt) && toleration.applies_to(Effect::NoExecute) {
-                refusals.add_inexact(at(), "it does not order Lt and Gt for eviction", "give it the effect NoSchedule");
+                refusals.add_inexact(
+                    at(),
+                    "its policies cannot work out the eviction order of a toleration with Lt or Gt",
+                    "give the toleration the effect NoSchedule",
+                );
             }
             if toleration.seconds.is_some_and(|seconds| seconds.unsigned_abs() >= MAX_EXACT_NUMBER) {
-                refusals.add_inexact(at(), "a patch cannot carry so large a number", "leave the duration out");
+                refusals.add_inexact(
+                    at(),
+                    "tolerationSeconds is too large for a CEL patch",
+                    "remove the duration from the toleration",
+                );
             }
         }
     }
     for reserved in pods.reserved_taints.iter().filter(|it| pods.extended_resources && it.action == Enforcement::Deny) {
         if quantity::is_extended(reserved.taint.key) && reserved.taint.effect.is_none_or(|it| it == Effect::NoSchedule)
         {
-            let cause = "a guard there cannot tell what extendedResources added from what an UPDATE asked for";
-            refusals.add_inexact(reserved.source.path(), cause, "use a rule with match.requests for extendedResources");
+            let cause = "on an update, a guard in CEL cannot tell whether extendedResources or the user \
+                         added the toleration";
+            refusals.add_inexact(
+                reserved.source.path(),
+                cause,
+                "replace extendedResources with a rule that has match.requests",
+            );
         }
     }
+    for_overlapping_templates(pods, refusals);
+    let count = most_tolerations_in_a_namespace(&[pods.rules.clone(), settings.gate_rules()].concat());
+    if count > MAX_TOLERATIONS_IN_A_NAMESPACE {
+        let cause = format!(
+            "{count} tolerations can apply in one namespace, and the API server's cost limit allows {MAX_TOLERATIONS_IN_A_NAMESPACE}"
+        );
+        refusals.add_inexact(path("pods.rules"), &cause, "list the namespaces of each rule in match.namespaces");
+    }
+}
+
+fn for_overlapping_templates(pods: &PodSettings<'_>, refusals: &mut Refusals) {
     let templates =
         || pods.custom_resources.iter().flat_map(|custom| custom.templates.iter().map(move |it| (custom, it)));
     for (index, (custom, template)) in templates().enumerate() {
@@ -151,16 +194,9 @@ fn for_pods(settings: &Settings<'_>, refusals: &mut Refusals) {
                 && earlier.keys.iter().zip(&template.keys).all(may_meet)
         });
         if overlaps {
-            let cause = "two paths may lead to one template, or one into the other";
-            refusals.add_inexact(custom.source.path().key("templates"), cause, "keep one of them");
+            let cause = "two paths can select the same template, or a template inside another template";
+            refusals.add_inexact(custom.source.path().key("templates"), cause, "remove one of the two paths");
         }
-    }
-    let count = most_tolerations_in_a_namespace(&[pods.rules.clone(), settings.gate_rules()].concat());
-    if count > MAX_TOLERATIONS_IN_A_NAMESPACE {
-        let cause = format!(
-            "{count} tolerations can apply in one namespace, and the API server's cost limit allows {MAX_TOLERATIONS_IN_A_NAMESPACE}"
-        );
-        refusals.add_inexact(path("pods.rules"), &cause, "name each rule's namespaces");
     }
 }
 
@@ -185,20 +221,24 @@ fn for_nodes(settings: &Settings<'_>, has_controller: bool, refusals: &mut Refus
     }
     for gate in &settings.nodes.gates {
         if gate.taints.iter().any(|taint| marks::LEAVING_TAINTS.contains(&taint.key)) {
-            refusals.add_inexact(gate.source.path().key("taints"), "the taint is an autoscaler's", "use another key");
+            refusals.add_inexact(
+                gate.source.path().key("taints"),
+                "autoscalers use this taint key to mark a node that they are removing",
+                "use another taint key",
+            );
         }
         if has_controller || gate.retired {
             continue;
         }
         if gate.timeout.is_some() {
-            refusals.add(gate.source.path().key("timeout"), "CEL has no clock", ADD_CONTROLLER);
+            refusals.add(gate.source.path().key("timeout"), "CEL cannot read the current time", ADD_CONTROLLER);
         }
         for (at, part) in gate.readiness() {
             if !part.pods.is_empty() {
-                refusals.add(at.clone().key("pods"), "CEL cannot look Pods up", ADD_CONTROLLER);
+                refusals.add(at.clone().key("pods"), "CEL cannot look up Pods", ADD_CONTROLLER);
             }
             if part.max_age.is_some() {
-                refusals.add(at.key("maxAge"), "CEL has no clock", ADD_CONTROLLER);
+                refusals.add(at.key("maxAge"), "CEL cannot read the current time", ADD_CONTROLLER);
             }
         }
     }

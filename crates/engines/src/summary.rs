@@ -3,14 +3,15 @@
 use policy_core::model::Selector;
 use policy_core::settings::{Enforcement, Gate, Mode, NodeMatch, OnConflict, PodMatch, Readiness, Rule};
 
-use crate::{Installation, options};
+use crate::installation::Installation;
+use crate::options;
 
 impl Installation<'_> {
-    /// One sentence for each rule, guard, gate and list of taints, and then what limits them all.
+    /// One sentence for each rule, guard, gate and list of taints, followed by the limits that apply to all of them.
     pub fn summary(&self) -> Vec<String> {
         let (pods, nodes) = (&self.settings.pods, &self.settings.nodes);
         let mut sentences: Vec<_> = pods.rules.iter().chain(&self.settings.gate_rules()).map(of_rule).collect();
-        let stand_ins = [
+        let plugin_replacements = [
             (
                 pods.extended_resources,
                 "A Pod that asks for an extended resource gets a toleration with that resource's name.",
@@ -20,7 +21,7 @@ impl Installation<'_> {
                 "A Namespace's annotations give its Pods tolerations, a whitelist and a node selector.",
             ),
         ];
-        sentences.extend(stand_ins.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.to_owned()));
+        sentences.extend(plugin_replacements.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.to_owned()));
         let verb = |action| if action == Enforcement::Deny { "refuses" } else { "warns of" };
         for it in &pods.reserved_taints {
             let (source, verb, except) = (it.source, verb(it.action), except(&it.allow));
@@ -62,7 +63,7 @@ fn listed(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> St
     items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// Empty where there are no items.
+/// Returns an empty string if there are no items.
 fn with_words(before: &str, items: &[impl ToString], after: &str) -> String {
     if items.is_empty() {
         String::new()
@@ -87,7 +88,7 @@ fn of_rule(rule: &Rule<'_>) -> String {
     };
     let labels: Vec<_> = rule.node_selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let alternatives = Vec::from_iter((!rule.require_nodes.is_empty()).then(|| listed(&rule.require_nodes, " or ")));
-    let deeds = [
+    let actions = [
         with_words("tolerate ", &rule.tolerations, on_conflict),
         with_words("lose the toleration ", &rule.remove_tolerations, ""),
         with_words("get the node selector ", &labels, ""),
@@ -95,7 +96,7 @@ fn of_rule(rule: &Rule<'_>) -> String {
         selecting("prefer nodes with ", &rule.prefer_nodes),
     ];
     let whom = listed(rule.matches().iter().map(of_pods), ", and ");
-    format!("Rule {} makes {whom} {}{}.", rule.source, joined(deeds, ", and "), except(&rule.exclude))
+    format!("Rule {} makes {whom} {}{}.", rule.source, joined(actions, ", and "), except(&rule.exclude))
 }
 
 fn except(matches: &[PodMatch<'_>]) -> String {
@@ -124,9 +125,8 @@ fn of_pods(matcher: &PodMatch<'_>) -> String {
         with_words("that ask for ", requests, ""),
         with_words("that have ", json_paths, ""),
     ];
-    Some(joined(parts, " "))
-        .filter(|it| !it.is_empty())
-        .map_or_else(|| "all Pods".to_owned(), |it| format!("the Pods {it}"))
+    let description = joined(parts, " ");
+    if description.is_empty() { "all Pods".to_owned() } else { format!("the Pods {description}") }
 }
 
 fn what_nodes_have(matcher: &NodeMatch<'_>) -> String {
@@ -143,9 +143,8 @@ fn what_nodes_have(matcher: &NodeMatch<'_>) -> String {
 }
 
 fn of_nodes(matcher: &NodeMatch<'_>) -> String {
-    Some(what_nodes_have(matcher))
-        .filter(|it| !it.is_empty())
-        .map_or_else(|| "all nodes".to_owned(), |it| format!("the nodes with {it}"))
+    let description = what_nodes_have(matcher);
+    if description.is_empty() { "all nodes".to_owned() } else { format!("the nodes with {description}") }
 }
 
 fn of_gate(gate: &Gate<'_>) -> String {

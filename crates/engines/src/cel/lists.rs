@@ -1,26 +1,27 @@
-//! What Kubernetes 1.34 does not let a new expression call: `flatten`, `sortBy`, `distinct` and `merge`.
+//! Replacements for `flatten`, `sortBy`, `distinct` and `merge`. Kubernetes 1.34 refuses them in a new expression.
 
 use super::{Expr, call, list};
 
 pub fn flattened(lists: &Expr) -> Expr {
-    // Joining and splitting text is the one way to make a longer list of a shorter one.
+    // Joining and splitting strings is the only way to build a list that is longer than its input.
     lists.bind("lists", |lists| {
-        let places = lists.select("inner", |outer, inner| {
-            let place = |index: &Expr| call("string", [outer]).plus(":").plus(call("string", [index])).plus(",");
-            (true.into(), inner.select("item", |index, _| (true.into(), place(index))).method("join", []))
+        let positions = lists.select("inner", |outer, inner| {
+            let position = |index: &Expr| call("string", [outer]).plus(":").plus(call("string", [index])).plus(",");
+            (true.into(), inner.select("item", |index, _| (true.into(), position(index))).method("join", []))
         });
-        let places = places.method("join", []).method("split", [",".into()]).filter("place", |place| place.is_not(""));
-        let pairs = places.map("place", |place| place.method("split", [":".into()]));
+        let positions =
+            positions.method("join", []).method("split", [",".into()]).filter("place", |position| position.is_not(""));
+        let pairs = positions.map("place", |position| position.method("split", [":".into()]));
         pairs.map("pair", |pair| lists.at(call("int", [&pair.at(0)])).at(call("int", [&pair.at(1)])))
     })
 }
 
-/// For each place, the index of the item that `ranks` gives that place.
+/// For each position in the sorted list, the index of the item whose rank is that position.
 pub fn order_of(ranks: &Expr) -> Expr {
-    ranks.bind("ranks", |ranks| ranks.select("rank", |place, _| (true.into(), index_of(ranks, place))))
+    ranks.bind("ranks", |ranks| ranks.select("rank", |position, _| (true.into(), index_of(ranks, position))))
 }
 
-/// The first of the items that have the same `key`.
+/// Keeps only the first item for each `key`.
 pub fn distinct_by(items: &Expr, key: impl Fn(&Expr) -> Expr) -> Expr {
     items.bind("items", |items| {
         let keys = items.map("item", &key);

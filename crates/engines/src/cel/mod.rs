@@ -1,6 +1,6 @@
 //! CEL expressions as a tree. Text from users enters only as a string literal, which `print` escapes.
 //!
-//! The builders fold constants, so that what the settings do not use leaves no trace in an expression.
+//! The builders fold constants, so an expression contains nothing for the features that the settings do not use.
 
 pub mod lists;
 pub mod patch;
@@ -28,7 +28,7 @@ enum Node {
     OptionalKey(&'static str),
     /// One operation of a JSON Patch, by its fields. Only `patch` makes these.
     Operation(Vec<(&'static str, Expr)>),
-    /// A patch with each operation's path in its place.
+    /// A patch that is printed as the list of its operations' paths.
     Paths(Expr),
     /// What the API server provides, such as `object`.
     Global(&'static str),
@@ -58,7 +58,7 @@ enum Node {
     Choice(Expr, Expr, Expr),
 }
 
-/// A loop's variable. It is named when it is printed, so that no inner loop can hide it.
+/// A loop variable. It gets its name only when it is printed, so that no inner loop can shadow it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Local {
     id: usize,
@@ -112,7 +112,7 @@ impl From<&Value> for Expr {
 }
 
 /// Whether the text of an expression is within the parser's limits of length and depth, with room to spare.
-pub fn fits(text: &str) -> bool {
+pub fn is_within_limits(text: &str) -> bool {
     const MAX_LENGTH: usize = 100_000;
     const MAX_BRACKETS: i32 = 80;
     let mut depths = text.bytes().scan(0, |depth, byte| {
@@ -278,7 +278,7 @@ impl Expr {
         self.optional(name).method("orValue", [default.into()])
     }
 
-    /// A missing map has no members either, so `a.?b.orValue({}).?c` is `a.?b.?c`.
+    /// Simplifies `a.?b.orValue({}).?c` to `a.?b.?c`. A missing map has no members, just like an empty map.
     fn without_empty_default(&self) -> Self {
         match &*self.0 {
             Node::Call { target: Some(optional), function: "orValue", arguments } if arguments == &[empty_map()] => {
@@ -330,7 +330,7 @@ impl Expr {
         self.looped("exists", vec![item], vec![test])
     }
 
-    /// As `exists`, among the items from the index `first` on. Not for a match condition: see `select`.
+    /// Like `exists`, among the items from the index `first` on. Not for a match condition: see `select`.
     pub fn exists_from(&self, first: usize, hint: &'static str, test: impl FnOnce(&Self) -> Self) -> Self {
         if first == 0 {
             return self.exists(hint, test);
@@ -368,7 +368,8 @@ impl Expr {
 
     /// Filters and maps a list or a map. `each` takes the index or key and the item, and gives the test and the result.
     ///
-    /// Never use this or `to_map` in a match condition: Kubewarden, and Kubernetes before 1.33, refuse them there.
+    /// Never use this method or `to_map` in a match condition. Kubewarden, and Kubernetes before 1.33, refuse them
+    /// there.
     pub fn select(&self, hint: &'static str, each: impl FnOnce(&Self, &Self) -> (Self, Self)) -> Self {
         let (index, item) = (Local::new("i"), Local::new(hint));
         let (test, result) = each(&index.into(), &item.into());
@@ -387,7 +388,7 @@ impl Expr {
         self.looped("transformMapEntry", vec![index, item], vec![map([entry(&item.into())])])
     }
 
-    /// Evaluates this once for all its uses in `body`. The API server has no `cel.bind`.
+    /// Evaluates this expression once for all its uses in `body`. The API server has no `cel.bind`.
     pub fn bind(&self, hint: &'static str, body: impl FnOnce(&Self) -> Self) -> Self {
         if matches!(*self.0, Node::Variable(_) | Node::Local(_)) || self.is_empty_list() {
             return body(self);

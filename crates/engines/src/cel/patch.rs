@@ -1,7 +1,7 @@
 //! JSON Patches, and the only values that they can carry: literals, scalars, and lists and maps made of those.
 //!
-//! Kubernetes 1.37 cannot turn a list or map that comes from the object into a patch value. The mutation then fails,
-//! and `failurePolicy: Ignore` hides that. No function here takes such a value, so that fault does not compile.
+//! Kubernetes 1.37 cannot convert a list or map from the object into a patch value. The mutation then fails, and
+//! `failurePolicy: Ignore` hides the failure. No function here accepts such a value, so the mistake does not compile.
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use super::{Expr, Local, Node, Program, call, empty_list, list, lists, map};
 #[derive(Clone, PartialEq)]
 pub struct Plain(Expr);
 
-/// A list of such values.
+/// A list of values that a patch can carry.
 #[derive(Clone, PartialEq)]
 pub struct PlainList(Expr);
 
@@ -62,7 +62,7 @@ impl Plain {
         Self(map(members.map(|(key, value)| (key, value.0))))
     }
 
-    /// A new map with some scalar members of `source`. One that is missing gets its default, or stays missing.
+    /// A new map with some scalar members of `source`. A missing member gets its default, if it has one.
     pub fn scalars_of(source: &Expr, members: &[(&'static str, Option<&str>)]) -> Self {
         let member = |&(key, default): &(&'static str, Option<&str>)| match default {
             Some(default) => (key.into(), source.field_or(key, default)),
@@ -71,7 +71,7 @@ impl Plain {
         Self(map(members.iter().map(member)))
     }
 
-    /// A new map with every member of `source`, which are scalars or, with `has_lists`, lists of scalars too.
+    /// A new map with every member of `source`. The members must be scalars or, with `has_lists`, lists of scalars.
     pub fn copy_of(source: &Expr, has_lists: bool) -> Self {
         let (key, value) = (Local::new("k"), Local::new("v"));
         let member = Expr::from(value);
@@ -136,7 +136,8 @@ impl PlainList {
         self.is_empty().not()
     }
 
-    /// A sum of lists is lazy, and reading a long one takes cubic time. So every ten are copied into a real list.
+    /// Concatenates lists. CEL's `+` on lists is lazy, and reading a long chain takes cubic time. So each group of ten
+    /// lists is copied into a real list.
     pub fn joined(lists: impl IntoIterator<Item = Self>) -> Self {
         const MOST_TERMS: usize = 10;
         let sum = |lists: &[Self]| lists.iter().fold(Self::empty(), |sum, list| sum.followed_by(list));
@@ -153,7 +154,7 @@ impl PlainList {
         Self(self.0.filter(hint, test))
     }
 
-    /// As `keep`, with each item's index.
+    /// Like `keep`, with each item's index.
     pub fn keep_at(&self, hint: &'static str, test: impl FnOnce(&Expr, &Expr) -> Expr) -> Self {
         Self(self.0.select(hint, |index, item| (test(index, item), item.clone())))
     }
@@ -162,17 +163,17 @@ impl PlainList {
         Self::made_from(self, hint, |item| value(&Plain(item.clone())))
     }
 
-    /// As `each`, where each item is a list.
+    /// Like `each`, where each item is a list.
     pub fn each_list(&self, hint: &'static str, value: impl FnOnce(&Self) -> Plain) -> Self {
         Self::made_from(self, hint, |item| value(&Self(item.clone())))
     }
 
-    /// All the lists that `values` gives, as one.
+    /// Concatenates the lists that `values` returns.
     pub fn flat_map(&self, hint: &'static str, values: impl FnOnce(&Plain) -> Self) -> Self {
         Self(lists::flattened(&self.0.map(hint, |item| values(&Plain(item.clone())).0)))
     }
 
-    /// Evaluates this once for all its uses in `body`.
+    /// Evaluates this list once for all its uses in `body`.
     pub fn once(&self, hint: &'static str, body: impl FnOnce(&Self) -> Self) -> Self {
         Self(self.0.bind(hint, |items| body(&Self(items.clone())).0))
     }
@@ -182,7 +183,7 @@ impl PlainList {
         Self(self.0.bind("items", |items| indexes.map("at", |index| items.at(index))))
     }
 
-    /// The first of the items that have the same `key`.
+    /// Keeps only the first item for each `key`.
     pub fn distinct_by(&self, key: impl Fn(&Expr) -> Expr) -> Self {
         Self(lists::distinct_by(self, key))
     }
@@ -266,25 +267,25 @@ impl Patch {
         Self(items.map(hint, |item| operation(item).0))
     }
 
-    /// Adds `new` to the list at `path`, which is made if it has no items.
+    /// Appends `new` to the list at `path`. Creates the list if it has no items.
     pub fn append(path: &Expr, has_items: &Expr, new: &PlainList) -> Self {
         let one_by_one = Self::for_each(new, "t", |item| Operation::add(path.plus("/-"), item));
         Self::choose(&has_items.or(new.is_empty()), &one_by_one, &Operation::add(path, &new.into()).into())
     }
 
-    /// Removes the items that pass `test` from the list at `path`. It goes from the end, so that no index shifts.
+    /// Removes the items that pass `test` from the list at `path`. It starts at the end, so that no index shifts.
     pub fn remove_items(path: &Expr, items: &Expr, test: impl FnOnce(&Expr) -> Expr) -> Self {
         let from_the_end = items.select("t", |index, _| (true.into(), items.size().minus(1).minus(index)));
         let going = from_the_end.filter("at", |index| test(&items.at(index)));
         Self::repeated(&going, "at", |index| Operation::remove(item_of(path, index)))
     }
 
-    /// The patches for all the templates of a custom resource, as one.
+    /// Concatenates the patches for all the templates of a custom resource.
     pub fn for_all_templates(&self, program: &Program) -> Self {
         Self(program.concatenated(self.0.clone()))
     }
 
-    /// A list of its paths. Only a mutation knows the type of an operation, and a validation can use this.
+    /// The list of the patch's paths. A validation can use this list, but only a mutation knows the type `JSONPatch`.
     pub fn paths(&self) -> Expr {
         Node::Paths(self.0.clone()).into()
     }
@@ -300,7 +301,7 @@ pub fn pointer_step(key: &str) -> String {
     format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
-/// As `pointer_step`, for a key that only the request knows.
+/// Like `pointer_step`, for a key that only the request knows.
 pub fn pointer_step_of(key: &Expr) -> Expr {
     let escaped = key.method("replace", ["~".into(), "~0".into()]).method("replace", ["/".into(), "~1".into()]);
     Expr::from("/").plus(escaped)

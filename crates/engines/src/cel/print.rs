@@ -8,13 +8,13 @@ use super::{Expr, Local, Node};
 
 /// With the indentation of YAML, a line stays within 120 columns.
 const WIDTH: usize = 112;
-/// An expression of one line stands after its key, and in quotes.
+/// A one-line expression has less room, because YAML puts it after its key and in quotes.
 const WIDTH_OF_ONE_LINE: usize = 100;
 const INDENT: isize = 2;
 
 type Doc = RcDoc<'static>;
 
-/// The types that can be told without the API server's checker.
+/// The types that are known without the API server's type checker.
 #[derive(PartialEq)]
 enum Type {
     Bool,
@@ -91,13 +91,13 @@ fn word(text: impl Into<String>) -> Doc {
     Doc::text(text.into())
 }
 
-/// `head` stays on the line of the opening bracket. The items go to the next if they do not fit, as many on each as do.
+/// `head` stays on the line of the opening bracket. If the items do not fit there, they fill the following lines.
 fn bracketed([open, close]: [&str; 2], head: &str, items: Vec<Doc>) -> Doc {
     let first_break = if head.is_empty() { Doc::line_() } else { Doc::line() };
     word(format!("{open}{head}")).append(first_break.append(filled(items)).nest(INDENT)).append(word(close)).group()
 }
 
-/// With commas between them. An item that does not fit on the rest of a line starts a new one.
+/// Joins the items with commas. An item that does not fit on the rest of a line starts a new line.
 fn filled(items: Vec<Doc>) -> Doc {
     let after_comma = |(index, item): (usize, Doc)| {
         if index == 0 { item } else { word(",").append(Doc::line().append(item).group()) }
@@ -105,12 +105,12 @@ fn filled(items: Vec<Doc>) -> Doc {
     Doc::concat(items.into_iter().enumerate().map(after_comma))
 }
 
-/// Such an expression opens its bracket on the line of what holds it.
-fn brings_brackets(items: &[Expr]) -> bool {
+/// Whether the only item has its own brackets. They then open on the same line as the outer brackets.
+fn has_own_brackets(items: &[Expr]) -> bool {
     matches!(items, [only] if matches!(*only.0, Node::Map(_) | Node::Operation(_)))
 }
 
-/// On one line, or else with each operator at the start of a line.
+/// Prints the parts on one line if they fit. Otherwise each operator starts a new line.
 fn chained(operator: &str, parts: Vec<Doc>) -> Doc {
     let parts = parts.into_iter().map(|part| part.nest(INDENT));
     Doc::intersperse(parts, Doc::line().append(word(format!("{operator} ")))).group()
@@ -128,7 +128,7 @@ impl Printer {
             Node::Text(text) => word(quoted(text)),
             Node::OptionalKey(key) => word(format!("?{}", quoted(key))),
             Node::Global(name) => word(*name),
-            // The prefix keeps a loop's variable from hiding it.
+            // The prefix keeps a loop variable from shadowing the inlined variable.
             Node::Variable(name) if self.is_inlined => word(format!("the_{name}")),
             Node::Variable(name) => word(format!("variables.{name}")),
             Node::Inlined(name, value, body) => {
@@ -138,7 +138,7 @@ impl Printer {
             }
             Node::Local(local) => word(self.name_of(*local)),
             Node::List(items) if items.is_empty() => word("[]"),
-            Node::List(items) if brings_brackets(items) => {
+            Node::List(items) if has_own_brackets(items) => {
                 word("[").append(self.expr(&items[0], Level::Choice)).append("]")
             }
             Node::List(items) => {
@@ -180,7 +180,7 @@ impl Printer {
                 let (open, head, printed) =
                     (format!(".{function}("), names.join(" "), self.all(arguments, Level::Choice));
                 self.scope.truncate(self.scope.len() - locals.len());
-                range.append(match brings_brackets(arguments) {
+                range.append(match has_own_brackets(arguments) {
                     true => word(format!("{open}{head} ")).append(filled(printed)).append(")"),
                     false => bracketed([&open, ")"], &head, printed),
                 })
@@ -218,7 +218,7 @@ impl Printer {
         let outer = self.scope.iter().take_while(|outer| outer.id != local.id);
         match outer.filter(|outer| outer.hint == local.hint).count() {
             0 => local.hint.to_owned(),
-            namesakes => format!("{}{}", local.hint, namesakes + 1),
+            same_name => format!("{}{}", local.hint, same_name + 1),
         }
     }
 }
@@ -231,7 +231,7 @@ fn terms_of(sum: &Expr) -> Vec<Expr> {
     }
 }
 
-/// Braces and dollars are escaped too, since Kyverno, Helm and Flux substitute in `{{ }}` and `${ }`.
+/// Also escapes `{{`, `${` and `$(`, because tools such as Kyverno, Helm and Flux substitute variables there.
 fn quoted(text: &str) -> String {
     let (mut quoted, mut previous) = (String::from("'"), ' ');
     for character in text.chars() {

@@ -6,29 +6,29 @@ use super::{Expr, Local, Node};
 #[derive(Default)]
 pub struct Program {
     variables: Vec<(String, Expr)>,
-    /// What stands for each expression that has a name, by its text.
+    /// Maps the text of each named expression to the reference to its variable.
     by_text: HashMap<String, Expr>,
     /// After [`Self::repeat_for`]: the list, and the index into it.
     repeated: Option<(Expr, Local)>,
-    /// Each variable that is inlined nests one level deeper, so there must not be some for each rule.
+    /// Each inlined variable adds a level of nesting, so an inlined program must not have variables for each rule.
     pub will_be_inlined: bool,
 }
 
 impl Program {
-    /// Names an expression, and gives what stands for it. One that has a name already keeps that.
+    /// Defines a variable and returns a reference to it. An expression that already has a variable keeps that variable.
     pub fn define(&mut self, name: &str, expr: Expr) -> Expr {
         if expr.as_bool().is_some() || expr.is_empty_list() || self.by_text.values().any(|it| *it == expr) {
             return expr;
         }
         let text = expr.to_string();
         self.by_text.get(&text).cloned().unwrap_or_else(|| {
-            let stand_in = self.add(name, expr);
-            self.by_text.insert(text, stand_in.clone());
-            stand_in
+            let reference = self.add(name, expr);
+            self.by_text.insert(text, reference.clone());
+            reference
         })
     }
 
-    /// As `define`, for what is particular to one entry of the settings. It always stands under this name.
+    /// Like `define`, for a value that belongs to one entry of the settings. It never reuses another entry's variable.
     pub fn define_part(&mut self, name: &str, expr: Expr) -> Expr {
         if self.will_be_inlined || expr.as_bool().is_some() || expr.is_empty_list() {
             expr
@@ -37,7 +37,7 @@ impl Program {
         }
     }
 
-    /// As `define`, for what is about all the items. It ends [`Self::repeat_for`].
+    /// Like `define`, for a value that covers all the items. This call ends [`Self::repeat_for`].
     pub fn define_for_all(&mut self, name: &str, expr: Expr) -> Expr {
         self.repeated = None;
         self.add(name, expr)
@@ -51,7 +51,7 @@ impl Program {
         self.repeated.as_ref().map_or(variable.clone(), |(_, index)| variable.at(*index))
     }
 
-    /// From here on, each variable is a list with one value for each of `items`. Gives the item at hand.
+    /// Makes each later variable a list with one value for each of `items`. Returns the current item.
     ///
     /// CEL has no functions, so this is how one program serves all the templates of a custom resource.
     pub fn repeat_for(&mut self, items: &Expr) -> Expr {
@@ -60,7 +60,7 @@ impl Program {
         items.at(index)
     }
 
-    /// All the lists that `expr` gives, one for each item, as one list.
+    /// Concatenates the lists that `expr` gives for all the items.
     pub fn concatenated(&self, expr: Expr) -> Expr {
         if self.repeated.is_some() && !expr.is_empty_list() {
             super::lists::flattened(&self.for_each(expr))
@@ -81,13 +81,13 @@ impl Program {
         }
     }
 
-    /// `root` with its variables inside it, where each is evaluated whether or not it is used.
+    /// Inlines the variables into `root`. An inlined variable is evaluated even if it is not used.
     pub fn inlined(&self, root: &Expr) -> Expr {
         let variables = self.needed_by([root]).into_iter();
         variables.rfold(root.clone(), |body, (name, value)| Node::Inlined(name, value, body).into())
     }
 
-    /// The variables that `roots` need, each after those that it uses.
+    /// The variables that `roots` need. Each variable comes after the variables that it uses.
     pub fn needed_by<'e>(&self, roots: impl IntoIterator<Item = &'e Expr>) -> Vec<(String, Expr)> {
         fn note(expr: &Expr, used: &mut HashSet<String>) {
             expr.visit(&mut |node| {

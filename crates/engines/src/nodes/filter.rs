@@ -1,6 +1,7 @@
-//! Which writes to Nodes the settings could change. In doubt, they could.
+//! Selects the Node requests that the settings could change. If that is unknown, the request is selected.
 //!
-//! This reads the node's state, and not what a status report changes, so the next heartbeat makes up for a missed one.
+//! The filter reads the node's state, and not what a status update changes. So if admission misses one update, the next
+//! heartbeat is selected too.
 
 use policy_core::Settings;
 use policy_core::model::marks;
@@ -10,13 +11,13 @@ use serde_json::{Value, json};
 
 use super::matching::{NodeFacts, is_restricted};
 use crate::cel::{Expr, all, any};
-use crate::matching::{InDoubt, is_create};
+use crate::matching::{IfUnknown, is_create};
 
 pub fn resource_rules(settings: &Settings<'_>) -> Vec<Value> {
     let rule = |resource, operations: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
     let has_updates = Needs::of(settings).follows_nodes;
     let main = rule("nodes", if has_updates { &["CREATE", "UPDATE"] } else { &["CREATE"] });
-    // A report can carry labels too, and a gate's time can run out between two of them.
+    // A status update can also change labels, and a gate can time out between two status updates.
     [main].into_iter().chain((has_updates && settings.nodes.wake).then(|| rule("nodes/status", &["UPDATE"]))).collect()
 }
 
@@ -24,10 +25,10 @@ pub fn is_concerned(settings: &NodeSettings<'_>) -> Expr {
     let node = NodeFacts::requested(settings);
     let removals = settings.remove_taints.iter();
     let removals =
-        removals.map(|it| all([is_create(), node.has_one_of(&it.taints), node.matches(&it.matcher, InDoubt::Holds)]));
+        removals.map(|it| all([is_create(), node.has_one_of(&it.taints), node.matches(&it.matcher, IfUnknown::True)]));
     let additions = settings.add_taints.iter().map(|entry| {
         let lacks_one = any(entry.taints.iter().map(|taint| node.has_one_of(&[*taint]).not()));
-        node.matches(&entry.matcher, InDoubt::Holds).and(lacks_one)
+        node.matches(&entry.matcher, IfUnknown::True).and(lacks_one)
     });
     let annotations = [marks::WAITING_FOR, marks::CORDONED_BY].map(|mark| Expr::from(mark).is_in(node.annotations()));
     let is_marked =
@@ -38,7 +39,7 @@ pub fn is_concerned(settings: &NodeSettings<'_>) -> Expr {
 }
 
 fn may_act_unmarked(gate: &Gate<'_>, node: &NodeFacts<'_>, old: &NodeFacts<'_>) -> Expr {
-    let starts_matching = old.matches(&gate.matcher, InDoubt::Fails).not();
+    let starts_matching = old.matches(&gate.matcher, IfUnknown::False).not();
     let lacks_labels = {
         let ready = gate.labels.ready.iter().map(|&(key, value)| node.labels().at_or(key, "?").is_not(value));
         let is_only_waiting = |key: &&str| gate.labels.ready.iter().all(|(other, _)| other != key);
@@ -47,11 +48,11 @@ fn may_act_unmarked(gate: &Gate<'_>, node: &NodeFacts<'_>, old: &NodeFacts<'_>) 
     let on_update = match gate.mode {
         Mode::Startup => starts_matching.or(old.has_one_of(&gate.taints)),
         Mode::Continuous => any([
-            node.is_ready(gate, &true.into(), &false.into(), InDoubt::Fails).not(),
+            node.is_ready(gate, &true.into(), &false.into(), IfUnknown::False).not(),
             lacks_labels,
             starts_matching.and(gate.ready_when.has_pods()),
         ]),
     };
     let acts = all([(!gate.retired).into(), node.is_skipped().not(), is_create().or(on_update)]);
-    node.meets(&gate.matcher, InDoubt::Holds).and(node.has_one_of(&gate.taints).or(acts))
+    node.meets(&gate.matcher, IfUnknown::True).and(node.has_one_of(&gate.taints).or(acts))
 }

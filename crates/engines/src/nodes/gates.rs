@@ -1,39 +1,39 @@
-//! What each gate does with one write, in CEL.
+//! Decides in CEL what each gate does with one request.
 
 use policy_core::model::{Effect, marks};
 use policy_core::settings::{Gate, Mode, NodeSettings};
 
 use super::matching::{NodeFacts, is_one_of, is_restricted};
 use crate::cel::{Expr, Program, all, any, empty_list, list};
-use crate::matching::{InDoubt, is_create};
+use crate::matching::{IfUnknown, is_create};
 use crate::policy::variable_of;
 
 /// Add the taints, the cordon and the waiting labels.
 pub const HOLD: &str = "hold";
-/// Lift them, and set the ready labels.
+/// Remove the taints, the cordon and the waiting labels, and set the ready labels.
 pub const RELEASE: &str = "release";
-/// Lift them, without calling the node ready.
+/// Remove the taints, the cordon and the waiting labels, but do not set the ready labels.
 pub const LET_GO: &str = "let go";
 /// Keep the marks of a startup gate.
 pub const WAIT: &str = "wait";
-/// As `WAIT`, and bring back the taints that a stale copy of the list dropped.
+/// Like `WAIT`, but also restore the taints that a client dropped by sending a stale list of taints.
 pub const TAINT_AGAIN: &str = "taint again";
 const LEAVE_ALONE: &str = "leave alone";
 
-/// What all the gates read of one write.
-pub struct Write<'w> {
+/// The facts about one request that all gates read.
+pub struct NodeRequest<'w> {
     pub node: NodeFacts<'w>,
     old: NodeFacts<'w>,
     pub waiting: Expr,
-    /// A schedulable node has none.
+    /// The gates that have cordoned the node. The list is empty for a schedulable node.
     pub claims: Expr,
-    /// The old object's claims, where this write itself cordons the node.
+    /// If this request cordons the node, the claims on the old object. They are left over from an earlier cordon.
     pub stale_claims: Expr,
     is_in_aks_pool: Expr,
     adds_a_foreign_taint: Expr,
 }
 
-impl<'w> Write<'w> {
+impl<'w> NodeRequest<'w> {
     pub fn new(program: &mut Program, settings: &'w NodeSettings<'w>) -> Self {
         let (node, old) = (NodeFacts::requested(settings), NodeFacts::stored(settings));
         let cordons = all([is_create().not(), node.is_cordoned(), old.is_cordoned().not()]);
@@ -56,21 +56,23 @@ impl<'w> Write<'w> {
         }
     }
 
-    /// Whether admission may act on the write that makes a stored node match a startup gate. If not, the controller will.
+    /// Whether admission may act on the update that makes an existing node match a startup gate. If not, the controller
+    /// acts.
     ///
-    /// It may hold a node in doubt, but not by a NoExecute taint, and it never calls a node ready in doubt.
+    /// If readiness is unknown, admission may hold the node, but not with a NoExecute taint, and never marks it ready.
     fn can_start_late(&self, gate: &Gate<'_>, is_ready: &Expr) -> Expr {
         let evicts = gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute));
         // A node that is older than the timeout is left alone, and CEL has no clock.
         if gate.timeout.is_some() {
             return is_ready.not().and(!evicts);
         }
-        let may_be_ready = self.node.is_ready(gate, &true.into(), &true.into(), InDoubt::Fails);
-        let is_in_doubt = gate.ready_when.has_pods() || gate.ready_when.has_max_age();
-        is_ready.or(may_be_ready.not()).or(!evicts || !is_in_doubt)
+        let may_be_ready = self.node.is_ready(gate, &true.into(), &true.into(), IfUnknown::False);
+        let needs_controller = gate.ready_when.has_pods() || gate.ready_when.has_max_age();
+        is_ready.or(may_be_ready.not()).or(!evicts || !needs_controller)
     }
 
-    /// One of the steps above. No other gate can change it, since no two share a taint or a label.
+    /// Evaluates to one of the step constants. Other gates cannot affect the step, because gates share no taint or
+    /// label.
     pub fn step(&self, program: &mut Program, gate: &Gate<'_>) -> Expr {
         let (node, name) = (&self.node, Expr::from(gate.name));
         let mut define =
@@ -80,12 +82,13 @@ impl<'w> Write<'w> {
         let is_marked = define("isMarked", is_waiting.or(&has_claim));
         let has_taint = define("hasTaint", node.has_one_of(&gate.taints));
         let adopts = gate.adopt.map_or_else(|| self.is_in_aks_pool.not(), Expr::from);
-        let is_late_match = is_restricted().not().and(self.old.matches(&gate.matcher, InDoubt::Fails).not());
+        let is_late_match = is_restricted().not().and(self.old.matches(&gate.matcher, IfUnknown::False).not());
         let starts_matching = define("startsMatching", is_create().or(is_late_match));
 
-        // Only the controller can tell `pods` and `maxAge`. Its writes pass, since they take mark and taint away.
-        let is_believed = any([starts_matching.clone(), is_marked.clone(), has_taint.clone()]).not();
-        let is_ready = define("isReady", node.is_ready(gate, &is_believed, &is_believed, InDoubt::Fails));
+        // Only the controller can check `pods` and `maxAge`, so admission assumes that an unheld node meets them. That
+        // lets the controller release a node, because its update removes both the mark and the taint.
+        let is_assumed_ready = any([starts_matching.clone(), is_marked.clone(), has_taint.clone()]).not();
+        let is_ready = define("isReady", node.is_ready(gate, &is_assumed_ready, &is_assumed_ready, IfUnknown::False));
         let by_readiness = is_ready.then(RELEASE, HOLD);
 
         let is_brought_back =
@@ -108,7 +111,7 @@ impl<'w> Write<'w> {
         let when_skipped = is_marked.or(all([has_taint, is_create().not(), adopts])).then(LET_GO, LEAVE_ALONE);
         let when_matching =
             node.is_skipped().or(gate.retired).then(when_skipped, is_foreign.then(for_foreign_taint, for_own_node));
-        let step = node.meets(&gate.matcher, InDoubt::Fails).then(when_matching, is_marked.then(LET_GO, LEAVE_ALONE));
+        let step = node.meets(&gate.matcher, IfUnknown::False).then(when_matching, is_marked.then(LET_GO, LEAVE_ALONE));
         define("step", step)
     }
 }

@@ -1,10 +1,12 @@
-//! A Node as matches see it, in CEL.
+//! Evaluates a Node match in CEL.
 
 use policy_core::model::{Effect, Relation, Taint, marks};
 use policy_core::settings::{Gate, NodeMatch, NodeSettings, Readiness};
 
 use crate::cel::{Expr, all, any, empty_list, empty_map, global, list};
-use crate::matching::{InDoubt, exact_keys, fits, has_some, is_create, is_named, metadata, satisfies, selects};
+use crate::matching::{
+    IfUnknown, exact_keys, has_some, is_create, is_named, matches_glob, metadata, satisfies, selects,
+};
 
 pub struct NodeFacts<'n> {
     pub object: Expr,
@@ -12,14 +14,14 @@ pub struct NodeFacts<'n> {
     settings: &'n NodeSettings<'n>,
 }
 
-pub fn is_status_write() -> Expr {
+pub fn is_status_update() -> Expr {
     global("request").field_or("subResource", "").is("status")
 }
 
-/// A kubelet's UPDATE or a status write, which must not change the Node.
+/// Whether the request is a kubelet's UPDATE or a status update. The policy must not change the Node in such a request.
 pub fn is_restricted() -> Expr {
     let groups = global("request").field("userInfo").field_or("groups", empty_list());
-    is_status_write().or(is_create().not().and(Expr::from("system:nodes").is_in(groups)))
+    is_status_update().or(is_create().not().and(Expr::from("system:nodes").is_in(groups)))
 }
 
 /// Whether `taint` has the key and effect of one of `patterns`.
@@ -31,9 +33,9 @@ pub fn is_one_of<'t>(taint: &Expr, patterns: impl IntoIterator<Item = &'t Taint<
 }
 
 impl<'n> NodeFacts<'n> {
-    /// The request's Node. A write to the main resource cannot change the status, so that is the stored one.
+    /// The Node in the request. An update of the main resource cannot change the status, so the stored status is used.
     pub fn requested(settings: &'n NodeSettings<'n>) -> Self {
-        let holder = is_create().or(is_status_write()).then(global("object"), global("oldObject"));
+        let holder = is_create().or(is_status_update()).then(global("object"), global("oldObject"));
         Self { object: global("object"), status: holder.field_or("status", empty_map()), settings }
     }
 
@@ -71,12 +73,12 @@ impl<'n> NodeFacts<'n> {
         names.map("name", |name| name.method("trim", [])).filter("name", |name| name.is_not(""))
     }
 
-    pub fn matches(&self, matcher: &NodeMatch<'_>, in_doubt: InDoubt) -> Expr {
-        self.meets(matcher, in_doubt).and(self.is_skipped().not())
+    pub fn matches(&self, matcher: &NodeMatch<'_>, if_unknown: IfUnknown) -> Expr {
+        self.meets(matcher, if_unknown).and(self.is_skipped().not())
     }
 
-    /// As `matches`, whether or not the node is skipped.
-    pub fn meets(&self, matcher: &NodeMatch<'_>, in_doubt: InDoubt) -> Expr {
+    /// Like `matches`, but ignores the skip annotation.
+    pub fn meets(&self, matcher: &NodeMatch<'_>, if_unknown: IfUnknown) -> Expr {
         let NodeMatch { names, labels, annotations, conditions, allocatable, json_paths } = matcher;
         let conditions = conditions.0.iter().map(|wanted| {
             let is_listed = |condition: &Expr| condition.field("status").is_in(list(wanted.values.iter().copied()));
@@ -95,13 +97,13 @@ impl<'n> NodeFacts<'n> {
         });
         let allocatable = allocatable.iter().map(|resource| {
             let amounts = self.status.field_or("allocatable", empty_map());
-            has_some(&amounts, |name| fits(name, resource.as_str()))
+            has_some(&amounts, |name| matches_glob(name, resource.as_str()))
         });
         let hidden = self.settings.written_fields();
         let paths = json_paths.iter().map(|path| match exact_keys(path, &hidden).as_deref() {
             Some([Some("status"), rest @ ..]) => self.status.bind("status", |status| selects(status, rest)),
             Some(keys @ [Some(_), ..]) => selects(&self.object, keys),
-            _ => in_doubt.answer(),
+            _ => if_unknown.answer(),
         });
         let parts = [
             is_named(&self.object.field("metadata").field_or("name", ""), names),
@@ -111,10 +113,10 @@ impl<'n> NodeFacts<'n> {
         all(parts.into_iter().chain(conditions).chain(allocatable).chain(paths))
     }
 
-    /// `pods` and `max_age` stand for what only a look-up or a clock could tell.
-    pub fn is_ready(&self, gate: &Gate<'_>, pods: &Expr, max_age: &Expr, in_doubt: InDoubt) -> Expr {
+    /// CEL cannot look up Pods or read the time. `pods` and `max_age` are the results to assume for those two checks.
+    pub fn is_ready(&self, gate: &Gate<'_>, pods: &Expr, max_age: &Expr, if_unknown: IfUnknown) -> Expr {
         let holds = |part: &Readiness<'_>| {
-            all([self.meets(&part.node, in_doubt), pods.or(part.pods.is_empty()), max_age.or(part.max_age.is_none())])
+            all([self.meets(&part.node, if_unknown), pods.or(part.pods.is_empty()), max_age.or(part.max_age.is_none())])
         };
         let alternatives = &gate.ready_when.any_of;
         holds(&gate.ready_when.all).and(any(alternatives.iter().map(holds)).or(alternatives.is_empty()))

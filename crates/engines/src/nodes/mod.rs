@@ -4,7 +4,7 @@ pub mod filter;
 mod gates;
 mod matching;
 
-use gates::{HOLD, LET_GO, RELEASE, TAINT_AGAIN, WAIT, Write};
+use gates::{HOLD, LET_GO, NodeRequest, RELEASE, TAINT_AGAIN, WAIT};
 use matching::{NodeFacts, is_one_of, is_restricted};
 use policy_core::Settings;
 use policy_core::model::{Effect, Taint, marks};
@@ -14,17 +14,17 @@ use serde_json::{Value, json};
 use crate::cel::lists::sorted_set;
 use crate::cel::patch::{Operation, Patch, Plain, PlainList, pointer_step, pointer_step_of};
 use crate::cel::{Expr, Program, all, any, empty_list, empty_map, global, list};
-use crate::matching::{InDoubt, is_create};
+use crate::matching::{IfUnknown, is_create};
 use crate::policy::{Body, Policy, variable_of};
 
 pub fn policy(all: &Settings<'_>) -> Policy {
     let (settings, mut program) = (&all.nodes, Program::default());
-    let write = Write::new(&mut program, settings);
-    let steps: Vec<_> = settings.gates.iter().map(|gate| (gate, write.step(&mut program, gate))).collect();
-    let (node, steps) = (&write.node, Steps(steps));
+    let request = NodeRequest::new(&mut program, settings);
+    let steps: Vec<_> = settings.gates.iter().map(|gate| (gate, request.step(&mut program, gate))).collect();
+    let (node, steps) = (&request.node, Steps(steps));
 
     let taints = Taints::new(&mut program, settings, node, &steps);
-    let (claims, is_cordoned) = cordon(&mut program, &write, &steps, &taints);
+    let (claims, is_cordoned) = cordon(&mut program, &request, &steps, &taints);
     let changes_cordon = is_cordoned.is_not(node.is_cordoned()).and(!settings.gates.is_empty());
     let [yes, no] = [true, false].map(|flag| Plain::literal(&flag.into()));
     let patch = taints
@@ -32,8 +32,8 @@ pub fn policy(all: &Settings<'_>) -> Policy {
         .followed_by(
             &Operation::add("/spec/unschedulable", &Plain::choose(&is_cordoned, &yes, &no)).only_if(&changes_cordon),
         )
-        .followed_by(&marks_and_labels(&mut program, &write, &steps, &claims));
-    // The filter has made sure that a restricted write has the annotation, and that `wake` is on.
+        .followed_by(&marks_and_labels(&mut program, &request, &steps, &claims));
+    // The match condition ensures that `wake` is on, and that a restricted request has the TTL annotation.
     let wake = Operation::remove(format!("/metadata/annotations{}", pointer_step(marks::TTL))).only_if(&any([
         taints.lifted.is_not_empty(),
         taints.added.is_not_empty(),
@@ -58,6 +58,11 @@ impl Steps<'_> {
         let names = gates.map(|(gate, step)| PlainList::literal([gate.name.into()]).only_if(&is_among(step, steps)));
         (&PlainList::joined(names)).into()
     }
+
+    /// The names of the gates that stop holding the node.
+    fn lifting(&self, program: &mut Program) -> Expr {
+        program.define("gatesLifting", self.names(|_| true, &[RELEASE, LET_GO]))
+    }
 }
 
 fn is_among(step: &Expr, steps: &[&str]) -> Expr {
@@ -65,7 +70,7 @@ fn is_among(step: &Expr, steps: &[&str]) -> Expr {
 }
 
 struct Taints {
-    /// Those of the node's own that go.
+    /// The node's taints that are removed.
     lifted: Expr,
     added: PlainList,
 }
@@ -74,18 +79,18 @@ impl Taints {
     fn new(program: &mut Program, settings: &NodeSettings<'_>, node: &NodeFacts<'_>, steps: &Steps<'_>) -> Self {
         let mut lifted = Vec::new();
         for entry in &settings.remove_taints {
-            let applies = is_create().and(node.matches(&entry.matcher, InDoubt::Fails));
+            let applies = is_create().and(node.matches(&entry.matcher, IfUnknown::False));
             lifted
                 .push((program.define_part(&format!("{}_applies", variable_of(entry.source)), applies), &entry.taints));
         }
         lifted.extend(steps.0.iter().map(|(gate, step)| (is_among(step, &[RELEASE, LET_GO]), &gate.taints)));
-        let goes = |taint: &Expr| any(lifted.iter().map(|(test, taints)| is_one_of(taint, *taints).and(test)));
+        let is_removed = |taint: &Expr| any(lifted.iter().map(|(test, taints)| is_one_of(taint, *taints).and(test)));
 
-        let lasting =
-            settings.add_taints.iter().map(|it| (it.source, node.matches(&it.matcher, InDoubt::Fails), &it.taints));
+        let of_add_taints =
+            settings.add_taints.iter().map(|it| (it.source, node.matches(&it.matcher, IfUnknown::False), &it.taints));
         let of_gates =
             steps.0.iter().map(|(gate, step)| (gate.source, is_among(step, &[HOLD, TAINT_AGAIN]), &gate.taints));
-        let wanted = PlainList::joined(lasting.chain(of_gates).map(|(source, test, taints)| {
+        let wanted = PlainList::joined(of_add_taints.chain(of_gates).map(|(source, test, taints)| {
             let name = format!("{}_taints", variable_of(source));
             PlainList::literal(taints.iter().map(to_json)).only_if(&test).named_part(program, &name)
         }));
@@ -96,7 +101,7 @@ impl Taints {
             added = added.distinct_by(identity);
         }
         Self {
-            lifted: program.define("taintsToLift", node.taints().filter("t", goes)),
+            lifted: program.define("taintsToLift", node.taints().filter("t", is_removed)),
             added: added.named(program, "taintsToAdd"),
         }
     }
@@ -127,31 +132,31 @@ fn to_json(taint: &Taint<'_>) -> Value {
 }
 
 /// The claims, and whether the node is cordoned, after every gate has acted.
-fn cordon(program: &mut Program, write: &Write<'_>, steps: &Steps<'_>, taints: &Taints) -> (Expr, Expr) {
+fn cordon(program: &mut Program, request: &NodeRequest<'_>, steps: &Steps<'_>, taints: &Taints) -> (Expr, Expr) {
     let claiming = program.define("gatesCordoning", steps.names(|gate| gate.cordon, &[HOLD]));
-    let is_void = |name: &Expr| {
+    let is_stale = |name: &Expr| {
         let is_ours = name.is_in(list(steps.0.iter().map(|(gate, _)| gate.name)));
-        all([name.is_in(&write.stale_claims), is_ours, name.is_in(&claiming).not()])
+        all([name.is_in(&request.stale_claims), is_ours, name.is_in(&claiming).not()])
     };
-    let valid = program.define("validClaims", write.claims.filter("name", |name| is_void(name).not()));
-    let is_foreign = write.node.is_cordoned().and(valid.is_empty());
+    let valid = program.define("validClaims", request.claims.filter("name", |name| is_stale(name).not()));
+    let is_foreign = request.node.is_cordoned().and(valid.is_empty());
 
     let is_deleted = |object| global(object).field("metadata").has("deletionTimestamp");
-    let is_drained = taints.has_key(&write.node, &marks::LEAVING_TAINTS);
+    let is_drained = taints.has_key(&request.node, &marks::LEAVING_TAINTS);
     let is_leaving = any([is_deleted("object"), is_create().not().and(is_deleted("oldObject")), is_drained]);
-    let lifting = program.define("gatesLifting", steps.names(|_| true, &[RELEASE, LET_GO]));
+    let lifting = steps.lifting(program);
     let kept = valid.filter("name", |name| name.is_in(lifting).not().or(is_leaving));
     let claims = program.define("newCordonClaims", is_foreign.then(empty_list(), kept.plus(claiming)));
     let is_cordoned = program.define("staysCordoned", is_foreign.or(claims.is_empty().not()));
     (claims, is_cordoned)
 }
 
-fn marks_and_labels(program: &mut Program, write: &Write<'_>, steps: &Steps<'_>, claims: &Expr) -> Patch {
+fn marks_and_labels(program: &mut Program, request: &NodeRequest<'_>, steps: &Steps<'_>, claims: &Expr) -> Patch {
     if steps.0.is_empty() {
         return Patch::empty();
     }
-    let lifting = program.define("gatesLifting", steps.names(|_| true, &[RELEASE, LET_GO]));
-    let waiting = write.waiting.filter("name", |name| name.is_in(lifting).not());
+    let lifting = steps.lifting(program);
+    let waiting = request.waiting.filter("name", |name| name.is_in(lifting).not());
     let waiting = program.define("gatesToWaitFor", waiting.plus(steps.names(|_| true, &[HOLD, WAIT, TAINT_AGAIN])));
 
     let mut annotations = MapEdits::default();
@@ -175,7 +180,7 @@ fn marks_and_labels(program: &mut Program, write: &Write<'_>, steps: &Steps<'_>,
     labels.patch(program, "labels").followed_by(&annotations.patch(program, "annotations"))
 }
 
-/// Changes to a Node's labels or annotations. Each is a list that is empty unless its time has come.
+/// Changes to a Node's labels or annotations. Each change is a CEL list that is empty unless the change applies.
 #[derive(Default)]
 struct MapEdits {
     /// Each item has a `key` and a `value`.

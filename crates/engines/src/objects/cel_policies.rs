@@ -1,4 +1,4 @@
-//! Policies in CEL, as Kubernetes' own objects or as Kyverno's. Both take the same expressions.
+//! Policies in CEL, as Kubernetes' own objects or as Kyverno's objects. Both engines use the same expressions.
 
 use policy_core::Settings;
 use policy_core::settings::Enforcement;
@@ -6,29 +6,32 @@ use serde_json::{Value, json};
 
 use super::ADMISSION;
 use crate::cel::{Expr, Program};
+use crate::engine::{Engine, STABLE_KUBE_MINOR};
+use crate::installation::Installation;
 use crate::options::{FailurePolicy, Mode};
 use crate::pods::Mutations;
-use crate::pods::filter::Duty;
-use crate::pods::place::places;
+use crate::pods::filter::Purpose;
+use crate::pods::kind_group::kind_groups;
 use crate::policy::{Body, Policy, Validation};
-use crate::{Engine, Installation, STABLE_KUBE_MINOR, nodes, pods};
+use crate::{nodes, pods};
 
 const KYVERNO: &str = "policies.kyverno.io/v1";
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
-    let mut policies: Vec<_> = places(settings, options)
+    let mut policies: Vec<_> = kind_groups(settings, options)
         .iter()
-        .flat_map(|place| pods::policies(settings, place, mutations(installation)))
+        .flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)))
         .collect();
     policies.extend((*engine == Engine::Native && !settings.nodes.is_idle()).then(|| nodes::policy(settings)));
     policies.into_iter().flat_map(|policy| objects_of(installation, policy)).collect()
 }
 
-/// The policies that refuse Pods, compiled from other settings than the installation's own.
+/// The policies that refuse Pods, compiled from `settings` instead of the installation's own settings.
 pub fn denying(installation: &Installation<'_>, settings: &Settings<'_>) -> Vec<Value> {
-    let places = places(installation.settings, installation.options);
-    let policies = places.iter().flat_map(|place| pods::policies(settings, place, mutations(installation)));
+    let kind_groups = kind_groups(installation.settings, installation.options);
+    let policies =
+        kind_groups.iter().flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)));
     let denies = |policy: &Policy| matches!(policy.body, Body::Validations(Enforcement::Deny, _));
     policies.filter(denies).flat_map(|policy| objects_of(installation, policy)).collect()
 }
@@ -36,7 +39,7 @@ pub fn denying(installation: &Installation<'_>, settings: &Settings<'_>) -> Vec<
 fn objects_of(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
     let Policy { suffix, is_for_nodes, resource_rules, conditions, mut program, body } = policy;
     let options = installation.options;
-    let duty = if matches!(body, Body::Mutation(_)) { Duty::Changes } else { Duty::Guards };
+    let purpose = if matches!(body, Body::Mutation(_)) { Purpose::Changes } else { Purpose::Guards };
     let body = if options.mode == Mode::Monitor { only_warning(&mut program, body) } else { body };
     let denies = matches!(body, Body::Validations(Enforcement::Deny, _));
     let is_closed = match options.pod_failure_policy {
@@ -50,7 +53,8 @@ fn objects_of(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
         Body::Validations(_, list) => list.iter().flat_map(|it| [&it.holds, &it.message]).collect(),
     };
     let variable = |(name, expr): (String, Expr)| json!({"name": name, "expression": expr.to_string()});
-    let namespaces = (!is_for_nodes).then(|| installation.namespace_selector(duty, installation.excluded_namespaces()));
+    let namespaces =
+        (!is_for_nodes).then(|| installation.namespace_selector(purpose, installation.excluded_namespaces()));
     let mut spec = json!({
         "failurePolicy": if is_closed { "Fail" } else { "Ignore" },
         "matchConstraints": {"resourceRules": resource_rules, "namespaceSelector": namespaces},
@@ -99,7 +103,7 @@ fn mutations(Installation { engine, settings, options, .. }: &Installation<'_>) 
     }
 }
 
-/// A mutation cannot be watched without acting, so monitor mode asks a validation whether there would be one.
+/// A mutating policy has no audit mode. So monitor mode uses a validation that warns if the patch is not empty.
 fn only_warning(program: &mut Program, body: Body) -> Body {
     let validations = match body {
         Body::Validations(_, list) => list,

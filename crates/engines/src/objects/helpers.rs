@@ -1,4 +1,4 @@
-//! What runs beside admission: the controller or, on Kubewarden without one, the waker.
+//! The objects of the controller. On Kubewarden without the controller, the objects of the waker.
 
 use std::collections::BTreeMap;
 
@@ -7,16 +7,17 @@ use policy_core::model::{Effect, Toleration, marks};
 use policy_core::needs::{Needs, Watch};
 use serde_json::{Value, json};
 
+use crate::engine::Engine;
+use crate::installation::Installation;
 use crate::options::{ControllerSafety, Mode};
 use crate::record::{INSTANCE_LABEL, REVISION};
-use crate::{Engine, Installation};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
-/// The value of that label on the controller's Pods.
+/// The value of [`COMPONENT_LABEL`] on the controller's Pods.
 pub const CONTROLLER: &str = "placement-controller";
 const METRICS_PORT: u16 = 8080;
-/// The labels by which AKS, Karpenter, EKS and GKE mark a node that can be taken away at any time.
+/// The labels that AKS, Karpenter, EKS and GKE put on spot nodes, which can be removed at any time.
 const SPOT_LABELS: [(&str, &str); 6] = [
     ("kubernetes.azure.com/scalesetpriority", "spot"),
     ("kubernetes.azure.com/priority", "spot"),
@@ -28,7 +29,7 @@ const SPOT_LABELS: [(&str, &str); 6] = [
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
-    // A retired gate keeps its waker, which is what releases the nodes that it still holds.
+    // A retired gate keeps its waker, because the waker releases the nodes that the gate still holds.
     let needs_waking = settings.nodes.gates.iter().any(|gate| gate.ready_when.has_pods() || gate.timeout.is_some());
     if options.has_controller() {
         controller(installation)
@@ -39,7 +40,7 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     }
 }
 
-/// What lets a Pod start while these settings hold every node.
+/// The tolerations that let a Pod start while these settings hold every node.
 pub fn tolerations_for(settings: &Settings<'_>) -> Vec<Value> {
     let cordons = settings.nodes.gates.iter().any(|gate| gate.cordon);
     let for_cordon =
@@ -53,7 +54,7 @@ fn waker(installation: &Installation<'_>) -> Vec<Value> {
     let container = json!({
         "name": "wake",
         "image": waker.image,
-        // Removing an annotation that is not there sends an empty patch, and that runs admission.
+        // Removing an annotation that does not exist sends an empty patch, which runs admission.
         "command": ["kubectl", "annotate", "nodes", "--selector", marks::WAITING, "taints-and-tolerations/wake-"],
         "resources": waker.resources,
     });
@@ -66,14 +67,14 @@ fn waker(installation: &Installation<'_>) -> Vec<Value> {
         // The next run is the retry.
         "jobTemplate": {"spec": {"activeDeadlineSeconds": 300, "backoffLimit": 0, "template": {"spec": pod}}},
     });
-    let mut objects = account(installation, "waker", &[right("", "nodes", &["list", "patch"])]);
+    let mut objects = account(installation, "waker", &[permission("", "nodes", &["list", "patch"])]);
     objects.push(installation.object("batch/v1", "CronJob", "waker", &namespace, json!({"spec": spec})));
     objects
 }
 
-/// The least that the controller needs for these settings.
-fn controller_rights(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
-    // In the order in which they are listed: each resource, and whether the controller writes it.
+/// The smallest set of permissions that the controller needs for these settings.
+fn controller_permissions(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
+    // Maps each resource to whether the controller updates it. The number in the key fixes the order of the rules.
     let mut resources = BTreeMap::new();
     for watch in Needs::of(settings).watches() {
         let (resource, is_written) = match watch {
@@ -86,18 +87,43 @@ fn controller_rights(settings: &Settings<'_>, may_write: bool) -> Vec<Value> {
         *resources.entry(resource).or_default() |= is_written && may_write;
     }
     let verbs = |writes: bool| if writes { &["list", "watch", "patch"][..] } else { &["list", "watch"] };
-    let events = resources.values().any(|writes| *writes).then(|| right("events.k8s.io", "events", &["create"]));
+    let events = resources.values().any(|writes| *writes).then(|| permission("events.k8s.io", "events", &["create"]));
     resources
         .into_iter()
-        .map(|((_, group, resource), writes)| right(group, resource, verbs(writes)))
+        .map(|((_, group, resource), writes)| permission(group, resource, verbs(writes)))
         .chain(events)
         .collect()
 }
 
 fn controller(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, .. } = installation;
-    let (controller, namespace) = (&options.controller, installation.helper_namespace());
-    let may_write = options.mode == Mode::Protect;
+    let (namespace, may_write) = (installation.helper_namespace(), options.mode == Mode::Protect);
+    let spec = deployment_spec(installation, may_write);
+    let mut values = settings.to_value();
+    values["excludeNamespaces"] = installation.unseen_namespaces().into();
+    let mut objects = Vec::new();
+    if installation.engine != Engine::Kubewarden {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        objects.push(installation.object("v1", "Namespace", "controller", "", json!({"metadata": {"labels": labels}})));
+    }
+    objects.extend(account(installation, "controller", &controller_permissions(settings, may_write)));
+    let data = json!({"data": {"values.json": values.to_string()}});
+    objects.push(installation.object("v1", "ConfigMap", "controller", &namespace, data));
+    let budget =
+        json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": spec["selector"]});
+    objects.push(installation.object(
+        "policy/v1",
+        "PodDisruptionBudget",
+        "controller",
+        &namespace,
+        json!({"spec": budget}),
+    ));
+    objects.push(installation.object("apps/v1", "Deployment", "controller", &namespace, json!({"spec": spec})));
+    objects
+}
+
+fn deployment_spec(installation: &Installation<'_>, may_write: bool) -> Value {
+    let controller = &installation.options.controller;
     // `Options::read` has refused invalid values.
     let safety = ControllerSafety::read(installation.values).unwrap_or_default();
     let (port, brake) = (format!("--port={METRICS_PORT}"), safety.max_held.map(|limit| format!("--max-held={limit}")));
@@ -118,38 +144,21 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
     pod["volumes"] = json!([{"name": "settings", "configMap": {"name": format!("{}-controller", installation.name)}}]);
     let labels = json!({INSTANCE_LABEL: installation.name, COMPONENT_LABEL: CONTROLLER});
     pod["priorityClassName"] = safety.priority_class_name.into();
-    prefer_lasting_and_distant_nodes(&mut pod["affinity"], &labels);
+    avoid_spot_nodes_and_spread(&mut pod["affinity"], &labels);
     // A kubelet can take minutes to refresh a ConfigMap, so a new revision gets new Pods.
     let metadata = json!({"labels": labels, "annotations": {REVISION: installation.revision()}});
-    let spec = json!({"replicas": controller.replicas, "selector": {"matchLabels": labels}, "template": {"metadata": metadata, "spec": pod}});
-
-    let mut values = settings.to_value();
-    values["excludeNamespaces"] = installation.unseen_namespaces().into();
-    let mut objects = Vec::new();
-    if installation.engine != Engine::Kubewarden {
-        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        objects.push(installation.object("v1", "Namespace", "controller", "", json!({"metadata": {"labels": labels}})));
-    }
-    objects.extend(account(installation, "controller", &controller_rights(settings, may_write)));
-    let data = json!({"data": {"values.json": values.to_string()}});
-    objects.push(installation.object("v1", "ConfigMap", "controller", &namespace, data));
-    let budget =
-        json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": spec["selector"]});
-    objects.push(installation.object(
-        "policy/v1",
-        "PodDisruptionBudget",
-        "controller",
-        &namespace,
-        json!({"spec": budget}),
-    ));
-    objects.push(installation.object("apps/v1", "Deployment", "controller", &namespace, json!({"spec": spec})));
-    objects
+    json!({
+        "replicas": controller.replicas,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": metadata, "spec": pod},
+    })
 }
 
-/// These are only preferences, so that one node, or spot nodes alone, can still run the controller.
+/// These are only preferences, so the controller can still run in a cluster with one node or with only spot nodes.
 ///
-/// A topology spread by zone would be ignored on nodes without a zone, and the spread by node with it.
-fn prefer_lasting_and_distant_nodes(affinity: &mut Value, labels: &Value) {
+/// Topology spread constraints would not work here. On nodes without a zone label, the scheduler would ignore the
+/// spread by zone and also the spread by node.
+fn avoid_spot_nodes_and_spread(affinity: &mut Value, labels: &Value) {
     const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
     let not_spot = SPOT_LABELS.map(|(key, value)| json!({"key": key, "operator": "NotIn", "values": [value]}));
     if let Some(terms) = affinity["nodeAffinity"][PREFERRED].as_array_mut() {
@@ -160,11 +169,11 @@ fn prefer_lasting_and_distant_nodes(affinity: &mut Value, labels: &Value) {
         [("kubernetes.io/hostname", 100), ("topology.kubernetes.io/zone", 50)].map(apart).into();
 }
 
-fn right(group: &str, resource: &str, verbs: &[&str]) -> Value {
+fn permission(group: &str, resource: &str, verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
 }
 
-fn account(installation: &Installation<'_>, suffix: &str, rights: &[Value]) -> Vec<Value> {
+fn account(installation: &Installation<'_>, suffix: &str, permissions: &[Value]) -> Vec<Value> {
     let (name, namespace, version) =
         (format!("{}-{suffix}", installation.name), installation.helper_namespace(), format!("{RBAC}/v1"));
     let binding = json!({
@@ -178,7 +187,7 @@ fn account(installation: &Installation<'_>, suffix: &str, rights: &[Value]) -> V
             "ClusterRole",
             suffix,
             "",
-            json!({"rules": (!rights.is_empty()).then_some(rights)}),
+            json!({"rules": (!permissions.is_empty()).then_some(permissions)}),
         ),
         installation.object(&version, "ClusterRoleBinding", suffix, "", binding),
     ]
@@ -194,7 +203,7 @@ fn pod_spec(installation: &Installation<'_>, suffix: &str, more: &[Value], mut c
     let confined =
         json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     json_patch::merge(&mut container, &json!({"securityContext": confined}));
-    // It must be able to run while every node is held, but a held node may lack a network.
+    // The Pod must be able to run while every node is held. It prefers other nodes, as a held node may lack a network.
     let open_nodes = json!({"weight": 100, "preference": {"matchExpressions": [{"key": marks::WAITING, "operator": "DoesNotExist"}]}});
     json!({
         "serviceAccountName": format!("{}-{suffix}", installation.name),

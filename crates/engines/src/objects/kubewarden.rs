@@ -1,32 +1,19 @@
 //! ClusterAdmissionPolicies that run the module, named as the chart names them.
 
 use policy_core::needs::Needs;
-use policy_core::settings::Enforcement;
 use serde_json::{Value, json};
 
 use super::ADMISSION;
 use crate::cel::{self, Expr};
-use crate::options::{FailurePolicy, Mode};
-use crate::pods::filter::{Duty, for_places, named};
-use crate::pods::place::{Place, places};
-use crate::{Installation, nodes};
+use crate::installation::{Installation, KUBE_SYSTEM};
+use crate::nodes;
+use crate::options::Mode;
+use crate::pods::filter::{Purpose, for_kind_groups, named};
+use crate::pods::kind_group::{KindGroup, kind_groups};
 
-pub const SYSTEM: &str = "kube-system";
-/// What a policy server puts before a policy's name in its path, up to Kubewarden 1.37.1 and since.
+/// The prefix of a policy's name in the policy server's URL path: first up to Kubewarden 1.37.1, then in later
+/// versions.
 pub const PATH_PREFIXES: [&str; 2] = ["clusterwide-", "kw.cap."];
-
-/// Whether Pods are refused while the policy server is down, which would otherwise be a way round a guard.
-pub fn fails_closed(installation: &Installation<'_>) -> bool {
-    let Installation { settings, options, .. } = installation;
-    let pods = &settings.pods;
-    let denies = pods.has_denying_guard()
-        || pods.namespace_annotations
-        || (settings.reads_namespaces() && pods.on_namespace_error == Enforcement::Deny);
-    match options.pod_failure_policy {
-        FailurePolicy::ByGuards => denies && options.mode == Mode::Protect,
-        chosen => chosen == FailurePolicy::Fail,
-    }
-}
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let (settings, mut objects) = (installation.settings, Vec::new());
@@ -36,7 +23,7 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     if !settings.nodes.is_idle() {
         let reads_pods = !Needs::of(settings).awaited_pods.is_empty();
         let spec = json!({
-            // With Fail, no node could join while the policy server is down, not even one for it to run on.
+            // With Fail, no node could join while the policy server is down, not even a node for the policy server.
             "failurePolicy": "Ignore",
             "rules": nodes::filter::resource_rules(settings),
             "matchConditions": conditions(installation, &nodes::filter::is_concerned(&settings.nodes)),
@@ -50,14 +37,14 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
 
 fn for_pods(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, .. } = installation;
-    let (places, is_closed) = (places(settings, options), fails_closed(installation));
+    let (kind_groups, is_closed) = (kind_groups(settings, options), installation.fails_closed_on_kubewarden());
     let mut given = settings.to_value();
     if settings.gate_rules().is_empty() {
         given["nodes"] = Value::Null;
     }
     let sent = json!({
-        "rules": places.iter().flat_map(Place::resource_rules).collect::<Value>(),
-        "matchConditions": conditions(installation, &for_places(settings, &places)),
+        "rules": kind_groups.iter().flat_map(KindGroup::resource_rules).collect::<Value>(),
+        "matchConditions": conditions(installation, &for_kind_groups(settings, &kind_groups)),
     });
     let for_namespaces = |suffix, failure_policy: &str, selector: Value| {
         let mut spec = json!({"failurePolicy": failure_policy, "namespaceSelector": selector});
@@ -68,25 +55,29 @@ fn for_pods(installation: &Installation<'_>) -> Vec<Value> {
     };
     let only = |names: Vec<String>| json!({"matchExpressions": [named("In", names)]});
 
-    // Failing closed on kube-system could keep a node's network from starting, and the policy server with it.
-    let excluded = options.exclude_namespaces.iter().cloned().chain(is_closed.then(|| SYSTEM.to_owned())).collect();
-    let selector = installation.namespace_selector(Duty::Both, excluded);
+    // Failing closed on kube-system could keep a node's network from starting, and then the policy server too.
+    let excluded =
+        options.exclude_namespaces.iter().cloned().chain(is_closed.then(|| KUBE_SYSTEM.to_owned())).collect();
+    let selector = installation.namespace_selector(Purpose::Both, excluded);
     let mut objects = vec![for_namespaces("pods", if is_closed { "Fail" } else { "Ignore" }, selector)];
     let is_included = |name: &String| !options.exclude_namespaces.contains(name);
-    let has_system_policy = is_closed && settings.changes_pods() && is_included(&SYSTEM.to_owned());
-    objects.extend(has_system_policy.then(|| for_namespaces("system", "Ignore", only(vec![SYSTEM.to_owned()]))));
+    let has_system_policy = is_closed && settings.changes_pods() && is_included(&KUBE_SYSTEM.to_owned());
+    objects.extend(has_system_policy.then(|| for_namespaces("system", "Ignore", only(vec![KUBE_SYSTEM.to_owned()]))));
 
     let hidden: Vec<_> =
-        options.aks.namespaces.iter().cloned().chain([SYSTEM.to_owned()]).filter(is_included).collect();
+        options.aks.namespaces.iter().cloned().chain([KUBE_SYSTEM.to_owned()]).filter(is_included).collect();
     if options.aks.enabled && settings.changes_pods() && !hidden.is_empty() {
         objects.push(for_aks(installation, if has_system_policy { "system" } else { "pods" }, &only(hidden), &sent));
     }
     objects
 }
 
-/// A condition that is too long to install is left out, and everything is sent.
+/// A condition that is too long for the API server is left out. The module then receives every request.
 fn conditions(installation: &Installation<'_>, condition: &Expr) -> Value {
-    installation.match_conditions(vec![("may-be-changed-or-refused", condition.or(!cel::fits(&condition.to_string())))])
+    installation.match_conditions(vec![(
+        "may-be-changed-or-refused",
+        condition.or(!cel::is_within_limits(&condition.to_string())),
+    )])
 }
 
 fn policy(installation: &Installation<'_>, suffix: &str, own: &Value) -> Value {
@@ -105,7 +96,8 @@ fn policy(installation: &Installation<'_>, suffix: &str, own: &Value) -> Value {
     installation.object("policies.kubewarden.io/v1", "ClusterAdmissionPolicy", suffix, "", json!({"spec": spec}))
 }
 
-/// AKS hides its namespaces from every webhook without its annotation, and Kubewarden overwrites those of its own.
+/// AKS hides its namespaces from every webhook that lacks an annotation. Kubewarden overwrites the annotations of the
+/// webhooks that it manages, so this is a separate webhook configuration.
 fn for_aks(installation: &Installation<'_>, policy: &str, namespaces: &Value, sent: &Value) -> Value {
     let Installation { name, options, .. } = installation;
     let webhook = |(label, prefix): (&str, &str)| {
@@ -119,7 +111,7 @@ fn for_aks(installation: &Installation<'_>, policy: &str, namespaces: &Value, se
             "name": format!("{name}.{label}.taints-and-tolerations"),
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-            // This can outlive the policy that it points to, and one of the two paths fails at once.
+            // This webhook can outlive the policy that it calls. Also, one of the two paths always fails at once.
             "failurePolicy": "Ignore",
             "timeoutSeconds": options.timeout_seconds,
             "clientConfig": {"service": service, "caBundle": options.aks.ca_bundle},
@@ -132,10 +124,10 @@ fn for_aks(installation: &Installation<'_>, policy: &str, namespaces: &Value, se
     let body = json!({
         "metadata": {
             "annotations": {"admissions.enforcer/disabled": "true"},
-            // Kubewarden's controller refreshes the CA bundle of whatever has this label.
+            // Kubewarden's controller refreshes the CA bundle of every webhook configuration with this label.
             "labels": {"app.kubernetes.io/part-of": "kubewarden"},
         },
         "webhooks": webhooks,
     });
-    installation.object(&format!("{ADMISSION}/v1"), "MutatingWebhookConfiguration", SYSTEM, "", body)
+    installation.object(&format!("{ADMISSION}/v1"), "MutatingWebhookConfiguration", KUBE_SYSTEM, "", body)
 }

@@ -3,7 +3,7 @@
 use policy_core::model::{Requirement, Selector};
 use serde_json::{Value, json};
 
-use super::{MatchedRule, Review, Steering};
+use super::{FieldChange, MatchedRule, Review};
 use crate::cel::lists::with_member;
 use crate::cel::patch::{Operation, Patch, Plain, PlainList, item_of};
 use crate::cel::{Expr, Program, all, call, empty_list, empty_map, list};
@@ -12,7 +12,7 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const EXPRESSIONS: &str = "matchExpressions";
 
-pub fn steer(program: &mut Program, review: &Review<'_>) -> Option<Steering> {
+pub fn field_change(program: &mut Program, review: &Review<'_>) -> Option<FieldChange> {
     if !review.rules.iter().any(|it| it.rule.sets_affinity()) {
         return None;
     }
@@ -37,11 +37,11 @@ pub fn steer(program: &mut Program, review: &Review<'_>) -> Option<Steering> {
 
     let with_terms = with_member(&of_nodes, REQUIRED, &with_member(&required, "nodeSelectorTerms", &terms.result()));
     let narrowed = program.define("nodeAffinityNarrowed", is_narrowed.then(with_terms, &of_nodes));
-    let steered =
+    let with_preferences =
         preferences.is_empty().then(&narrowed, with_member(&narrowed, PREFERRED, &preferred.plus(&preferences)));
-    Some(Steering {
+    Some(FieldChange {
         patch: patch.only_if(&is_narrowed.or(preferences.is_not_empty())),
-        result: program.define("affinityIfNew", with_member(&affinity, "nodeAffinity", &steered)),
+        result: program.define("affinityIfNew", with_member(&affinity, "nodeAffinity", &with_preferences)),
     })
 }
 
@@ -49,7 +49,7 @@ pub fn steer(program: &mut Program, review: &Review<'_>) -> Option<Steering> {
 struct Terms<'t> {
     review: &'t Review<'t>,
     written: Expr,
-    /// `written`, or one empty term.
+    /// The same as `written`, or a list with one empty term if `written` is empty.
     starting: Expr,
     /// For each term of the result: `from`, the index of the term that it comes from, and the expressions that it `adds`.
     narrowed: PlainList,
@@ -80,7 +80,7 @@ impl<'t> Terms<'t> {
         self.review.facts.member(&self.starting.at(term.field("from")), EXPRESSIONS, empty_list())
     }
 
-    /// An empty term matches no node, and stays so.
+    /// An empty term matches no node. It must stay empty, or it would begin to match nodes.
     fn matches_no_node(&self, term: &Expr) -> Expr {
         let fields = self.review.facts.member(&self.starting.at(term.field("from")), "matchFields", empty_list());
         all([self.written.is_not_empty(), self.written_in(term).is_empty(), fields.is_empty()])
@@ -127,7 +127,7 @@ impl<'t> Terms<'t> {
 
     fn patch(&self, path: &Expr) -> Patch {
         let new = self.narrowed.each("term", |it| Plain::map([(EXPRESSIONS, it.member("adds"))]));
-        // Where a term splits, all are copied to the end in their new order, and the first ones then go.
+        // If a term splits, all terms are copied to the end in their new order, and then the originals are removed.
         let copies = Patch::for_each(&self.narrowed, "term", |it| {
             Operation::copy(item_of(path, &it.field("from")), path.plus("/-"))
         });
@@ -172,7 +172,8 @@ fn preferences(program: &mut Program, review: &Review<'_>, written: &Expr) -> Pl
     offered.keep("new", is_new).named(program, "preferences")
 }
 
-/// The values of the matching rules. `rows` gives each with a text. Of those with the same text, only the first counts.
+/// The values of the matching rules. `rows` returns each value with an identity. Only the first value of each identity
+/// is kept.
 fn first_of_each(
     program: &mut Program,
     rules: &[&MatchedRule<'_>],
@@ -188,10 +189,10 @@ fn first_of_each(
     if has_repeats { all.distinct_by(|row| row.field("id")).each("row", |row| row.member("value")) } else { all }
 }
 
-/// The order of values does not count.
+/// Whether `expressions` contains `wanted`. The order of an expression's values does not matter.
 fn contains(review: &Review<'_>, expressions: &Expr, wanted: &Expr) -> Expr {
     expressions.exists("other", |other| {
-        // The checker takes an expression without values for a map of texts.
+        // The type checker treats an expression without values as a map of strings.
         let [a, b] = [other, wanted].map(|it| review.facts.member(&call("dyn", [it]), "values", empty_list()));
         let is_same = |member| other.field_or(member, "").is(wanted.field_or(member, ""));
         all([is_same("key"), is_same("operator"), call("sets.equivalent", [&a, &b])])
@@ -208,7 +209,7 @@ fn distinct<'s>(selector: &'s Selector<'s>) -> impl Iterator<Item = &'s Requirem
     selector.0.iter().enumerate().filter(is_first).map(|(_, it)| it)
 }
 
-/// Text that is the same for requirements that are.
+/// A string that is equal for equivalent requirements.
 fn identity(requirement: &Requirement<'_>) -> String {
     let mut values = requirement.values.clone();
     values.sort_unstable();

@@ -1,16 +1,17 @@
-//! Where a new toleration goes in a list. The first match decides when a Pod is evicted, so that is not always last.
+//! The position of a new toleration. It is not always last, because the first match decides when a Pod is evicted.
 
 use policy_core::model::{Effect, Toleration};
 
-use super::entry::{self, Entry};
+use super::toleration_expr::{self, TolerationExpr};
 use super::tolerations::Tolerations;
 use crate::cel::lists::order_of;
 use crate::cel::patch::PlainList;
 use crate::cel::{Expr, Program, call};
 
-/// Inserts `queue` in order, each entry last or before one that would cut it short. `possible` is what may be in it.
+/// Inserts each toleration of `queue`: last, or before a toleration that would cause an earlier eviction. `possible`
+/// lists every value that `queue` can contain.
 ///
-/// The variables start with `name`.
+/// `name` is the prefix of the variables.
 pub fn insert(
     program: &mut Program,
     name: &str,
@@ -21,12 +22,13 @@ pub fn insert(
     if evicting.is_empty() || queue.is_empty_list() {
         return current.followed_by(queue);
     }
-    // The place of one of these depends on where another went. CEL cannot fold, so each gets a round of its own.
+    // The position of a competing toleration depends on the previous insertions. CEL has no fold, so each gets its own
+    // round.
     let competes = |a: &Toleration<'_>| {
         evicting.iter().any(|b| a.shares_a_taint_with(b) && a.seconds_tolerated() != b.seconds_tolerated())
     };
     let competing: Vec<_> = evicting.iter().copied().filter(competes).collect();
-    let breaks = queue.select("t", |at, entry| (entry.is_in(&entry::literals(&competing)), at.clone()));
+    let breaks = queue.select("t", |at, entry| (entry.is_in(&toleration_expr::literals(&competing)), at.clone()));
     let breaks = program.define(&format!("{name}CompetingAt"), breaks);
     let mut current = current.all.clone();
     for round in 0..competing.len().max(1) {
@@ -38,26 +40,26 @@ pub fn insert(
             true => queue.clone(),
             false => queue.keep_at("t", is_due).named(program, &format!("{name}InRound")),
         };
-        let rivals = current.select("t", |at, entry| (Entry::any(entry).applies_to_no_execute(), at.clone()));
+        let rivals = current.select("t", |at, entry| (TolerationExpr::any(entry).applies_to_no_execute(), at.clone()));
         let rivals = program.define(&format!("{name}RivalsAt"), rivals);
-        let places = batch.map("new", |new| {
-            let applies = Entry::one_of(new, possible).applies_to_no_execute();
-            applies.then(place(&current, &rivals, Entry::one_of(new, &evicting)), current.size())
+        let positions = batch.map("new", |new| {
+            let applies = TolerationExpr::one_of(new, possible).applies_to_no_execute();
+            applies.then(position(&current, &rivals, TolerationExpr::one_of(new, &evicting)), current.size())
         });
-        let places = program.define(&format!("{name}Places"), places);
-        let is_inside = places.exists("at", |at| at.below(current.size()));
-        current = PlainList::choose(&is_inside, &splice(&current, &batch, &places), &current.followed_by(&batch))
+        let positions = program.define(&format!("{name}Places"), positions);
+        let is_inside = positions.exists("at", |at| at.below(current.size()));
+        current = PlainList::choose(&is_inside, &splice(&current, &batch, &positions), &current.followed_by(&batch))
             .named(program, &format!("{name}Inserted"));
     }
     Tolerations::rearranged(current)
 }
 
-/// The index of the entry that `new` goes before. `evicting` are the indexes of those that apply to NoExecute.
-fn place(current: &Expr, evicting: &Expr, new: Entry<'_>) -> Expr {
-    let rivals = evicting.filter("at", |at| Entry::any(&current.at(at)).shares_a_taint_with(new));
+/// The index at which to insert `new`. `evicting` has the indexes of the tolerations that apply to NoExecute.
+fn position(current: &Expr, evicting: &Expr, new: TolerationExpr<'_>) -> Expr {
+    let rivals = evicting.filter("at", |at| TolerationExpr::any(&current.at(at)).shares_a_taint_with(new));
     rivals.bind("rivals", |rivals| {
-        let is_shorter = |at: &Expr| Entry::any(&current.at(at)).lasts_as_long_as(new).not();
-        let is_longer = |at: &Expr| new.lasts_as_long_as(Entry::any(&current.at(at))).not();
+        let is_shorter = |at: &Expr| TolerationExpr::any(&current.at(at)).lasts_as_long_as(new).not();
+        let is_longer = |at: &Expr| new.lasts_as_long_as(TolerationExpr::any(&current.at(at))).not();
         rivals.filter("at", is_shorter).bind("shorter", |shorter| {
             let is_outlasted = rivals.exists("at", |at| at.above(shorter.at(0)).and(is_longer(at)));
             shorter.is_empty().or(is_outlasted).then(current.size(), call("int", [&shorter.at(0)]))
@@ -65,17 +67,18 @@ fn place(current: &Expr, evicting: &Expr, new: Entry<'_>) -> Expr {
     })
 }
 
-/// Puts each of `new` just before the entry of `current` whose index `places` gives, or last.
-pub fn splice(current: &PlainList, new: &PlainList, places: &Expr) -> PlainList {
-    let is_last = |index: &Expr| places.at(index).is(current.size());
-    let inside = places.select("at", |index, _| (is_last(index).not(), index.clone()));
+/// Inserts each item of `new` into `current`, at the matching index from `positions`. That index may be the end.
+pub fn splice(current: &PlainList, new: &PlainList, positions: &Expr) -> PlainList {
+    let is_last = |index: &Expr| positions.at(index).is(current.size());
+    let inside = positions.select("at", |index, _| (is_last(index).not(), index.clone()));
     let ranks = inside.bind("inside", |inside| {
         let count = |test: &dyn Fn(&Expr) -> Expr| inside.filter("j", test).size();
-        let own = current.select("t", |at, _| (true.into(), at.plus(count(&|j| places.at(j).above(at).not()))));
+        let own = current.select("t", |at, _| (true.into(), at.plus(count(&|j| positions.at(j).above(at).not()))));
         own.plus(inside.map("k", |k| {
-            let is_ahead =
-                |j: &Expr| places.at(j).below(places.at(k)).or(places.at(j).is(places.at(k)).and(j.below(k)));
-            count(&is_ahead).plus(places.at(k))
+            let is_ahead = |j: &Expr| {
+                positions.at(j).below(positions.at(k)).or(positions.at(j).is(positions.at(k)).and(j.below(k)))
+            };
+            count(&is_ahead).plus(positions.at(k))
         }))
     });
     let unsorted = current.followed_by(&new.keep_at("t", |index, _| is_last(index).not()));

@@ -1,4 +1,5 @@
-//! Which writes to Pods and workloads the settings could change, refuse or warn of. In doubt, they could.
+//! Selects the Pod and workload requests that the settings could change, refuse or warn about. If that is unknown, the
+//! request is selected.
 
 use std::collections::BTreeSet;
 
@@ -7,38 +8,38 @@ use policy_core::model::{WorkloadKind, names};
 use policy_core::needs::Needs;
 use serde_json::{Value, json};
 
-use super::entry::Entry;
+use super::kind_group::KindGroup;
 use super::matching::{PodFacts, is_extended_resource};
-use super::place::Place;
+use super::toleration_expr::TolerationExpr;
 use super::workloads::{self, Workloads, controllers};
 use crate::cel::{Expr, all, any, empty_list, global};
-use crate::matching::{InDoubt, is_create, metadata};
+use crate::matching::{IfUnknown, is_create, metadata};
 
 /// The parts of the settings that a policy carries out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Duty {
+pub enum Purpose {
     Changes,
     Guards,
     Both,
 }
 
-/// A match condition for the kinds of several places.
-pub fn for_places(settings: &Settings<'_>, places: &[Place<'_>]) -> Expr {
+/// One match condition for several groups of kinds.
+pub fn for_kind_groups(settings: &Settings<'_>, kind_groups: &[KindGroup<'_>]) -> Expr {
     let sent = global("request").field("kind");
-    any(places.iter().map(|place| {
+    any(kind_groups.iter().map(|kind_group| {
         let kinds =
-            place.kinds.iter().map(|own| sent.field("kind").is(own.kind).and(sent.field("group").is(own.group)));
-        any(kinds).and(all(conditions(settings, place, Duty::Both).into_iter().map(|(_, test)| test)))
+            kind_group.kinds.iter().map(|own| sent.field("kind").is(own.kind).and(sent.field("group").is(own.group)));
+        any(kinds).and(all(conditions(settings, kind_group, Purpose::Both).into_iter().map(|(_, test)| test)))
     }))
 }
 
-/// The match conditions for one place, by name. All but the last are exact.
-pub fn conditions(settings: &Settings<'_>, place: &Place<'_>, duty: Duty) -> Vec<(&'static str, Expr)> {
+/// The named match conditions for one group of kinds. Only the last condition may select more requests than needed.
+pub fn conditions(settings: &Settings<'_>, kind_group: &KindGroup<'_>, purpose: Purpose) -> Vec<(&'static str, Expr)> {
     let (object, old) = (global("object"), global("oldObject"));
     let changes_template =
-        || ("has-a-new-template", is_create().or(place.template(&object).is_not(place.template(&old))));
-    let mut conditions = match place.class {
-        _ if place.is_custom => Vec::new(),
+        || ("has-a-new-template", is_create().or(kind_group.template(&object).is_not(kind_group.template(&old))));
+    let mut conditions = match kind_group.class {
+        _ if kind_group.is_custom => Vec::new(),
         WorkloadKind::Pod => {
             let is_mirror = metadata(&object, "annotations").has_key("kubernetes.io/config.mirror");
             let read = |pod: &Expr, field: &[&str]| pod.field(field[0]).optional(field[1]);
@@ -53,8 +54,8 @@ pub fn conditions(settings: &Settings<'_>, place: &Place<'_>, duty: Duty) -> Vec
         WorkloadKind::Rolling | WorkloadKind::Fixed => vec![changes_template()],
     };
     conditions.push((
-        if duty == Duty::Guards { "may-break-a-guard" } else { "may-match-a-rule" },
-        is_concerned(settings, place, duty),
+        if purpose == Purpose::Guards { "may-break-a-guard" } else { "may-match-a-rule" },
+        is_concerned(settings, kind_group, purpose),
     ));
     conditions
 }
@@ -64,51 +65,54 @@ pub fn is_pending() -> Expr {
     object.field("spec").has("nodeName").or(object.field("metadata").has("deletionTimestamp")).not()
 }
 
-fn is_concerned(settings: &Settings<'_>, place: &Place<'_>, duty: Duty) -> Expr {
+fn is_concerned(settings: &Settings<'_>, kind_group: &KindGroup<'_>, purpose: Purpose) -> Expr {
     let pods = &settings.pods;
-    // A custom resource may be unreadable, which a guard refuses wherever it is.
-    if pods.namespace_annotations || (place.is_custom && duty != Duty::Changes && pods.has_guards()) {
+    // A guard refuses an unreadable custom resource in every namespace.
+    if pods.namespace_annotations || (kind_group.is_custom && purpose != Purpose::Changes && pods.has_guards()) {
         return true.into();
     }
-    // Where the namespace selector lets only one name pass, no condition need ask for it again.
-    let selected =
-        Needs::of(settings).changed.names.filter(|it| duty == Duty::Changes && it.len() == 1 && can_be_listed(it));
+    // If the namespace selector allows only one name, the conditions need not check the name again.
+    let selected = Needs::of(settings)
+        .changed
+        .names
+        .filter(|it| purpose == Purpose::Changes && it.len() == 1 && can_be_listed(it));
     let only_name = selected.and_then(|mut names| names.pop_first());
     let namespace_name = only_name.map_or_else(|| global("object").field("metadata").field("namespace"), Expr::from);
-    workloads::names(settings, place, &mut |_, part| part).bind("workloads", |names| {
-        let pod = (!place.is_custom).then(|| place.template(&global("object")));
-        let workloads = Workloads { place, names: names.clone(), may_guess: true };
+    workloads::names(settings, kind_group, &mut |_, part| part).bind("workloads", |names| {
+        let pod = (!kind_group.is_custom).then(|| kind_group.template(&global("object")));
+        let workloads = Workloads { kind_group, names: names.clone(), may_approximate: true };
         let facts = PodFacts { pod, namespace: None, namespace_name, workloads, may_have_nulls: false, settings: pods };
         let reading = |test: &dyn Fn(&Expr) -> Expr| facts.pod.as_ref().map_or(true.into(), test);
         let has_resource = reading(&|pod| facts.requests(pod, is_extended_resource)).and(pods.extended_resources);
 
         let gate_rules = settings.gate_rules();
         let rules = pods.rules.iter().chain(&gate_rules);
-        let has_rule = any(rules.map(|rule| facts.applies(rule.matches(), &rule.exclude, InDoubt::Holds)));
+        let has_rule = any(rules.map(|rule| facts.applies(rule.matches(), &rule.exclude, IfUnknown::True)));
 
         let has_judged = reading(&|pod| {
             let tolerations = facts.in_spec(pod, "tolerations", empty_list());
-            tolerations.exists("t", |toleration| Entry::any(toleration).is_kubernetes_own(&false.into()).not())
+            tolerations
+                .exists("t", |toleration| TolerationExpr::any(toleration).is_added_by_kubernetes(&false.into()).not())
         });
-        let reserved = pods.reserved_taints.iter().map(|it| facts.applies(&it.allow, &[], InDoubt::Fails).not());
+        let reserved = pods.reserved_taints.iter().map(|it| facts.applies(&it.allow, &[], IfUnknown::False).not());
         let allowed = pods.allowed_tolerations.iter();
-        let allowed = allowed.map(|it| facts.applies(std::slice::from_ref(&it.matcher), &it.exclude, InDoubt::Holds));
+        let allowed = allowed.map(|it| facts.applies(std::slice::from_ref(&it.matcher), &it.exclude, IfUnknown::True));
         let is_guarded = all([has_judged, any(reserved.chain(allowed))]);
-        match duty {
-            Duty::Changes => has_rule.or(has_resource),
-            Duty::Guards => is_guarded,
-            Duty::Both => any([has_rule, has_resource, is_guarded]),
+        match purpose {
+            Purpose::Changes => has_rule.or(has_resource),
+            Purpose::Guards => is_guarded,
+            Purpose::Both => any([has_rule, has_resource, is_guarded]),
         }
     })
 }
 
-/// The `matchExpressions` that every concerned Namespace meets. A selector that misses costs less than a condition.
-pub fn namespace_expressions(settings: &Settings<'_>, duty: Duty) -> Vec<Value> {
+/// The `matchExpressions` that every affected Namespace meets. A selector skips a request faster than a condition does.
+pub fn namespace_expressions(settings: &Settings<'_>, purpose: Purpose) -> Vec<Value> {
     let needs = Needs::of(settings);
-    let reach = match duty {
-        Duty::Changes => needs.changed,
-        Duty::Guards => needs.judged,
-        Duty::Both => needs.changed.and(needs.judged),
+    let reach = match purpose {
+        Purpose::Changes => needs.changed,
+        Purpose::Guards => needs.judged,
+        Purpose::Both => needs.changed.and(needs.judged),
     };
     let by_name = reach.names.filter(can_be_listed).map(|it| named("In", it.into_iter().map(str::to_owned).collect()));
     by_name.into_iter().chain(reach.labels.iter().map(|it| json!(it.to_api()))).collect()

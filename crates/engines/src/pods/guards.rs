@@ -1,37 +1,37 @@
-//! `allowedTolerations` and `reservedTaints`, in CEL. They judge the object as every mutation has left it.
+//! `allowedTolerations` and `reservedTaints`, in CEL. Guards check the object after all mutations.
 
 use policy_core::model::{Effect, Taint};
 use policy_core::settings::Enforcement;
 
 use super::Review;
-use super::entry::{self, Entry};
 use super::listed::Listed;
 use super::matching::is_extended_resource;
+use super::toleration_expr::{self, TolerationExpr};
 use crate::cel::patch::PlainList;
 use crate::cel::{Expr, Program, all, any, list};
-use crate::matching::InDoubt;
+use crate::limits::MAX_TOLERATIONS_OF_A_POD;
+use crate::matching::IfUnknown;
 use crate::policy::{Validation, variable_of};
-use crate::refusals::MAX_TOLERATIONS_OF_A_POD;
 
-/// What one guard objects to.
-struct Objection {
+/// The tolerations that violate one guard.
+struct Violation {
     name: String,
-    /// Whether the guard is for this object at all.
+    /// Whether the guard applies to this object.
     applies: Expr,
     tolerations: PlainList,
-    /// The rest of a sentence that starts with the first of those.
+    /// The cause and the advice. The message puts them after the first violating toleration.
     words: [String; 2],
 }
 
 pub fn validations(program: &mut Program, review: &Review<'_>, action: Enforcement) -> Vec<Validation> {
     let judged = judged(program, review);
-    let mut objections = vec![unlisted(program, review, &judged, action)];
+    let mut violations = vec![unlisted(program, review, &judged, action)];
     for reserved in review.facts.settings.reserved_taints.iter().filter(|reserved| reserved.action == action) {
         let (name, is_allowed) =
-            (variable_of(reserved.source), review.facts.applies(&reserved.allow, &[], InDoubt::Fails));
-        objections.push(Objection {
+            (variable_of(reserved.source), review.facts.applies(&reserved.allow, &[], IfUnknown::False));
+        violations.push(Violation {
             applies: program.define_part(&format!("{name}_applies"), is_allowed.not()),
-            tolerations: judged.keep("t", |it| tolerates(Entry::any(it), &reserved.taint)),
+            tolerations: judged.keep("t", |it| tolerates(TolerationExpr::any(it), &reserved.taint)),
             words: [
                 format!("tolerates the reserved taint \"{}\": ", reserved.taint),
                 format!("remove or narrow it, or ask for this workload to be allowed in {}", reserved.source),
@@ -39,72 +39,74 @@ pub fn validations(program: &mut Program, review: &Review<'_>, action: Enforceme
             name: format!("{name}_brokenBy"),
         });
     }
-    objections.retain(|it| it.applies.as_bool() != Some(false));
-    let too_many = (!objections.is_empty()).then(|| too_many(program, review, &objections));
-    let validation = |Objection { name, applies, tolerations, words: [fault, advice] }| {
+    violations.retain(|it| it.applies.as_bool() != Some(false));
+    let too_many = (!violations.is_empty()).then(|| too_many(program, review, &violations));
+    let validation = |Violation { name, applies, tolerations, words: [fault, advice] }| {
         let offenders = program.define_part(&name, (&tolerations.only_if(&applies)).into());
         let offenders = program.concatenated(offenders);
-        let first = offenders.at(0).bind("t", |it| Entry::any(it).described());
+        let first = offenders.at(0).bind("t", |it| TolerationExpr::any(it).described());
         let message = list(["the toleration \"".into(), first, format!("\" {fault}").into(), advice.into()]);
         Validation { holds: offenders.is_empty(), message: message.method("join", []) }
     };
-    objections.into_iter().map(validation).chain(too_many).collect()
+    violations.into_iter().map(validation).chain(too_many).collect()
 }
 
-/// The tolerations that neither Kubernetes, nor the old object, nor a rule accounts for.
+/// The tolerations to check: those that do not come from Kubernetes, from the old object or from a rule.
 fn judged(program: &mut Program, review: &Review<'_>) -> PlainList {
-    // What stands in for an admission plugin grants nothing.
+    // Only rules count here. `extendedResources` replaces an admission plugin, and allows no toleration.
     let (Listed { all: granted, possible, .. }, old) =
         (Listed::new(program, review, false), &review.any_old_tolerations);
     let is_daemon = program.define("isDaemon", review.facts.is_daemon());
     let is_judged = |expr: &Expr| {
-        let it = Entry::any(expr);
+        let it = TolerationExpr::any(expr);
         all([
-            it.is_kubernetes_own(&is_daemon).not(),
+            it.is_added_by_kubernetes(&is_daemon).not(),
             expr.is_in(old).not(),
             expr.is_in(&granted).not(),
-            expr.has("tolerationSeconds").and(old.exists("old", |old| Entry::any(old).is_longer_copy_of(it))).not(),
-            granted.exists("grant", |grant| Entry::one_of(grant, &possible).covers(it)).not(),
+            expr.has("tolerationSeconds")
+                .and(old.exists("old", |old| TolerationExpr::any(old).is_longer_copy_of(it)))
+                .not(),
+            granted.exists("grant", |grant| TolerationExpr::one_of(grant, &possible).covers(it)).not(),
         ])
     };
     review.tolerations.keep("t", is_judged).only_if(&review.has_too_many_tolerations().not()).named(program, "judged")
 }
 
-/// Judging a longer list could use up the API server's budget. Such a list may stay, but not grow.
-fn too_many(program: &mut Program, review: &Review<'_>, objections: &[Objection]) -> Validation {
+/// Checking a longer list could exceed the API server's cost limit. An object may keep such a list, but not extend it.
+fn too_many(program: &mut Program, review: &Review<'_>, violations: &[Violation]) -> Validation {
     let grows = review.written.size().above(review.old_written.size());
     let is_refused =
-        all([review.has_too_many_tolerations(), grows, any(objections.iter().map(|it| it.applies.clone()))]);
+        all([review.has_too_many_tolerations(), grows, any(violations.iter().map(|it| it.applies.clone()))]);
     let message = format!(
         "a guard cannot judge more than {MAX_TOLERATIONS_OF_A_POD} tolerations, with those that admission adds: remove some"
     );
     Validation { holds: program.in_any_template(is_refused).not(), message: message.into() }
 }
 
-/// Those of `judged` that the matching entries do not list, where the strictest of these has `action`.
-fn unlisted(program: &mut Program, review: &Review<'_>, judged: &PlainList, action: Enforcement) -> Objection {
+/// The tolerations of `judged` that no matching entry lists. This applies if the strictest matching entry has `action`.
+fn unlisted(program: &mut Program, review: &Review<'_>, judged: &PlainList, action: Enforcement) -> Violation {
     let entries = &review.facts.settings.allowed_tolerations;
     let (mut matching, mut lists) = (Vec::new(), Vec::new());
     for it in entries {
         let (name, matches) = (variable_of(it.source), std::slice::from_ref(&it.matcher));
-        let matches = review.facts.applies(matches, &it.exclude, InDoubt::Fails);
+        let matches = review.facts.applies(matches, &it.exclude, IfUnknown::False);
         let matches = program.define_part(&format!("{name}_matches"), matches);
-        lists.push(entry::literals(&it.tolerations).only_if(&matches).named_part(program, &name));
+        lists.push(toleration_expr::literals(&it.tolerations).only_if(&matches).named_part(program, &name));
         matching.push((it.action, matches));
     }
     let any_says = |action| any(matching.iter().filter(|(own, _)| *own == action).map(|(_, matches)| matches.clone()));
     let allowed = PlainList::joined(lists).named(program, "allowed");
     let possible: Vec<_> = entries.iter().flat_map(|it| it.tolerations.clone()).collect();
     let is_unlisted = |expr: &Expr| {
-        let (it, key) = (Entry::any(expr), Entry::any(expr).key());
+        let (it, key) = (TolerationExpr::any(expr), TolerationExpr::any(expr).key());
         let is_for_resource = all([
-            expr.is(&entry::for_resource(&key)),
+            expr.is(&toleration_expr::for_resource(&key)),
             is_extended_resource(&key),
             review.facts.requests(&review.pod, |name| name.is(&key)),
         ]);
-        allowed.exists("other", |other| Entry::one_of(other, &possible).covers(it)).or(is_for_resource).not()
+        allowed.exists("other", |other| TolerationExpr::one_of(other, &possible).covers(it)).or(is_for_resource).not()
     };
-    Objection {
+    Violation {
         name: "unlisted".to_owned(),
         applies: any_says(action).and(any_says(Enforcement::Deny).not().or(action == Enforcement::Deny)),
         tolerations: judged.keep("t", is_unlisted),
@@ -113,8 +115,8 @@ fn unlisted(program: &mut Program, review: &Review<'_>, judged: &PlainList, acti
     }
 }
 
-fn tolerates(entry: Entry<'_>, taint: &Taint<'_>) -> Expr {
-    let effect = taint.effect.map(Effect::as_str).map(|effect| entry.takes_effect(effect.into()));
+fn tolerates(entry: TolerationExpr<'_>, taint: &Taint<'_>) -> Expr {
+    let effect = taint.effect.map(Effect::as_str).map(|effect| entry.matches_effect(effect.into()));
     let value = taint.value.map(|value| entry.tolerates_value(&value.into(), value.parse::<i64>().is_ok()));
-    all([entry.takes_key(taint.key.into())].into_iter().chain(effect).chain(value))
+    all([entry.matches_key(taint.key.into())].into_iter().chain(effect).chain(value))
 }

@@ -1,12 +1,12 @@
-//! A Pod or template as matches see it, in CEL.
+//! Evaluates a Pod match in CEL.
 
 use policy_core::settings::{PodMatch, PodSettings};
 
 use super::workloads::Workloads;
 use crate::cel::{Expr, all, any, empty_list, empty_map, null};
-use crate::matching::{InDoubt, exact_keys, has_some, is_named, metadata, satisfies, selects};
+use crate::matching::{IfUnknown, exact_keys, has_some, is_named, metadata, satisfies, selects};
 
-/// `None` for `pod` or `namespace` means that it is out of reach here, so that what depends on it is in doubt.
+/// `pod` or `namespace` is `None` if the expression cannot read it. Every check of that object is then unknown.
 #[derive(Clone)]
 pub struct PodFacts<'p> {
     pub pod: Option<Expr>,
@@ -35,12 +35,13 @@ impl PodFacts<'_> {
     }
 
     /// Whether one of `matches` holds, and none of `exclude`.
-    pub fn applies(&self, matches: &[PodMatch<'_>], exclude: &[PodMatch<'_>], in_doubt: InDoubt) -> Expr {
-        let one_of = |list: &[PodMatch<'_>], in_doubt| any(list.iter().map(|matcher| self.holds(matcher, in_doubt)));
-        one_of(matches, in_doubt).and(one_of(exclude, in_doubt.opposite()).not())
+    pub fn applies(&self, matches: &[PodMatch<'_>], exclude: &[PodMatch<'_>], if_unknown: IfUnknown) -> Expr {
+        let one_of =
+            |list: &[PodMatch<'_>], if_unknown| any(list.iter().map(|matcher| self.holds(matcher, if_unknown)));
+        one_of(matches, if_unknown).and(one_of(exclude, if_unknown.opposite()).not())
     }
 
-    fn holds(&self, matcher: &PodMatch<'_>, in_doubt: InDoubt) -> Expr {
+    fn holds(&self, matcher: &PodMatch<'_>, if_unknown: IfUnknown) -> Expr {
         let PodMatch {
             namespaces,
             namespace_labels,
@@ -55,18 +56,18 @@ impl PodFacts<'_> {
         let reading = |subject: &Option<Expr>, is_asked: bool, test: &dyn Fn(&Expr) -> Expr| match subject {
             _ if !is_asked => true.into(),
             Some(subject) => test(subject),
-            None => in_doubt.answer(),
+            None => if_unknown.answer(),
         };
         let in_metadata = |pod: &Expr, map| self.member(&self.member(pod, "metadata", empty_map()), map, empty_map());
         let hidden = hidden_fields(self.settings);
         let paths = json_paths.iter().map(|path| match exact_keys(path, &hidden) {
             Some(keys) => reading(&self.pod, true, &|pod| selects(pod, &keys)),
-            None => in_doubt.answer(),
+            None => if_unknown.answer(),
         });
         let parts = [
             is_named(&self.namespace_name, namespaces),
             reading(&self.pod, !labels.is_empty(), &|pod| satisfies(&in_metadata(pod, "labels"), labels)),
-            self.workloads.has_one_of(workloads, in_doubt),
+            self.workloads.has_one_of(workloads, if_unknown),
             reading(&self.pod, !annotations.is_empty(), &|pod| {
                 satisfies(&in_metadata(pod, "annotations"), annotations)
             }),
@@ -98,7 +99,8 @@ impl PodFacts<'_> {
     }
 }
 
-/// What a JSONPath does not see of a Pod, at least when a bound one is read as it was before it was bound.
+/// The Pod fields that are hidden from a JSONPath. `nodeName` is hidden when a scheduled Pod is matched as it was
+/// before scheduling.
 pub fn hidden_fields(settings: &PodSettings<'_>) -> Vec<Vec<&'static str>> {
     [settings.written_fields(), vec![vec!["spec", "nodeName"]]].concat()
 }

@@ -3,12 +3,12 @@
 use policy_core::settings::OnConflict;
 use serde_json::json;
 
-use super::{MatchedRule, Review, Steering};
+use super::{FieldChange, MatchedRule, Review};
 use crate::cel::patch::{Operation, Patch, Plain, PlainList, pointer_step_of};
 use crate::cel::{Expr, Program, empty_map};
 
-pub fn steer(program: &mut Program, review: &Review<'_>) -> Option<Steering> {
-    // The last rule that replaces wins a key, or else the first rule.
+pub fn field_change(program: &mut Program, review: &Review<'_>) -> Option<FieldChange> {
+    // For each key, the last `replace` rule wins. Without a `replace` rule, the first rule wins.
     let selecting = review.rules.iter().filter(|it| !it.rule.node_selector.is_empty());
     let (mut replacing, others): (Vec<_>, Vec<_>) =
         selecting.clone().partition(|it| it.rule.on_conflict == OnConflict::Replace);
@@ -48,5 +48,5 @@ pub fn steer(program: &mut Program, review: &Review<'_>) -> Option<Steering> {
         let keys = requested.filter("key", |key| key.is_in(new).not()).plus(new.map("key", Expr::clone));
         keys.to_map("key", |key| (key.clone(), key.is_in(new).then(new.at(key), requested.at(key))))
     });
-    Some(Steering { patch: start.followed_by(&set), result: program.define("nodeSelectorIfNew", result) })
+    Some(FieldChange { patch: start.followed_by(&set), result: program.define("nodeSelectorIfNew", result) })
 }

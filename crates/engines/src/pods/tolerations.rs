@@ -1,28 +1,29 @@
 //! What rules do to a list of tolerations, in CEL.
 //!
-//! `core` takes one toleration after another, and CEL cannot fold. So each step here takes all of them at once. A step
-//! that no toleration of the settings can need leaves no trace.
+//! `core` handles one toleration after another, but CEL has no fold. So each step here handles all tolerations at once.
+//! A step that the settings can never need generates no CEL.
 
 use policy_core::model::{Effect, Operator, Toleration, WorkloadKind};
 use policy_core::settings::OnConflict;
 
-use super::entry::{self, Entry};
 use super::eviction_order::{insert, splice};
 use super::listed::{Listed, covering_keys, has_copies, possible_of};
+use super::toleration_expr::{self, TolerationExpr};
 use super::{Review, filter};
 use crate::cel::lists::index_of;
 use crate::cel::patch::{Operation, Patch, Plain, PlainList, item_of};
 use crate::cel::{Expr, Program, all, call, list};
 use crate::matching::is_create;
 
-/// With more listed tolerations than this, it pays to look for a copy of each before asking what covers it.
+/// Above this many listed tolerations, it is cheaper to look for an exact copy before looking for a covering
+/// toleration.
 const MANY: usize = 20;
 
 /// The request's tolerations after some steps.
 #[derive(Clone, PartialEq)]
 pub struct Tolerations {
     pub all: PlainList,
-    /// What follows the request's own, as long as the steps have only appended.
+    /// The tolerations after the request's own. `None` once a step has done more than append.
     appended: Option<PlainList>,
 }
 
@@ -41,13 +42,13 @@ impl Tolerations {
         Self { all: PlainList::choose(test, &yes.all, &no.all), appended }
     }
 
-    /// A short sum is easier to read than one more variable.
+    /// A list that was only appended to gets no variable, because a short concatenation is easier to read.
     fn named(self, program: &mut Program, name: &str) -> Self {
         if self.appended.is_some() { self } else { Self::rearranged(self.all.named(program, name)) }
     }
 }
 
-/// The patch of the tolerations, for every kind of write.
+/// The patch for the tolerations, on CREATE and on UPDATE.
 pub fn patch(program: &mut Program, review: &Review<'_>) -> Patch {
     let listed = Listed::new(program, review, review.facts.settings.extended_resources);
     let steps = Steps::new(program, review, listed);
@@ -55,15 +56,15 @@ pub fn patch(program: &mut Program, review: &Review<'_>) -> Patch {
     let requested = Tolerations { all: review.tolerations.clone(), appended: Some(PlainList::empty()) };
     let is_pod = review.class == WorkloadKind::Pod;
     let lost = if is_pod { steps.lost(program) } else { PlainList::empty() };
-    let regained = insert(program, "lost", &requested, (&lost, &steps.listed.possible));
+    let restored = insert(program, "lost", &requested, (&lost, &steps.listed.possible));
 
-    // A DaemonSet's Pod loses no toleration.
-    let is_spared = review.facts.is_daemon().and(is_pod);
-    let replaced = steps.replace(program, steps.remove(&regained, none));
-    let cleared = Tolerations::choose(&is_spared, &regained, &replaced).named(program, "cleared");
+    // No toleration is removed from a DaemonSet's Pod.
+    let is_daemon_pod = review.facts.is_daemon().and(is_pod);
+    let replaced = steps.replace(program, steps.remove(&restored, none));
+    let cleared = Tolerations::choose(&is_daemon_pod, &restored, &replaced).named(program, "cleared");
     let (result, created);
     if is_pod {
-        let settled = Tolerations::choose(&is_spared, &regained, &steps.remove(&regained, old));
+        let settled = Tolerations::choose(&is_daemon_pod, &restored, &steps.remove(&restored, old));
         let before = Tolerations::choose(&is_create().and(steps.replaces()), &cleared, &settled).named(program, "kept");
         let may_gain = is_create().or(filter::is_pending());
         result = Tolerations::choose(&may_gain, &steps.add(program, "missing", &before, old), &before);
@@ -73,41 +74,44 @@ pub fn patch(program: &mut Program, review: &Review<'_>) -> Patch {
         result = created.clone();
     }
     let changes = steps.patch_for(program, &result);
-    if review.is_always_free() || created == requested {
+    if review.is_template_mutable() || created == requested {
         return changes;
     }
-    // A manifest that is applied again lacks what CREATE gave, and the API server would refuse that loss.
+    // A manifest that is applied again lacks the tolerations that CREATE added. The API server would refuse to remove
+    // them.
     let is_old = |tolerations: &PlainList| call("sets.equivalent", [tolerations, old]);
-    let differs = match is_pod && !steps.takes_away() {
+    let differs = match is_pod && !steps.can_remove() {
         true => lost.is_not_empty(),
         false => review.has_old_pod.and(is_old(&review.tolerations).not()),
     };
-    let is_put_back = differs.and(is_old(&created.all));
-    Patch::choose(&is_put_back, &steps.put_back(), &changes.only_if(&is_create().or(is_pod)))
+    let restores_old = differs.and(is_old(&created.all));
+    Patch::choose(&restores_old, &steps.restore_old(), &changes.only_if(&is_create().or(is_pod)))
 }
 
 struct Steps<'s> {
     review: &'s Review<'s>,
     listed: Listed<'s>,
-    /// What the matching rules name in `removeTolerations`, and all that this can be.
+    /// The `removeTolerations` of the matching rules, and every value that this list can contain.
     unwanted: (PlainList, Vec<Toleration<'s>>),
     path: Expr,
 }
 
 impl<'s> Steps<'s> {
     fn new(program: &mut Program, review: &'s Review<'s>, listed: Listed<'s>) -> Self {
-        let parts =
-            review.rules.iter().map(|it| it.part(program, "_removes", &entry::literals(&it.rule.remove_tolerations)));
+        let parts = review
+            .rules
+            .iter()
+            .map(|it| it.part(program, "_removes", &toleration_expr::literals(&it.rule.remove_tolerations)));
         let unwanted = PlainList::joined(parts.collect::<Vec<_>>()).named(program, "unwanted");
         let possible = review.rules.iter().flat_map(|it| it.rule.remove_tolerations.clone()).collect();
         Self { review, listed, unwanted: (unwanted, possible), path: review.pointer.plus("/spec/tolerations") }
     }
 
     fn replaces(&self) -> bool {
-        self.listed.givers.iter().any(|it| it.on_conflict == OnConflict::Replace)
+        self.listed.sources.iter().any(|it| it.on_conflict == OnConflict::Replace)
     }
 
-    fn takes_away(&self) -> bool {
+    fn can_remove(&self) -> bool {
         self.replaces() || !self.unwanted.0.is_empty_list()
     }
 
@@ -120,104 +124,115 @@ impl<'s> Steps<'s> {
         old.keep_at("t", is_lost).named(program, "lost")
     }
 
-    /// Applies `removeTolerations`, sparing what `old` has for any duration.
+    /// Applies `removeTolerations`. A toleration is kept if `old` has it, with any duration.
     fn remove(&self, current: &Tolerations, old: &PlainList) -> Tolerations {
         let (unwanted, possible) = &self.unwanted;
         if unwanted.is_empty_list() {
             return current.clone();
         }
-        let goes = |it: &Expr| {
+        let is_removed = |it: &Expr| {
             all([
-                unwanted.exists("named", |named| Entry::one_of(named, possible).is_like(Entry::any(it))),
+                unwanted.exists("named", |named| {
+                    TolerationExpr::one_of(named, possible).equals_ignoring_duration(TolerationExpr::any(it))
+                }),
                 it.is_in(&self.listed.all).not(),
-                old.exists("old", |old| Entry::any(old).is_like(Entry::any(it))).not(),
+                old.exists("old", |old| TolerationExpr::any(old).equals_ignoring_duration(TolerationExpr::any(it)))
+                    .not(),
             ])
         };
-        Tolerations::rearranged(current.all.keep("t", |it| goes(it).not()))
+        Tolerations::rearranged(current.all.keep("t", |it| is_removed(it).not()))
     }
 
-    /// For each key and effect that a rule owns, puts its tolerations in the place of the others.
+    /// For each key and effect that a `replace` rule owns, replaces the existing tolerations with those of the rule.
     fn replace(&self, program: &mut Program, current: Tolerations) -> Tolerations {
         if !self.replaces() {
             return current;
         }
         let ((owners, possible), current) = (self.listed.owners(), current.all.named(program, "beforeReplacing"));
         let owners = owners.named(program, "replacing");
-        let takes_place_of =
-            |own: &Expr, it: &Expr| Entry::one_of(own, &possible).has_key_and_effect_of(Entry::any(it));
-        let is_replaced = |it: &Expr| it.is_in(&owners).not().and(owners.exists("own", |own| takes_place_of(own, it)));
+        let replaces = |own: &Expr, it: &Expr| {
+            TolerationExpr::one_of(own, &possible).has_key_and_effect_of(TolerationExpr::any(it))
+        };
+        let is_replaced = |it: &Expr| it.is_in(&owners).not().and(owners.exists("own", |own| replaces(own, it)));
         let replaced = program.define("replacedAt", current.select("t", |at, it| (is_replaced(it), at.clone())));
-        let places = |own: &Expr| replaced.filter("at", |at| takes_place_of(own, &current.at(at)));
-        let arriving = owners.keep("own", |own| places(own).is_not_empty().and(own.is_in(&current).not()));
-        let arriving = arriving.named(program, "replacements");
-        let places = program.define("replacementPlaces", arriving.map("own", |own| places(own).at(0)));
+        let positions = |own: &Expr| replaced.filter("at", |at| replaces(own, &current.at(at)));
+        let replacements = owners.keep("own", |own| positions(own).is_not_empty().and(own.is_in(&current).not()));
+        let replacements = replacements.named(program, "replacements");
+        let positions = program.define("replacementPlaces", replacements.map("own", |own| positions(own).at(0)));
         let gone = current.picked(&replaced).named(program, "replaced");
-        let result = splice(&current, &arriving, &places).keep("t", |it| it.is_in(&gone).not());
+        let result = splice(&current, &replacements, &positions).keep("t", |it| it.is_in(&gone).not());
         Tolerations::rearranged(PlainList::choose(&replaced.is_empty(), &current, &result))
     }
 
-    /// Adds what no entry covers, except what covers an entry of `old`. The variables start with `name`.
+    /// Adds each listed toleration that no existing one covers, unless it covers a toleration of `old`. `name` is the
+    /// prefix of the variables.
     fn add(&self, program: &mut Program, name: &str, current: &Tolerations, old: &PlainList) -> Tolerations {
         let mut current = current.clone();
         for stage in self.listed.stages() {
-            let (givers, present) = (&self.listed.givers[stage], &current.all);
-            let possible = &possible_of(givers);
-            let is_kept =
-                |new: &Expr| present.exists("t", |it| Entry::any(it).key().is(Entry::one_of(new, possible).key()));
+            let (sources, present) = (&self.listed.sources[stage], &current.all);
+            let possible = &possible_of(sources);
+            let is_kept = |new: &Expr| {
+                present.exists("t", |it| TolerationExpr::any(it).key().is(TolerationExpr::one_of(new, possible).key()))
+            };
             let runs =
-                givers.chunk_by(|a, b| (a.on_conflict == OnConflict::Keep) == (b.on_conflict == OnConflict::Keep));
+                sources.chunk_by(|a, b| (a.on_conflict == OnConflict::Keep) == (b.on_conflict == OnConflict::Keep));
             let offered = PlainList::joined(runs.map(|run| {
                 let keeps = run[0].on_conflict == OnConflict::Keep;
-                PlainList::joined(run.iter().map(|it| it.unopposed.clone()))
+                PlainList::joined(run.iter().map(|it| it.not_overridden.clone()))
                     .keep("new", |new| is_kept(new).and(keeps).not())
             }));
-            // One that covers only its own copy is in `old` only if it has been regained.
+            // The check against `old` is needless for a toleration that covers only itself: if `old` has it, it is
+            // already restored.
             let covers_others = possible.iter().any(|it| !covers_only_itself(it));
             let is_missing = |expr: &Expr| {
-                let new = Entry::one_of(expr, possible);
+                let new = TolerationExpr::one_of(expr, possible);
                 all([
                     expr.is_in(present).and(possible.len() > MANY).not(),
-                    present.exists("t", |it| Entry::any(it).covers(new)).not(),
-                    old.exists("t", |it| new.covers(Entry::any(it))).and(covers_others).not(),
+                    present.exists("t", |it| TolerationExpr::any(it).covers(new)).not(),
+                    old.exists("t", |it| new.covers(TolerationExpr::any(it))).and(covers_others).not(),
                 ])
             };
             let mut offered = offered.named(program, "offered");
-            if has_copies(givers) {
+            if has_copies(sources) {
                 offered = offered.keep_at("t", |at, it| index_of(&offered, it).is(at)).named(program, "offeredOnce");
             }
             let missing = offered.keep("new", is_missing).named(program, name);
-            let added = without_covered(program, name, &missing, possible, &covering_keys(givers));
+            let added = without_covered(program, name, &missing, possible, &covering_keys(sources));
             current = insert(program, name, &current, (&added, possible));
         }
         current
     }
 
-    /// Entries that stay are not written again: a patch cannot carry a number beyond 53 bits.
+    /// Unchanged tolerations are not written again, because a patch cannot carry a number of more than 53 bits.
     fn patch_for(&self, program: &mut Program, result: &Tolerations) -> Patch {
         let (requested, path) = (&self.review.tolerations, &self.path);
         if let Some(appended) = &result.appended {
-            let added = self.as_the_old_pod_spells(appended).named(program, "added");
+            let added = self.with_old_spelling(appended).named(program, "added");
             return Patch::append(path, &requested.is_not_empty(), &added);
         }
         let result = result.all.named(program, "result");
-        let written = self.as_the_old_pod_spells(&result).named(program, "resultToWrite");
-        let removals = Patch::remove_items(path, requested, |it| it.is_in(&result).not().and(self.takes_away()));
+        let written = self.with_old_spelling(&result).named(program, "resultToWrite");
+        let removals = Patch::remove_items(path, requested, |it| it.is_in(&result).not().and(self.can_remove()));
         let additions = Patch::for_some(&written, "t", |at, it| {
             (result.at(at).is_in(requested).not(), Operation::add(item_of(path, at), it))
         });
         let whole = Operation::add(path, &(&written).into()).only_if(&result.is_not_empty());
-        let by_index =
-            Patch::choose(&self.is_gone(&result), &Operation::remove(path).into(), &removals.followed_by(&additions));
+        let by_index = Patch::choose(
+            &self.removes_field(&result),
+            &Operation::remove(path).into(),
+            &removals.followed_by(&additions),
+        );
         Patch::choose(&requested.is_empty(), &whole, &by_index)
     }
 
-    /// A built-in kind drops an empty list by itself.
-    fn is_gone(&self, result: &PlainList) -> Expr {
-        result.is_empty().and(self.review.facts.may_have_nulls && self.takes_away())
+    /// Whether the patch must remove the field. Only a custom resource needs that: a built-in kind drops an empty list.
+    fn removes_field(&self, result: &PlainList) -> Expr {
+        result.is_empty().and(self.review.facts.may_have_nulls && self.can_remove())
     }
 
-    /// To the API server, a toleration without its operator is another than one with Equal.
-    fn as_the_old_pod_spells(&self, tolerations: &PlainList) -> PlainList {
+    /// Copies the old Pod's spelling. To the API server, a toleration without an operator differs from one with
+    /// `Equal`.
+    fn with_old_spelling(&self, tolerations: &PlainList) -> PlainList {
         let (Review { old_tolerations: old, class, .. }, old_written) = (self.review, self.old_written());
         if *class != WorkloadKind::Pod || self.listed.possible.iter().all(|it| it.operator != Operator::Equal) {
             return tolerations.clone();
@@ -227,18 +242,23 @@ impl<'s> Steps<'s> {
         })
     }
 
-    /// Only for where it is needed. Unless rules take away, it then has entries, and needs no default.
+    /// The old tolerations as they were written. Unless a rule removes tolerations, a Pod's old list is read only when
+    /// it has entries, so the expression needs no default.
     fn old_written(&self) -> Expr {
-        match self.review.class == WorkloadKind::Pod && !self.takes_away() {
+        match self.review.class == WorkloadKind::Pod && !self.can_remove() {
             true => self.review.old_pod.field("spec").field("tolerations"),
             false => self.review.old_written.clone(),
         }
     }
 
-    fn put_back(&self) -> Patch {
+    fn restore_old(&self) -> Patch {
         let copies = PlainList::made_from(&self.old_written(), "t", |it| Plain::copy_of(it, false));
         let written = Operation::add(&self.path, &(&copies).into()).into();
-        Patch::choose(&self.is_gone(&self.review.old_tolerations), &Operation::remove(&self.path).into(), &written)
+        Patch::choose(
+            &self.removes_field(&self.review.old_tolerations),
+            &Operation::remove(&self.path).into(),
+            &written,
+        )
     }
 }
 
@@ -248,7 +268,7 @@ fn covers_only_itself(toleration: &Toleration<'_>) -> bool {
 
 /// Leaves out each toleration that an earlier one covers. Only those with one of `keys` can cover another.
 ///
-/// Covering is transitive, so it makes no difference whether the earlier one is itself left out.
+/// Covering is transitive, so it does not matter whether the earlier toleration is itself left out.
 fn without_covered(
     program: &mut Program,
     name: &str,
@@ -259,11 +279,12 @@ fn without_covered(
     if keys.is_empty() {
         return all.clone();
     }
-    let may_cover = |it: &Expr| Entry::one_of(it, possible).key().is_in(list(keys.iter().copied()));
+    let may_cover = |it: &Expr| TolerationExpr::one_of(it, possible).key().is_in(list(keys.iter().copied()));
     let leading = program.define(&format!("{name}CoveringAt"), all.select("t", |at, it| (may_cover(it), at.clone())));
     let is_covered = |at: &Expr, new: &Expr| {
-        leading
-            .exists("j", |j| j.below(at).and(Entry::one_of(&all.at(j), possible).covers(Entry::one_of(new, possible))))
+        leading.exists("j", |j| {
+            j.below(at).and(TolerationExpr::one_of(&all.at(j), possible).covers(TolerationExpr::one_of(new, possible)))
+        })
     };
     all.keep_at("new", |at, new| is_covered(at, new).not()).named(program, &format!("{name}Uncovered"))
 }

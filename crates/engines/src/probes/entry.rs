@@ -8,7 +8,7 @@ use policy_core::{Arena, Json, Request, Settings, Source, decide};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::made_up::NAME;
+use super::synthetic::NAME;
 use super::{Expectation, Namespaces};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -18,7 +18,7 @@ pub enum Role {
     Rule,
     /// A gate's `toleratedBy`.
     GateTolerations,
-    /// What stands in for an admission plugin.
+    /// `extendedResources` or `namespaceAnnotations`. Each replaces an admission plugin.
     StandIn,
     Guard,
     Gate,
@@ -32,33 +32,33 @@ impl Role {
     }
 }
 
-/// It prints like `rule spot`.
+/// An entry of the settings. It is displayed like `rule spot`.
 #[derive(Clone)]
 pub struct Entry {
     pub role: Role,
-    /// Its path, where it has no name.
+    /// The entry's name, or its path if it has no name.
     pub name: String,
     pub expected: Expectation,
-    /// The error says why no object could be made up that the entry acts on.
+    /// The synthetic probes. The error says why no object could be built that the entry acts on.
     pub made_up: Result<Vec<Value>, String>,
     path: String,
-    gifts: Gifts,
+    additions: Additions,
     /// The tolerations that a Pod needs for the entry to remove or refuse them.
-    pub(super) carried: Vec<Value>,
+    pub(super) needed_tolerations: Vec<Value>,
     /// A merge patch that gives a Node the entry's taints and marks.
     pub(super) held: Value,
 }
 
-/// What an entry gives a Pod. A probe must lack it.
+/// What an entry adds to a Pod. A probe must not have these already.
 #[derive(Clone, Default)]
-pub(super) struct Gifts {
+pub(super) struct Additions {
     toleration_keys: Vec<String>,
     has_any_toleration: bool,
     selector_keys: Vec<String>,
     has_affinity: bool,
 }
 
-impl Gifts {
+impl Additions {
     pub fn of(rule: &Rule<'_>) -> Self {
         Self {
             toleration_keys: rule.tolerations.iter().map(|it| it.key.to_owned()).collect(),
@@ -72,12 +72,12 @@ impl Gifts {
         Self { has_any_toleration: true, ..Self::default() }
     }
 
-    fn take_from(&self, spec: &mut Value) {
-        let is_gift = |toleration: &Value| {
+    fn remove_from(&self, spec: &mut Value) {
+        let is_added = |toleration: &Value| {
             let key = toleration["key"].as_str().unwrap_or_default();
             self.has_any_toleration || self.toleration_keys.iter().any(|own| own == key)
         };
-        let kept = spec["tolerations"].as_array().into_iter().flatten().filter(|it| !is_gift(it));
+        let kept = spec["tolerations"].as_array().into_iter().flatten().filter(|it| !is_added(it));
         spec["tolerations"] = kept.cloned().collect();
         for key in &self.selector_keys {
             json_patch::merge(spec, &json!({"nodeSelector": {key: null}}));
@@ -103,14 +103,23 @@ impl fmt::Display for Entry {
 }
 
 impl Entry {
-    pub(super) fn new(role: Role, source: Source<'_>, expected: Expectation, gifts: Gifts) -> Self {
+    pub(super) fn new(role: Role, source: Source<'_>, expected: Expectation, additions: Additions) -> Self {
         let (name, path) = (source.to_string(), source.path().to_string());
-        Self { role, name, expected, made_up: Ok(Vec::new()), path, gifts, carried: Vec::new(), held: json!({}) }
+        Self {
+            role,
+            name,
+            expected,
+            made_up: Ok(Vec::new()),
+            path,
+            additions,
+            needed_tolerations: Vec::new(),
+            held: json!({}),
+        }
     }
 
     /// Whether the entry does what is expected of it when `object` is created.
     pub fn acts_on(&self, settings: &Settings<'_>, namespaces: &Namespaces, object: &Value) -> bool {
-        let Judgement { changing, rejection, warnings } = judge(settings, namespaces, object, false);
+        let Evaluation { changing, rejection, warnings } = evaluate(settings, namespaces, object, false);
         match self.expected {
             Expectation::Changed => rejection.is_none() && changing.contains(&self.path),
             Expectation::Refused => rejection.is_some_and(|reason| reason.contains(&self.path)),
@@ -118,12 +127,13 @@ impl Entry {
         }
     }
 
-    /// Whether the entry changes a stored object on an empty write.
+    /// Whether the entry changes a stored object on an update that changes nothing else.
     pub fn changes_stored(&self, settings: &Settings<'_>, namespaces: &Namespaces, object: &Value) -> bool {
-        judge(settings, namespaces, object, true).changing.contains(&self.path)
+        evaluate(settings, namespaces, object, true).changing.contains(&self.path)
     }
 
-    /// A probe that is as like `real` as it can be, if the entry acts on that. `real` is a new Pod, a DaemonSet or a Node.
+    /// Builds a probe that is as close to `real` as possible. `real` is a new Pod, a DaemonSet or a Node. Returns
+    /// `None` if the entry would not act on the probe.
     pub fn made_from(&self, settings: &Settings<'_>, namespaces: &Namespaces, real: &Value) -> Option<Value> {
         let mut probe = real.clone();
         let spec = match (real["kind"].as_str()?, self.role.is_for_nodes()) {
@@ -133,8 +143,8 @@ impl Entry {
             ("DaemonSet", false) if self.role != Role::Guard => probe.pointer_mut("/spec/template/spec")?,
             _ => return None,
         };
-        self.gifts.take_from(spec);
-        spec["tolerations"].as_array_mut()?.extend(self.carried.iter().cloned());
+        self.additions.remove_from(spec);
+        spec["tolerations"].as_array_mut()?.extend(self.needed_tolerations.iter().cloned());
         self.acts_on(settings, namespaces, &probe).then_some(probe)
     }
 
@@ -165,23 +175,28 @@ fn new_node_like(real: &Value) -> Value {
     node
 }
 
-/// What `core` makes of a write.
+/// The decision of `core` for one request.
 #[derive(Default)]
-pub(super) struct Judgement {
+pub(super) struct Evaluation {
     /// The paths of the entries that change the object.
     pub changing: Vec<String>,
     rejection: Option<String>,
     warnings: String,
 }
 
-pub(super) fn judge(settings: &Settings<'_>, namespaces: &Namespaces, object: &Value, is_stored: bool) -> Judgement {
+pub(super) fn evaluate(
+    settings: &Settings<'_>,
+    namespaces: &Namespaces,
+    object: &Value,
+    is_stored: bool,
+) -> Evaluation {
     let arena = Arena::new();
-    let Ok(json) = Json::from_value(object, &arena) else { return Judgement::default() };
+    let Ok(json) = Json::from_value(object, &arena) else { return Evaluation::default() };
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let group = text("/apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
     let write = if is_stored { Request::empty_update } else { Request::create };
     let request = write(group, text("/kind"), text("/metadata/namespace"), json);
     let decision = decide(&request, settings, namespaces, &arena);
     let changing = decision.changes.iter().map(|change| change.source.path().to_string()).collect();
-    Judgement { changing, rejection: decision.rejection, warnings: decision.warnings.join("\n") }
+    Evaluation { changing, rejection: decision.rejection, warnings: decision.warnings.join("\n") }
 }

@@ -1,24 +1,24 @@
-//! Objects whose dry-run write shows whether each entry of the settings acts.
+//! Builds probes: objects whose dry run shows whether each entry of the settings acts.
 //!
-//! They are made up to fit each match, or made from a real object. `core` then confirms that the entry would act.
+//! A probe is built to fit a match, or copied from a real object. `core` then confirms that the entry would act on it.
 
 mod entry;
-mod made_up;
+mod synthetic;
 
+use entry::{Additions, evaluate};
 pub use entry::{Entry, Role};
-use entry::{Gifts, judge};
-use made_up::{NAME, node, workloads};
 use policy_core::model::{Effect, Glob, Taint, Toleration, marks};
 use policy_core::settings::{Enforcement, Gate, NodeMatch, PodMatch};
 use policy_core::{Cluster, Metadata, Pod, Section, Settings, Source};
 use serde_json::{Value, json};
+use synthetic::{NAME, node, workloads};
 
-use crate::objects::kubewarden::SYSTEM;
-use crate::{Engine, Installation};
+use crate::engine::Engine;
+use crate::installation::{Installation, KUBE_SYSTEM};
 
-const UNBUILT: &str = "no object could be made that it acts on in admission";
+const NO_PROBE: &str = "no test object could be built that this entry acts on during admission";
 
-/// An entry of the settings, in one of the places where it should act.
+/// One probe for one entry of the settings.
 pub struct Probe {
     /// Such as `rule spot`.
     pub subject: String,
@@ -46,12 +46,12 @@ impl Cluster for Namespaces {
     }
 }
 
-/// Whether the settings have nothing left to change in what the API server made of a probe.
+/// Whether the settings would change nothing more in `result`, which is the API server's answer to a probe.
 pub fn is_settled(settings: &Settings<'_>, namespaces: &Namespaces, result: &Value) -> bool {
-    judge(settings, namespaces, result, false).changing.is_empty()
+    evaluate(settings, namespaces, result, false).changing.is_empty()
 }
 
-/// The made-up probes of every entry.
+/// The synthetic probes of every entry.
 pub fn probes(installation: &Installation<'_>, namespaces: &Namespaces) -> Vec<Probe> {
     let of_entry = |entry: Entry| {
         let writes = match entry.made_up.clone() {
@@ -69,11 +69,11 @@ pub fn entries(installation: &Installation<'_>, namespaces: &Namespaces) -> Vec<
     let (pods, nodes) = (&installation.settings.pods, &installation.settings.nodes);
     for rule in pods.rules.iter().chain(&installation.settings.gate_rules()) {
         let role = if rule.source.section == Section::Gates { Role::GateTolerations } else { Role::Rule };
-        let entry = Entry::new(role, rule.source, Expectation::Changed, Gifts::of(rule));
+        let entry = Entry::new(role, rule.source, Expectation::Changed, Additions::of(rule));
         entries.push(prober.pods(entry, rule.matches(), &rule.remove_tolerations));
     }
     let anywhere = [PodMatch::default()];
-    let stand_in = |section| Entry::new(Role::StandIn, Source::whole(section), Expectation::Changed, Gifts::any());
+    let stand_in = |section| Entry::new(Role::StandIn, Source::whole(section), Expectation::Changed, Additions::any());
     if pods.extended_resources {
         let matcher = PodMatch { requests: vec![Glob::new("example.com/probe")], ..PodMatch::default() };
         entries.push(prober.pods(stand_in(Section::ExtendedResources), &[matcher], &[]));
@@ -83,7 +83,7 @@ pub fn entries(installation: &Installation<'_>, namespaces: &Namespaces) -> Vec<
     }
     let guard = |source, action| {
         let expected = if action == Enforcement::Deny { Expectation::Refused } else { Expectation::Warned };
-        Entry::new(Role::Guard, source, expected, Gifts::default())
+        Entry::new(Role::Guard, source, expected, Additions::default())
     };
     for reserved in &pods.reserved_taints {
         let toleration = Toleration::exists(reserved.taint.key, reserved.taint.effect);
@@ -105,13 +105,14 @@ struct Prober<'p> {
 }
 
 impl Prober<'_> {
-    /// Tries a Pod and a DaemonSet, which have policies of their own, both in kube-system and elsewhere.
+    /// Tries a Pod and a DaemonSet, each in kube-system and in another namespace. Different policies can handle these
+    /// four.
     fn pods(&self, mut entry: Entry, matches: &[PodMatch<'_>], tolerations: &[Toleration<'_>]) -> Entry {
         let (unseen, mut found) = (self.installation.unseen_namespaces(), Vec::new());
         for (is_system, kind) in [(false, "Pod"), (false, "DaemonSet"), (true, "Pod"), (true, "DaemonSet")] {
             let mut names: Vec<_> = self.namespaces.0.iter().map(|(name, _)| name).collect();
-            names.retain(|name| (*name == SYSTEM) == is_system && !unseen.contains(name));
-            // AKS hides more of the namespaces that start with kube-.
+            names.retain(|name| (*name == KUBE_SYSTEM) == is_system && !unseen.contains(name));
+            // Namespaces that start with kube- come last, because AKS hides several of them from webhooks.
             names.sort_by_key(|name| (*name != "default", name.starts_with("kube-")));
             let mut candidates = matches.iter().flat_map(|matcher| {
                 let fits = |name: &&&String| {
@@ -121,19 +122,22 @@ impl Prober<'_> {
             });
             found.extend(candidates.find(|object| entry.acts_on(self.installation.settings, self.namespaces, object)));
         }
+        entry.made_up = if found.is_empty() { Err(self.why_no_probe(matches, &unseen)) } else { Ok(found) };
+        entry.needed_tolerations = tolerations.iter().map(|it| json!(it.to_api())).collect();
+        entry
+    }
+
+    fn why_no_probe(&self, matches: &[PodMatch<'_>], unseen: &[String]) -> String {
         let named: Vec<_> = matches.iter().flat_map(|matcher| &matcher.namespaces).collect();
         let is_seen =
             |glob: &&Glob<'_>| self.namespaces.0.iter().any(|(name, _)| glob.matches(name) && !unseen.contains(name));
-        entry.made_up = match named.first().filter(|_| !named.iter().any(is_seen)) {
-            _ if !found.is_empty() => Ok(found),
+        match named.first().filter(|_| !named.iter().any(is_seen)) {
             Some(name) if unseen.iter().any(|it| name.matches(it)) => {
-                Err(format!("the policy does not see the namespace {}, since it is excluded", name.as_str()))
+                format!("the namespace {} is excluded from the policy", name.as_str())
             }
-            Some(name) => Err(format!("there is no namespace {}", name.as_str())),
-            None => Err(UNBUILT.to_owned()),
-        };
-        entry.carried = tolerations.iter().map(|it| json!(it.to_api())).collect();
-        entry
+            Some(name) => format!("there is no namespace {}", name.as_str()),
+            None => NO_PROBE.to_owned(),
+        }
     }
 
     fn node(
@@ -144,15 +148,17 @@ impl Prober<'_> {
         gate: Option<&Gate<'_>>,
     ) -> Entry {
         let role = if gate.is_some() { Role::Gate } else { Role::NodeTaints };
-        let mut entry = Entry::new(role, source, Expectation::Changed, Gifts::default());
+        let mut entry = Entry::new(role, source, Expectation::Changed, Additions::default());
         let taint = |it: &Taint<'_>| json!({"key": it.key, "effect": it.effect.map_or("NoSchedule", Effect::as_str)});
         let marks = json!({marks::WAITING_FOR: gate.map(|gate| gate.name)});
         entry.held = json!({"metadata": {"annotations": marks}, "spec": {"taints": taints.iter().map(taint).collect::<Value>()}});
         entry.made_up = match self.installation.engine {
-            Engine::Kyverno => Err("on Kyverno the controller does this, and no dry run can show it".to_owned()),
+            Engine::Kyverno => {
+                Err("on Kyverno only the controller changes nodes, and a dry run cannot test the controller".to_owned())
+            }
             _ => {
                 let found = entry.fresh_or_held(self.installation.settings, self.namespaces, node(matcher));
-                found.map(|node| vec![node]).ok_or_else(|| UNBUILT.to_owned())
+                found.map(|node| vec![node]).ok_or_else(|| NO_PROBE.to_owned())
             }
         };
         entry

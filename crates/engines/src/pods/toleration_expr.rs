@@ -1,7 +1,7 @@
 //! One toleration in CEL, and the relations of `policy_core::model::Toleration`.
 //!
-//! Every toleration is first brought into the form in which the policy writes one: with its operator, and without
-//! empty members. Two tolerations are then the same if their maps are equal.
+//! Every toleration is first converted to a canonical form: with its operator, and without empty members. Two
+//! tolerations are then the same if their maps are equal.
 
 use policy_core::model::{Effect, Operator, Toleration};
 use serde_json::{Value, json};
@@ -13,12 +13,13 @@ const SECONDS: &str = "tolerationSeconds";
 const MEMBERS: [(&str, Option<&str>); 5] =
     [("key", None), ("operator", Some("Equal")), ("value", None), ("effect", None), (SECONDS, None)];
 
-/// `written` is an object's list. Only in a custom resource can a member be null, empty or of another type.
+/// Converts an object's tolerations to the canonical form. Only in a custom resource can a member be null, empty or of
+/// the wrong type.
 pub fn canonical(written: &Expr, is_custom: bool) -> PlainList {
     let cleaned = |toleration: &Expr| {
         let is_known = |key: &Expr| key.is_in(list(MEMBERS.map(|(name, _)| name)));
         let is_set = |value: Expr| value.is_not(null()).and(value.is_not(""));
-        // The sum fails for a member of the wrong type, which the module cannot read either.
+        // The `+` fails for a member of the wrong type. The module cannot read such a member either.
         let checked = |key: &Expr| toleration.at(key).plus(key.is(SECONDS).then(call("dyn", [&0.into()]), ""));
         let keys = toleration.filter("key", |key| is_known(key).and(is_set(toleration.at(key))));
         keys.to_map("key", |key| (key.clone(), checked(key)))
@@ -27,7 +28,7 @@ pub fn canonical(written: &Expr, is_custom: bool) -> PlainList {
     PlainList::made_from(&written, "t", |toleration| Plain::scalars_of(toleration, &MEMBERS))
 }
 
-/// Each once.
+/// The tolerations as a CEL list, without duplicates.
 pub fn literals(tolerations: &[Toleration<'_>]) -> PlainList {
     let is_first = |(at, it): &(usize, &Toleration<'_>)| !tolerations[..*at].contains(it);
     PlainList::literal(tolerations.iter().enumerate().filter(is_first).map(|(_, it)| to_json(it)))
@@ -39,15 +40,16 @@ fn to_json(toleration: &Toleration<'_>) -> Value {
     present.collect()
 }
 
-/// A toleration in that form. What all the tolerations that it can be have in common is not asked in CEL.
+/// A CEL expression for a toleration in canonical form. If a check has the same result for every possible value, it is
+/// decided at compile time.
 #[derive(Clone, Copy)]
-pub struct Entry<'e> {
+pub struct TolerationExpr<'e> {
     expr: &'e Expr,
-    /// `None` for one of the object's, which can be any.
+    /// The values that the expression can have. `None` is for a toleration of the object, which can have any value.
     possible: Option<&'e [Toleration<'e>]>,
 }
 
-impl<'e> Entry<'e> {
+impl<'e> TolerationExpr<'e> {
     pub fn any(expr: &'e Expr) -> Self {
         Self { expr, possible: None }
     }
@@ -56,7 +58,7 @@ impl<'e> Entry<'e> {
         Self { expr, possible: Some(possible) }
     }
 
-    /// The answer to `test`, if it is the same for all that this can be.
+    /// The result of `test`, if it is the same for every possible value.
     fn known(self, test: impl Fn(&Toleration<'_>) -> bool) -> Option<bool> {
         let mut answers = self.possible?.iter().map(test);
         let first = answers.next()?;
@@ -91,13 +93,13 @@ impl<'e> Entry<'e> {
         self.ask(|it| it.operator == operator, self.expr.field("operator").is(operator.as_str()))
     }
 
-    /// Whether it has no key, or this one.
-    pub fn takes_key(self, key: Expr) -> Expr {
+    /// Whether the toleration has this key, or no key.
+    pub fn matches_key(self, key: Expr) -> Expr {
         self.lacks_or_has("key", |it| it.key.is_empty(), &key)
     }
 
-    /// Whether it has no effect, or this one.
-    pub fn takes_effect(self, effect: Expr) -> Expr {
+    /// Whether the toleration has this effect, or no effect.
+    pub fn matches_effect(self, effect: Expr) -> Expr {
         self.lacks_or_has("effect", |it| it.effect.is_none(), &effect)
     }
 
@@ -111,7 +113,7 @@ impl<'e> Entry<'e> {
     }
 
     pub fn applies_to_no_execute(self) -> Expr {
-        self.ask(|it| it.applies_to(Effect::NoExecute), self.takes_effect("NoExecute".into()))
+        self.ask(|it| it.applies_to(Effect::NoExecute), self.matches_effect("NoExecute".into()))
     }
 
     fn is_timed(self) -> Expr {
@@ -119,42 +121,43 @@ impl<'e> Entry<'e> {
     }
 
     fn seconds(self) -> Expr {
-        // The checker takes a list of literals in which some lack a duration for one of maps of texts.
+        // If some literals in a list have no duration, the type checker treats them all as maps of strings.
         self.possible.map_or(self.expr.clone(), |_| call("dyn", [self.expr])).field(SECONDS)
     }
 
     /// A duration below zero counts as zero.
-    pub fn lasts_as_long_as(self, other: Entry<'_>) -> Expr {
+    pub fn lasts_as_long_as(self, other: TolerationExpr<'_>) -> Expr {
         let is_over_at_once = other.ask(|it| it.seconds.is_some_and(|seconds| seconds <= 0), other.seconds().below(1));
         self.is_timed().not().or(other.is_timed().and(self.seconds().at_least(other.seconds()).or(is_over_at_once)))
     }
 
-    pub fn has_key_and_effect_of(self, other: Entry<'_>) -> Expr {
+    pub fn has_key_and_effect_of(self, other: TolerationExpr<'_>) -> Expr {
         self.key().is(other.key()).and(self.effect().is(other.effect()))
     }
 
-    /// Whether the two differ in their durations at most.
-    pub fn is_like(self, other: Entry<'_>) -> Expr {
+    /// Whether the two tolerations are equal apart from their durations.
+    pub fn equals_ignoring_duration(self, other: TolerationExpr<'_>) -> Expr {
         let operators = self.expr.field("operator").is(other.expr.field("operator"));
         all([self.has_key_and_effect_of(other), operators, self.value().is(other.value())])
     }
 
-    /// Whether this is `other`, or `other` with a longer duration as written.
-    pub fn is_longer_copy_of(self, other: Entry<'_>) -> Expr {
+    /// Whether this toleration is `other` with the same or a longer duration. Negative durations are compared as
+    /// written.
+    pub fn is_longer_copy_of(self, other: TolerationExpr<'_>) -> Expr {
         let is_longer = self.is_timed().not().or(other.is_timed().and(self.seconds().at_least(other.seconds())));
-        self.is_like(other).and(is_longer)
+        self.equals_ignoring_duration(other).and(is_longer)
     }
 
-    pub fn covers(self, other: Entry<'_>) -> Expr {
+    pub fn covers(self, other: TolerationExpr<'_>) -> Expr {
         let same_value = all([
             self.has_operator(Operator::Equal),
             other.has_operator(Operator::Equal),
             self.value().is(other.value()),
         ]);
         let by_members = all([
-            self.takes_key(other.key()),
+            self.matches_key(other.key()),
             self.has_operator(Operator::Exists).or(same_value),
-            self.takes_effect(other.effect()),
+            self.matches_effect(other.effect()),
             other.applies_to_no_execute().not().or(self.lasts_as_long_as(other)),
         ]);
         // With any other operator, a toleration covers only its own copy.
@@ -163,14 +166,16 @@ impl<'e> Entry<'e> {
         by_members.or(self.expr.is(other.expr).and(may_be_unusual))
     }
 
-    /// For two that apply to NoExecute, of which `other` is from the settings.
-    pub fn shares_a_taint_with(self, other: Entry<'_>) -> Expr {
-        let keys = self.takes_key(other.key()).or(other.ask(|it| it.key.is_empty(), other.key().is("")));
+    /// Whether both tolerations match some taint. Both must apply to NoExecute, and `other` must come from the
+    /// settings.
+    pub fn shares_a_taint_with(self, other: TolerationExpr<'_>) -> Expr {
+        let keys = self.matches_key(other.key()).or(other.ask(|it| it.key.is_empty(), other.key().is("")));
         let may_be_number = other.known(|it| it.value.parse::<i64>().is_ok()) != Some(false);
         keys.and(other.has_operator(Operator::Exists).or(self.tolerates_value(&other.value(), may_be_number)))
     }
 
-    /// Whether it tolerates a taint with this value. `may_be_number` is false where the value surely is none.
+    /// Whether the toleration matches a taint with this value. Pass false for `may_be_number` if the value is never a
+    /// number.
     pub fn tolerates_value(self, value: &Expr, may_be_number: bool) -> Expr {
         let (operator, own) = (self.expr.field("operator"), self.value());
         let [number, limit] = [value, &own].map(|text| call("int", [text]));
@@ -179,8 +184,8 @@ impl<'e> Entry<'e> {
         operator.is("Equal").then(own.is(value), operator.is_in(list(["Lt", "Gt"])).not().or(by_number))
     }
 
-    /// It may be as it is written, too.
-    pub fn is_kubernetes_own(self, is_daemon: &Expr) -> Expr {
+    /// Whether Kubernetes adds this toleration. This check also works on a toleration that is not in canonical form.
+    pub fn is_added_by_kubernetes(self, is_daemon: &Expr) -> Expr {
         let text = self.key().plus(":").plus(self.effect());
         let is_among = |own: &[Toleration<'_>]| {
             text.is_in(list(own.iter().map(|it| format!("{}:{}", it.key, it.effect.map_or("", Effect::as_str)))))
@@ -190,7 +195,7 @@ impl<'e> Entry<'e> {
         all([is_listed, self.expr.field_or("operator", "").is("Exists"), self.value().is("")])
     }
 
-    /// As people write it, for messages.
+    /// The toleration in its short text form, for messages.
     pub fn described(self) -> Expr {
         let part = |prefix: &str, text: Expr| text.is("").then("", Expr::from(prefix).plus(&text));
         self.expr.field_or("key", "op=Exists").plus(part("=", self.value())).plus(part(":", self.effect()))
@@ -203,7 +208,7 @@ pub fn for_resource(name: &Expr) -> Plain {
     Plain::map([("key", Plain::text(name)), ("operator", operator), ("effect", effect)])
 }
 
-/// Canonical, and within 64 bits.
+/// Whether the text is an integer in canonical form that fits in 64 bits.
 fn is_integer(text: &Expr) -> Expr {
     let has_form = |pattern: &str| text.method("matches", [pattern.into()]);
     any([

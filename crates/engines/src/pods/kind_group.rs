@@ -1,4 +1,4 @@
-//! The kinds that are sent to the policy, grouped by where their templates sit.
+//! The kinds that are sent to the policy, grouped by the location of their Pod templates.
 
 use policy_core::Settings;
 use policy_core::model::WorkloadKind;
@@ -10,13 +10,13 @@ use crate::cel::{Expr, call, empty_map, list, map, null};
 use crate::matching::is_collection;
 use crate::options::Options;
 
-/// Kinds that the same expressions can serve.
-pub struct Place<'a> {
-    /// Ends the names of its policies.
+/// A group of kinds that can share the same CEL expressions.
+pub struct KindGroup<'a> {
+    /// The suffix of the names of the group's policies.
     pub name: String,
     pub class: WorkloadKind,
     pub kinds: Vec<Kind<'a>>,
-    /// The keys that lead to its templates; `None` is `*`. A built-in kind has one path, without `*`.
+    /// The keys that lead to the templates, with `None` for `*`. A built-in kind has one path, without `*`.
     pub paths: Vec<Vec<Option<&'a str>>>,
     pub is_custom: bool,
 }
@@ -27,19 +27,25 @@ pub struct Kind<'a> {
     plural: String,
 }
 
-pub fn places<'a>(settings: &Settings<'a>, options: &Options) -> Vec<Place<'a>> {
-    let mut places: Vec<Place<'a>> = Vec::new();
+pub fn kind_groups<'a>(settings: &Settings<'a>, options: &Options) -> Vec<KindGroup<'a>> {
+    let mut kind_groups: Vec<KindGroup<'a>> = Vec::new();
     for (group, kind, class, keys) in WorkloadKind::BUILT_IN.into_iter().filter(|(_, kind, ..)| options.sends(kind)) {
         let kind = Kind { group, kind, plural: plural(kind) };
-        match places.iter_mut().find(|place| place.class == class && place.paths == [keys]) {
-            Some(place) => place.kinds.push(kind),
+        match kind_groups.iter_mut().find(|kind_group| kind_group.class == class && kind_group.paths == [keys]) {
+            Some(kind_group) => kind_group.kinds.push(kind),
             None => {
                 let name = match (class, kind.kind) {
                     (_, "DaemonSet") => "workloads".to_owned(),
                     (WorkloadKind::Replicating, _) => "replicas".to_owned(),
                     _ => kind.plural.clone(),
                 };
-                places.push(Place { name, class, kinds: vec![kind], paths: vec![keys.to_vec()], is_custom: false });
+                kind_groups.push(KindGroup {
+                    name,
+                    class,
+                    kinds: vec![kind],
+                    paths: vec![keys.to_vec()],
+                    is_custom: false,
+                });
             }
         }
     }
@@ -47,18 +53,24 @@ pub fn places<'a>(settings: &Settings<'a>, options: &Options) -> Vec<Place<'a>> 
         let plural = options.plurals.get(custom.kind).cloned().unwrap_or_else(|| plural(custom.kind));
         let name = format!("{plural}.{}", custom.group);
         let paths = custom.templates.iter().map(|path| path.keys.clone());
-        match places.iter_mut().find(|place| place.name == name) {
-            Some(place) => place.paths.extend(paths),
+        match kind_groups.iter_mut().find(|kind_group| kind_group.name == name) {
+            Some(kind_group) => kind_group.paths.extend(paths),
             None => {
                 let kinds = vec![Kind { group: custom.group, kind: custom.kind, plural }];
-                places.push(Place { name, class: WorkloadKind::Fixed, kinds, paths: paths.collect(), is_custom: true });
+                kind_groups.push(KindGroup {
+                    name,
+                    class: WorkloadKind::Fixed,
+                    kinds,
+                    paths: paths.collect(),
+                    is_custom: true,
+                });
             }
         }
     }
-    places
+    kind_groups
 }
 
-/// As English forms it, and as CRD generators do.
+/// The English plural in lower case, which is also what CRD generators use.
 fn plural(kind: &str) -> String {
     let singular = kind.to_ascii_lowercase();
     match singular.strip_suffix('y') {
@@ -68,7 +80,7 @@ fn plural(kind: &str) -> String {
     }
 }
 
-impl Place<'_> {
+impl KindGroup<'_> {
     pub fn has(&self, kind: &str) -> bool {
         self.kinds.iter().any(|own| own.kind == kind)
     }
@@ -84,7 +96,7 @@ impl Place<'_> {
         self.paths[0].iter().flatten().fold(object.clone(), |outer, key| outer.field(key))
     }
 
-    /// As `template`, for an object that may be null.
+    /// Like `template`, for an object that may be null.
     pub fn template_if_any(&self, object: &Expr) -> Expr {
         self.paths[0].iter().flatten().fold(object.clone(), |outer, key| outer.field_or(key, empty_map()))
     }

@@ -1,4 +1,4 @@
-//! Objects that are made up to meet a match.
+//! Synthetic objects that satisfy a match.
 
 use policy_core::model::{Glob, Relation, Selector, Toleration};
 use policy_core::settings::{NodeMatch, PodMatch};
@@ -11,7 +11,7 @@ fn example(glob: Glob<'_>) -> String {
 }
 
 /// A map that meets the selector, if any does.
-fn meeting(selector: &Selector<'_>) -> Map<String, Value> {
+fn satisfying(selector: &Selector<'_>) -> Map<String, Value> {
     let wanted = selector.0.iter().filter(|it| matches!(it.relation, Relation::In | Relation::Exists));
     wanted.map(|it| (it.key.to_owned(), it.values.first().copied().unwrap_or("True").into())).collect()
 }
@@ -23,21 +23,22 @@ fn amounts(resources: &[Glob<'_>]) -> Value {
 
 /// Objects of `kind` that may meet `matcher`: one for each of its workloads.
 pub fn workloads(kind: &str, namespace: &str, matcher: &PodMatch<'_>, tolerations: &[Toleration<'_>]) -> Vec<Value> {
-    let mut labels = meeting(&matcher.labels);
+    let mut labels = satisfying(&matcher.labels);
     labels.insert(NAME.to_owned(), "true".into());
-    // It meets the restricted Pod Security Standard, and a quota that asks for limits.
+    // The Pod meets the restricted Pod Security Standard, and any ResourceQuota that requires limits.
     let mut limits = json!({"cpu": "10m", "memory": "16Mi"});
     json_patch::merge(&mut limits, &amounts(&matcher.requests[..matcher.requests.len().min(1)]));
     let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-    // A patch can work on an empty field, and fail on one that has something.
+    // The probe has an affinity of its own, because a patch can work on an empty field and fail on a filled field.
     let own_term = json!({"matchExpressions": [{"key": NAME, "operator": "DoesNotExist"}]});
     let spec = json!({
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_term]}}},
         "containers": [{"name": "probe", "image": "registry.k8s.io/pause:3.10", "resources": {"limits": limits}, "securityContext": confined}],
-        "nodeSelector": meeting(&matcher.node_selector),
+        "nodeSelector": satisfying(&matcher.node_selector),
         "tolerations": tolerations.iter().map(|it| it.to_api()).collect::<Vec<_>>(),
     });
-    let template = json!({"metadata": {"labels": labels, "annotations": meeting(&matcher.annotations)}, "spec": spec});
+    let template =
+        json!({"metadata": {"labels": labels, "annotations": satisfying(&matcher.annotations)}, "spec": spec});
     let listed = matcher.workloads.iter().map(|it| (example(it.kind), example(it.name)));
     let owners: Vec<_> = listed.chain([(kind.to_owned(), NAME.to_owned())]).collect();
     let build = |(owner_kind, name): (String, String)| {
@@ -60,14 +61,14 @@ pub fn workloads(kind: &str, namespace: &str, matcher: &PodMatch<'_>, toleration
 
 pub fn node(matcher: &NodeMatch<'_>) -> Value {
     let name = matcher.names.first().map_or_else(|| NAME.to_owned(), |glob| example(*glob));
-    let conditions: Value = meeting(&matcher.conditions)
+    let conditions: Value = satisfying(&matcher.conditions)
         .into_iter()
         .map(|(kind, status)| json!({"type": kind, "status": status}))
         .collect();
     json!({
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": meeting(&matcher.labels), "annotations": meeting(&matcher.annotations)},
+        "metadata": {"name": name, "labels": satisfying(&matcher.labels), "annotations": satisfying(&matcher.annotations)},
         "spec": {"taints": [{"key": NAME, "effect": "PreferNoSchedule"}]},
         "status": {"conditions": conditions, "allocatable": amounts(&matcher.allocatable)},
     })
