@@ -1,29 +1,30 @@
-//! The limit on how many nodes a gate holds for lost Pods. A fault that is on every node is seldom the nodes' own.
+//! Limits how many nodes a gate holds for lost Pods. If a Pod fails on every node, the nodes are seldom the cause.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use policy_core::model::CountOrPercent;
 use policy_core::nodes::GateState;
 
-/// Without a limit it keeps nothing, and allows every hold.
+/// Without a limit, the brake stores nothing and allows every hold.
 #[derive(Default)]
 pub struct Brake {
     pub limit: Option<CountOrPercent>,
-    /// By gate.
-    tallies: HashMap<String, Tally>,
+    /// By gate name.
+    by_gate: HashMap<String, GateNodes>,
 }
 
-/// The names of one gate's nodes. No node is in two of the last three sets.
+/// The names of one gate's nodes. A node is in at most one of `held`, `allowed` and `kept_open`.
 #[derive(Default)]
-struct Tally {
+struct GateNodes {
     matching: HashSet<String>,
     held: HashSet<String>,
-    /// Those whose hold was allowed, and has not been seen yet. They count, or a burst of writes would pass the limit.
+    /// The nodes whose hold was allowed but is not yet visible. They count as held, or a burst of updates would exceed
+    /// the limit.
     allowed: HashSet<String>,
     kept_open: BTreeSet<String>,
 }
 
-impl Tally {
+impl GateNodes {
     fn room(&self, limit: CountOrPercent) -> usize {
         limit.of(self.matching.len()).saturating_sub(self.held.len() + self.allowed.len())
     }
@@ -39,13 +40,13 @@ impl Brake {
         Self { limit, ..Self::default() }
     }
 
-    /// Takes in a node's latest state.
+    /// Records a node's latest state.
     pub fn count(&mut self, node: &str, state: &GateState<'_>) {
         if self.limit.is_none() {
             return;
         }
-        let tally = self.tallies.entry(state.gate.name.to_owned()).or_default();
-        for (set, is_member) in [(&mut tally.matching, state.matches), (&mut tally.held, state.is_marked)] {
+        let gate_nodes = self.by_gate.entry(state.gate.name.to_owned()).or_default();
+        for (set, is_member) in [(&mut gate_nodes.matching, state.matches), (&mut gate_nodes.held, state.is_marked)] {
             if is_member {
                 set.insert(node.to_owned());
             } else {
@@ -53,47 +54,47 @@ impl Brake {
             }
         }
         if state.is_marked {
-            tally.withdraw(node);
+            gate_nodes.withdraw(node);
         }
     }
 
-    /// The node is gone.
+    /// Forgets a node that was deleted.
     pub fn forget(&mut self, node: &str) {
-        for tally in self.tallies.values_mut() {
-            tally.matching.remove(node);
-            tally.held.remove(node);
-            tally.withdraw(node);
+        for gate_nodes in self.by_gate.values_mut() {
+            gate_nodes.matching.remove(node);
+            gate_nodes.held.remove(node);
+            gate_nodes.withdraw(node);
         }
     }
 
-    /// Whether the gate may hold this open node, which has lost its Pod. Nodes cannot be counted until all are known.
-    pub fn allows(&mut self, gate: &str, node: &str, knows_all_nodes: bool) -> bool {
-        let Some((limit, tally)) = self.limit.zip(self.tallies.get_mut(gate)) else { return true };
-        let is_allowed = tally.allowed.contains(node) || (knows_all_nodes && tally.room(limit) > 0);
-        tally.withdraw(node);
+    /// Whether the gate may hold this node, which has lost its Pod. No new hold is allowed until all Nodes are listed.
+    pub fn allows(&mut self, gate: &str, node: &str, has_synced_nodes: bool) -> bool {
+        let Some((limit, gate_nodes)) = self.limit.zip(self.by_gate.get_mut(gate)) else { return true };
+        let is_allowed = gate_nodes.allowed.contains(node) || (has_synced_nodes && gate_nodes.room(limit) > 0);
+        gate_nodes.withdraw(node);
         if is_allowed {
-            tally.allowed.insert(node.to_owned());
+            gate_nodes.allowed.insert(node.to_owned());
         } else {
-            tally.kept_open.insert(node.to_owned());
+            gate_nodes.kept_open.insert(node.to_owned());
         }
         is_allowed
     }
 
-    /// The gate no longer asks to hold this node for a lost Pod.
+    /// Records that the gate no longer needs to hold this node for a lost Pod.
     pub fn withdraw(&mut self, gate: &str, node: &str) {
-        if let Some(tally) = self.tallies.get_mut(gate) {
-            tally.withdraw(node);
+        if let Some(gate_nodes) = self.by_gate.get_mut(gate) {
+            gate_nodes.withdraw(node);
         }
     }
 
-    /// The nodes that were kept open, as far as there is room for them now.
+    /// The nodes that were kept open and that now fit under the limit.
     pub fn next_in_line(&self) -> impl Iterator<Item = &String> {
-        let room = |tally: &Tally| self.limit.map_or(0, |limit| tally.room(limit));
-        self.tallies.values().flat_map(move |tally| tally.kept_open.iter().take(room(tally)))
+        let room = |gate_nodes: &GateNodes| self.limit.map_or(0, |limit| gate_nodes.room(limit));
+        self.by_gate.values().flat_map(move |gate_nodes| gate_nodes.kept_open.iter().take(room(gate_nodes)))
     }
 
     /// For each gate, how many nodes the brake keeps open.
     pub fn kept_open(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.tallies.iter().map(|(gate, tally)| (gate.as_str(), tally.kept_open.len()))
+        self.by_gate.iter().map(|(gate, gate_nodes)| (gate.as_str(), gate_nodes.kept_open.len()))
     }
 }

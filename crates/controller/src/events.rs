@@ -1,4 +1,5 @@
-//! Kubernetes Events. They are sent beside the work, and dropped where they would hold it up.
+//! Kubernetes Events. A background task sends them. They are dropped if too many are waiting, so they never delay
+//! updates.
 
 use std::time::Duration;
 
@@ -10,7 +11,6 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::sync::mpsc;
 
-use crate::Config;
 use crate::stored::{Key, Stored};
 
 const MAX_WAITING: usize = 20_000;
@@ -20,7 +20,7 @@ const MAX_NOTE: usize = 1024;
 pub struct Event {
     about: Key,
     uid: String,
-    /// Replicas that see the same change give it the same name, so only one Event is stored.
+    /// Replicas that see the same change choose the same name, so the API server stores only one Event.
     name: String,
     severity: &'static str,
     reason: &'static str,
@@ -70,31 +70,34 @@ impl Event {
     }
 }
 
-/// `None` in a dry run.
+/// The channel to the background task. It is `None` in a dry run.
 pub struct Events(Option<mpsc::Sender<Event>>);
 
 impl Events {
-    pub fn start(client: Client, config: &Config) -> Self {
+    pub fn start(client: Client, writes_per_second: u32, is_dry_run: bool) -> Self {
         let (sender, mut waiting) = mpsc::channel::<Event>(MAX_WAITING);
-        let pause = Duration::from_secs(1) / config.writes_per_second;
+        let pause = Duration::from_secs(1) / writes_per_second;
         tokio::spawn(async move {
             while let Some(event) = waiting.recv().await {
                 let api = Api::<api::Event>::namespaced(client.clone(), event.about.namespace().unwrap_or("default"));
                 let (parameters, event) = (PostParams::default(), event.to_api());
-                match tokio::join!(api.create(&parameters, &event), tokio::time::sleep(pause)).0 {
+                // The sleep limits the rate of Events.
+                let (result, ()) = tokio::join!(api.create(&parameters, &event), tokio::time::sleep(pause));
+                match result {
+                    // Another replica has created the same Event.
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
-                    Err(error) => tracing::warn!(%error, "cannot leave an Event"),
+                    Err(error) => tracing::warn!(%error, "cannot create an Event"),
                     Ok(_) => {}
                 }
             }
         });
-        Self((!config.dry_run).then_some(sender))
+        Self((!is_dry_run).then_some(sender))
     }
 
     pub fn send(&self, event: Event) {
         tracing::info!(object = %event.about, reason = event.reason, "{}", event.note);
         if self.0.as_ref().is_some_and(|sender| sender.try_send(event).is_err()) {
-            tracing::warn!("dropped an Event, since too many are waiting");
+            tracing::warn!("dropped an Event, because too many Events are waiting to be sent");
         }
     }
 }

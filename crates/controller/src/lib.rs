@@ -1,8 +1,11 @@
-//! The optional controller: watches around `policy_core`'s decision. It has no rules of its own.
+//! The optional controller. It watches Nodes and Pods and applies the decisions of `policy_core`. It has no rules of
+//! its own.
 //!
-//! Make a [`Controller`], and [`Controller::run`] it with some settings. To change them, drop that future and run it
-//! again. Each write is conditional on the object's version and each Event has a name that follows from its cause, so
-//! replicas need no leader, and the process may end at any moment.
+//! Create a [`Controller`] and call [`Controller::run`] with the settings. To change the settings, drop that future and
+//! call `run` again.
+//!
+//! Each update is conditional on the object's version, and each Event's name follows from its cause. So replicas need
+//! no leader, and the process may stop at any moment.
 
 mod brake;
 mod events;
@@ -27,7 +30,7 @@ use futures::stream::FuturesUnordered;
 use index::Index;
 use kube::Client;
 pub use metrics::{Metrics, serve};
-use nodes::Look;
+use nodes::Plan;
 use policy_core::Settings;
 use policy_core::model::CountOrPercent;
 use queue::Queue;
@@ -49,20 +52,20 @@ pub struct Controller {
     config: Config,
     metrics: Arc<Metrics>,
     events: Events,
-    /// By Node name. It outlives a change of settings, so that no node is held late twice.
+    /// By Node name. The history survives new settings, so a startup gate never holds an existing node twice.
     history: HashMap<String, nodes::History>,
     max_held: Option<CountOrPercent>,
     brake: Brake,
 }
 
 impl Controller {
-    /// Call it inside a Tokio runtime.
+    /// Must be called inside a Tokio runtime.
     pub fn new(client: Client, config: Config, metrics: Arc<Metrics>) -> Self {
-        let events = Events::start(client.clone(), &config);
+        let events = Events::start(client.clone(), config.writes_per_second, config.dry_run);
         Self { client, config, metrics, events, history: HashMap::new(), max_held: None, brake: Brake::default() }
     }
 
-    /// From the next run on, a gate that holds this many of its nodes holds no more for a lost Pod.
+    /// Sets the brake for the next run. A gate that holds this many nodes holds no more nodes for a lost Pod.
     pub fn set_max_held(&mut self, limit: Option<CountOrPercent>) {
         self.max_held = limit;
     }
@@ -78,7 +81,7 @@ impl Controller {
         self.brake = Brake::new(self.max_held);
         loop {
             self.metrics.set_ready(index.is_complete());
-            self.follow_brake(&index, &mut queue);
+            self.requeue_braked_nodes(&index, &mut queue);
             let due = queue.next_due().filter(|_| in_flight.len() < MAX_WRITES_IN_FLIGHT);
             tokio::select! {
                 Some((watch, update)) = updates.next() => {
@@ -88,43 +91,56 @@ impl Controller {
                     }
                 }
                 Some((write, result)) = in_flight.next() => {
-                    let outcome = self.conclude(&mut index, &write, result);
+                    let outcome = self.handle_response(&mut index, &write, result);
                     let Write { key, .. } = &write;
-                    let pause = attempts.entry(key.clone()).or_default().note(&write, &outcome);
+                    let pause = attempts.entry(key.clone()).or_default().record(&write, &outcome);
                     self.report(&index, &write, &outcome, pause);
                     queue.finish(key.clone());
                 }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    let Some(key) = queue.pop() else { continue };
-                    let Look { write, again_in, .. } = self.plan(&index, &key);
-                    again_in.into_iter().for_each(|wait| queue.add(key.clone(), Instant::now() + wait));
-                    let Some(write) = write else {
-                        if attempts.get(&key).is_some_and(|past| past.is_history() || index.get(&key).is_none()) {
-                            attempts.remove(&key);
-                        }
-                        continue;
-                    };
-                    match attempts.get(&key).and_then(|past| past.not_before(&write)) {
-                        Some(later) => queue.add(key, later),
-                        None => {
-                            queue.start(key);
-                            in_flight.push(writes::send(self.client.clone(), write, self.config.dry_run));
-                        }
+                    if let Some(write) = self.next_write(&index, &mut queue, &mut attempts) {
+                        in_flight.push(writes::send(self.client.clone(), write, self.config.dry_run));
                     }
                 }
             }
         }
     }
 
-    /// Gives the nodes that the brake kept open another look, once there is room for them.
-    fn follow_brake(&self, index: &Index<'_>, queue: &mut Queue) {
-        if index.knows(&Watch::Nodes) {
+    /// Reconciles the first object in the queue. Returns the update to send now, if there is one.
+    fn next_write(
+        &mut self,
+        index: &Index<'_>,
+        queue: &mut Queue,
+        attempts: &mut HashMap<Key, Attempts>,
+    ) -> Option<Write> {
+        let key = queue.pop()?;
+        let Plan { write, requeue_after, .. } = self.plan(index, &key);
+        if let Some(wait) = requeue_after {
+            queue.add(key.clone(), Instant::now() + wait);
+        }
+        let Some(write) = write else {
+            if attempts.get(&key).is_some_and(|past| past.has_no_recent_writes() || index.get(&key).is_none()) {
+                attempts.remove(&key);
+            }
+            return None;
+        };
+        if let Some(later) = attempts.get(&key).and_then(|past| past.not_before(&write)) {
+            queue.add(key, later);
+            return None;
+        }
+        queue.start(key);
+        Some(write)
+    }
+
+    /// Requeues the nodes that the brake kept open, once their gate is below its limit again.
+    fn requeue_braked_nodes(&self, index: &Index<'_>, queue: &mut Queue) {
+        if index.has_synced(&Watch::Nodes) {
             self.brake.next_in_line().for_each(|node| queue.add(Key::Node(node.clone()), Instant::now()));
             self.brake.kept_open().for_each(|(gate, nodes)| self.metrics.set_braked(gate, nodes));
         }
     }
 
-    /// Leaves Events and metrics for what has happened to a Node, whoever did it.
+    /// Records Events and metrics for a change to a Node, whoever made the change.
     fn observe(&mut self, index: &Index<'_>, key: &Key) {
         let Key::Node(name) = key else { return };
         match index.get(key) {
@@ -134,33 +150,35 @@ impl Controller {
                 events.into_iter().for_each(|event| self.events.send(event));
             }
             None => {
-                self.history.remove(name).into_iter().for_each(|mut history| history.end(&self.metrics));
+                if let Some(mut history) = self.history.remove(name) {
+                    history.end(&self.metrics);
+                }
                 self.brake.forget(name);
             }
         }
     }
 
-    /// Sends the look's Events, and returns the rest of it.
-    fn plan(&mut self, index: &Index<'_>, key: &Key) -> Look {
-        let mut look = match (key, index.get(key)) {
-            (_, None) => Look::default(),
+    /// Reconciles one object and sends the resulting Events. Returns the rest of the plan.
+    fn plan(&mut self, index: &Index<'_>, key: &Key) -> Plan {
+        let mut plan = match (key, index.get(key)) {
+            (_, None) => Plan::default(),
             (Key::Node(name), Some(node)) => {
                 self.history.entry(name.clone()).or_default().plan(index, node, &mut self.brake)
             }
-            (Key::Pod { .. }, Some(pod)) => Look { write: pods::plan(index, pod), ..Look::default() },
+            (Key::Pod { .. }, Some(pod)) => Plan { write: pods::plan(index, pod), ..Plan::default() },
         };
-        look.events.drain(..).for_each(|event| self.events.send(event));
-        look
+        plan.events.drain(..).for_each(|event| self.events.send(event));
+        plan
     }
 
-    /// Takes in the API server's answer at once, since the watch may bring it only after the next look.
-    fn conclude(&mut self, index: &mut Index<'_>, write: &Write, result: writes::Answer) -> Outcome {
+    /// Stores the API server's response at once, because the watch may deliver it only after the next reconcile.
+    fn handle_response(&mut self, index: &mut Index<'_>, write: &Write, result: writes::Answer) -> Outcome {
         let stored = match result {
             Ok(stored) => stored,
             Err(outcome) => return outcome,
         };
         if let Key::Node(name) = &write.key {
-            self.history.entry(name.clone()).or_default().settle(&write.newly_matching);
+            self.history.entry(name.clone()).or_default().mark_matched(&write.newly_matching);
         }
         if !index.store_written(write, stored) {
             return Outcome::Written;
@@ -176,15 +194,18 @@ impl Controller {
         let (object, result) = (write.key.to_string(), outcome.label());
         self.metrics.count_write(write.key.kind(), result);
         match pause {
-            None => tracing::info!(object, result, by = write.applied, patch = %write.patch, "wrote"),
+            None => tracing::info!(object, result, by = write.applied, patch = %write.patch, "finished an update"),
             Some(cause) => {
-                tracing::warn!(object, result, by = write.applied, cause, "backing off");
-                // An API server that cannot be reached would not take an Event either.
+                tracing::warn!(object, result, by = write.applied, cause, "backing off before the next update");
+                // If the API server cannot be reached, it would not accept an Event either.
                 let stored = index.get(&write.key).filter(|_| !matches!(outcome, Outcome::Failed(_)));
-                let note = format!("Backing off from the change of {}, since {cause}", write.applied);
-                stored
-                    .into_iter()
-                    .for_each(|it| self.events.send(events::Event::warning(it, "BackingOff", "", note.clone())));
+                let note = format!(
+                    "The controller waits before it tries the change of {} again, because {cause}",
+                    write.applied
+                );
+                if let Some(stored) = stored {
+                    self.events.send(events::Event::warning(stored, "BackingOff", "", note));
+                }
             }
         }
     }

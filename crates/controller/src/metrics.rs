@@ -25,7 +25,7 @@ pub struct Metrics {
     braked: Family<Labels, Gauge>,
     time_to_release: Family<Labels, Histogram, fn() -> Histogram>,
     writes: Family<Labels, Counter>,
-    /// 1 while the settings files are invalid, and the ones before them are in use.
+    /// 1 while the settings files are invalid and the previous settings are still in use.
     pub invalid_settings: Gauge,
     is_ready: AtomicBool,
 }
@@ -38,14 +38,22 @@ impl Default for Metrics {
         let time_to_release = Family::new_with_constructor(buckets);
         let mut registry = Registry::with_prefix("placement");
         registry.register("nodes_held", "Nodes that a gate holds", held.clone());
-        registry.register("nodes_braked", "Nodes that have lost their Pod, and stay open by maxHeld", braked.clone());
+        registry.register(
+            "nodes_braked",
+            "Nodes that lost their Pod but are not held, because the gate reached maxHeld",
+            braked.clone(),
+        );
         registry.register(
             "time_to_release_seconds",
-            "From the first sight of a hold to its end",
+            "Time from when the controller first saw a node held until the node was released",
             time_to_release.clone(),
         );
-        registry.register("writes", "Writes to Nodes and Pods, by result", writes.clone());
-        registry.register("invalid_settings", "Whether newer settings were refused", invalid_settings.clone());
+        registry.register("writes", "Updates of Nodes and Pods, by result", writes.clone());
+        registry.register(
+            "invalid_settings",
+            "1 if the settings files are invalid and the previous settings are still in use",
+            invalid_settings.clone(),
+        );
         Self { registry, held, braked, time_to_release, writes, invalid_settings, is_ready: AtomicBool::new(false) }
     }
 }
@@ -59,7 +67,7 @@ impl Metrics {
         self.braked.get_or_create(&vec![("gate", gate.to_owned())]).set(nodes.try_into().unwrap_or(i64::MAX));
     }
 
-    /// New settings may have other gates.
+    /// Clears the gauges of all gates, because new settings may have other gates.
     pub(crate) fn forget_gates(&self) {
         self.held.clear();
         self.braked.clear();
@@ -78,7 +86,7 @@ impl Metrics {
     }
 }
 
-/// Serves `/metrics`, `/healthz`, and `/readyz`, which fails while a view of the cluster is incomplete.
+/// Serves `/metrics`, `/healthz` and `/readyz`. `/readyz` fails while any watch has not finished listing.
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> io::Result<()> {
     async fn ready(State(metrics): State<Arc<Metrics>>) -> StatusCode {
         if metrics.is_ready.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }

@@ -1,4 +1,4 @@
-//! One Pending Pod, which may have been created while admission was down.
+//! Reconciles a Pending Pod, which may have been created while admission was down.
 
 use policy_core::{Arena, Json, Request, decide};
 
@@ -6,11 +6,14 @@ use crate::index::Index;
 use crate::stored::Stored;
 use crate::writes::Write;
 
-/// What an empty UPDATE would give it, which can only be more tolerations.
+/// Returns the change that admission would make on an empty UPDATE. That change can only add tolerations.
 pub fn plan(index: &Index<'_>, pod: &Stored) -> Option<Write> {
-    let namespace = pod.key.namespace().filter(|own| index.excluded_namespaces.iter().all(|other| other != own))?;
+    let namespace = pod.key.namespace()?;
+    if index.excluded_namespaces.iter().any(|excluded| excluded == namespace) || !index.has_synced_namespaces() {
+        return None;
+    }
     let arena = Arena::new();
-    let json = Json::parse(&pod.json, &arena).ok().filter(|_| index.knows_namespaces())?;
+    let json = Json::parse(&pod.json, &arena).ok()?;
     let request = Request::empty_update("", "Pod", namespace, json);
     Write::of(pod, &decide(&request, index.settings, index, &arena))
 }

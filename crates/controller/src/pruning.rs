@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::stored::{Key, Stored};
 
-/// Of a DaemonSet's Pods.
+/// The labels and tolerations of a DaemonSet's Pod template.
 pub struct Template {
     pub labels: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
@@ -23,17 +23,23 @@ pub struct Template {
 pub fn node(object: DynamicObject, fields: &[NodeField<'_>]) -> Stored {
     let DynamicObject { mut metadata, data, .. } = object;
     let key = Key::Node(metadata.name.clone().unwrap_or_default());
-    let (uid, version, writers) = take_bookkeeping(&mut metadata);
+    let (uid, version, writers) = take_server_fields(&mut metadata);
     let kept = of_node(fields, metadata, &data["spec"], &data["status"]);
-    Stored { key, uid, version, json: kept.to_string().into(), reported: reported(&kept, &writers) }
+    Stored { key, uid, version, json: kept.to_string().into(), kubelet_hashes: kubelet_hashes(&kept, &writers) }
 }
 
 pub fn unscheduled_pod(object: DynamicObject) -> Stored {
     let DynamicObject { mut metadata, data, .. } = object;
     let [namespace, name] = [&metadata.namespace, &metadata.name].map(|it| it.clone().unwrap_or_default());
-    let (uid, version, _) = take_bookkeeping(&mut metadata);
+    let (uid, version, _) = take_server_fields(&mut metadata);
     let kept = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": data["spec"]});
-    Stored { key: Key::Pod { namespace, name }, uid, version, json: kept.to_string().into(), reported: Vec::new() }
+    Stored {
+        key: Key::Pod { namespace, name },
+        uid,
+        version,
+        json: kept.to_string().into(),
+        kubelet_hashes: Vec::new(),
+    }
 }
 
 pub fn awaited_pod(object: DynamicObject) -> Option<Pod> {
@@ -59,8 +65,8 @@ pub fn namespace(object: DynamicObject) -> Option<Metadata> {
     Metadata::deserialize(json!(object.metadata)).ok()
 }
 
-/// The UID, the version, and who wrote which field.
-fn take_bookkeeping(metadata: &mut ObjectMeta) -> (String, String, Vec<ManagedFieldsEntry>) {
+/// Returns the UID, the `resourceVersion` and the `managedFields`. Removes the last two from `metadata`.
+fn take_server_fields(metadata: &mut ObjectMeta) -> (String, String, Vec<ManagedFieldsEntry>) {
     let [uid, version] = [metadata.uid.clone(), metadata.resource_version.take()].map(Option::unwrap_or_default);
     (uid, version, metadata.managed_fields.take().unwrap_or_default())
 }
@@ -86,10 +92,10 @@ fn of_node(fields: &[NodeField<'_>], mut metadata: ObjectMeta, spec: &Value, sta
     json!({"metadata": metadata, "spec": spec, "status": kept_status})
 }
 
-/// A hash for the status, and one for each label and annotation that a kubelet or a status write has set.
+/// One hash for the status, and one for each label and annotation that the kubelet or a status update has set.
 ///
-/// Such a write starts no gate. So a change of a Node with a new hash here may not start one either.
-fn reported(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
+/// In admission, such an update never starts a gate. So the controller must not start a gate when a hash is new.
+fn kubelet_hashes(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
     let hash = |value: Value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value.to_string());
     let mut status = node["status"].clone();
     for condition in status["conditions"].as_array_mut().into_iter().flatten() {
@@ -99,8 +105,8 @@ fn reported(node: &Value, writers: &[ManagedFieldsEntry]) -> Vec<u64> {
     let is_restricted = |it: &&ManagedFieldsEntry| it.manager.as_deref() == Some("kubelet") || it.subresource.is_some();
     for fields in writers.iter().filter(is_restricted).filter_map(|it| it.fields_v1.as_ref()) {
         for map in ["labels", "annotations"] {
-            let is_its = |key: &String| fields.0["f:metadata"][format!("f:{map}")].get(format!("f:{key}")).is_some();
-            let members = node["metadata"][map].as_object().into_iter().flatten().filter(|(key, _)| is_its(key));
+            let is_owned = |key: &String| fields.0["f:metadata"][format!("f:{map}")].get(format!("f:{key}")).is_some();
+            let members = node["metadata"][map].as_object().into_iter().flatten().filter(|(key, _)| is_owned(key));
             hashes.extend(members.map(|(key, value)| hash(json!([map, key, value]))));
         }
     }

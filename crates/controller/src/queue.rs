@@ -1,4 +1,4 @@
-//! The objects that need a look, each at its time, and the limit on the rate of writes.
+//! The work queue. It orders objects by the time of their next reconcile, and limits the rate of updates.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -7,13 +7,13 @@ use tokio::time::Instant;
 
 use crate::stored::Key;
 
-/// How much unused allowance is kept for a burst.
+/// A burst may use the updates that were not sent during this much time.
 const BURST: Duration = Duration::from_secs(1);
 
 pub struct Queue {
     by_time: BTreeSet<(Instant, Key)>,
     times: HashMap<Key, Instant>,
-    /// Those with a write under way. Each gets another look when that ends.
+    /// The objects with an update in flight. Each is queued again when its update ends.
     writing: HashSet<Key>,
     between_writes: Duration,
     next_write: Instant,
@@ -31,7 +31,7 @@ impl Queue {
         }
     }
 
-    /// Of two times for one object, the earlier counts. That look then asks for the later one again.
+    /// If the object is already queued, the earlier time wins. That reconcile then requests the later time again.
     pub fn add(&mut self, key: Key, at: Instant) {
         if self.writing.contains(&key) || self.times.get(&key).is_some_and(|known| *known <= at) {
             return;
@@ -90,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn writes_put_the_next_look_off() {
+    fn writes_delay_the_next_reconcile() {
         let (now, mut queue) = (Instant::now(), Queue::new(10));
         (0..100).for_each(|number| queue.start(node(number)));
         queue.add(node(100), now);

@@ -1,8 +1,8 @@
-//! The objects that the controller may write: Nodes, and Pods that are not yet scheduled.
+//! The objects that the controller may update: Nodes, and Pods that are not yet scheduled.
 
 use std::fmt;
 
-/// An object that the controller may write.
+/// Identifies an object that the controller may update.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Node(String),
@@ -35,8 +35,8 @@ pub struct Stored {
     pub key: Key,
     pub uid: String,
     pub version: String,
-    /// Text takes a tenth of the memory of a tree, and is what `core` reads.
+    /// JSON text needs a tenth of the memory of a parsed tree, and `core` reads text.
     pub json: Box<str>,
-    /// For a Node: see `pruning::reported`.
-    pub reported: Vec<u64>,
+    /// Empty for a Pod. For a Node, see `pruning::kubelet_hashes`.
+    pub kubelet_hashes: Vec<u64>,
 }

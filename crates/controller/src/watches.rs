@@ -1,4 +1,4 @@
-//! Watches that say when their view is complete, and when it is broken.
+//! Watches that report when they have finished listing, and when they have failed.
 
 use std::time::Duration;
 
@@ -9,15 +9,15 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 pub use policy_core::needs::Watch;
 
-/// Small, since a page of whole Nodes is the most memory that the controller ever takes.
-const PAGE: u32 = 100;
-/// A little more than the API server gives a request.
-const PATIENCE_FOR_A_PAGE: Duration = Duration::from_secs(70);
+/// The page is small, because a page of whole Nodes causes the controller's peak memory use.
+const PAGE_SIZE: u32 = 100;
+/// A little longer than the API server's own timeout for a request.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub enum Update {
-    /// A new list begins. Until it ends, the view is incomplete.
+    /// A new list begins. The cache is incomplete until the list ends.
     Listing,
     Listed,
     Stored(Box<DynamicObject>),
@@ -33,7 +33,7 @@ pub fn api(client: Client, kind: &str, namespace: Option<&str>) -> Api<DynamicOb
     }
 }
 
-/// With each update, its watch.
+/// Starts all watches. The stream yields each update together with its watch.
 pub fn start<'w>(client: &Client, watches: &'w [Watch]) -> BoxStream<'w, (&'w Watch, Update)> {
     let follow = |watch: &'w Watch| {
         let client = client.clone();
@@ -44,8 +44,8 @@ pub fn start<'w>(client: &Client, watches: &'w [Watch]) -> BoxStream<'w, (&'w Wa
 
 type Events = BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
 
-/// One watch, across all its lists.
-struct Follower<Open> {
+/// The state of one watch, which lasts across relists.
+struct WatchState<Open> {
     open: Open,
     /// `None` after an error.
     events: Option<Events>,
@@ -53,21 +53,21 @@ struct Follower<Open> {
     pause: Duration,
 }
 
-/// Lists again after any error: a watch that resumes in silence could not be told from a broken one.
+/// Lists again after any error. If the watch resumed instead, a quiet watch would look the same as a broken watch.
 fn updates(watch: &Watch, open: impl Fn() -> Events) -> impl Stream<Item = Update> {
-    let follower = Follower { open, events: None, is_listing: true, pause: Duration::ZERO };
-    stream::unfold(follower, move |mut follower| async move {
-        let update = follower.next().await.unwrap_or_else(|error| {
-            tracing::warn!(?watch, error, "the watch is broken");
-            (follower.events, follower.is_listing) = (None, true);
-            follower.pause = (follower.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    let state = WatchState { open, events: None, is_listing: true, pause: Duration::ZERO };
+    stream::unfold(state, move |mut state| async move {
+        let update = state.next().await.unwrap_or_else(|error| {
+            tracing::warn!(?watch, error, "the watch failed, so the controller will list the objects again");
+            (state.events, state.is_listing) = (None, true);
+            state.pause = (state.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             Update::Listing
         });
-        Some((update, follower))
+        Some((update, state))
     })
 }
 
-impl<Open: Fn() -> Events> Follower<Open> {
+impl<Open: Fn() -> Events> WatchState<Open> {
     async fn next(&mut self) -> Result<Update, String> {
         if self.events.is_none() {
             tokio::time::sleep(self.pause).await;
@@ -75,11 +75,13 @@ impl<Open: Fn() -> Events> Follower<Open> {
         let next = self.events.get_or_insert_with(&self.open).next();
         // kube-rs gives up on a silent watch by itself, but would wait for a list for ever.
         let event = if self.is_listing {
-            tokio::time::timeout(PATIENCE_FOR_A_PAGE, next).await.map_err(|_| "the API server did not answer a list")?
+            tokio::time::timeout(PAGE_TIMEOUT, next)
+                .await
+                .map_err(|_| "the API server did not answer a list request in time")?
         } else {
             next.await
         };
-        let event = event.ok_or("it has ended")?.map_err(|error| error.to_string())?;
+        let event = event.ok_or("the watch ended")?.map_err(|error| error.to_string())?;
         self.is_listing = matches!(event, Event::Init | Event::InitApply(_));
         if matches!(event, Event::Apply(_) | Event::Delete(_)) {
             self.pause = Duration::ZERO;
@@ -94,7 +96,7 @@ impl<Open: Fn() -> Events> Follower<Open> {
 }
 
 fn open(client: Client, watch: &Watch) -> Events {
-    let config = watcher::Config::default().page_size(PAGE);
+    let config = watcher::Config::default().page_size(PAGE_SIZE);
     let (kind, namespace, config) = match watch {
         Watch::Nodes => ("Node", None, config),
         Watch::AwaitedPods { namespace, labels } => {

@@ -1,4 +1,4 @@
-//! A conditional write, and how to back off from one that does not stick.
+//! Sends an update that is conditional on the `resourceVersion`, and backs off if the update fails or is reverted.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use crate::stored::{Key, Stored};
 use crate::watches::api;
 
 pub const MANAGER: &str = "placement-controller";
-const PATIENCE: Duration = Duration::from_secs(45);
-/// More writes than this to one object within `WINDOW` mean that somebody is writing back.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+/// More updates than this to one object within `WINDOW` mean that another client is reverting them.
 const MAX_WRITES_IN_WINDOW: usize = 20;
 const WINDOW: Duration = Duration::from_secs(600);
 
@@ -24,7 +24,7 @@ pub struct Write {
     pub version: String,
     /// A JSON merge patch.
     pub patch: Value,
-    /// The rules and gates behind it.
+    /// The rules and gates that caused the update.
     pub applied: String,
     /// The gates that are seeing this Node match for the first time.
     pub newly_matching: Vec<String>,
@@ -38,7 +38,7 @@ impl Write {
         Some(Self { key, version, patch, applied: decision.applied(), newly_matching: Vec::new() })
     }
 
-    /// Whether this sets again some of what `earlier` set.
+    /// Whether this patch sets a value that `earlier` also set.
     pub fn repeats(&self, earlier: &Self) -> bool {
         fn overlap(a: &Value, b: &Value) -> bool {
             match (a, b) {
@@ -52,7 +52,7 @@ impl Write {
     }
 }
 
-/// It removes a map key by key, since the controller keeps only some of an object's annotations.
+/// Builds a JSON merge patch. A map is removed key by key, because the cache has only some of an object's annotations.
 fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     if !before.is_object() && !after.is_object() {
         return (before != after).then(|| after.clone());
@@ -67,9 +67,9 @@ fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
 pub enum Outcome {
     Written,
     DryRun,
-    /// The object has changed or gone since it was read.
+    /// The object was changed or deleted after it was read.
     Outdated,
-    /// Admission has changed it back.
+    /// Admission reverted the change.
     Undone,
     Refused(String),
     Failed(String),
@@ -98,7 +98,7 @@ pub async fn send(client: Client, write: Write, is_dry_run: bool) -> (Write, Ans
     patch["metadata"]["resourceVersion"] = write.version.as_str().into();
     let (api, patch) = (api(client, write.key.kind(), write.key.namespace()), Patch::Merge(patch));
     let parameters = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-    let answer = match tokio::time::timeout(PATIENCE, api.patch(write.key.name(), &parameters, &patch)).await {
+    let answer = match tokio::time::timeout(REQUEST_TIMEOUT, api.patch(write.key.name(), &parameters, &patch)).await {
         Ok(Ok(stored)) => Ok(stored),
         Ok(Err(kube::Error::Api(status))) if [404, 409].contains(&status.code) => Err(Outcome::Outdated),
         Ok(Err(kube::Error::Api(status))) if [400, 403, 422].contains(&status.code) => {
@@ -114,48 +114,49 @@ pub async fn send(client: Client, write: Write, is_dry_run: bool) -> (Write, Ans
 #[derive(Default)]
 pub struct Attempts {
     written_at: VecDeque<Instant>,
-    setbacks: u32,
-    /// A patch that is not to be sent again before that time. `None` stands for every patch.
+    failures: u32,
+    /// A patch, and the time before which it must not be sent again. `None` in place of the patch pauses every patch.
     pause: Option<(Option<Value>, Instant)>,
 }
 
 impl Attempts {
-    /// Returns why the controller backs off, if it does.
-    pub fn note(&mut self, write: &Write, outcome: &Outcome) -> Option<String> {
+    /// Records the outcome of an update. Returns the reason if the controller now backs off.
+    pub fn record(&mut self, write: &Write, outcome: &Outcome) -> Option<String> {
         let now = Instant::now();
         self.written_at.retain(|at| now - *at < WINDOW);
         self.written_at.extend((*outcome == Outcome::Written).then_some(now));
         let doubled =
-            |first: u64, most: u64| Duration::from_millis(first.saturating_mul(1 << self.setbacks.min(20)).min(most));
+            |first: u64, most: u64| Duration::from_millis(first.saturating_mul(1 << self.failures.min(20)).min(most));
         let same = Some(write.patch.clone());
         let (patch, wait, cause) = match outcome {
             Outcome::Written if self.written_at.len() > MAX_WRITES_IN_WINDOW => {
-                (None, doubled(5000, 600_000), Some("somebody keeps changing it back".to_owned()))
+                (None, doubled(5000, 600_000), Some("another client keeps reverting the change".to_owned()))
             }
             Outcome::Written => {
-                (self.setbacks, self.pause) = (0, None);
+                (self.failures, self.pause) = (0, None);
                 return None;
             }
             // The watch is about to bring the newer object.
             Outcome::Outdated => (same, doubled(20, 5000), None),
             Outcome::DryRun => (same, WINDOW, None),
             Outcome::Undone => {
-                (same, doubled(2000, 600_000), Some("admission undid it; has that other settings?".to_owned()))
+                (same, doubled(2000, 600_000), Some("admission reverted the change. Check that the admission policy and the controller have the same settings".to_owned()))
             }
-            Outcome::Refused(cause) => (same, doubled(2000, 600_000), Some(format!("it was refused: {cause}"))),
+            Outcome::Refused(cause) => (same, doubled(2000, 600_000), Some(format!("the API server refused the update: {cause}"))),
             Outcome::Failed(cause) => (same, doubled(250, 15_000), Some(cause.clone())),
         };
-        (self.setbacks, self.pause) = (self.setbacks + 1, Some((patch, now + wait)));
+        (self.failures, self.pause) = (self.failures + 1, Some((patch, now + wait)));
         cause
     }
 
-    /// Another patch need not wait: a release must not be stuck behind a hold that was refused.
+    /// The time until which this update must wait. A different patch need not wait, so a refused hold never delays a
+    /// release.
     pub fn not_before(&self, write: &Write) -> Option<Instant> {
         let (patch, until) = self.pause.as_ref()?;
         (*until > Instant::now() && patch.as_ref().is_none_or(|patch| *patch == write.patch)).then_some(*until)
     }
 
-    pub fn is_history(&self) -> bool {
+    pub fn has_no_recent_writes(&self) -> bool {
         self.written_at.back().is_none_or(|at| at.elapsed() > WINDOW)
     }
 }
@@ -185,16 +186,16 @@ mod tests {
     #[test]
     fn only_the_refused_patch_waits() {
         let mut attempts = Attempts::default();
-        assert!(attempts.note(&write(json!({"a": 1})), &Outcome::Refused("no".into())).is_some());
+        assert!(attempts.record(&write(json!({"a": 1})), &Outcome::Refused("no".into())).is_some());
         assert!(attempts.not_before(&write(json!({"a": 1}))).is_some());
         assert_eq!(attempts.not_before(&write(json!({"a": 2}))), None);
     }
 
     #[test]
-    fn a_fight_ends_though_every_write_succeeds() {
+    fn it_backs_off_when_another_client_keeps_reverting() {
         let mut attempts = Attempts::default();
         let causes: Vec<_> =
-            (0..=MAX_WRITES_IN_WINDOW).filter_map(|n| attempts.note(&write(json!(n)), &Outcome::Written)).collect();
+            (0..=MAX_WRITES_IN_WINDOW).filter_map(|n| attempts.record(&write(json!(n)), &Outcome::Written)).collect();
         assert_eq!(causes.len(), 1);
         assert!(attempts.not_before(&write(json!("any"))).is_some());
     }

@@ -23,7 +23,7 @@ impl AwaitedPods {
         self.by_node.get(node).into_iter().flatten().filter_map(|name| self.store.objects.get(name))
     }
 
-    /// Returns the nodes whose Pods have changed. A Pod can be made again, under its name, on another node.
+    /// Returns the nodes whose Pods have changed. A Pod can be created again with the same name on another node.
     pub fn apply(&mut self, update: Update) -> BTreeSet<String> {
         let mut nodes = BTreeSet::new();
         for Change { name, before } in self.store.apply(update, pruning::awaited_pod) {
@@ -40,7 +40,9 @@ impl AwaitedPods {
     }
 
     fn remove(&mut self, node: &str, pod: &ObjectName) {
-        if self.by_node.get_mut(node).is_some_and(|pods| pods.remove(pod) && pods.is_empty()) {
+        let Some(pods) = self.by_node.get_mut(node) else { return };
+        pods.remove(pod);
+        if pods.is_empty() {
             self.by_node.remove(node);
         }
     }

@@ -1,4 +1,4 @@
-//! What the controller knows of the cluster: only the objects that the settings need, and the fields that it reads.
+//! The controller's cache. It has only the objects that the settings need, and only the fields that the settings read.
 
 mod awaited_pods;
 mod store;
@@ -34,7 +34,7 @@ pub struct Index<'s> {
     awaited_pods: HashMap<(String, String), AwaitedPods>,
     /// By namespace.
     daemon_sets: HashMap<String, Store<Template>>,
-    /// The gates whose awaited DaemonSet does not tolerate them, each with that DaemonSet.
+    /// Maps a gate to a DaemonSet that the gate waits for, but that does not tolerate the gate's taints.
     locked_out: HashMap<&'s str, String>,
 }
 
@@ -57,23 +57,23 @@ impl<'s> Index<'s> {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.watches.iter().all(|watch| self.knows(watch))
+        self.watches.iter().all(|watch| self.has_synced(watch))
     }
 
-    /// Whether this watch's view is complete now.
-    pub fn knows(&self, watch: &Watch) -> bool {
+    /// Whether this watch has finished listing and has not failed since.
+    pub fn has_synced(&self, watch: &Watch) -> bool {
         match watch {
             Watch::Nodes => self.nodes.is_complete,
             Watch::Namespaces => self.namespaces.is_complete,
             Watch::UnscheduledPods { namespace } => {
                 self.unscheduled_pods.get(namespace).is_some_and(|it| it.is_complete)
             }
-            Watch::AwaitedPods { namespace, labels } => self.complete_view_of(namespace, labels).is_some(),
+            Watch::AwaitedPods { namespace, labels } => self.synced_pods(namespace, labels).is_some(),
             Watch::DaemonSets { namespace } => self.daemon_sets.get(namespace).is_some_and(|it| it.is_complete),
         }
     }
 
-    fn complete_view_of(&self, namespace: &str, labels: &str) -> Option<&AwaitedPods> {
+    fn synced_pods(&self, namespace: &str, labels: &str) -> Option<&AwaitedPods> {
         self.awaited_pods.get(&(namespace.to_owned(), labels.to_owned())).filter(|pods| pods.is_complete())
     }
 
@@ -93,7 +93,7 @@ impl<'s> Index<'s> {
         }
     }
 
-    /// False until the first list of Nodes has ended: what is on those happened before the controller came.
+    /// False until the first list of Nodes has ended. The holds in that list began before the controller started.
     pub fn has_listed_nodes(&self) -> bool {
         self.nodes.has_been_complete
     }
@@ -102,17 +102,17 @@ impl<'s> Index<'s> {
         self.nodes.listings
     }
 
-    pub fn knows_namespaces(&self) -> bool {
+    pub fn has_synced_namespaces(&self) -> bool {
         self.namespaces.is_complete || !self.watches.contains(&Watch::Namespaces)
     }
 
     /// A retired gate waits for nothing, so its Pods are not watched.
-    pub fn knows_pods_of(&self, gate: &Gate<'_>) -> bool {
-        let knows = |query: &PodQuery<'_>| {
-            self.complete_view_of(query.namespace, &query.labels.to_string()).is_some()
-                && self.knows(&Watch::DaemonSets { namespace: query.namespace.to_owned() })
+    pub fn has_synced_pods_of(&self, gate: &Gate<'_>) -> bool {
+        let has_synced = |query: &PodQuery<'_>| {
+            self.synced_pods(query.namespace, &query.labels.to_string()).is_some()
+                && self.has_synced(&Watch::DaemonSets { namespace: query.namespace.to_owned() })
         };
-        gate.retired || gate.ready_when.pod_queries().all(knows)
+        gate.retired || gate.ready_when.pod_queries().all(has_synced)
     }
 
     /// The awaited DaemonSet that could not get a Pod on a node that the gate holds.
@@ -120,7 +120,7 @@ impl<'s> Index<'s> {
         self.locked_out.get(gate.name).map(String::as_str)
     }
 
-    /// Returns the objects that need another look. They are sorted, so that replicas take them in the same order.
+    /// Returns the objects to reconcile. They are sorted, so that all replicas handle them in the same order.
     pub fn apply(&mut self, watch: &Watch, update: Update) -> Vec<Key> {
         let is_listed = matches!(update, Update::Listed);
         let mut keys: Vec<_> = match watch {
@@ -158,14 +158,19 @@ impl<'s> Index<'s> {
         self.nodes.objects.values().map(|node| node.key.clone()).collect()
     }
 
-    /// Takes the answer to a write, unless the watch has brought something newer. Returns whether it is now the latest.
+    /// Stores the response to an update, unless the watch has delivered a newer version. Returns whether it was stored.
     pub fn store_written(&mut self, write: &Write, object: DynamicObject) -> bool {
         let answer = match write.key {
             Key::Node(_) => pruning::node(object, &self.node_fields),
             Key::Pod { .. } => pruning::unscheduled_pod(object),
         };
-        let known = self.get_mut(&write.key).filter(|it| [&write.version, &answer.version].contains(&&it.version));
-        known.map(|known| *known = answer).is_some()
+        match self.get_mut(&write.key) {
+            Some(known) if known.version == write.version || known.version == answer.version => {
+                *known = answer;
+                true
+            }
+            _ => false,
+        }
     }
 
     fn find_locked_out(&self) -> HashMap<&'s str, String> {
@@ -188,11 +193,11 @@ impl<'s> Index<'s> {
 impl Cluster for Index<'_> {
     fn namespace(&self, name: &str) -> Result<Metadata, String> {
         let found = self.namespaces.objects.get(&ObjectName::new(None, name));
-        Ok(found.ok_or("it is not yet known")?.clone())
+        Ok(found.ok_or("the controller has not seen this namespace yet")?.clone())
     }
 
     fn pods(&self, namespace: &str, selector: &str, node: &str) -> Result<Vec<Pod>, String> {
-        let pods = self.complete_view_of(namespace, selector).ok_or("the view of Pods is incomplete")?;
+        let pods = self.synced_pods(namespace, selector).ok_or("the controller has not finished listing Pods")?;
         Ok(pods.on(node).cloned().collect())
     }
 }

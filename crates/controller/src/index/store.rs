@@ -1,4 +1,4 @@
-//! What one watch has brought.
+//! The objects that one watch has delivered.
 
 use std::collections::{HashMap, HashSet};
 
@@ -36,7 +36,7 @@ pub struct Store<T> {
     pub has_been_complete: bool,
     /// How many lists have begun.
     pub listings: u64,
-    /// While listing: those that the new list has not yet brought.
+    /// During a list, the cached objects that the new list has not yet delivered.
     unconfirmed: HashSet<ObjectName>,
 }
 
@@ -48,7 +48,7 @@ impl<T> Default for Store<T> {
 }
 
 impl<T> Store<T> {
-    /// `keep` gives what is kept of an object. One that it cannot read counts as absent.
+    /// `keep` returns the part of an object to cache. If it returns `None`, the object counts as absent.
     pub fn apply(&mut self, update: Update, keep: impl FnOnce(DynamicObject) -> Option<T>) -> Vec<Change<T>> {
         match update {
             Update::Listing => {

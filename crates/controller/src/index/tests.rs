@@ -44,7 +44,7 @@ pub fn daemon_set(tolerations: Value) -> Value {
     json!({"metadata": {"name": "agent", "namespace": "infra"}, "spec": {"template": template}})
 }
 
-/// A whole list. Returns the names that its end asks another look for.
+/// Feeds a whole list to the index. Returns the objects that the end of the list queues.
 fn list(index: &mut Index<'_>, watch: &Watch, objects: &[Value]) -> Vec<String> {
     index.apply(watch, Update::Listing);
     objects.iter().for_each(|it| drop(store(index, watch, it.clone())));
@@ -73,7 +73,7 @@ fn it_is_complete_only_while_every_watch_has_listed() {
     assert!(index.is_complete());
     assert_eq!(agents_on(&index, "a"), Some(0));
     index.apply(&agents(), Update::Listing);
-    assert!(!index.is_complete() && !index.knows_pods_of(&index.settings.nodes.gates[0]));
+    assert!(!index.is_complete() && !index.has_synced_pods_of(&index.settings.nodes.gates[0]));
     assert_eq!(agents_on(&index, "a"), None);
 }
 
@@ -115,7 +115,7 @@ fn a_namespace_is_not_a_node_and_concerns_only_its_own_pods() {
     let mut index = index_for("pods: {rules: {match: {namespaceLabels: tier}, tolerations: a}}");
     let pod = |namespace| json!({"metadata": {"name": "web", "namespace": namespace}, "spec": {}});
     list(&mut index, &Watch::UnscheduledPods { namespace: None }, &[pod("shop"), pod("games")]);
-    assert!(!index.knows_namespaces());
+    assert!(!index.has_synced_namespaces());
     assert_eq!(list(&mut index, &Watch::Namespaces, &[]), ["Pod games/web", "Pod shop/web"]);
     let shop = json!({"metadata": {"name": "shop", "labels": {"tier": "web"}}});
     assert_eq!(store(&mut index, &Watch::Namespaces, shop), ["Pod shop/web"]);

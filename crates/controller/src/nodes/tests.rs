@@ -1,4 +1,4 @@
-//! What the controller writes to nodes, with events in place of a cluster.
+//! Tests the controller's updates to nodes. The tests feed it watch events instead of using a cluster.
 
 use policy_core::model::{CountOrPercent, marks};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ const STARTUP_GATE: &str = "nodes: {gates: {name: agent, taints: 'agent:NoSchedu
     readyWhen: {pods: {namespace: infra, labels: app=agent}}}}";
 
 /// A controller whose writes are stored only when the test says so.
-struct Rig {
+struct TestController {
     index: Index<'static>,
     brake: Brake,
     history: BTreeMap<String, History>,
@@ -20,15 +20,16 @@ struct Rig {
     events: usize,
 }
 
-impl Rig {
-    /// It has listed these nodes and the DaemonSets, and not yet the Pods.
+impl TestController {
+    /// Starts a controller that has listed these nodes and the DaemonSets, but not yet the Pods.
     fn start(settings: &str, limit: Option<&str>, nodes: impl IntoIterator<Item = Value>) -> Self {
         let brake = Brake::new(limit.map(|it| it.parse::<CountOrPercent>().unwrap()));
-        let mut rig = Self { index: index_for(settings), brake, history: [].into(), nodes: [].into(), events: 0 };
-        nodes.into_iter().for_each(|node| rig.put(node));
-        rig.feed(&Watch::Nodes, Update::Listed);
-        rig.feed(&daemon_sets(), Update::Listed);
-        rig
+        let mut controller =
+            Self { index: index_for(settings), brake, history: [].into(), nodes: [].into(), events: 0 };
+        nodes.into_iter().for_each(|node| controller.put(node));
+        controller.feed(&Watch::Nodes, Update::Listed);
+        controller.feed(&daemon_sets(), Update::Listed);
+        controller
     }
 
     fn feed(&mut self, watch: &Watch, update: Update) {
@@ -53,18 +54,18 @@ impl Rig {
         self.feed(&agents(), Update::Deleted(object(agent(node, node))));
     }
 
-    /// Looks at every node before any write is stored, as in a burst. Returns the nodes that were written.
+    /// Reconciles every node before any update is stored, as in a burst. Returns the updated nodes.
     fn work(&mut self) -> Vec<String> {
         let mut writes = Vec::new();
         for (name, history) in &mut self.history {
-            let look = history.plan(&self.index, self.index.get(&Key::Node(name.clone())).unwrap(), &mut self.brake);
-            self.events += look.events.len();
-            writes.extend(look.write);
+            let plan = history.plan(&self.index, self.index.get(&Key::Node(name.clone())).unwrap(), &mut self.brake);
+            self.events += plan.events.len();
+            writes.extend(plan.write);
         }
         for write in &writes {
             let mut node = self.nodes[write.key.name()].clone();
             json_patch::merge(&mut node, &write.patch);
-            self.history.get_mut(write.key.name()).unwrap().settle(&write.newly_matching);
+            self.history.get_mut(write.key.name()).unwrap().mark_matched(&write.newly_matching);
             self.put(node);
         }
         writes.iter().map(|write| write.key.name().to_owned()).collect()
@@ -76,77 +77,77 @@ impl Rig {
     }
 
     fn restart(self, settings: &str, limit: Option<&str>) -> Self {
-        let mut rig = Self::start(settings, limit, self.nodes.into_values());
-        rig.feed(&agents(), Update::Listed);
-        rig
+        let mut controller = Self::start(settings, limit, self.nodes.into_values());
+        controller.feed(&agents(), Update::Listed);
+        controller
     }
 }
 
 #[test]
 fn a_node_without_its_agent_is_never_labelled_ready() {
-    let mut rig = Rig::start(AGENT_GATE, None, ["bare", "served"].map(node));
-    rig.add_agent("served");
-    assert!(rig.work().is_empty(), "the view of Pods is incomplete");
+    let mut controller = TestController::start(AGENT_GATE, None, ["bare", "served"].map(node));
+    controller.add_agent("served");
+    assert!(controller.work().is_empty(), "the view of Pods is incomplete");
 
-    rig.feed(&daemon_sets(), Update::Stored(object(daemon_set(json!([])))));
-    rig.feed(&agents(), Update::Listed);
-    assert_eq!(rig.work(), ["served"], "the agent is locked out");
-    assert_eq!(rig.nodes["served"]["metadata"]["labels"]["agent"], "ready");
+    controller.feed(&daemon_sets(), Update::Stored(object(daemon_set(json!([])))));
+    controller.feed(&agents(), Update::Listed);
+    assert_eq!(controller.work(), ["served"], "the agent is locked out");
+    assert_eq!(controller.nodes["served"]["metadata"]["labels"]["agent"], "ready");
 }
 
 #[test]
 fn a_restart_does_not_hold_a_node_again_whoever_let_it_go() {
-    let mut rig = Rig::start(STARTUP_GATE, None, ["by-agent", "by-hand", "unheld"].map(node));
-    rig.add_agent("unheld");
-    rig.feed(&agents(), Update::Listed);
-    assert_eq!(rig.work(), ["by-agent", "by-hand"]);
+    let mut controller = TestController::start(STARTUP_GATE, None, ["by-agent", "by-hand", "unheld"].map(node));
+    controller.add_agent("unheld");
+    controller.feed(&agents(), Update::Listed);
+    assert_eq!(controller.work(), ["by-agent", "by-hand"]);
 
-    rig.add_agent("by-agent");
-    rig.put(node("by-hand"));
-    assert_eq!(rig.work(), ["by-agent", "by-hand"], "the mark goes with the release");
-    rig.delete_agent("unheld");
-    assert_eq!(rig.work(), ["unheld"]);
-    rig.put(node("unseen"));
+    controller.add_agent("by-agent");
+    controller.put(node("by-hand"));
+    assert_eq!(controller.work(), ["by-agent", "by-hand"], "the mark goes with the release");
+    controller.delete_agent("unheld");
+    assert_eq!(controller.work(), ["unheld"]);
+    controller.put(node("unseen"));
 
-    let mut rig = rig.restart(STARTUP_GATE, None);
-    assert_eq!(rig.work(), ["unseen"]);
-    assert_eq!(rig.held(), ["unseen"]);
+    let mut controller = controller.restart(STARTUP_GATE, None);
+    assert_eq!(controller.work(), ["unseen"]);
+    assert_eq!(controller.held(), ["unseen"]);
 
-    let mut rig = rig.restart(&STARTUP_GATE.replace("name: agent", "name: agent, retired: true"), None);
-    rig.work();
-    assert!(rig.nodes.values().all(|node| !node.to_string().contains(marks::RELEASED_BY)));
+    let mut controller = controller.restart(&STARTUP_GATE.replace("name: agent", "name: agent, retired: true"), None);
+    controller.work();
+    assert!(controller.nodes.values().all(|node| !node.to_string().contains(marks::RELEASED_BY)));
 }
 
 #[test]
 fn the_brake_counts_writes_under_way_and_outlasts_a_restart() {
     let names = ["a", "b", "c", "d", "e"];
-    let mut rig = Rig::start(AGENT_GATE, Some("30%"), names.map(node));
-    names.iter().for_each(|name| rig.add_agent(name));
-    rig.feed(&agents(), Update::Listed);
-    rig.work();
+    let mut controller = TestController::start(AGENT_GATE, Some("30%"), names.map(node));
+    names.iter().for_each(|name| controller.add_agent(name));
+    controller.feed(&agents(), Update::Listed);
+    controller.work();
 
-    names.iter().for_each(|name| rig.delete_agent(name));
-    assert_eq!(rig.work(), ["a", "b"]);
-    assert!(rig.work().is_empty());
-    assert_eq!((rig.events, Vec::from_iter(rig.brake.kept_open())), (3, vec![("agent", 3)]));
+    names.iter().for_each(|name| controller.delete_agent(name));
+    assert_eq!(controller.work(), ["a", "b"]);
+    assert!(controller.work().is_empty());
+    assert_eq!((controller.events, Vec::from_iter(controller.brake.kept_open())), (3, vec![("agent", 3)]));
 
-    let mut rig = rig.restart(AGENT_GATE, Some("30%"));
-    assert!(rig.work().is_empty());
-    rig.add_agent("b");
-    assert_eq!(rig.work(), ["b"]);
-    assert_eq!(Vec::from_iter(rig.brake.next_in_line()), ["c"]);
-    rig.work();
-    assert_eq!(rig.held(), ["a", "c"]);
+    let mut controller = controller.restart(AGENT_GATE, Some("30%"));
+    assert!(controller.work().is_empty());
+    controller.add_agent("b");
+    assert_eq!(controller.work(), ["b"]);
+    assert_eq!(Vec::from_iter(controller.brake.next_in_line()), ["c"]);
+    controller.work();
+    assert_eq!(controller.held(), ["a", "c"]);
 
-    rig.put(node("joins"));
-    assert_eq!(rig.work(), ["joins"], "a new node has lost no Pod");
+    controller.put(node("joins"));
+    assert_eq!(controller.work(), ["joins"], "a new node has lost no Pod");
 }
 
 #[test]
 fn the_brake_does_not_stop_a_hold_for_anything_but_a_pod() {
     let settings = AGENT_GATE.replace("readyWhen: {", "readyWhen: {labels: warm, ");
-    let mut rig = Rig::start(&settings, Some("0"), ["a", "b"].map(node));
-    rig.feed(&agents(), Update::Listed);
-    assert_eq!(rig.work(), ["a", "b"]);
-    assert_eq!(rig.events, 0);
+    let mut controller = TestController::start(&settings, Some("0"), ["a", "b"].map(node));
+    controller.feed(&agents(), Update::Listed);
+    assert_eq!(controller.work(), ["a", "b"]);
+    assert_eq!(controller.events, 0);
 }

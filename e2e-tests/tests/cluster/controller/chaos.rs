@@ -1,4 +1,4 @@
-//! The controller killed, cut off, doubled and contradicted.
+//! Tests a controller that is killed, is disconnected, runs twice, or disagrees with the admission policy.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -11,9 +11,9 @@ use e2e_tests::{announce, items, yaml};
 use policy_engines::Engine;
 use serde_json::json;
 
-use super::{expect_event, expect_held, labelled, settle};
+use super::{expect_event, expect_held, labelled, wait_for_updates_to_stop};
 
-/// A way to the API server that can be cut. It holds the open connections, or `None` while it is cut.
+/// A TCP proxy to the API server that can be disconnected. It has the open connections, or `None` while it is cut.
 #[derive(Clone)]
 struct Link(Arc<Mutex<Option<Vec<TcpStream>>>>);
 
@@ -98,9 +98,9 @@ fn killed_cut_off_and_run_twice_it_loses_nothing_and_comes_to_rest() {
         );
     }
     eventually("both replicas are ready", || replicas.iter().all(|replica| replica.is_ready()));
-    settle(api);
+    wait_for_updates_to_stop(api);
 
-    // Alone and cut off, it says so, and makes up for it afterwards.
+    // A single disconnected replica reports that it is not ready, and catches up after it reconnects.
     let [cut_off, other] = replicas;
     drop(other);
     link.set_cut(true);
@@ -122,8 +122,8 @@ fn against_a_policy_with_other_settings_it_backs_off_and_says_why() {
     let (before, controller) = (api.node_writes(), plane.start_controller(&[]));
     ["held-by-them", "freed-by-them"]
         .iter()
-        .for_each(|node| expect_event(&api, node, "BackingOff", "admission undid it"));
-    settle(&api);
+        .for_each(|node| expect_event(&api, node, "BackingOff", "admission reverted the change"));
+    wait_for_updates_to_stop(&api);
     let writes = api.node_writes() - before;
     announce(&format!(
         "against other settings, the controller wrote two nodes {writes} times before it paused for seconds"

@@ -1,4 +1,4 @@
-//! The harm that the controller must not do, and what keeps it running.
+//! Tests the limits on the harm that the controller can do, and the settings that keep it running.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,7 +10,7 @@ use e2e_tests::{announce, items, merged, yaml};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
-use super::{expect_event, expect_held, settle};
+use super::{expect_event, expect_held, wait_for_updates_to_stop};
 
 const RELEASED_BY: &str = "taints-and-tolerations/released-by";
 
@@ -45,9 +45,9 @@ fn a_returning_node_waits_for_a_new_pod_and_a_restart_does_not_hold_it_again() {
         let controller = plane.start_controller(&[]);
         api.register(node, &json!({}));
         expect_held(&api, node, "agent", true);
-        // This write makes the module look the Pod up too.
+        // This update makes the module look up the Pod too.
         assert!(taint_keys(&api.label_node(node, &json!({"a": "b"}))).contains(&"agent"), "{node}");
-        settle(&api);
+        wait_for_updates_to_stop(&api);
         expect_held(&api, node, "agent", true);
 
         api.report_ready("default", node);
@@ -56,7 +56,7 @@ fn a_returning_node_waits_for_a_new_pod_and_a_restart_does_not_hold_it_again() {
         drop(controller);
         api.delete("Pod", "default", node);
         let _controller = plane.start_controller(&[]);
-        settle(&api);
+        wait_for_updates_to_stop(&api);
         assert_eq!(held_nodes(&api), 0, "{node}");
     }
 }
@@ -82,8 +82,8 @@ fn the_brake_keeps_a_pool_open_when_its_daemon_set_is_deleted() {
         api.delete_all("Pod", "default");
         let braked = |replica: usize| replicas[replica].metric(&["placement_nodes_braked", "gate=\"agent\""]);
         eventually("the brake is on", || held_nodes(&api) >= 3 && braked(0) > 0.0);
-        settle(&api);
-        // Replicas choose alike unless another write to a node comes between, and none does here.
+        wait_for_updates_to_stop(&api);
+        // Both replicas choose the same nodes, because nothing else updates a node in between.
         assert_eq!((held_nodes(&api), braked(0), braked(1)), (3, 27.0, 27.0), "{engine:?}");
         let open = &api.list("Node", "", "!taints-and-tolerations/waiting")[0]["metadata"]["name"];
         expect_event(&api, open.as_str().unwrap(), "Braked", "controller.maxHeld, 10%");

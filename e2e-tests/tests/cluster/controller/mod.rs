@@ -1,4 +1,4 @@
-//! The controller, under the rights that it is shipped with.
+//! Tests the controller with the permissions that it is shipped with.
 
 mod chaos;
 mod harm;
@@ -153,7 +153,7 @@ fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
     let dry = plane.start_controller(&["--dry-run"]);
     eventually("the dry run reports", || dry.log().contains("Node young"));
     assert!(api.node("young")["spec"]["unschedulable"].is_null());
-    // The API server leaves Events of its own there.
+    // The API server records its own Events in this namespace.
     let events = api.list("Event", "default", "");
     assert!(events.iter().all(|event| event["involvedObject"]["kind"] != "Node"), "{events:?}");
     drop(dry);
@@ -191,8 +191,8 @@ fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
     assert!(controller.process.0.wait().unwrap().success());
 }
 
-/// Waits until nobody has written a Node for a while.
-fn settle(api: &Api) {
+/// Waits until no Node has been updated for a while.
+fn wait_for_updates_to_stop(api: &Api) {
     eventually("the writes stop", || {
         let so_far = api.node_writes();
         std::thread::sleep(Duration::from_secs(4));
@@ -211,7 +211,7 @@ fn it_leaves_an_excluded_namespace_alone_when_namespaces_are_listed() {
     let is_changed = |namespace| plane.api.get("Pod", namespace, "a")["spec"].to_string().contains("spot");
     plane.kubectl("label namespaces --all b=c", "");
     eventually("the other Pod is changed", || is_changed("kube-system"));
-    settle(&plane.api);
+    wait_for_updates_to_stop(&plane.api);
     assert!(!is_changed("default"));
 }
 
@@ -250,7 +250,7 @@ fn a_busy_node_that_begins_to_match_ends_as_the_module_would_leave_it() {
             );
         }
         eventually("the controller holds the node", || taint_keys(&api.node("unserved")).contains(&"unserved"));
-        settle(&api);
+        wait_for_updates_to_stop(&api);
         assert_eq!(names.map(|name| taint_keys(&api.node(name)).contains(&name)), [false, false, false, true]);
     }
 }

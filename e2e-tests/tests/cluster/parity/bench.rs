@@ -1,7 +1,7 @@
-//! Sends one write to a real API server twice, as dry runs: past no policy, and past the native ones.
+//! Sends each request to a real API server twice, as dry runs: first with no policy, then with the native policies.
 //!
-//! A recording webhook sees both. The first is what the module would be sent, so the module is run on it, and the
-//! second must be its result. Many sets of settings are installed at once, and a label on the object chooses one.
+//! A webhook records both requests. The module is run on the first, and the second must equal the module's result. Many
+//! sets of settings are installed at once. A label on the object chooses the set.
 
 use std::sync::Arc;
 
@@ -15,14 +15,14 @@ use policy_engines::Engine;
 use policy_host::{Grant, Lookups};
 use serde_json::{Value, json};
 
-const CHOICE: &str = "engine";
-const AT_ONCE: &str = "?gracePeriodSeconds=0&propagationPolicy=Background";
+const ENGINE_LABEL: &str = "engine";
+const DELETE_NOW: &str = "?gracePeriodSeconds=0&propagationPolicy=Background";
 
 pub struct Bench {
     pub api: Api,
     recorder: Recorder,
     webhooks: Vec<Value>,
-    /// Those of `native`, in `v1`.
+    /// The policies of the engine `native`, in the API version `v1`.
     stable_policies: Vec<Value>,
     pub plugins: Vec<PolicyPlugins>,
     plane: ControlPlane,
@@ -38,8 +38,8 @@ pub struct Installed {
 pub enum Outcome {
     /// The API server refused the write before admission.
     NotSent,
-    /// The Kubewarden engine would not have sent it to the module.
-    Spared,
+    /// The Kubewarden engine's filters would not have sent the request to the module.
+    FilteredOut,
     Unchanged,
     Changed,
     Rejected,
@@ -74,13 +74,13 @@ impl Bench {
         let id = format!("s{id}");
         for (index, policy) in engines::compile(Engine::Kubewarden, &id, &values).unwrap().iter().enumerate() {
             if policy["kind"] == "ClusterAdmissionPolicy" {
-                let selector = json!({"objectSelector": {"matchLabels": {CHOICE: format!("module-{id}")}}});
+                let selector = json!({"objectSelector": {"matchLabels": {ENGINE_LABEL: format!("module-{id}")}}});
                 self.webhooks
                     .push(merged(self.recorder.webhook(&format!("sent-{id}-{index}"), &policy["spec"]), &selector));
             }
         }
         let plurals: Vec<_> = kinds.iter().map(|kind| format!("\"{}s\"", kind.to_lowercase())).collect();
-        let selector = json!({"objectSelector": {"matchLabels": {CHOICE: format!("native-{id}")}}});
+        let selector = json!({"objectSelector": {"matchLabels": {ENGINE_LABEL: format!("native-{id}")}}});
         let chosen = |objects: Vec<Value>| -> Vec<Value> {
             let rules = |policy: &Value| policy["spec"]["matchConstraints"]["resourceRules"].to_string();
             let pairs =
@@ -97,10 +97,10 @@ impl Bench {
         Installed { id, settings: settings.clone(), is_native: native.is_ok() }
     }
 
-    /// Waits until all that was installed acts. The API server takes policies in the order of their creation.
+    /// Waits until all installed policies are active. The API server loads policies in the order of their creation.
     pub fn activate(&mut self) {
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*", "nodes/status"], "operations": ["CREATE", "UPDATE"]});
-        let selector = json!({"objectSelector": {"matchExpressions": [{"key": CHOICE, "operator": "Exists"}]}});
+        let selector = json!({"objectSelector": {"matchExpressions": [{"key": ENGINE_LABEL, "operator": "Exists"}]}});
         let all = merged(self.recorder.webhook("all", &json!({"rules": [rule]})), &selector);
         let sentinel =
             json!({"pods": {"rules": {"tolerations": "added"}, "reservedTaints": {"taint": "kept:NoSchedule"}}});
@@ -111,7 +111,7 @@ impl Bench {
         self.api.create(
             &json!({"apiVersion": version, "kind": kind, "metadata": {"name": "recorder"}, "webhooks": webhooks}),
         );
-        let labels = json!({CHOICE: format!("native-s{}", usize::MAX)});
+        let labels = json!({ENGINE_LABEL: format!("native-s{}", usize::MAX)});
         let probe = pod(
             "default",
             "probe",
@@ -145,7 +145,7 @@ impl Bench {
     ) -> Result<(Outcome, Value)> {
         let send = |engine: &str| {
             let mut object = object.clone();
-            object["metadata"]["labels"][CHOICE] = format!("{engine}-{}", installed.id).into();
+            object["metadata"]["labels"][ENGINE_LABEL] = format!("{engine}-{}", installed.id).into();
             let answer = write(api, verb, &object, "?dryRun=All");
             (answer, self.recorder.take())
         };
@@ -157,15 +157,15 @@ impl Bench {
             (Some(_), _) => Outcome::Rejected,
             (None, Some(_)) => Outcome::Changed,
             (None, None) if recorded.len() > 1 => Outcome::Unchanged,
-            (None, None) => Outcome::Spared,
+            (None, None) => Outcome::FilteredOut,
         };
-        ensure!(recorded.len() > 1 || outcome == Outcome::Spared, "withheld from the module, but {outcome:?}");
+        ensure!(recorded.len() > 1 || outcome == Outcome::FilteredOut, "withheld from the module, but {outcome:?}");
         let expected = comparable(review.mutated_object.as_ref().unwrap_or(&request["object"]));
         if installed.is_native {
             let (answer, recorded) = send("native");
             let on_server = (recorded.get("all").map(|it| it["object"].clone()), answer.err());
             let mut request = request.clone();
-            request["object"]["metadata"]["labels"][CHOICE] = format!("native-{}", installed.id).into();
+            request["object"]["metadata"]["labels"][ENGINE_LABEL] = format!("native-{}", installed.id).into();
             let in_plugins = self.plugins.iter().map(|plugins| {
                 let mut answer = plugins.admit(&request);
                 let code = answer["code"].as_u64().unwrap_or_default().try_into().unwrap();
@@ -187,17 +187,17 @@ impl Bench {
     }
 
     pub fn send_to_native(&self, installed: &Installed, verb: Verb, object: &Value) -> Result<Value, Refusal> {
-        let labels = json!({"metadata": {"labels": {CHOICE: format!("native-{}", installed.id)}}});
+        let labels = json!({"metadata": {"labels": {ENGINE_LABEL: format!("native-{}", installed.id)}}});
         write(&self.api, verb, &merged(object.clone(), &labels), "?dryRun=All")
     }
 
-    /// Deletes any object of this one's name.
+    /// Deletes the stored object with the same name, if there is one.
     pub fn forget(&self, object: &Value) {
         let _ = self.api.send("PATCH", &path_of(object), r#"{"metadata": {"finalizers": null}}"#);
-        let _ = self.api.send("DELETE", &(path_of(object) + AT_ONCE), "");
+        let _ = self.api.send("DELETE", &(path_of(object) + DELETE_NOW), "");
     }
 
-    /// Stores `object` past every policy, in the place of any of its name.
+    /// Stores `object` without any policy acting on it. Replaces a stored object with the same name.
     pub fn store(&self, object: &Value) -> Option<Value> {
         self.forget(object);
         let (kind, metadata, path) = (&object["kind"], &object["metadata"], path_of(object));
@@ -211,7 +211,7 @@ impl Bench {
             write(&self.api, Verb::Update, &object, "").ok()?;
         }
         if is_deleted {
-            self.api.send("DELETE", &(path.clone() + AT_ONCE), "").ok()?;
+            self.api.send("DELETE", &(path.clone() + DELETE_NOW), "").ok()?;
         }
         self.api.send_json("GET", &path, None).ok()
     }
@@ -231,7 +231,7 @@ fn compare_verdicts(request: &Value, outcome: Outcome, refusal: Option<Refusal>)
     Ok(())
 }
 
-/// An API server fills these in, and its plugins count on them.
+/// An API server fills in these defaults, and its admission plugins depend on them.
 fn with_defaults(policy: Value) -> Value {
     let defaults = json!({"matchPolicy": "Equivalent", "namespaceSelector": {}});
     match policy["spec"]["matchConstraints"].is_object() {
@@ -266,11 +266,11 @@ pub fn updating(object: &Value, stored: &Value) -> Value {
 }
 
 pub fn comparable(object: &Value) -> Value {
-    plain(&merged(object.clone(), &json!({"metadata": {"managedFields": null, "labels": {CHOICE: null}}})))
+    plain(&merged(object.clone(), &json!({"metadata": {"managedFields": null, "labels": {ENGINE_LABEL: null}}})))
 }
 
-/// Adds what the API server asks of a workload, and the policy never reads.
-pub fn completed(mut object: Value) -> Value {
+/// Adds the fields that the API server requires in a workload. The policy never reads them.
+pub fn with_required_fields(mut object: Value) -> Value {
     let kind = object["kind"].as_str().unwrap_or_default().to_owned();
     for owner in object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut).into_iter().flatten() {
         *owner = merged(json!({"apiVersion": "apps/v1", "uid": "1"}), owner);

@@ -1,4 +1,4 @@
-//! `native` with the controller, on gates that admission cannot judge: both must end as the module does with it.
+//! Tests gates that CEL cannot evaluate. With the controller, `native` and the module must reach the same final state.
 
 use anyhow::{Context, Result, ensure};
 use e2e_tests::{announce, items, merged};
@@ -14,13 +14,13 @@ use super::seed;
 const LIVES: usize = 60;
 
 /// What the controller knows after a write.
-struct Known {
+struct ControllerView {
     agent: Option<Value>,
     /// The gates that the write made the node match.
     started: Vec<String>,
 }
 
-impl Cluster for Known {
+impl Cluster for ControllerView {
     fn namespace(&self, _: &str) -> Result<Metadata, String> {
         Err("no gate reads one".to_owned())
     }
@@ -30,7 +30,7 @@ impl Cluster for Known {
     }
 }
 
-impl Watcher for Known {
+impl Watcher for ControllerView {
     fn may_hold_for_pods(&self, _: &Gate<'_>) -> bool {
         true
     }
@@ -44,7 +44,7 @@ impl Watcher for Known {
     }
 }
 
-impl Known {
+impl ControllerView {
     fn matching(&self, settings: &Value, node: &Value) -> Vec<String> {
         let arena = Arena::new();
         let settings = Settings::read(Json::from_value(settings, &arena).unwrap()).unwrap();
@@ -54,7 +54,7 @@ impl Known {
     }
 
     /// The taints, the cordon and the marks, once the controller has written to the node.
-    fn end_of(&self, settings: &Value, node: &Value) -> Value {
+    fn final_state(&self, settings: &Value, node: &Value) -> Value {
         let arena = Arena::new();
         let settings = Settings::read(Json::from_value(settings, &arena).unwrap()).unwrap();
         let plan = nodes::reconcile(Json::from_value(node, &arena).unwrap(), &settings.nodes, self, self, &arena);
@@ -68,7 +68,7 @@ impl Known {
     }
 }
 
-fn gate_in_doubt(random: &mut Generator, name: &str) -> Value {
+fn gate_needing_controller(random: &mut Generator, name: &str) -> Value {
     let agent = json!({"namespace": "default", "labels": "app=agent"});
     let ready_when = random.one_of(json!([{"labels": "warm"}, {"pods": agent}, {"labels": "warm", "pods": agent}, {"conditions": "Warm", "maxAge": "1m"}]));
     let (is_startup, evicts) = (random.chance(80), random.chance(60));
@@ -88,7 +88,7 @@ fn evicting(node: &Value) -> impl Iterator<Item = &Value> {
 fn with_the_controller_native_ends_as_the_module_does_and_never_evicts_in_doubt() {
     let (mut bench, mut random) = (Bench::start(), Generator(fastrand::Rng::with_seed(seed())));
     let mut install = |id| {
-        let gates = ["one", "two"].map(|name| gate_in_doubt(&mut random, name));
+        let gates = ["one", "two"].map(|name| gate_needing_controller(&mut random, name));
         bench.install(id, &json!({"nodes": {"gates": gates}, "controller": {"image": "a/b"}}), &["Node"])
     };
     let installed: Vec<_> = (0..LIVES / 2).map(&mut install).collect();
@@ -114,14 +114,15 @@ fn with_the_controller_native_ends_as_the_module_does_and_never_evicts_in_doubt(
         let mut step = || -> Result<()> {
             let labels = json!({"pool": random.one_of(json!(["gpu", "gpu", null])), "warm": random.one_of(json!(["yes", null]))});
             let request = merged(node.clone(), &json!({"metadata": {"labels": labels}}));
-            let mut known = Known { agent: agent.clone(), started: Vec::new() };
+            let mut known = ControllerView { agent: agent.clone(), started: Vec::new() };
             let [before, after] = [&node, &request].map(|it| known.matching(&installed.settings, it));
             known.started = after.into_iter().filter(|gate| !before.contains(gate)).collect();
             let check = |(_, expected): (Outcome, &Value), result: &Value| {
                 let is_due =
                     |taint: &Value| evicting(expected).chain(evicting(&node)).any(|it| it["key"] == taint["key"]);
                 ensure!(evicting(result).all(is_due), "native evicts, and the module does not");
-                let [ours, modules] = [&comparable(result), expected].map(|it| known.end_of(&installed.settings, it));
+                let [ours, modules] =
+                    [&comparable(result), expected].map(|it| known.final_state(&installed.settings, it));
                 ensure!(ours == modules, "native ends with {ours}, and the module with {modules}");
                 left_to_controller += usize::from(comparable(result) != *expected);
                 Ok(())

@@ -1,4 +1,4 @@
-//! Settings, Pods and Nodes from few enough parts that they often meet.
+//! Generates settings, Pods and Nodes. It uses few distinct values, so that the settings often match the objects.
 
 use e2e_tests::merged;
 use fastrand::Rng;
@@ -98,7 +98,7 @@ impl Generator {
         merged(json!({}), &json!({"metadata": metadata, "spec": merged(spec, &self.placement())}))
     }
 
-    /// With the JSON Pointer to one of its Pod specs.
+    /// Returns a workload, and the JSON Pointer to one of its Pod specs.
     pub fn workload(&mut self, kind: &str) -> (Value, &'static str) {
         let template = self.template();
         let (version, body, pointer) = match kind {

@@ -1,4 +1,5 @@
-//! Kyverno's own command runs the policies offline. It exits with 0 on much that goes wrong, so its output is read.
+//! Runs the policies offline with Kyverno's CLI. The CLI exits with 0 after many failures, so the test reads its
+//! output.
 
 use std::fs;
 use std::process::Command;
@@ -10,7 +11,7 @@ use e2e_tests::{POLICY, announce, items, merged, output, yaml_documents};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
-use super::bench::completed;
+use super::bench::with_required_fields;
 
 #[test]
 fn kyverno_apply_gives_the_modules_result_for_pod_cases() {
@@ -25,7 +26,7 @@ fn kyverno_apply_gives_the_modules_result_for_pod_cases() {
     assert!(faults.is_empty() && passed >= 70, "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
 
-/// False for a case that the command cannot run: it knows only the creation of a readable, built-in kind.
+/// Returns false for a case that the CLI cannot run. It supports only the creation of a readable, built-in kind.
 fn run(case: &Case) -> Result<bool> {
     let (mut request, kind, settings) = (case.request(), case.kind(), case.settings());
     let values = json!({"pods": settings["pods"], "nodes": settings["nodes"], "kinds": [kind], "controller": {"image": "unused"}, "kyverno": {"hiddenNamespaces": []}});
@@ -36,7 +37,7 @@ fn run(case: &Case) -> Result<bool> {
     }
     let Ok(objects) = engines::compile(Engine::Kyverno, "case", &values) else { return Ok(false) };
     // The command's YAML loses the digits of a long number.
-    request["object"] = merged(completed(request["object"].take()), &json!({"spec": {"futureField": null}}));
+    request["object"] = merged(with_required_fields(request["object"].take()), &json!({"spec": {"futureField": null}}));
     let review = case.review(&POLICY, &request)?.0;
     let is_unreadable = review.rejection.as_ref().is_some_and(|reason| reason.contains("cannot"));
     if is_unreadable || request["object"]["metadata"]["name"].is_null() {

@@ -1,4 +1,5 @@
-//! The other engines against the module, and the Kubewarden engine's filters against what the module would do.
+//! Compares the other engines with the module, and checks that Kubewarden's filters skip nothing that the module acts
+//! on.
 
 mod bench;
 mod controller;
@@ -8,7 +9,7 @@ mod kyverno;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use bench::{Bench, Installed, Outcome, Verb, completed, updating, write};
+use bench::{Bench, Installed, Outcome, Verb, updating, with_required_fields, write};
 use e2e_tests::cluster::{engines, pod};
 use e2e_tests::{announce, case, items, merged};
 use generate::{Generator, KINDS, NAMESPACES};
@@ -63,11 +64,11 @@ fn every_case_gives_the_modules_result_on_native() {
             let found = items(&case.spec["cluster"]).iter().find(|it| it["metadata"]["name"] == name);
             set_namespace(&bench, name, &found.map(|it| it["metadata"].clone()).unwrap_or_default());
         }
-        let mut object = completed(request["object"].clone());
+        let mut object = with_required_fields(request["object"].clone());
         let verb = match (request["operation"] == "CREATE", request["subResource"] == "status") {
             (true, _) => Verb::Create,
             (false, is_status) => {
-                let Some(stored) = bench.store(&completed(request["oldObject"].clone())) else {
+                let Some(stored) = bench.store(&with_required_fields(request["oldObject"].clone())) else {
                     tally.note(&case.name, installed, Ok((Outcome::NotSent, object)));
                     continue;
                 };
@@ -94,7 +95,7 @@ fn set_namespace(bench: &Bench, name: &str, metadata: &Value) {
     let stored = bench.api.try_get("Namespace", "", name).ok();
     if stored.as_ref().is_none_or(|it| ["labels", "annotations"].iter().any(|key| it["metadata"][key] != wanted[key])) {
         let _ = write(&bench.api, if stored.is_some() { Verb::Update } else { Verb::Create }, &namespace, "");
-        // Admission reads Namespaces from a cache, which cannot be watched.
+        // Admission reads Namespaces from a cache, and the test cannot see when that cache is updated.
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
 }
@@ -113,7 +114,7 @@ fn generated_pods_and_workloads_give_the_modules_result_on_native() {
     for (round, (installed, kinds)) in installed.iter().cycle().take(installed.len() * 15).enumerate() {
         let kind = kinds[usize::from(random.chance(35))];
         let (object, pointer) = random.workload(kind);
-        let (object, name) = (completed(object), format!("round {round}"));
+        let (object, name) = (with_required_fields(object), format!("round {round}"));
         bench.forget(&object);
         let Some(mut created) =
             tally.note(&name, installed, bench.compare(installed, &bench.api, Verb::Create, &object))
@@ -167,7 +168,7 @@ fn generated_node_lives_give_the_modules_result_on_native() {
             let Some(result) = tally.note(&name, installed, bench.compare(installed, &writer, verb, &request)) else {
                 break;
             };
-            // Now and then a write passes in an outage.
+            // Sometimes a request is stored unchanged, as during an outage of admission.
             node = write(api, verb, if random.chance(15) { &request } else { &result }, "").unwrap();
         }
     }
@@ -221,7 +222,7 @@ fn a_guard_judges_up_to_its_limit_and_above_it_refuses_no_update_that_adds_nothi
     let settings = json!({"pods": {"rules": rules, "reservedTaints": {"taint": "kept:NoSchedule"}, "allowedTolerations": allowed}, "podFailurePolicy": "Fail"});
     let installed = bench.install(0, &settings, &["Pod"]);
     bench.activate();
-    // Kubernetes adds two, and the rules a hundred.
+    // Kubernetes adds two tolerations, and the rules add a hundred.
     let manifest = tolerating(many(MAX_TOLERATIONS_OF_A_POD - 102));
     let created = bench.send_to_native(&installed, Verb::Create, &manifest).unwrap();
     let stored = bench.store(&tolerating(created["spec"]["tolerations"].clone())).unwrap();
