@@ -8,11 +8,12 @@ spec:
   module: registry://IMAGE
   mutating: true
   backgroundAudit: false
-  # With Fail, no node could join while the policy server is down, not even one for it to run on.
+  # With Fail, no node could join while the policy server is down, not even a node for the policy server.
   failurePolicy: Ignore
   timeoutSeconds: 10
   timeoutEvalSeconds: 10
-  # A gate that reads conditions or allocatable also needs nodes/status; one with toleratedBy, a policy for Pods.
+  # A gate that reads conditions or allocatable also needs nodes/status. A gate with toleratedBy needs a policy for
+  # Pods.
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE, UPDATE]}
   settings:

@@ -8,7 +8,7 @@ spec:
   module: registry://IMAGE
   mutating: true
   backgroundAudit: false
-  # An outage then costs a toleration, not every Pod. Use Fail if the settings have a guard that denies.
+  # With Ignore, Pods still start during an outage, but without their tolerations. Use Fail if a guard denies.
   failurePolicy: Ignore
   timeoutSeconds: 10
   timeoutEvalSeconds: 10

@@ -1,6 +1,6 @@
-# For somebody who runs why, what-if, pools, explain, diff, get and status. It allows no write, so status can try no probe.
-# Add get and list for each kind that your settings name under pods.customResources, and for each custom resource
-# that owns Pods: without that right, why cannot see who owns the owner.
+# Read-only permissions for the commands `why`, `what-if`, `pools`, `explain`, `diff`, `get` and `status`. With only
+# this role, `status` cannot send probes. Add get and list for each kind under pods.customResources in your settings.
+# Also add them for each custom resource that owns Pods, or `why` cannot find the owner of that resource.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -35,7 +35,7 @@ rules:
     resources: [workloads]
     verbs: [get, list]
 
-  # What import --live reads.
+  # What `import --live` reads.
   - apiGroups: [readiness.node.x-k8s.io]
     resources: [nodereadinessrules]
     verbs: [get, list]

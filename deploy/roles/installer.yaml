@@ -1,5 +1,6 @@
-# For somebody who runs apply, uninstall, release and status. Bind it together with placement-diagnoser.
-# Whoever may write admission policies can change every Pod, so give this only to the cluster's administrators.
+# Permissions for the commands `apply`, `uninstall`, `release` and `status`. Bind this role together with
+# placement-diagnoser. Anyone who can edit admission policies can change every Pod, so give this role only to cluster
+# administrators.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,7 +30,7 @@ rules:
     resourceNames: [kubewarden-ca]
     verbs: [get]
 
-  # Probes are dry runs of these writes. Real patches release nodes, update Pending Pods and restart workloads.
+  # Probes are dry runs of these requests. Real patches release nodes, update Pending Pods and restart workloads.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [create, patch]
@@ -56,7 +57,7 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     verbs: [create, patch, delete]
-  # Kubernetes lets you grant only the rights that you have. These are the rest of the controller's.
+  # Kubernetes lets you grant only the permissions that you have. These are the controller's other permissions.
   - apiGroups: [""]
     resources: [nodes, pods, namespaces]
     verbs: [watch]

@@ -30,7 +30,9 @@ pub fn write_layout(folder: &Path, programs: &[String]) -> Result<()> {
     };
     let mut manifests = Vec::new();
     for program in programs {
-        let (architecture, path) = program.split_once('=').context("name each program as ARCHITECTURE=PATH")?;
+        let (architecture, path) = program
+            .split_once('=')
+            .with_context(|| format!("{program} has no architecture: write ARCHITECTURE=PATH"))?;
         let layer = archive(&fs::read(path).with_context(|| format!("cannot read {path}"))?)?;
         let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
         compressed.write_all(&layer)?;

@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 
 use crate::sha256;
 
-/// Each archive is named `kubectl-placement_OS_ARCHITECTURE.tar.gz`, and is to be attached to the release.
+/// Each archive must be named `kubectl-placement_OS_ARCHITECTURE.tar.gz`, and must be attached to the release.
 pub fn manifest(repository: &str, archives: &[PathBuf]) -> Result<Value> {
     let version = concat!("v", env!("CARGO_PKG_VERSION"));
     let platform = |archive: &PathBuf| {
         let name = archive.file_name().unwrap_or_default().to_string_lossy();
         let platform =
             name.strip_prefix("kubectl-placement_").and_then(|rest| rest.strip_suffix(".tar.gz")?.split_once('_'));
-        let (os, architecture) =
-            platform.with_context(|| format!("name {name} like kubectl-placement_linux_amd64.tar.gz"))?;
+        let (os, architecture) = platform.with_context(|| {
+            format!("cannot read the platform from {name}: name the archive like kubectl-placement_linux_amd64.tar.gz")
+        })?;
         Ok(json!({
             "selector": {"matchLabels": {"os": os, "arch": architecture}},
             "uri": format!("{repository}/releases/download/{version}/{name}"),

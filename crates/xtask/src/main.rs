@@ -21,7 +21,7 @@ enum Task {
     Annotate { metadata: PathBuf, module: PathBuf, output: PathBuf },
     /// Print the manifest's annotations, for `oras push --annotation-file`
     OciAnnotations { metadata: PathBuf },
-    /// Write the files that are made from others
+    /// Generate settings.schema.json and the chart's values.schema.json
     Generate,
     /// Print the Artifact Hub package with its image
     Artifacthub { package: PathBuf, image: String },
@@ -72,7 +72,9 @@ fn with_image(package: &str, image: &str) -> Result<String> {
     let is_reference = !image.is_empty() && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
     ensure!(is_reference, "{image:?} is not an image reference: write it like REGISTRY/NAME:TAG");
     let read = kube_yaml::from_str(package)?;
-    let earlier = read["containersImages"][0]["image"].as_str().context("the package names no image")?;
+    let earlier = read["containersImages"][0]["image"]
+        .as_str()
+        .context("the package has no containersImages[0].image: add it")?;
     Ok(package.replace(earlier, image))
 }
 
@@ -94,7 +96,8 @@ fn annotated(mut wasm: Vec<u8>, mut metadata: Value) -> Result<Vec<u8>> {
     Ok(wasm)
 }
 
-/// As `kwctl push` does: those of one line, and the source also under the key that registries link by.
+/// Chooses annotations as `kwctl push` does: only one-line values, plus the source under the key that registries link
+/// to.
 fn oci_annotations(metadata: &Value) -> Map<String, Value> {
     let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
     annotations.retain(|_, value| value.as_str().is_some_and(|text| !text.contains('\n')));
@@ -120,7 +123,11 @@ mod tests {
     #[test]
     fn the_generated_files_are_up_to_date() {
         for (path, text) in generated(Path::new("../..")).unwrap() {
-            assert!(fs::read_to_string(&path).unwrap() == text, "{} is out of date: run make generate", path.display());
+            assert!(
+                fs::read_to_string(&path).unwrap() == text,
+                "{} is out of date: run `make generate`",
+                path.display()
+            );
         }
     }
 

@@ -1,6 +1,6 @@
-{{/* What the waker, the controller and the check share. They live in Kubewarden's namespace, which no policy sees. */}}
+{{/* Templates for the waker, the controller and the check. All three run in Kubewarden's namespace, which no policy sees. */}}
 
-{{/* A ServiceAccount with its rights. Takes the root context, the name and the rules. */}}
+{{/* A ServiceAccount with its permissions. Takes the root context, the name and the rules. */}}
 {{- define "placement.account" -}}
 {{- $root := first . }}{{ $name := index . 1 -}}
 apiVersion: v1
@@ -29,10 +29,10 @@ subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Values.kubewarden.namespace | quote }}}
 {{- end -}}
 
-{{/* Where and as whom a Pod runs. Takes what the settings need, further tolerations and, for the controller, its labels. */}}
+{{/* The scheduling and security fields of a Pod. Takes placement.needs, more tolerations and, for the controller, its labels. */}}
 {{- define "placement.helperPod" -}}
 nodeSelector: {kubernetes.io/os: linux}
-# It must be able to run while every node is held, but a held node may lack a network.
+# The Pod must be able to run while every node is held. It prefers other nodes, as a held node may lack a network.
 affinity:
   nodeAffinity:
     preferredDuringSchedulingIgnoredDuringExecution:

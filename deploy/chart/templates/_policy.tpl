@@ -9,17 +9,17 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
-{{/* What every ClusterAdmissionPolicy starts with. Takes the root context and the end of the name. */}}
+{{/* The fields that all ClusterAdmissionPolicies share. Takes the root context and the suffix of the name. */}}
 {{- define "placement.policy" -}}
 {{- $root := first . -}}
-{{- $image := required "image is required: publish the module with make push IMAGE=REFERENCE, then pass --set image=REFERENCE" $root.Values.image -}}
+{{- $image := required "image is required: publish the module with `make push IMAGE=REFERENCE`, then pass --set image=REFERENCE" $root.Values.image -}}
 apiVersion: policies.kubewarden.io/v1
 kind: ClusterAdmissionPolicy
 metadata:
   name: {{ include "placement.name" $root }}-{{ last . }}
   labels: {{- include "placement.labels" $root | nindent 4 }}
   annotations:
-    # For kubectl placement, which finds the settings themselves in the spec.
+    # kubectl placement reads the options from this annotation, and the settings from the spec.
     taints-and-tolerations/values: {{ omit $root.Values "pods" "nodes" "global" | toJson | quote }}
 spec:
   module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
@@ -50,7 +50,7 @@ spec:
 {{- end }}
 {{- end -}}
 
-{{/* Spares the writes that the policy leaves alone, whatever its settings. */}}
+{{/* Skips the requests that the policy never changes or refuses, whatever the settings are. */}}
 {{- define "placement.podConditions" -}}
 matchConditions:
   - name: may-be-changed-or-refused

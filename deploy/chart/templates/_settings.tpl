@@ -1,4 +1,4 @@
-{{/* Reading the policy's settings in all their written forms. Each template gives JSON. */}}
+{{/* These templates read the settings in every form that users can write. They return JSON unless they say otherwise. */}}
 
 {{/* A list, or one item alone, as a list without nulls. */}}
 {{- define "placement.list" -}}
@@ -9,7 +9,7 @@
   {{- toJson $items -}}
 {{- end -}}
 
-{{/* A scalar as text, and not JSON. Helm holds every number as a float, which toString would print as 1e+06. */}}
+{{/* Returns a scalar as plain text. Helm stores every number as a float, which toString would print as 1e+06. */}}
 {{- define "placement.text" -}}
   {{- if kindIs "string" . }}{{ trim . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end -}}
 {{- end -}}
@@ -40,7 +40,7 @@
 {{- define "placement.statusParts" -}}
   {{- $parts := list -}}
   {{- if .conditions }}{{ $parts = append $parts "conditions" }}{{ end -}}
-  {{- /* A condition goes stale by the clock, so any report may be the one that shows it. */ -}}
+  {{- /* A condition becomes stale with time alone, so every status update can matter. */ -}}
   {{- if .maxAge }}{{ $parts = append $parts "time" }}{{ end -}}
   {{- if not (kindIs "invalid" .allocatable) }}{{ $parts = append $parts "allocatable" }}{{ end -}}
   {{- range include "placement.list" .jsonPath | fromJsonArray -}}
@@ -98,12 +98,12 @@
       {{- $_ := set $needs "passes" true -}}
       {{- $podMatches = concat $podMatches (include "placement.list" .toleratedBy | fromJsonArray) -}}
     {{- end -}}
-    {{- /* A retired gate keeps its waker, which is what releases the nodes that it still holds. */ -}}
+    {{- /* A retired gate keeps its waker, because the waker releases the nodes that the gate still holds. */ -}}
     {{- if or $waitsForPods .timeout }}{{ $_ := set $needs "waker" true }}{{ end -}}
     {{- if not .retired -}}
       {{- if $waitsForPods }}{{ $_ := set $needs "readsPods" true }}{{ end -}}
       {{- if $parts }}{{ $_ := set $needs "status" true }}{{ end -}}
-      {{- /* A startup gate can act on a status report only while it holds the node. */ -}}
+      {{- /* A startup gate can act on a status update only while it holds the node. */ -}}
       {{- if eq (include "placement.text" .mode) "continuous" }}{{ $watched = concat $watched $parts }}{{ end -}}
     {{- end -}}
   {{- end -}}
@@ -123,13 +123,13 @@
   {{- $_ := set $needs "gateKeys" (uniq $gateKeys) -}}
   {{- $byGuards := ternary "Fail" "Ignore" (and (not (empty $needs.denies)) (eq .Values.mode "protect")) -}}
   {{- $_ := set $needs "failurePolicy" (default $byGuards .Values.podFailurePolicy) -}}
-  {{- /* Failing closed on kube-system could keep a node's network from starting, and the policy server with it. */ -}}
+  {{- /* Failing closed on kube-system could keep a node's network from starting, and then the policy server too. */ -}}
   {{- $seesSystem := and $needs.changesPods (not (has "kube-system" .Values.excludeNamespaces)) -}}
   {{- $_ := set $needs "systemPolicy" (ternary (ternary "system" "pods" (eq $needs.failurePolicy "Fail")) "" $seesSystem) -}}
   {{- toJson $needs -}}
 {{- end -}}
 
-{{/* A sentence for each gate whose name another policy in the cluster has too. `helm template` cannot look. */}}
+{{/* A message about each gate whose name another policy also uses. Empty in `helm template`, which cannot read the cluster. */}}
 {{- define "placement.sharedGates" -}}
   {{- $names := list -}}
   {{- range include "placement.list" (default dict .Values.nodes).gates | fromJsonArray -}}
@@ -144,13 +144,13 @@
       {{- if and (ne $policy.metadata.name $own) $acts (kindIs "map" $nodes) -}}
         {{- range include "placement.list" $nodes.gates | fromJsonArray -}}
           {{- if and (kindIs "map" .) (has (include "placement.text" .name) $names) -}}
-            {{- $found = append $found (printf "The policy %s has a gate %s too." $policy.metadata.name (include "placement.text" .name)) -}}
+            {{- $found = append $found (printf "The policy %s also has a gate named %s." $policy.metadata.name (include "placement.text" .name)) -}}
           {{- end -}}
         {{- end -}}
       {{- end -}}
     {{- end -}}
   {{- end -}}
   {{- with $found -}}
-    {{ join " " . }} Gates of one name undo each other's marks, even on different pools. Give this gate another name and other taints.
+    {{ join " " . }} Two gates with the same name remove each other's marks from nodes, even on different pools. Give the gate in this release another name and other taints.
   {{- end -}}
 {{- end -}}

@@ -1,7 +1,8 @@
 {{- if (.Values.controller).image }}
 {{- $needs := include "placement.needs" . | fromJson }}
 {{- $name := print (include "placement.name" .) "-check" -}}
-# Invalid settings stop the whole policy server, and the schema cannot refuse them all.
+# This hook checks the settings. Invalid settings stop the whole policy server, and the schema cannot find every
+# mistake.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -21,7 +22,7 @@ metadata:
   namespace: {{ .Values.kubewarden.namespace | quote }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
-    # A Job that fails stays, so that its log can say what is wrong.
+    # A failed Job is kept, so that you can read the error in its log.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 0

@@ -67,7 +67,7 @@ spec:
             - controller
             - --settings=/settings/values.json
             - --port=8080
-            {{- /* 0 is a limit too, so `with` would not do. */}}
+            {{- /* `with` would skip 0, which is a valid limit. */}}
             {{- if not (has (toString .Values.controller.maxHeld) (list "" "<nil>")) }}
             - {{ print "--max-held=" .Values.controller.maxHeld | quote }}
             {{- end }}

@@ -2,7 +2,7 @@
 {{- if .Release.IsInstall }}{{ with include "placement.sharedGates" . }}{{ fail . }}{{ end }}{{ end }}
 {{- if $needs.nodes -}}
 {{ include "placement.policy" (list . "nodes") }}
-  # With Fail, no node could join while the policy server is down, not even one for it to run on.
+  # With Fail, no node could join while the policy server is down, not even a node for the policy server.
   failurePolicy: Ignore
   rules:
     - apiGroups: [""]
@@ -17,7 +17,7 @@
   {{- end }}
   {{- if and $needs.status (not (has "time" $needs.watched)) }}
   matchConditions:
-    # A status report is sent on only for a held node, or when it changes something that is watched.
+    # A status update is sent only for a held node, or if it changes a part of the status that the settings watch.
     - name: not-a-routine-heartbeat
       expression: >-
         !has(request.subResource) || request.subResource != 'status'

@@ -7,14 +7,14 @@
 ---
 {{ include "placement.policy" (list $ $part) }}
   {{- if eq $part "system" }}
-  # Failing closed here could keep a node's network from starting, and the policy server with it.
+  # Failing closed here could keep a node's network from starting, and then the policy server too.
   failurePolicy: Ignore
   {{- include "placement.namespaces" (list "In" (list "kube-system")) | nindent 2 }}
   {{- else }}
   {{- if $isClosed }}
-  # Closed, since an outage would otherwise be a way round a guard.
+  # Fail closed, so that a Pod cannot avoid a guard during an outage.
   {{- else }}
-  # Open, since a missing toleration does less harm than a cluster that cannot start Pods.
+  # Fail open, because a missing toleration does less harm than a cluster that cannot start Pods.
   {{- end }}
   failurePolicy: {{ $needs.failurePolicy }}
   {{- with $excluded }}

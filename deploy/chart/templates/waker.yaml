@@ -27,7 +27,7 @@ spec:
           containers:
             - name: wake
               image: {{ .Values.waker.image | quote }}
-              # Removing an annotation that is not there sends an empty patch, and that runs admission.
+              # Removing an annotation that does not exist sends an empty patch, which runs admission.
               command: [kubectl, annotate, nodes, --selector, taints-and-tolerations/waiting, taints-and-tolerations/wake-]
               resources: {{- toYaml .Values.waker.resources | nindent 16 }}
               {{- include "placement.confined" . | nindent 14 }}

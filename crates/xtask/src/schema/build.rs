@@ -1,7 +1,7 @@
 //! Small parts of a JSON Schema.
 //!
-//! Helm would print a pattern that fails, or only "not failed". So a refusal is written as a `const` that no sane
-//! value has, and Helm then prints "value must be" and that text.
+//! For a failed check, Helm prints only the pattern, or "not failed". So a refusal is written as a `const` that no real
+//! value equals. Helm then prints "value must be", followed by the text of the `const`.
 
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ pub fn has(key: &str, schema: Value) -> Value {
 }
 
 /// As `has`, for any key that matches the pattern.
-pub fn has_like(pattern: &str, schema: Value) -> Value {
+pub fn has_key_matching(pattern: &str, schema: Value) -> Value {
     json!({"type": "object", "not": {"patternProperties": {pattern: not(schema)}}})
 }
 

@@ -1,14 +1,14 @@
-//! What the keys of one map say about each other. No schema can set one entry of a list against another.
+//! Checks that involve several keys of one map. A schema cannot compare two entries of a list.
 
 use policy_core::model::WorkloadKind;
 use policy_core::settings::{KUBELET_CONDITIONS, Key, Shape};
 use serde_json::{Value, json};
 
-use super::build::{all, any, has, has_like, not, present, refuse, require, some_item, text_with, typed};
+use super::build::{all, any, has, has_key_matching, not, present, refuse, require, some_item, text_with, typed};
 use super::empty;
 use super::grammar::{END, START, any_case, field, whole};
 
-/// `name` is the Rust type's.
+/// `name` is the name of the map's Rust type.
 pub fn for_map(name: &str, keys: &[Key]) -> Vec<Value> {
     let filled = |names: &[&str]| {
         any(keys.iter().filter(|key| names.contains(&key.name)).map(|key| has(key.name, not(empty(&key.shape)))))
@@ -16,17 +16,17 @@ pub fn for_map(name: &str, keys: &[Key]) -> Vec<Value> {
     let checks = match name {
         "Rule" => {
             let actions = filled(&["tolerations", "removeTolerations", "nodeSelector", "requireNodes", "preferNodes"]);
-            vec![require(actions, "a rule that does something: add tolerations, say"), wildcard_has_consent()]
+            vec![require(actions, "a rule that does something: add tolerations, say"), wildcard_is_allowed()]
         }
         "Gate" => {
             let holds =
                 require(any([filled(&["taints"]), is_on("cordon")]), "a gate that holds: add taints, or cordon: true");
-            [holds, eviction_has_consent()].into_iter().chain(continuous_gate()).collect()
+            [holds, eviction_is_allowed()].into_iter().chain(continuous_gate()).collect()
         }
-        "TaintAddition" => vec![eviction_has_consent()],
-        "PodMatch" => vec![reads_no("tolerations")],
-        "NodeMatch" => vec![reads_no("taints|unschedulable")],
-        "Readiness" | "ReadyWhen" => [reads_no("taints|unschedulable")].into_iter().chain(max_age()).collect(),
+        "TaintAddition" => vec![eviction_is_allowed()],
+        "PodMatch" => vec![json_path_avoids("tolerations")],
+        "NodeMatch" => vec![json_path_avoids("taints|unschedulable")],
+        "Readiness" | "ReadyWhen" => [json_path_avoids("taints|unschedulable")].into_iter().chain(max_age()).collect(),
         "CustomResource" => vec![is_not_built_in()],
         "PodSettings" | "NodeSettings" => {
             keys.iter().filter(|key| matches!(key.shape, Shape::List { .. })).map(is_within_limit).collect()
@@ -40,10 +40,10 @@ fn is_on(key: &str) -> Value {
     has(key, json!({"const": true}))
 }
 
-fn wildcard_has_consent() -> Value {
+fn wildcard_is_allowed() -> Value {
     let in_text = text_with(&format!("{START}(?:[:=]|{}{END})", any_case(&["op=Exists"])));
     let key = json!({"not": {"type": ["string", "null"], "pattern": r"^\s*$"}});
-    let is_wildcard = any([in_text, all([typed("object"), not(has_like(&field("key"), key))])]);
+    let is_wildcard = any([in_text, all([typed("object"), not(has_key_matching(&field("key"), key))])]);
     let daemon_sets = text_with(&format!(r"^(?:\s*(?:{}(?:/[^,]*)?)?{END})*$", any_case(&["DaemonSet"])));
     let only_daemon_sets = json!({"if": typed("array"), "then": {"items": any([daemon_sets.clone(), typed("null")])}, "else": daemon_sets});
     refuse(
@@ -58,11 +58,12 @@ fn wildcard_has_consent() -> Value {
 
 fn evicts() -> Value {
     let no_execute = any_case(&["NoExecute"]);
-    let is_evicting = any([text_with(&format!(":{no_execute}")), has_like(&field("effect"), text_with(&no_execute))]);
+    let is_evicting =
+        any([text_with(&format!(":{no_execute}")), has_key_matching(&field("effect"), text_with(&no_execute))]);
     has("taints", some_item(is_evicting))
 }
 
-fn eviction_has_consent() -> Value {
+fn eviction_is_allowed() -> Value {
     refuse(all([evicts(), not(is_on("allowEviction"))]), "given allowEviction: true, since a taint is NoExecute")
 }
 
@@ -81,8 +82,10 @@ fn continuous_gate() -> [Value; 2] {
 
 fn max_age() -> [Value; 2] {
     let own = KUBELET_CONDITIONS.join("|");
-    let of_kubelet =
-        any([text_with(&format!(r"{START}!?\s*(?:{own})(?:[\s!=,]|$)")), has_like(&format!("^(?:{own})$"), present())]);
+    let of_kubelet = any([
+        text_with(&format!(r"{START}!?\s*(?:{own})(?:[\s!=,]|$)")),
+        has_key_matching(&format!("^(?:{own})$"), present()),
+    ]);
     let is_short = text_with(&whole("[0-9]m(?:[1-5]?[0-9]s)?|[1-5]?[0-9]?[0-9]s"));
     [
         refuse(
@@ -96,17 +99,17 @@ fn max_age() -> [Value; 2] {
     ]
 }
 
-/// `fields` are those of `spec` that any settings can write.
-fn reads_no(fields: &str) -> Value {
+/// Refuses a JSONPath into `fields`, which are the fields of `spec` that the policy can change under any settings.
+fn json_path_avoids(fields: &str) -> Value {
     let reads = text_with(&format!(r"^\s*\$\.spec\.(?:{fields})(?:[.\[]|\s*$)"));
     refuse(has("jsonPath", some_item(reads)), "a match on something that the policy does not write")
 }
 
 fn is_not_built_in() -> Value {
     let built_in = WorkloadKind::BUILT_IN.iter().filter(|(group, ..)| !group.is_empty());
-    let is_it = built_in
+    let is_built_in = built_in
         .map(|(group, kind, ..)| all([has("group", json!({"const": group})), has("kind", json!({"const": kind}))]));
-    refuse(any(is_it), "a kind that is not built in")
+    refuse(any(is_built_in), "a kind that is not built in")
 }
 
 fn is_within_limit(key: &Key) -> Value {

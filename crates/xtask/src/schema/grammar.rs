@@ -1,4 +1,4 @@
-//! The settings' texts as regular expressions. Each accepts at least all that `policy_core` does.
+//! Regular expressions for the strings in the settings. Each accepts at least every string that `policy_core` accepts.
 
 use policy_core::model::{Effect, Subject};
 
@@ -25,7 +25,7 @@ pub fn any_case(words: &[&str]) -> String {
     format!("(?:{})", words.join("|"))
 }
 
-/// The whole text, but for white space at its ends.
+/// Matches the whole string, apart from leading and trailing white space.
 pub fn whole(pattern: &str) -> String {
     format!(r"^\s*(?:{pattern})\s*$")
 }
@@ -51,7 +51,7 @@ pub fn operator(names: &[&str]) -> String {
     format!(r"\s+{}={}", any_case(&["op"]), any_case(names))
 }
 
-/// What depends on other parts of the text is left to separate checks.
+/// The pattern of a toleration. Separate checks cover the rules that involve several parts of the string.
 pub fn toleration() -> String {
     let (key, value, effect) = (key(), value(), format!("(?::{})?", effect()));
     let (plain, comparing) = (operator(&["Equal", "Exists"]), operator(&["Lt", "Gt"]));

@@ -1,7 +1,7 @@
 //! The settings' JSON Schema, made from their declaration in `policy_core` and their description in the manual.
 //!
-//! Helm checks values against it, so it refuses all that a schema can, and never valid settings. Its patterns must
-//! suit Go as well as JavaScript, so they have no look-ahead.
+//! Helm checks values against the schema. So the schema refuses every mistake that it can detect, and never refuses
+//! valid settings. The patterns must work in Go and in JavaScript, so they have no look-ahead.
 
 mod build;
 mod cross_checks;
@@ -22,7 +22,7 @@ pub const MANUAL: &str = "docs/settings.md";
 
 const GENERATED: &str = "The definitions are written by make generate, from crates/core and docs/settings.md.";
 
-/// The settings' schema, and the chart's. Of `values_schema`, the part about the chart's own values is kept.
+/// Returns the settings' schema and the chart's schema. The part of `values_schema` for the chart's own values is kept.
 pub fn generate(manual: &str, mut values_schema: Value) -> Result<[Value; 2]> {
     let mut generator = Generator { manual, definitions: Map::new() };
     generator.schema(&Settings::shape())?;
@@ -45,7 +45,7 @@ pub fn generate(manual: &str, mut values_schema: Value) -> Result<[Value; 2]> {
     }))
 }
 
-/// What fits on a line stays on one, so that the file can be read and its changes reviewed.
+/// Prints a short value on one line, so that the file is readable and its changes are easy to review.
 pub fn to_text(schema: &Value) -> String {
     fn write(value: &Value, depth: usize) -> String {
         const MAX_LINE: usize = 160;
@@ -102,7 +102,7 @@ impl Generator<'_> {
         let mut schema = json!({"type": ["object", "null"], "additionalProperties": false, "properties": {}});
         for key in keys {
             let description = manual::description(self.manual, key.declared_by, key.name)?;
-            // Draft 7 ignores whatever stands beside a `$ref`.
+            // Draft 7 ignores every keyword next to a `$ref`.
             let mut property = json!({"description": description, "allOf": [self.schema(&key.shape)?]});
             if matches!(key.shape, Shape::Choice(_)) || key.default.is_boolean() || key.default.is_number() {
                 property["default"] = key.default.clone();
@@ -127,7 +127,7 @@ impl Generator<'_> {
     }
 }
 
-/// Holds for `null`, and for each way to write this shape with nothing in it.
+/// A schema that accepts `null` and every empty form of this shape.
 fn empty(shape: &Shape) -> Value {
     match shape {
         Shape::List { commas, .. } => {

@@ -4,12 +4,14 @@ use policy_core::model::{Subject, marks};
 use policy_core::settings::Syntax;
 use serde_json::{Value, json};
 
-use super::build::{all, any, each_item, has, has_like, not, present, refuse, require, some_item, text_with, typed};
+use super::build::{
+    all, any, each_item, has, has_key_matching, not, present, refuse, require, some_item, text_with, typed,
+};
 use super::grammar::{self, DNS_LABEL, DOMAIN, DURATION, END, GLOB, INTEGER, START, any_case, field, whole};
 
 const MANAGED_BY_KUBERNETES: &str = r"node\.(?:cloudprovider\.)?kubernetes\.io/";
 
-/// Its name among the definitions. Those of maps start with a capital.
+/// The name of the syntax in `definitions`. It starts in lower case, while the names of maps start with a capital.
 pub fn name(syntax: Syntax) -> String {
     let name = match syntax {
         Syntax::Selector(subject) => format!("{subject:?}Selector"),
@@ -19,8 +21,8 @@ pub fn name(syntax: Syntax) -> String {
 }
 
 pub fn schema(syntax: Syntax) -> Value {
-    if let Some(Text { pattern, must_be, faults }) = Text::of(syntax) {
-        let text = all([text(&pattern, must_be)].into_iter().chain(faults));
+    if let Some(Text { pattern, must_be, refusals }) = Text::of(syntax) {
+        let text = all([text(&pattern, must_be)].into_iter().chain(refusals));
         return match syntax {
             Syntax::Toleration => json!({"if": typed("object"), "then": toleration_object(), "else": text}),
             Syntax::ReservedTaint | Syntax::AddedTaint | Syntax::RemovedTaint => {
@@ -41,10 +43,10 @@ pub fn schema(syntax: Syntax) -> Value {
 
 /// One string that holds several items.
 pub fn comma_separated(syntax: Syntax) -> Value {
-    let Some(Text { pattern, must_be, faults }) = Text::of(syntax) else { return json!({}) };
+    let Some(Text { pattern, must_be, refusals }) = Text::of(syntax) else { return json!({}) };
     let items =
         require(text_with(&format!(r"^(?:\s*(?:{pattern})?{END})*$")), &format!("{must_be}, or several with commas"));
-    all([items].into_iter().chain(faults))
+    all([items].into_iter().chain(refusals))
 }
 
 pub fn choice(words: &[&str]) -> Value {
@@ -58,7 +60,7 @@ pub fn empty_map() -> Value {
     json!({"type": ["object", "null"], "additionalProperties": typed("null")})
 }
 
-/// Holds for `null`, and for each way to write this with nothing in it.
+/// A schema that accepts `null` and every empty form of this syntax.
 pub fn empty(syntax: Syntax) -> Value {
     match syntax {
         Syntax::Selector(_) | Syntax::Alternatives => json!({
@@ -76,8 +78,8 @@ pub fn empty(syntax: Syntax) -> Value {
 struct Text {
     pattern: String,
     must_be: &'static str,
-    /// Refusals that find their item in a comma-separated string too.
-    faults: Vec<Value>,
+    /// Further refusals. They also work on an item inside a comma-separated string.
+    refusals: Vec<Value>,
 }
 
 impl Text {
@@ -108,25 +110,25 @@ impl Text {
             }
             _ => return None,
         };
-        let mut faults = match syntax {
+        let mut refusals = match syntax {
             Syntax::Duration => vec![refuse(text_with("^[^1-9]*$"), "longer than no time")],
-            Syntax::Toleration => toleration_faults(),
+            Syntax::Toleration => toleration_refusals(),
             _ => managed_keys(syntax).into_iter().collect(),
         };
         use Syntax::{AddedTaint, Duration, JsonPath, ReservedTaint, TemplatePath};
         let can_be_one_word = !matches!(syntax, Duration | JsonPath | TemplatePath | ReservedTaint | AddedTaint);
-        let wrong_words = if can_be_one_word {
+        let wrong_scalars = if can_be_one_word {
             json!({"type": "integer", "maximum": -1})
         } else {
             json!({"type": ["integer", "boolean"]})
         };
         // A name may start with a dash, and so may be a negative number.
-        faults.extend((!matches!(syntax, Syntax::Name | Syntax::Workload)).then(|| refuse(wrong_words, must_be)));
-        Some(Self { pattern, must_be, faults })
+        refusals.extend((!matches!(syntax, Syntax::Name | Syntax::Workload)).then(|| refuse(wrong_scalars, must_be)));
+        Some(Self { pattern, must_be, refusals })
     }
 }
 
-/// A boolean or a whole number is taken as its text.
+/// Also accepts a boolean or an integer, because the settings read those as strings.
 fn text(pattern: &str, must_be: &str) -> Value {
     require(json!({"type": ["string", "integer", "boolean", "null"], "pattern": whole(pattern)}), must_be)
 }
@@ -135,7 +137,7 @@ fn blank() -> Value {
     json!({"type": ["string", "null"], "pattern": r"^\s*$"})
 }
 
-fn toleration_faults() -> Vec<Value> {
+fn toleration_refusals() -> Vec<Value> {
     let (any_operator, lasting) = (grammar::operator(&["Equal", "Exists", "Lt", "Gt"]), any_case(&["for"]));
     let other_effect = any_case(&["NoSchedule", "PreferNoSchedule"]);
     let timed = format!(r"{START}(?:[^:,\s]+|[^:,\s]*:{other_effect})(?:{any_operator})?\s+{lasting}\s");
@@ -175,8 +177,8 @@ fn effect_field() -> (&'static str, Value) {
 }
 
 fn toleration_object() -> Value {
-    let is = |name, words: &[&str]| has_like(&field(name), text_with(&whole(&any_case(words))));
-    let filled = |name| has_like(&field(name), not(blank()));
+    let is = |name, words: &[&str]| has_key_matching(&field(name), text_with(&whole(&any_case(words))));
+    let filled = |name| has_key_matching(&field(name), not(blank()));
     let number = json!({"type": ["string", "integer"], "pattern": whole(INTEGER)});
     let fields = [
         ("key", text(&format!("(?:{})?", grammar::key()), "a key, such as example.com/pool")),
@@ -189,11 +191,11 @@ fn toleration_object() -> Value {
         require(any([filled("key"), is("operator", &["Exists"])]), "of operator Exists, since it has no key"),
         refuse(all([is("operator", &["Exists"]), filled("value")]), "without a value, since its operator is Exists"),
         refuse(
-            all([is("operator", &["Lt", "Gt"]), not(has_like(&field("value"), number))]),
+            all([is("operator", &["Lt", "Gt"]), not(has_key_matching(&field("value"), number))]),
             "given a whole number to compare with",
         ),
         refuse(
-            all([has_like(&field("tolerationSeconds"), present()), not(is("effect", &["NoExecute"]))]),
+            all([has_key_matching(&field("tolerationSeconds"), present()), not(is("effect", &["NoExecute"]))]),
             "NoExecute, since it has a duration",
         ),
     ];
@@ -205,7 +207,8 @@ fn taint_object(syntax: Syntax) -> Value {
     let fields =
         [("key", key), ("value", text(&grammar::value(), "a label's value")), effect_field(), ("timeAdded", json!({}))];
     let needed = if syntax == Syntax::RemovedTaint { &["key"][..] } else { &["key", "effect"] };
-    let checks = needed.iter().map(|name| require(has_like(&field(name), not(blank())), &format!("given its {name}")));
+    let checks =
+        needed.iter().map(|name| require(has_key_matching(&field(name), not(blank())), &format!("given its {name}")));
     object(&fields, checks.collect())
 }
 
