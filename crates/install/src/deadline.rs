@@ -8,21 +8,21 @@ use anyhow::{Result, bail};
 pub struct Deadline(Instant);
 
 impl Deadline {
-    pub fn after(patience: Duration) -> Self {
-        Self(Instant::now() + patience)
+    pub fn after(timeout: Duration) -> Self {
+        Self(Instant::now() + timeout)
     }
 
-    /// This one, or an earlier one after `patience`.
-    pub(crate) fn at_most(self, patience: Duration) -> Self {
-        Self(self.0.min(Instant::now() + patience))
+    /// Returns this deadline or `timeout` from now, whichever is earlier.
+    pub(crate) fn at_most(self, timeout: Duration) -> Self {
+        Self(self.0.min(Instant::now() + timeout))
     }
 
-    /// This one, or a later one after `patience`.
-    pub(crate) fn at_least(self, patience: Duration) -> Self {
-        Self(self.0.max(Instant::now() + patience))
+    /// Returns this deadline or `timeout` from now, whichever is later.
+    pub(crate) fn at_least(self, timeout: Duration) -> Self {
+        Self(self.0.max(Instant::now() + timeout))
     }
 
-    /// Looks until what it sees is good, or the time is up. Returns what it saw last.
+    /// Calls `look` until its result is good or the deadline passes, and returns the last result.
     pub(crate) fn poll<T>(self, mut look: impl FnMut() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
         let mut pause = Duration::from_millis(100);
         loop {
@@ -35,12 +35,12 @@ impl Deadline {
         }
     }
 
-    /// `lacking` says what is not yet so.
-    pub(crate) fn wait_until(self, lacking: impl FnMut() -> Result<Option<String>>) -> Result<()> {
-        self.poll(lacking, Option::is_none)?.map_or(Ok(()), |lack| give_up(&lack))
+    /// Waits until `pending` returns `None`. Until then, `pending` describes what is not ready, for the error message.
+    pub(crate) fn wait_until(self, pending: impl FnMut() -> Result<Option<String>>) -> Result<()> {
+        self.poll(pending, Option::is_none)?.map_or(Ok(()), |pending| give_up(&pending))
     }
 }
 
-pub(crate) fn give_up<T>(lack: &str) -> Result<T> {
-    bail!("gave up waiting: {lack}\nNothing is lost: mend that, and run this command again")
+pub(crate) fn give_up<T>(pending: &str) -> Result<T> {
+    bail!("gave up waiting: {pending}\nFix the cause, or pass a longer --timeout. It is safe to run this command again")
 }

@@ -1,4 +1,4 @@
-//! Reading the cluster, once, into all that a plan is made from.
+//! Reads from the cluster, once, everything that planning needs.
 
 use anyhow::{Context, Result, bail, ensure};
 use policy_analysis::{Detail, Snapshot};
@@ -11,7 +11,7 @@ use crate::installed::kinds::{KYVERNO_POLICIES, native_version};
 use crate::installed::{self, Installed, Record};
 use crate::{Loaded, Target, kyverno, token};
 
-/// What is installed, and what could run a policy.
+/// The installations in the cluster, and the engines that the cluster offers.
 #[derive(Clone, Default)]
 pub struct Inventory {
     pub installations: Vec<Installed>,
@@ -33,11 +33,12 @@ impl Inventory {
         self.installations.iter().find(|it| it.name == name)
     }
 
-    /// What `apply` installs. The engine, the images, the brake and what describes the cluster stay, unless they are given again.
+    /// Returns what `apply` installs. The engine, the images, `controller.maxHeld` and the values that describe the
+    /// cluster keep their installed values, unless `given` sets them.
     pub fn target(&self, name: &str, engine: Option<Engine>, mut given: Loaded) -> Result<Target> {
         let newest = self.named(name).map(Installed::newest);
         if let Some(old) = newest.map(|it| &it.loaded.chart_values) {
-            let stays = json!({
+            let kept = json!({
                 "image": old["image"],
                 "controller": {"image": old["controller"]["image"], "maxHeld": old["controller"]["maxHeld"]},
                 "kubewarden": old["kubewarden"],
@@ -45,11 +46,14 @@ impl Inventory {
                 "aks": {"enabled": old["aks"]["enabled"]},
             });
             let mut values = json!({});
-            json_patch::merge(&mut values, &stays);
+            json_patch::merge(&mut values, &kept);
             json_patch::merge(&mut values, &given.chart_values);
             given.chart_values = values;
         }
-        let engine = engine.or(newest.map(|it| it.engine)).map_or_else(|| self.choose_engine(&given), Ok)?;
+        let engine = match engine.or(newest.map(|it| it.engine)) {
+            Some(engine) => engine,
+            None => self.choose_engine(&given)?,
+        };
         Ok(self.in_this_cluster(Target::new(name, engine, given)?))
     }
 
@@ -62,8 +66,9 @@ impl Inventory {
             Ok(Engine::Kyverno)
         } else {
             bail!(
-                "nothing here can run the policy. The cluster serves neither MutatingAdmissionPolicy (on by default from Kubernetes 1.36) \
-                 nor Kyverno's MutatingPolicy (1.17), and Kubewarden needs --image: get one of the three"
+                "this cluster has no engine that can run the policy. Enable MutatingAdmissionPolicy (on by \
+                 default from Kubernetes 1.36), or install Kyverno 1.17 or later, or install Kubewarden and \
+                 pass --image"
             )
         }
     }
@@ -78,20 +83,20 @@ impl Inventory {
         target
     }
 
-    /// A revision that is installed.
+    /// Builds the target that an installed revision describes.
     pub(crate) fn as_recorded(&self, name: &str, record: &Record) -> Result<Target> {
         let mut target = self.in_this_cluster(Target::new(name, record.engine, record.loaded.clone())?);
         target.is_installed = true;
         Ok(target)
     }
 
-    /// Each revision of each other installation, as far as this release can read it.
-    pub(crate) fn beside(&self, name: &str) -> Vec<Target> {
+    /// Returns every revision of every other installation, except revisions that this release cannot read.
+    pub(crate) fn other_installations(&self, name: &str) -> Vec<Target> {
         let others = self.installations.iter().filter(|other| other.name != name);
         others.flat_map(|other| other.records.iter().filter_map(|it| self.as_recorded(&other.name, it).ok())).collect()
     }
 
-    /// The nodes, and everything that the installed settings or `target` could change.
+    /// Lists the nodes, and every object that the installed settings or `target` could change.
     pub(crate) fn snapshot(&self, api: &Api, target: Option<&Target>) -> Result<Snapshot> {
         let recorded = self.installations.iter().flat_map(|it| &it.records).map(|it| &it.loaded);
         let (arena, all) = (Arena::new(), recorded.chain(target.map(|it| &it.loaded)));
@@ -102,44 +107,47 @@ impl Inventory {
     }
 }
 
-/// All that a plan is made from.
+/// Everything that planning needs to know about the cluster.
 pub struct Facts {
     pub(crate) name: String,
     /// `None` for `uninstall`.
     pub(crate) target: Option<Target>,
     pub(crate) inventory: Inventory,
     pub(crate) snapshot: Snapshot,
-    /// The target's objects that are stored just as they would be written.
+    /// The target's objects that an update would not change.
     pub(crate) unchanged: Vec<Value>,
-    /// Stored objects that have the name of one of the target's, and are not this installation's.
+    /// Stored objects that have the name of one of the target's objects, but do not belong to this installation.
     pub(crate) foreign: Vec<Value>,
-    /// For the controller's Namespace, if that must be made.
+    /// A random token for the controller's Namespace, in case the plan creates that Namespace.
     pub(crate) token: String,
-    /// Why Kyverno's real filters are not known.
+    /// A warning, if Kyverno's filters could not be read from the cluster.
     pub(crate) unread_filters: Option<String>,
 }
 
 impl Facts {
     pub fn for_apply(api: &Api, inventory: Inventory, mut target: Target) -> Result<Self> {
         if let Some(installed) = inventory.named(&target.name) {
-            installed.ensure_ours("change the settings there, or install beside it with another --name")?;
+            installed.ensure_ours(
+                "Change the settings in that tool, or pass another --name to make a second installation",
+            )?;
         }
         // The CA stays out of the record, so that the next run reads a fresh one.
         if target.engine == Engine::Kubewarden && target.options.aks.enabled && target.options.aks.ca_bundle.is_empty()
         {
             target.options.aks.ca_bundle = kubewarden_ca(api, &target.options).unwrap_or_default();
         }
-        let unread_filters = kyverno::adopt_filters(api, &mut target)?;
+        let unread_filters = kyverno::load_filters(api, &mut target)?;
         let objects = target.objects()?;
         let mut facts = Self { unread_filters, ..Self::read(api, inventory, target.name.clone(), Some(target))? };
-        objects.iter().try_for_each(|object| facts.try_out(api, object, &objects))?;
+        objects.iter().try_for_each(|object| facts.dry_run(api, object, &objects))?;
         Ok(facts)
     }
 
     pub fn for_uninstall(api: &Api, inventory: Inventory, name: &str) -> Result<Self> {
         if let Some(installed) = inventory.named(name) {
             installed.ensure_ours(
-                "there, set retired: true on each gate, see with status that no node is held, and then remove it",
+                "In that tool, first set `retired: true` on each gate. When `kubectl placement status` shows \
+                 no held node, remove the installation in that tool",
             )?;
         }
         Self::read(api, inventory, name.to_owned(), None)
@@ -163,36 +171,29 @@ impl Facts {
         self.inventory.named(&self.name)
     }
 
-    /// Writes the object as a dry run, so that nothing is written unless the API server would take it all.
-    fn try_out(&mut self, api: &Api, object: &Value, all: &[Value]) -> Result<()> {
+    /// Sends the object as a dry run, so that nothing is changed unless the API server accepts every object. Also
+    /// records whether the object is unchanged or foreign.
+    fn dry_run(&mut self, api: &Api, object: &Value, all: &[Value]) -> Result<()> {
         let kind = text(&object["kind"]);
         let is_served = api.plural(text(&object["apiVersion"]), kind)?.is_some();
-        ensure!(is_served, "the cluster does not serve {kind}: {}", how_to_get(object));
-        let refused = || format!("nothing was changed, since the cluster would not take {}", describe(object));
+        ensure!(is_served, "the cluster does not serve {kind}: {}", how_to_get_engine(object));
+        let refused =
+            || format!("nothing was changed, because the API server refused a dry run of {}", describe(object));
         let is_ours = self.installed().is_some_and(|it| it.stored(object).is_some());
         match api.get(object)? {
             Some(stored) if is_being_deleted(&stored) => {}
             Some(stored) if !is_ours => self.foreign.push(stored),
             Some(stored) => {
-                let written = api.replace(object, Run::Dry).with_context(refused)?;
-                self.unchanged.extend((as_written(stored) == as_written(written)).then(|| object.clone()));
+                let updated = api.replace(object, Run::Dry).with_context(refused)?;
+                if without_server_fields(stored) == without_server_fields(updated) {
+                    self.unchanged.push(object.clone());
+                }
             }
             None => {
-                let is_needed = |it: &Value| match text(&it["kind"]) {
-                    "Namespace" => it["metadata"]["name"] == object["metadata"]["namespace"],
-                    "ClusterRole" => it["metadata"]["name"] == object["roleRef"]["name"],
-                    _ => false,
-                };
-                match api.try_creating(object) {
-                    // The controller's Namespace, or the ClusterRole of this binding, is not there yet.
-                    Err(error) if all.iter().any(is_needed) && Refusal::code_of(&error) == Some(404) => {}
-                    // An earlier Namespace of that name may still be on its way out.
-                    Err(error)
-                        if all.iter().any(|it| it["kind"] == "Namespace" && is_needed(it))
-                            && Refusal::code_of(&error) == Some(403) => {}
-                    // Another run has just made it, which the lock will tell.
-                    Err(error) if Refusal::code_of(&error) == Some(409) => {}
-                    tried => drop(tried.with_context(refused)?),
+                if let Err(error) = api.dry_run_create(object)
+                    && !is_expected_in_dry_run(&error, object, all)
+                {
+                    return Err(error.context(refused()));
                 }
             }
         }
@@ -200,25 +201,45 @@ impl Facts {
     }
 }
 
-/// In base64; `None` if its Secret cannot be read.
+/// Whether the real run can still succeed after this error from a dry-run creation of `object`. `all` has every object
+/// of the target.
+fn is_expected_in_dry_run(error: &anyhow::Error, object: &Value, all: &[Value]) -> bool {
+    let target_has =
+        |kind: &str, name: &Value| all.iter().any(|it| it["kind"] == kind && it["metadata"]["name"] == *name);
+    let needs_our_namespace = target_has("Namespace", &object["metadata"]["namespace"]);
+    match Refusal::code_of(error) {
+        // The controller's Namespace, or the ClusterRole of this binding, does not exist yet.
+        Some(404) => needs_our_namespace || target_has("ClusterRole", &object["roleRef"]["name"]),
+        // An earlier Namespace of that name may still be terminating.
+        Some(403) => needs_our_namespace,
+        // Another run has just created the object. Taking the lock will report that run.
+        Some(409) => true,
+        _ => false,
+    }
+}
+
+/// Returns Kubewarden's CA certificate in base64, or `None` if its Secret cannot be read.
 pub(crate) fn kubewarden_ca(api: &Api, options: &Options) -> Option<String> {
     let metadata = json!({"name": "kubewarden-ca", "namespace": options.kubewarden.namespace});
     let secret = api.get(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).ok()??;
     Some(text(&secret["data"]["ca.crt"]).to_owned())
 }
 
-fn how_to_get(object: &Value) -> &'static str {
+fn how_to_get_engine(object: &Value) -> &'static str {
     match text(&object["metadata"]["labels"][record::ENGINE_LABEL]).parse() {
         Ok(Engine::Kubewarden) => "install Kubewarden, or choose another --engine",
         Ok(Engine::Kyverno) => "install Kyverno 1.17 or later, or choose another --engine",
-        _ => "use Kubernetes 1.36, turn the feature on in 1.34 or 1.35, or choose another --engine",
+        _ => {
+            "use Kubernetes 1.36 or later, enable the MutatingAdmissionPolicy feature gate and API in 1.34 \
+             or 1.35, or choose another --engine"
+        }
     }
 }
 
-/// Without what the API server and controllers keep up.
-fn as_written(mut object: Value) -> Value {
-    let kept_up =
+/// Removes the fields that the API server and controllers maintain.
+fn without_server_fields(mut object: Value) -> Value {
+    let server_fields =
         json!({"status": null, "metadata": {"managedFields": null, "resourceVersion": null, "generation": null}});
-    json_patch::merge(&mut object, &kept_up);
+    json_patch::merge(&mut object, &server_fields);
     object
 }

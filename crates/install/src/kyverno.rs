@@ -13,8 +13,8 @@ use crate::Target;
 use crate::cluster::snapshot::{CONFIG_MAPS, NAMESPACES};
 use crate::cluster::{Api, items, text, unless_refused};
 
-/// Puts the cluster's real filters into the target's values. If they cannot be read, it returns why.
-pub fn adopt_filters(api: &Api, target: &mut Target) -> Result<Option<String>> {
+/// Copies Kyverno's filters from the cluster into the target's values. Returns a warning if they cannot be read.
+pub fn load_filters(api: &Api, target: &mut Target) -> Result<Option<String>> {
     if target.engine != Engine::Kyverno {
         return Ok(None);
     }
@@ -24,8 +24,10 @@ pub fn adopt_filters(api: &Api, target: &mut Target) -> Result<Option<String>> {
         (found.as_deref(), unless_refused(403, api.list(NAMESPACES, "", ""))?)
     else {
         return Ok(Some(format!(
-            "Kyverno's filters are taken from the values, since its ConfigMap {namespace}/{name} is not there, \
-             or you may not list it and the Namespaces. Set kyverno.namespace and kyverno.configMap if it is elsewhere"
+            "cannot read Kyverno's filters from the cluster, so kyverno.hiddenNamespaces and \
+             kyverno.hiddenKinds are used instead. Either the ConfigMap {namespace}/{name} does not exist, or \
+             you do not have permission to list that ConfigMap and Namespaces. If the ConfigMap is elsewhere, \
+             set kyverno.namespace and kyverno.configMap"
         )));
     };
     let (hidden_namespaces, hidden_kinds) = hidden_by(&configuration["data"], &namespaces);
@@ -39,12 +41,12 @@ pub fn adopt_filters(api: &Api, target: &mut Target) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// The namespaces in which every Pod is hidden, and the kinds that are hidden in every namespace.
+/// Returns the namespaces in which every Pod is hidden, and the kinds that are hidden in every namespace.
 fn hidden_by(data: &Value, namespaces: &[Value]) -> (Vec<String>, Vec<String>) {
     let existing: Vec<_> = namespaces.iter().map(|it| text(&it["metadata"]["name"])).collect();
     let (mut hidden, mut kinds) = (BTreeSet::new(), BTreeSet::new());
     for filter in text(&data["resourceFilters"]).split('[').filter_map(|it| Some(it.split_once(']')?.0)) {
-        // A filter on names hides only some objects, and one without a name hides none.
+        // A filter on specific names hides only some objects. A filter without a name part hides nothing.
         let [selector, namespace, "*"] = Vec::from_iter(filter.split(','))[..] else { continue };
         if namespace == "*" {
             kinds.extend(
@@ -56,24 +58,27 @@ fn hidden_by(data: &Value, namespaces: &[Value]) -> (Vec<String>, Vec<String>) {
         }
     }
     let webhooks: Value = serde_json::from_str(text(&data["webhooks"])).unwrap_or_default();
-    let selector = &webhooks["namespaceSelector"];
-    let is_by_name = |it: &&Value| it["key"] == "kubernetes.io/metadata.name" && it["operator"] == "NotIn";
-    hidden.extend(
-        items(&selector["matchExpressions"]).iter().filter(is_by_name).flat_map(|it| items(&it["values"])).map(text),
-    );
-    if let Some(selector) =
-        serde_json::from_value::<LabelSelector>(selector.clone()).ok().and_then(|it| Selector::try_from(it).ok())
-    {
-        let labels = |it: &Value| serde_json::from_value(it["metadata"]["labels"].clone()).unwrap_or_default();
-        hidden.extend(
-            namespaces.iter().filter(|it| !selector.matches(&labels(it))).map(|it| text(&it["metadata"]["name"])),
-        );
-    }
+    hidden.extend(unselected_namespaces(&webhooks["namespaceSelector"], namespaces));
     hidden.retain(|name| policy_core::model::names::check_dns_label(name).is_ok());
     [hidden, kinds].map(|names| names.into_iter().map(str::to_owned).collect()).into()
 }
 
-/// Kyverno writes a kind as `[[group/]version/]Kind[/subresource]`, with stars.
+/// Returns the namespaces that the selector excludes by name, and the existing namespaces that it does not match.
+fn unselected_namespaces<'v>(selector: &'v Value, namespaces: &'v [Value]) -> Vec<&'v str> {
+    let is_by_name = |it: &&Value| it["key"] == "kubernetes.io/metadata.name" && it["operator"] == "NotIn";
+    let by_name = items(&selector["matchExpressions"]).iter().filter(is_by_name);
+    let mut names: Vec<_> = by_name.flat_map(|it| items(&it["values"])).map(text).collect();
+    let parsed = serde_json::from_value::<LabelSelector>(selector.clone()).ok();
+    if let Some(selector) = parsed.and_then(|it| Selector::try_from(it).ok()) {
+        let labels = |it: &Value| serde_json::from_value(it["metadata"]["labels"].clone()).unwrap_or_default();
+        let unmatched = namespaces.iter().filter(|it| !selector.matches(&labels(it)));
+        names.extend(unmatched.map(|it| text(&it["metadata"]["name"])));
+    }
+    names
+}
+
+/// Whether a filter's kind selector matches `kind`. The format is `[[group/]version/]Kind[/subresource]`, with
+/// wildcards.
 fn selects(selector: &str, kind: &str) -> bool {
     let is_version = |part: &str| part == "*" || part == "v1";
     let pattern = match Vec::from_iter(selector.split('/'))[..] {

@@ -1,10 +1,10 @@
-//! The live cluster: what is installed, a plan from there to a target, its execution, and the proof. Nothing here prints.
+//! Installs settings in a live cluster, and checks them there with dry runs. This crate prints nothing.
 //!
 //! Read the [`Inventory`], and then the [`Facts`]. A [`Plan`] is made from the facts with no I/O. Show its [`Preview`],
-//! and [`carry_out`] exactly that plan. [`health`] says what an installation can be shown to do.
+//! and [`carry_out`] exactly that plan. [`health`] checks whether an installation works.
 
-mod clashes;
 pub mod cluster;
+mod conflicts;
 mod connection;
 mod deadline;
 mod execute;
@@ -16,6 +16,7 @@ mod kyverno;
 mod plan;
 pub mod proof;
 pub mod release;
+mod samples;
 mod target;
 mod token;
 mod values;

@@ -1,4 +1,4 @@
-//! Freeing held nodes by hand: what each one loses, and the one conditional write that takes it.
+//! Releases held nodes by hand: plans the changes to each node, and makes them in one conditional update.
 
 use std::collections::BTreeSet;
 
@@ -13,25 +13,25 @@ use crate::cluster::{Api, Refusal, items, text};
 use crate::installed::Installed;
 use crate::{Deadline, holds};
 
-/// The gates of every installation, and which of them to lift.
+/// The gates of every installation, and which of them the user has chosen.
 pub struct Gates<'a> {
-    /// Each with whether it acts, which it does not in monitor mode.
+    /// Each gate, and whether it acts. A gate in monitor mode does not act.
     known: Vec<(Gate<'a>, bool)>,
-    /// `None` is every gate.
+    /// The chosen gate. `None` chooses every gate.
     only: Option<&'a str>,
 }
 
-/// What freeing one node does.
+/// The plan for releasing one node.
 pub struct Release {
     pub node: String,
     pub gates: Vec<String>,
-    /// The continuous gates that would hold the node again, so that it needs the skip annotation.
+    /// The continuous gates that would hold the node again. Because of them, the node needs the skip annotation.
     pub skipped_for: Vec<String>,
-    /// Such as `remove the taint a:NoSchedule`. Empty if there is nothing to write.
+    /// Lines such as `remove the taint a:NoSchedule`. Empty if the node needs no update.
     pub changes: Vec<String>,
     /// What stays on the node, and why.
     pub notes: Vec<String>,
-    /// Whether one of the chosen gates cannot be lifted.
+    /// Whether one of the chosen gates still holds the node afterwards.
     pub stays_held: bool,
     before: Value,
     after: Value,
@@ -48,16 +48,17 @@ impl<'a> Gates<'a> {
         Ok(Self { known, only })
     }
 
-    /// The names of the installed gates, and of those in the marks of `nodes`.
+    /// Returns the names of the installed gates, and of the gates in the marks of `nodes`.
     pub fn names<'n>(&'n self, nodes: &'n [Value]) -> BTreeSet<&'n str> {
-        self.known.iter().map(|(gate, _)| gate.name).chain(nodes.iter().flat_map(holds::marks_on)).collect()
+        self.known.iter().map(|(gate, _)| gate.name).chain(nodes.iter().flat_map(holds::gates_in_marks)).collect()
     }
 
-    /// The gates that have marked the node, or that take one of its taints for their own.
+    /// Returns the gates that have marked the node, or that adopt one of its taints.
     fn holding<'n>(&'n self, node: &'n Value) -> BTreeSet<&'n str> {
-        let adopts = |gate: &Gate<'_>| holds::state_of(node, gate, |it| it.matches && it.adopts && it.taint.is_some());
+        let adopts =
+            |gate: &Gate<'_>| holds::state_satisfies(node, gate, |it| it.matches && it.adopts && it.taint.is_some());
         let adopting = self.known.iter().filter(|(gate, acts)| *acts && adopts(gate)).map(|(gate, _)| gate.name);
-        holds::marks_on(node).chain(adopting).collect()
+        holds::gates_in_marks(node).chain(adopting).collect()
     }
 
     fn is_chosen(&self, gate: &str) -> bool {
@@ -82,89 +83,89 @@ impl<'a> Gates<'a> {
         };
         if let (Some(gate), Some(other)) = (release.skipped_for.first(), others.first()) {
             let note = format!(
-                "Gate {gate} is continuous, so only the skip annotation frees the node. That would lift gate {other} too. \
-                 To do both, leave out --gate."
+                "Gate {gate} is continuous, so only the skip annotation can release the node. The annotation \
+                 would also end the hold of gate {other}. To release the node from both gates, leave out \
+                 --gate."
             );
             return Release { notes: vec![note], stays_held: true, skipped_for: Vec::new(), ..release };
         }
-        chosen.iter().for_each(|gate| self.lift(gate, &mut release));
+        chosen.iter().for_each(|gate| self.remove_hold(gate, &mut release));
         if !release.skipped_for.is_empty() {
             json_patch::merge(&mut release.after, &json!({"metadata": {"annotations": {marks::SKIP: "true"}}}));
         }
         release.changes = changes(node, &release.after);
-        release.notes.extend(others.iter().map(|gate| format!("Gate {gate} goes on holding it.")));
-        self.note_what_stays(&mut release);
+        release.notes.extend(others.iter().map(|gate| format!("Gate {gate} still holds the node.")));
+        self.add_notes_on_leftovers(&mut release);
         release
     }
 
     fn would_hold_again(&self, name: &str, node: &Value) -> bool {
         let mut continuous =
             self.known.iter().filter(|(gate, acts)| *acts && gate.name == name && gate.mode == Mode::Continuous);
-        continuous.any(|(gate, _)| holds::state_of(node, gate, |state| state.matches && state.unmet.is_some()))
+        continuous.any(|(gate, _)| holds::state_satisfies(node, gate, |state| state.matches && state.unmet.is_some()))
     }
 
-    fn lift(&self, name: &str, release: &mut Release) {
+    fn remove_hold(&self, name: &str, release: &mut Release) {
         let (arena, before) = (Arena::new(), release.after.clone());
         let revisions: Vec<_> = self.known.iter().map(|(gate, _)| gate).filter(|gate| gate.name == name).collect();
-        // Of a gate that no installation knows, only the marks and the cordon can be told from anybody else's.
-        let mut lifted =
+        // If no installation has the gate, its taints are unknown. Only its marks and its cordon can be recognised.
+        let mut gate =
             revisions.last().map_or_else(|| Gate { name, ..holds::never_ready(&arena) }, |gate| (*gate).clone());
-        lifted.taints = revisions.iter().flat_map(|gate| gate.taints.clone()).collect();
-        // A node that is ready gets the gate's `labels.ready`, as its next write would give them.
-        let is_ready = holds::state_of(&before, &lifted, |state| state.matches && state.unmet.is_none());
-        let needs_mark = !revisions.is_empty() && lifted.mode == Mode::Startup && !lifted.retired;
-        lifted.retired |= !is_ready;
-        release.after = holds::after_write(&before, lifted).unwrap_or(before);
+        gate.taints = revisions.iter().flat_map(|gate| gate.taints.clone()).collect();
+        // A node that is ready gets the gate's `labels.ready`, as it would on its next update.
+        let is_ready = holds::state_satisfies(&before, &gate, |state| state.matches && state.unmet.is_none());
+        let needs_mark = !revisions.is_empty() && gate.mode == Mode::Startup && !gate.retired;
+        gate.retired |= !is_ready;
+        release.after = holds::after_empty_update(&before, gate).unwrap_or(before);
         if needs_mark {
             holds::set_released(&mut release.after, name, true);
         }
         let taints = Vec::from_iter(holds::taints_on(&release.after));
         if revisions.is_empty() && !taints.is_empty() {
             release.notes.push(format!(
-                "No installation knows gate {name}, so its taints are not known. The node keeps {}. \
-                 To remove one: kubectl taint node {} TAINT-",
+                "No installation has a gate named {name}, so this command cannot tell which taints the gate \
+                 added. The node keeps {}. To remove a taint: kubectl taint node {} TAINT-",
                 taints.join(", "),
                 shell_word(&release.node)
             ));
         }
     }
 
-    fn note_what_stays(&self, release: &mut Release) {
+    fn add_notes_on_leftovers(&self, release: &mut Release) {
         let node = &release.after;
-        if holds::marks_on(node).any(|gate| self.is_chosen(gate)) {
+        if holds::gates_in_marks(node).any(|gate| self.is_chosen(gate)) {
             release.stays_held = true;
-            release.notes.push("It stays cordoned, since it is being removed.".to_owned());
+            release.notes.push("The node stays cordoned, because it is being removed from the cluster.".to_owned());
         } else if node["spec"]["unschedulable"] == true && node["metadata"]["annotations"][marks::CORDONED_BY].is_null()
         {
             let node = shell_word(&release.node);
-            release
-                .notes
-                .push(format!("Its cordon is somebody else's, and stays. To lift it: kubectl uncordon {node}"));
+            release.notes.push(format!(
+                "The node stays cordoned, because no gate added the cordon. To uncordon the node: kubectl \
+                 uncordon {node}"
+            ));
         }
-        for (gate, _) in self
-            .known
-            .iter()
-            .filter(|(gate, _)| self.is_chosen(gate.name) && holds::has_foreign_taint(&release.before, gate))
-        {
+        let chosen = self.known.iter().map(|(gate, _)| gate).filter(|gate| self.is_chosen(gate.name));
+        for gate in chosen.filter(|gate| holds::has_foreign_taint(&release.before, gate)) {
             release.stays_held = true;
             release.notes.push(format!(
-                "It came with the taint of gate {}, which may be its pool's. Remove the taint from the pool, or set adopt: true.",
+                "The node has a taint of gate {}, but the gate did not add the taint. The taint may come \
+                 from the node's pool. Remove the taint from the pool, or set `adopt: true` on the gate.",
                 gate.name
             ));
         }
     }
 
-    /// Writes what was shown. Returns the gates that admission has put back, which is none if all went well.
+    /// Makes the changes that were shown. Returns the gates whose hold admission has put back, normally none.
     pub fn carry_out(&self, api: &Api, shown: &Release, deadline: Deadline) -> Result<Vec<String>> {
         let mut release = self.plan(&shown.before);
         let attempt = || {
             let conflict = match api.write_difference(&release.before, &release.after) {
                 Ok(stored) => return Ok(Ok(stored)),
-                // A patch that removes what is gone is invalid before its version is compared.
+                // A patch that removes a missing field gets a 422 before the API server compares resource versions.
                 Err(error) if matches!(Refusal::code_of(&error), Some(409 | 422)) => error,
                 Err(error) => return Err(error),
             };
-            let newer = api.get(&release.before)?.context("the node is gone")?;
+            let newer = api.get(&release.before)?.context("the node no longer exists")?;
             if newer["metadata"]["resourceVersion"] == release.before["metadata"]["resourceVersion"] {
                 return Err(conflict);
             }
@@ -173,7 +174,7 @@ impl<'a> Gates<'a> {
                 return Ok(Ok(newer));
             }
             if release.changes != shown.changes || newer["metadata"]["uid"] != shown.before["metadata"]["uid"] {
-                bail!("its hold has changed since it was shown: run this command again");
+                bail!("the node has changed after the plan was shown. Run this command again to see the new plan");
             }
             Ok(Err(conflict))
         };
@@ -183,13 +184,13 @@ impl<'a> Gates<'a> {
     }
 }
 
-/// What differs between two versions of a node, for people.
+/// Describes each difference between two versions of a node, for the user.
 fn changes(before: &Value, after: &Value) -> Vec<String> {
     let gone = items(&before["spec"]["taints"]).iter().filter(|taint| !items(&after["spec"]["taints"]).contains(taint));
     let mut lines: Vec<_> =
         gone.map(|it| format!("remove the taint {}:{}", text(&it["key"]), text(&it["effect"]))).collect();
     lines.extend(
-        (before["spec"]["unschedulable"] != after["spec"]["unschedulable"]).then(|| "lift the cordon".to_owned()),
+        (before["spec"]["unschedulable"] != after["spec"]["unschedulable"]).then(|| "uncordon the node".to_owned()),
     );
     for noun in ["label", "annotation"] {
         let [old, new] = [before, after].map(|node| &node["metadata"][format!("{noun}s")]);

@@ -1,4 +1,4 @@
-//! An installation as it should be.
+//! The desired state of an installation.
 
 use anyhow::{Result, anyhow, ensure};
 use policy_analysis::Layer;
@@ -19,9 +19,9 @@ pub struct Target {
     pub loaded: Loaded,
     pub options: Options,
     pub kube_minor: u32,
-    /// What the controller must tolerate for the sake of other installations.
+    /// The tolerations that the controller needs because of the taints of other installations.
     pub(crate) foreign_tolerations: Vec<Value>,
-    /// Such a revision must stay open to `status` and `uninstall`, even if this release would refuse it.
+    /// `status` and `uninstall` must work on an installed revision, even if this release would refuse to install it.
     pub(crate) is_installed: bool,
 }
 
@@ -41,15 +41,15 @@ impl Target {
     }
 
     pub(crate) fn settings<'a>(&self, arena: &'a Arena) -> Settings<'a> {
-        self.loaded.read(arena).expect("new has read these settings")
+        self.loaded.read(arena).expect("Target::new has validated these settings")
     }
 
-    /// In monitor mode, none.
+    /// Returns the settings, or empty settings in monitor mode.
     pub(crate) fn acting_settings<'a>(&self, arena: &'a Arena) -> Settings<'a> {
         if self.acts() { self.settings(arena) } else { Settings::default() }
     }
 
-    /// `settings` are its acting ones.
+    /// `settings` must be the result of `acting_settings`.
     pub(crate) fn layer<'a>(&'a self, settings: &'a Settings<'a>) -> Layer<'a> {
         Layer { installation: &self.name, settings, unseen_namespaces: self.unseen_namespaces() }
     }
@@ -72,7 +72,12 @@ impl Target {
 
     pub fn objects(&self) -> Result<Vec<Value>> {
         let is_valid = names::check_dns_label(&self.name).is_ok() && self.name.len() <= MAX_NAME_LENGTH;
-        ensure!(is_valid, "{:?} cannot name an installation: use up to {MAX_NAME_LENGTH} of a-z, 0-9 and -", self.name);
+        ensure!(
+            is_valid,
+            "{:?} is not a valid installation name. Use at most {MAX_NAME_LENGTH} lower-case letters, digits \
+             and hyphens, and start and end with a letter or digit",
+            self.name
+        );
         self.with(|it| if self.is_installed { it.objects_unrefused() } else { it.objects() })
             .map_err(|refusals| anyhow!(refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")))
     }
@@ -90,7 +95,7 @@ impl Target {
         !self.loaded.is_monitor()
     }
 
-    /// That of the objects of its controller or waker, if it can have one.
+    /// Returns the name that the objects of the controller or waker have, if the installation can have either.
     pub(crate) fn helper_name(&self) -> Option<String> {
         let waker = (self.engine == Engine::Kubewarden).then_some("waker");
         self.options.has_controller().then_some("controller").or(waker).map(|helper| format!("{}-{helper}", self.name))

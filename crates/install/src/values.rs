@@ -3,11 +3,12 @@ use policy_core::{Arena, Json, Settings};
 use policy_engines::record;
 use serde_json::{Value, json};
 
-/// Settings, with how to install them.
+/// Settings, and the options for installing them.
 #[derive(Clone)]
 pub struct Loaded {
     pub settings: Value,
-    /// The chart's own values that stood beside them. Of two, the later counts, but excluded namespaces add up.
+    /// The chart's values other than `pods` and `nodes`. When several sources set a value, the last source wins, except
+    /// that excluded namespaces are combined.
     pub chart_values: Value,
 }
 
@@ -36,7 +37,7 @@ impl Loaded {
         self.chart_values["image"].as_str().is_some_and(|image| !image.is_empty())
     }
 
-    /// As one file of the chart's values.
+    /// Returns the settings and the options together, as a values file for the chart.
     pub fn values(&self) -> Value {
         let mut values = self.settings.clone();
         json_patch::merge(&mut values, &self.chart_values);
@@ -45,7 +46,11 @@ impl Loaded {
 
     pub fn read<'a>(&self, arena: &'a Arena) -> Result<Settings<'a>> {
         Settings::read(Json::from_value(&self.settings, arena)?).map_err(|errors| {
-            anyhow!("this version of the command cannot read these settings; install the module's own: {}", errors[0])
+            anyhow!(
+                "this version of `kubectl placement` cannot read the settings: {}. If the settings are already \
+                 installed, use the version of the plugin that matches the installed policy",
+                errors[0]
+            )
         })
     }
 

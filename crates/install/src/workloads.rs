@@ -8,10 +8,11 @@ use serde_json::Value;
 use crate::Target;
 use crate::cluster::{annotation, snapshot};
 
-/// On a workload: the revision for which it was restarted, so that a second run does not do it again.
+/// An annotation on a workload. It names the revision that the workload was restarted for, so that a second run does
+/// not restart the workload again.
 pub const RESTARTED_FOR: &str = "taints-and-tolerations/restarted-for";
 
-/// What changing an installation from `old` to `new` does, beside the `others`.
+/// Predicts the effect of changing an installation from `old` to `new`, while the `others` stay installed.
 pub fn forecast(
     snapshot: &Snapshot,
     others: &[Target],
@@ -27,19 +28,20 @@ pub fn forecast(
     let mut forecast = policy_analysis::forecast(snapshot, &others, before.as_ref(), after.as_ref(), progress)?;
 
     let revision = new.map(Target::revision);
-    // A DaemonSet's template shows whether it was restarted. Another workload's old Pods linger.
-    let is_under_way = |remedy: &Remedy| match remedy {
+    // A DaemonSet's template shows whether it was restarted. Other workloads keep old Pods for a while after a restart,
+    // so only the annotation shows it.
+    let is_already_restarted = |remedy: &Remedy| match remedy {
         Remedy::Restart(workload) if workload.kind != "DaemonSet" => {
             snapshot.get(workload).is_some_and(|it| Some(annotation(&it.value(), RESTARTED_FOR)) == revision.as_deref())
         }
         _ => false,
     };
-    forecast.remedies.retain(|remedy| !is_under_way(remedy));
+    forecast.remedies.retain(|remedy| !is_already_restarted(remedy));
     Ok(forecast)
 }
 
-/// The Pending Pods that an empty write would give tolerations.
-pub fn rescued(target: &Target, snapshot: &Snapshot, progress: &dyn Progress) -> Result<Vec<Value>> {
+/// Returns the Pending Pods that would get tolerations from an empty update.
+pub fn pending_pods_to_update(target: &Target, snapshot: &Snapshot, progress: &dyn Progress) -> Result<Vec<Value>> {
     let arena = Arena::new();
     let (admission, excluded_namespaces) = (&target.acting_settings(&arena), &target.unseen_namespaces());
     let simulation = Simulation { snapshot, admission, excluded_namespaces, new_nodes: false, progress };

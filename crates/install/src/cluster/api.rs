@@ -40,7 +40,7 @@ impl Api {
         &self.transport.server
     }
 
-    /// That of `-n`, or else the context's.
+    /// Returns the namespace from `-n`, or else from the kubeconfig's context.
     pub fn namespace(&self) -> &str {
         self.transport.client.default_namespace()
     }
@@ -51,13 +51,13 @@ impl Api {
 
     /// The kind's plural; `None` if the cluster does not serve it.
     pub fn plural(&self, api_version: &str, kind: &str) -> Result<Option<String>> {
-        let known = || self.resources.lock().expect("no holder panics");
+        let known = || self.resources.lock().expect("no thread panics while it holds the mutex");
         if !known().contains_key(api_version) {
             let found = unless_refused(404, self.read(&root(api_version), &[]))?;
             known().insert(api_version.to_owned(), found.unwrap_or_default());
         }
-        let is_it = |it: &&Value| it["kind"] == kind && !text(&it["name"]).contains('/');
-        Ok(items(&known()[api_version]["resources"]).iter().find(is_it).map(|it| text(&it["name"]).to_owned()))
+        let is_match = |it: &&Value| it["kind"] == kind && !text(&it["name"]).contains('/');
+        Ok(items(&known()[api_version]["resources"]).iter().find(is_match).map(|it| text(&it["name"]).to_owned()))
     }
 
     /// The API versions of a group, the preferred one first.
@@ -66,7 +66,7 @@ impl Api {
         Ok(items(&found["versions"]).iter().map(|it| text(&it["groupVersion"]).to_owned()).collect())
     }
 
-    /// An empty namespace is all of them, or none.
+    /// Returns the URL path of a kind. `namespace` is empty for all namespaces, and for a cluster-wide kind.
     fn collection(&self, api_version: &str, kind: &str, namespace: &str) -> Result<String> {
         let unserved = || Refusal { code: 404, message: format!("the cluster does not serve {kind} in {api_version}") };
         let plural = self.plural(api_version, kind)?.ok_or_else(unserved)?;
@@ -118,7 +118,7 @@ impl Api {
         self.for_each(kind, namespace, labels, |object| found.push(object)).map(|()| found)
     }
 
-    /// As `get`, for somebody who may only list.
+    /// Reads one object by name, like `get`, but needs only the permission to list.
     pub(crate) fn list_named(
         &self,
         (api_version, kind): (&str, &str),
@@ -134,7 +134,7 @@ impl Api {
         Ok(found)
     }
 
-    /// The stored object that has the kind and name of this one.
+    /// Reads the stored object that has the same kind and name as `object`.
     pub fn get(&self, object: &Value) -> Result<Option<Value>> {
         unless_refused(404, self.path_of(object).and_then(|path| self.read(&path, &[])))
     }

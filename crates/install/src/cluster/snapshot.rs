@@ -25,7 +25,7 @@ pub struct Gatherer<'g> {
     api: &'g Api,
     detail: Detail,
     pub objects: Vec<Object>,
-    /// Whether the user may list each group, kind and namespace that was asked for. An empty namespace is all of them.
+    /// Whether the user may list each requested group, kind and namespace. An empty namespace means all namespaces.
     asked: BTreeMap<[String; 3], bool>,
     listed: HashSet<(String, String)>,
     missing_rights: BTreeMap<String, String>,
@@ -37,7 +37,7 @@ impl<'g> Gatherer<'g> {
         Self { api, detail, objects, asked, listed, missing_rights }
     }
 
-    /// Returns whether the user may list them.
+    /// Lists the objects of a kind, and returns whether the user has permission to list them.
     pub fn add(&mut self, kind: Kind<'_>, namespace: &str) -> Result<bool> {
         let (group, name) = (group_of(kind.0), kind_name(group_of(kind.0), kind.1));
         let key = |namespace| [group, kind.1, namespace].map(str::to_owned);
@@ -52,7 +52,7 @@ impl<'g> Gatherer<'g> {
         let is_forbidden = listed.as_ref().is_err_and(|error| Refusal::code_of(error) == Some(403));
         self.asked.insert(key(namespace), !is_forbidden);
         if is_forbidden {
-            // Such as `jobs.batch.volcano.sh`, where the kind's name has its group.
+            // This gives `jobs.batch.volcano.sh`, for example, if the kind's name includes its group.
             let plural = self.api.plural(kind.0, kind.1)?.unwrap_or_default() + &name[kind.1.len()..];
             let scope = if namespace.is_empty() {
                 "in the whole cluster".to_owned()
@@ -63,11 +63,11 @@ impl<'g> Gatherer<'g> {
             return Ok(false);
         }
         self.listed.insert((name, namespace.to_owned()));
-        // An owner such as an operator's own resource may have no namespace, and then is in none.
+        // An owner, such as an operator's custom resource, may be cluster-wide. Listing it in a namespace gives a 404.
         listed.or_else(|error| if Refusal::code_of(&error) == Some(404) { Ok(()) } else { Err(error) }).map(|()| true)
     }
 
-    /// For a kind that has namespaces: in all of them or, failing that, in the user's own.
+    /// Lists a namespaced kind in all namespaces or, if that is forbidden, in the user's namespace.
     pub fn add_everywhere(&mut self, kind: Kind<'_>) -> Result<bool> {
         Ok(self.add(kind, "")? || self.add(kind, self.api.namespace())?)
     }
@@ -93,7 +93,8 @@ impl<'g> Gatherer<'g> {
         Ok(())
     }
 
-    /// The cluster-wide kinds that placement depends on, and with `add` each kind that these settings could change.
+    /// Lists the cluster-wide kinds that scheduling depends on, and calls `add` for each kind that the settings could
+    /// change.
     fn add_workloads(
         &mut self,
         settings: &[&Settings<'_>],
@@ -129,14 +130,14 @@ impl<'g> Gatherer<'g> {
     }
 }
 
-/// The nodes, and everything that these settings could change.
+/// Lists the nodes, and every object that these settings could change.
 pub fn of_workloads(api: &Api, settings: &[&Settings<'_>], detail: Detail) -> Result<Snapshot> {
     let mut gatherer = Gatherer::new(api, detail);
     gatherer.add_workloads(settings, |gatherer, kind| gatherer.add_everywhere(kind))?;
     Ok(gatherer.finish())
 }
 
-/// As `of_workloads`, for one namespace. The Pods that gates wait for still count, wherever they are.
+/// Like `of_workloads`, but for one namespace. The Pods that gates wait for are included from any namespace.
 pub fn of_namespace(api: &Api, settings: &[&Settings<'_>], detail: Detail, namespace: &str) -> Result<Snapshot> {
     let mut gatherer = Gatherer::new(api, detail);
     gatherer.add_workloads(settings, |gatherer, kind| gatherer.add(kind, namespace))?;

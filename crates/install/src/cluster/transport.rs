@@ -1,4 +1,4 @@
-//! One request to the API server: with a limit on its time, and sent again after a passing fault.
+//! Sends one request to the API server, with a timeout, and retries it after a temporary failure.
 
 use std::fmt;
 use std::thread::sleep;
@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 use crate::Connection;
 
-/// One for each time that a request is sent again.
+/// The pause before each retry.
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 /// The API server's answer to a request that it did not carry out.
@@ -28,7 +28,7 @@ impl Refusal {
     }
 }
 
-/// `None` where the API server answers with that code.
+/// Turns a refusal with this status code into `None`.
 pub(crate) fn unless_refused<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if Refusal::code_of(&error) == Some(code) => Ok(None),
@@ -39,7 +39,7 @@ pub(crate) fn unless_refused<T>(code: u16, result: Result<T>) -> Result<Option<T
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        if self.code == 401 { f.write_str("; log in again, as for kubectl") } else { Ok(()) }
+        if self.code == 401 { f.write_str("; log in again, the same way as for kubectl") } else { Ok(()) }
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Reply {
     pub warnings: Vec<String>,
 }
 
-/// The end of its content type, and its JSON.
+/// A request body: the part of its content type after `application/`, and its JSON.
 pub(super) type Body<'b> = (&'b str, &'b Value);
 
 pub(super) struct Transport {
@@ -89,9 +89,9 @@ impl Transport {
             let (head, body) = self.client.send(request).await?.into_parts();
             anyhow::Ok((head, body.collect_bytes().await?))
         };
-        let silence = |_| anyhow!("no answer in {}s; to wait longer, pass --request-timeout", self.timeout.as_secs());
+        let timed_out = |_| anyhow!("no answer in {:?}; to wait longer, pass --request-timeout", self.timeout);
         let answer =
-            self.runtime.block_on(async { tokio::time::timeout(self.timeout, exchange).await.map_err(silence)? });
+            self.runtime.block_on(async { tokio::time::timeout(self.timeout, exchange).await.map_err(timed_out)? });
         let (head, body) =
             answer.map_err(|error| anyhow!("cannot reach the cluster at {}: {}", self.server, error.root_cause()))?;
         let object = serde_json::from_slice::<Value>(&body);
@@ -110,8 +110,42 @@ impl Transport {
             .map(|it| String::from_utf8_lossy(it.as_bytes()).into())
             .collect();
         Ok(Reply {
-            object: object.with_context(|| format!("{} does not answer as an API server", self.server))?,
+            object: object.with_context(|| {
+                format!(
+                    "the answer from {} is not JSON. Check that the kubeconfig's server is a Kubernetes API server",
+                    self.server
+                )
+            })?,
             warnings,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_timeout_below_one_second_is_reported_exactly() {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let cluster = json!({"server": format!("http://{}", silent.local_addr().unwrap())});
+        let contexts = json!([{"name": "a", "context": {"cluster": "a"}}]);
+        let config = json!({"clusters": [{"name": "a", "cluster": cluster}], "contexts": contexts});
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        let connection = Connection {
+            kubeconfig: Some(file.path().into()),
+            context: Some("a".to_owned()),
+            namespace: None,
+            as_user: None,
+            as_groups: Vec::new(),
+            request_timeout: Duration::from_millis(900),
+        };
+        let error = Transport::connect(&connection).unwrap().send_once(&Method::GET, "/api", None).err().unwrap();
+        assert!(error.to_string().contains("no answer in 900ms"), "{error}");
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::transport::Body;
 use super::{Api, Refusal, Reply, unless_refused};
 
-/// What an object has beside its metadata, among the kinds that we install.
-const BODIES: [&str; 6] = ["spec", "rules", "roleRef", "subjects", "webhooks", "data"];
+/// The top-level fields, other than metadata, of the kinds that we install.
+const CONTENT_FIELDS: [&str; 6] = ["spec", "rules", "roleRef", "subjects", "webhooks", "data"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Run {
@@ -23,11 +23,12 @@ impl Api {
         self.transport.send(method, path, &query, Some(body))
     }
 
-    pub(crate) fn try_creating(&self, object: &Value) -> Result<Reply> {
+    pub(crate) fn dry_run_create(&self, object: &Value) -> Result<Reply> {
         self.write(&Method::POST, &self.collection_of(object)?, MANAGER, ("json", object), Run::Dry)
     }
 
-    /// Fails if another object has the name. The annotations tell this one, from a first try whose answer was lost.
+    /// Fails if another object has the name. If the answer to a first try was lost, the retry gets a conflict, and the
+    /// annotations show that the stored object is ours.
     pub(crate) fn create(&self, object: &Value) -> Result<Value> {
         let is_this_one = |stored: &Value| {
             let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
@@ -39,22 +40,22 @@ impl Api {
         }
     }
 
-    /// Gives the stored object this one's body, whoever has edited it. Other people's labels and annotations stay.
+    /// Replaces the stored object's content, whoever has edited it. Labels and annotations that others added stay.
     ///
-    /// This is a patch, so it takes no other right than a server-side apply would.
+    /// This is a patch, so it needs the same permission as a server-side apply.
     pub(crate) fn replace(&self, object: &Value, run: Run) -> Result<Value> {
         let set = |path: String, value: &Value| json!({"op": "add", "path": path, "value": value});
-        // A body that the object lacks is set to null, which removes it.
-        let is_its = |key: &&str| !object[key].is_null() || (*key == "rules" && object["kind"] == "ClusterRole");
+        // A ClusterRole without rules gets `rules: null`, which removes the stored rules.
+        let should_set = |key: &&str| !object[key].is_null() || (*key == "rules" && object["kind"] == "ClusterRole");
         let mut operations: Vec<_> =
-            BODIES.into_iter().filter(is_its).map(|key| set(format!("/{key}"), &object[key])).collect();
+            CONTENT_FIELDS.into_iter().filter(should_set).map(|key| set(format!("/{key}"), &object[key])).collect();
         let stored = self.get(object)?.unwrap_or_default();
         for map in ["labels", "annotations"] {
             if stored["metadata"][map].is_null() {
                 operations.push(set(format!("/metadata/{map}"), &json!({})));
             }
             for (key, value) in object["metadata"][map].as_object().into_iter().flatten() {
-                operations.push(set(format!("/metadata/{map}/{}", pointer_step(key)), value));
+                operations.push(set(format!("/metadata/{map}/{}", escape_pointer_key(key)), value));
             }
         }
         Ok(self.json_patch(object, MANAGER, &operations.into(), run)?.object)
@@ -64,7 +65,7 @@ impl Api {
         self.write(&Method::PATCH, &self.path_of(object)?, manager, ("json-patch+json", operations), run)
     }
 
-    /// Changes `stored` into `changed`, on condition that nobody has written it since. Returns what is stored then.
+    /// Patches `stored` into `changed`, unless somebody has updated the object since it was read. Returns the result.
     pub(crate) fn write_difference(&self, stored: &Value, changed: &Value) -> Result<Value> {
         let version =
             json!({"op": "add", "path": "/metadata/resourceVersion", "value": stored["metadata"]["resourceVersion"]});
@@ -72,22 +73,22 @@ impl Api {
         Ok(self.json_patch(stored, MANAGER, &operations.collect(), Run::Real)?.object)
     }
 
-    /// `None` if the object is gone.
+    /// Returns `None` if the object does not exist.
     pub(crate) fn merge_patch(&self, object: &Value, manager: &str, patch: &Value, run: Run) -> Result<Option<Reply>> {
         let body = ("merge-patch+json", patch);
         unless_refused(404, self.path_of(object).and_then(|path| self.write(&Method::PATCH, &path, manager, body, run)))
     }
 
-    /// Deletes this very object, and no later one of its name.
+    /// Deletes the object with this UID, and never a newer object of the same name.
     pub(crate) fn delete(&self, stored: &Value) -> Result<()> {
         let options = json!({"preconditions": {"uid": stored["metadata"]["uid"]}, "propagationPolicy": "Background"});
         let deleted = self.transport.send(&Method::DELETE, &self.path_of(stored)?, &[], Some(("json", &options)));
-        // A conflict says that the name is another object's by now.
+        // A conflict means that another object now has the name.
         unless_refused(409, unless_refused(404, deleted)).map(drop)
     }
 }
 
-/// A key as a step of a JSON Pointer.
-pub(crate) fn pointer_step(key: &str) -> String {
+/// Escapes a key for use in a JSON Pointer.
+pub(crate) fn escape_pointer_key(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }

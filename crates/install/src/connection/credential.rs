@@ -25,7 +25,7 @@ pub struct Credential {
 }
 
 pub struct Source {
-    /// What the kubeconfig holds itself or, for a token file, what was read last.
+    /// The credential in the kubeconfig itself or, for a token file, the token that was read last.
     fixed: Credential,
     renewal: Option<Renewal>,
 }

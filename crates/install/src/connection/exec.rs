@@ -15,7 +15,7 @@ use super::credential::{Credential, bearer};
 use super::tls::Identity;
 
 /// Long enough for a person to log in with a device code.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,7 +26,7 @@ struct Status {
     expiration_timestamp: Option<Timestamp>,
 }
 
-/// No error has a source, since a failed request is reported by its root cause alone.
+/// The errors have no source, because only the root cause of a failed request is reported.
 pub async fn run(plugin: &ExecConfig) -> Result<Credential> {
     let program = plugin.command.as_deref().context("the kubeconfig's exec plugin has no command")?;
     let credential = async { read(&output(plugin, program).await?) };
@@ -34,11 +34,12 @@ pub async fn run(plugin: &ExecConfig) -> Result<Credential> {
 }
 
 async fn output(plugin: &ExecConfig, program: &str) -> Result<Vec<u8>> {
-    // Input that is not a terminal may be ours, as with `-f -`.
+    // If standard input is not a terminal, this command may need it, as with `-f -`.
     let is_interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && stdin().is_terminal();
     ensure!(
         is_interactive || plugin.interactive_mode != Some(ExecInteractiveMode::Always),
-        "it has interactiveMode: Always, and standard input is not a terminal"
+        "the kubeconfig sets interactiveMode: Always, but standard input is not a terminal. Run this command \
+         in a terminal"
     );
     let mut request =
         json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": is_interactive}});
@@ -54,10 +55,14 @@ async fn output(plugin: &ExecConfig, program: &str) -> Result<Vec<u8>> {
         .kill_on_drop(true)
         .spawn()
         .map_err(|error| {
-            anyhow!("{error}. {}", plugin.install_hint.as_deref().unwrap_or("Is it installed, and on PATH?").trim())
+            anyhow!(
+                "{error}. {}",
+                plugin.install_hint.as_deref().unwrap_or("Check that the plugin is installed and on PATH.").trim()
+            )
         })?;
-    let ended = tokio::time::timeout(PATIENCE, child.wait_with_output()).await;
-    let ended = ended.map_err(|_| anyhow!("it did not end within {} minutes", PATIENCE.as_secs() / 60))??;
+    let ended = tokio::time::timeout(LOGIN_TIMEOUT, child.wait_with_output()).await;
+    let ended =
+        ended.map_err(|_| anyhow!("the plugin did not finish within {} minutes", LOGIN_TIMEOUT.as_secs() / 60))??;
     ensure!(ended.status.success(), "{}", ended.status);
     Ok(ended.stdout)
 }
@@ -66,11 +71,14 @@ fn read(output: &[u8]) -> Result<Credential> {
     // A parser's message could quote the token, so it is left out.
     let printed = kube_yaml::from_str(&String::from_utf8_lossy(output)).ok();
     let status = printed.and_then(|printed| Status::deserialize(&printed["status"]).ok());
-    let status = status.context("what it printed is not an ExecCredential with a status")?;
+    let status = status.context("the plugin's output is not an ExecCredential with a status")?;
     let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
     let authorization = filled(status.token).as_deref().map(bearer).transpose()?;
     let identity = filled(status.client_certificate_data).zip(filled(status.client_key_data));
     let identity = identity.map(|(certificate, key)| Identity { certificate: certificate.into(), key: key.into() });
-    ensure!(authorization.is_some() || identity.is_some(), "it printed neither a token nor a certificate with its key");
+    ensure!(
+        authorization.is_some() || identity.is_some(),
+        "the plugin printed neither a token nor a certificate with its key"
+    );
     Ok(Credential { authorization, identity, expires: status.expiration_timestamp })
 }

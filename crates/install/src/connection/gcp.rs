@@ -14,7 +14,7 @@ use tower::{BoxError, Layer, Service, service_fn};
 pub async fn authorization(provider: &AuthProviderConfig) -> Result<Option<HeaderValue>> {
     let mut config = Config::new(Uri::default());
     config.auth_info.auth_provider = Some(provider.clone());
-    let layer = config.auth_layer().context("the auth provider gcp failed; use gke-gcloud-auth-plugin in its place")?;
+    let layer = config.auth_layer().context("the auth provider gcp failed; use gke-gcloud-auth-plugin instead")?;
     let Some(layer) = layer else { return Ok(None) };
     let echo = service_fn(|request: Request<String>| ready(Ok::<_, BoxError>(Response::new(request))));
     let mut service = BoxService::new(layer.layer(echo));

@@ -16,11 +16,11 @@ pub fn headers(account: &AuthInfo, user: Option<&str>, groups: &[String]) -> Res
         let key: String = form_urlencoded::byte_serialize(key.as_bytes()).collect();
         wanted.extend(values.iter().map(|value| (format!("extra-{key}"), value.as_str())));
     }
-    ensure!(user.is_some() || wanted.is_empty(), "to act as a group, name a user too: add --as USER");
+    ensure!(user.is_some() || wanted.is_empty(), "impersonating a group also needs a user: add --as USER");
     wanted.extend(user.map(|user| ("user".to_owned(), user)));
 
     let header = |(name, value): (String, &str)| {
-        let value = value.parse().with_context(|| format!("cannot act as the {name} {value:?}"))?;
+        let value = value.parse().with_context(|| format!("cannot impersonate the {name} {value:?}"))?;
         Ok((format!("impersonate-{name}").parse()?, value))
     };
     wanted.into_iter().map(header).collect()

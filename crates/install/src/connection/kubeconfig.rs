@@ -1,4 +1,4 @@
-//! Which kubeconfig files count, and what their context says.
+//! Finds and merges the kubeconfig files, and selects a context.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,12 @@ use kube::config::Kubeconfig;
 
 pub struct Found {
     pub config: Config,
-    /// The cluster's own `proxy-url`. The one in `config` is not to be used.
+    /// The cluster's `proxy-url` from the kubeconfig. Do not use the proxy in `config`, which may be a placeholder.
     pub proxy_url: Option<String>,
     pub user: Option<UserEntry>,
 }
 
-/// Where the context's user is written down.
+/// The file and the entry that define the context's user.
 pub struct UserEntry {
     pub file: PathBuf,
     pub name: String,
@@ -26,7 +26,7 @@ pub fn find(explicit: Option<&Path>, context: Option<&str>) -> Result<Found> {
     let (mut merged, mut users) = (Kubeconfig::default(), Vec::new());
     for path in paths.iter().filter(|path| explicit.is_some() || !matches!(path.try_exists(), Ok(false))) {
         let mut next = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
-        // kubectl writes an empty name for no context, which must not hide that of a later file.
+        // kubectl writes an empty name when no context is set. That must not hide the current context of a later file.
         next.current_context.take_if(|name| name.is_empty());
         users.extend(next.auth_infos.iter().map(|user| UserEntry { file: path.clone(), name: user.name.clone() }));
         merged = merged.merge(next)?;
@@ -54,7 +54,7 @@ fn select(mut kubeconfig: Kubeconfig, name: String, users: Vec<UserEntry>) -> Re
     let context = kubeconfig.contexts.iter().find(|it| it.name == name).and_then(|it| it.context.clone());
     let context = context.with_context(|| {
         let names: Vec<_> = kubeconfig.contexts.iter().map(|it| it.name.as_str()).collect();
-        format!("the kubeconfig has no context {name}, only [{}]", names.join(", "))
+        format!("the kubeconfig has no context {name}. Its contexts are [{}]", names.join(", "))
     })?;
     let cluster = kubeconfig.clusters.iter_mut().find(|it| it.name == context.cluster);
     let cluster = cluster.and_then(|it| it.cluster.as_mut());

@@ -49,10 +49,10 @@ impl Connection {
         self.namespace.as_deref().unwrap_or("default")
     }
 
-    /// With the API server's address.
+    /// Returns a client, and the API server's address.
     pub async fn client(&self) -> Result<(Client, String)> {
         let found = kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(|cause| {
-            anyhow!("cannot find a cluster: {cause:#}\nKUBECONFIG, --kubeconfig and --context choose one")
+            anyhow!("cannot find a cluster: {cause:#}\nChoose a cluster with KUBECONFIG, --kubeconfig or --context")
         })?;
         let server = found.config.cluster_url.to_string();
         Ok((self.log_in(found).await.with_context(|| format!("cannot log in to {server}"))?, server))
@@ -67,7 +67,7 @@ impl Connection {
             server_name: config.tls_server_name.clone(),
             request_timeout: self.request_timeout,
         };
-        // The first login is outside any request's timeout, since it may wait for a person.
+        // The first login is outside any request's timeout, because it may wait for a person.
         let session = Session::start(endpoint, Source::new(account, user, self.request_timeout)?).await?;
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())

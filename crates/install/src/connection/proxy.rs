@@ -37,7 +37,7 @@ impl Proxy {
     fn parse(setting: String, url: &str, server: &Uri) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let intercept = Matcher::builder().all(url).build().intercept(server);
-        // The message leaves the URL out, since the URL may hold a password.
+        // The message leaves the URL out, because the URL may hold a password.
         let intercept = intercept
             .filter(|it| matches!(it.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h")))
             .with_context(|| format!("{setting} must be an http://, https:// or socks5:// address"))?;

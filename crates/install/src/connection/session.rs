@@ -13,8 +13,8 @@ use tokio::sync::Mutex;
 use super::credential::{Credential, Source};
 use super::transport::{Endpoint, Transport};
 
-/// A credential that is refused when it is this new was wrong from the start, and a second one would be too.
-const NEW: Duration = Duration::from_secs(5);
+/// A credential that is refused at this age or younger was wrong from the start, so renewing it would not help.
+const MIN_AGE_FOR_RENEWAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Session(Arc<Mutex<State>>);
@@ -59,9 +59,10 @@ impl Session {
     async fn login(&self, refused: Option<&Arc<Login>>) -> Result<Arc<Login>> {
         let mut state = self.0.clone().lock_owned().await;
         let has_expired = state.login.credential.expires.is_some_and(|time| time <= Timestamp::now());
-        let is_refused = refused.is_some_and(|login| Arc::ptr_eq(login, &state.login) && login.made.elapsed() > NEW);
+        let is_refused =
+            refused.is_some_and(|login| Arc::ptr_eq(login, &state.login) && login.made.elapsed() > MIN_AGE_FOR_RENEWAL);
         if state.source.is_renewable() && (has_expired || is_refused) {
-            // In a task of its own, so that a request's timeout does not cut a login short.
+            // The renewal runs in its own task, so that a request's timeout does not cancel a login.
             return tokio::spawn(async move { state.renew().await }).await?;
         }
         Ok(state.login.clone())

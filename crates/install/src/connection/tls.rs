@@ -25,7 +25,9 @@ pub fn config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig
     base.root_cert = (!matches!(trust, Trust::System)).then(Vec::new);
     base.accept_invalid_certs = matches!(trust, Trust::Anything);
     let mut config = base.rustls_client_config().map_err(|error| {
-        anyhow!("the kubeconfig names no certificate authority, and this system's cannot be used: {error}")
+        anyhow!(
+            "the kubeconfig names no certificate authority, and this system's certificate store cannot be used: {error}"
+        )
     })?;
     if let Trust::Only(authorities) = trust {
         let algorithms = config.crypto_provider().signature_verification_algorithms;
@@ -43,14 +45,16 @@ impl Identity {
     fn load(&self) -> Result<CertifiedKey> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.certificate).collect();
         let chain = chain.ok().filter(|chain| !chain.is_empty()).context("the client certificate is not PEM")?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key)
-            .ok()
-            .context("the client key is not PEM, or has a passphrase; `openssl pkey -in KEY` prints a plain one")?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key).ok().context(
+            "the client key is not PEM, or has a passphrase; `openssl pkey -in KEY` prints the key without a \
+                 passphrase",
+        )?;
         let key = any_supported_type(&key).ok().context(
             "this program cannot use the client key's type or size; get a certificate for an RSA key of 2048 to 4096 \
              bits or for a P-256, P-384 or Ed25519 key, or log in with a token",
         )?;
-        // rustls would refuse an X.509 version 1 certificate, but only because it cannot compare that one with the key.
+        // Only a mismatch is an error. rustls also fails on an X.509 version 1 certificate, but only because it cannot
+        // compare such a certificate with the key.
         let certified = CertifiedKey::new(chain, key);
         ensure!(
             certified.keys_match() != Err(Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)),

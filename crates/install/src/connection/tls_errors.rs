@@ -1,4 +1,4 @@
-//! Words for rustls's errors: the cause, and the way out.
+//! Turns rustls's errors into messages that give the cause and what to do.
 
 use std::io;
 
@@ -35,8 +35,7 @@ fn advice(error: &Error) -> String {
             .to_owned(),
         (Error::InvalidCertificate(problem), _) => certificate_advice(problem),
         (Error::InvalidMessage(_), _) => {
-            "the server does not answer in TLS; check the port, and whether the address should start with http://"
-                .to_owned()
+            "the server does not use TLS; check the port, and whether the address should start with http://".to_owned()
         }
         (Error::PeerIncompatible(_) | Error::AlertReceived(AlertDescription::HandshakeFailure), _) => format!(
             "the server and this program agree on no TLS version, cipher or type of key ({error}); if kubectl can \
@@ -62,10 +61,13 @@ fn certificate_advice(problem: &CertificateError) -> String {
             "the server's certificate is not valid yet; check this machine's clock".to_owned()
         }
         NotValidForName | NotValidForNameContext { .. } => {
-            format!("the server has another name ({problem}); correct the kubeconfig's server or tls-server-name")
+            format!(
+                "the server's certificate is for another name ({problem}); correct the kubeconfig's server \
+                 or tls-server-name"
+            )
         }
         _ => format!(
-            "this program cannot accept the server's certificate ({problem}); if kubectl can, {THROUGH_KUBECTL}"
+            "this program cannot accept the server's certificate ({problem}); if kubectl can connect, {THROUGH_KUBECTL}"
         ),
     }
 }

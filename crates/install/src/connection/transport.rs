@@ -21,11 +21,11 @@ use super::tls::{self, Identity};
 use super::tls_errors;
 use super::trust::Trust;
 
-/// As long as kubectl waits.
+/// This is how long kubectl waits.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// A watch is ended within five minutes, so a connection that is silent for longer is dead.
-const SILENCE: Duration = Duration::from_secs(6 * 60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 type Connector = BoxCloneSyncService<Uri, hyper_rustls::MaybeHttpsStream<Stream>, BoxError>;
 
@@ -43,9 +43,9 @@ pub struct Transport(Client<TimeoutConnector<Connector>, Body>);
 impl Transport {
     pub fn new(endpoint: &Endpoint, identity: Option<&Identity>) -> Result<Self> {
         let mut connector = TimeoutConnector::new(connector(endpoint, tls::config(&endpoint.trust, identity)?)?);
-        let silence = Some(SILENCE.max(endpoint.request_timeout));
-        connector.set_read_timeout(silence);
-        connector.set_write_timeout(silence);
+        let idle_timeout = Some(IDLE_TIMEOUT.max(endpoint.request_timeout));
+        connector.set_read_timeout(idle_timeout);
+        connector.set_write_timeout(idle_timeout);
         connector.set_reset_reader_on_write(true);
         Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
     }
@@ -111,7 +111,7 @@ mod tests {
             let (stream, _) = listener.accept().await.unwrap();
             stream.readable().await.unwrap();
             tokio::time::pause();
-            tokio::time::sleep(SILENCE * 2).await;
+            tokio::time::sleep(IDLE_TIMEOUT * 2).await;
         };
         tokio::select! {
             answer = transport.send(request) => assert!(format!("{:#}", answer.unwrap_err()).contains("timed out")),

@@ -37,7 +37,8 @@ impl Trust {
 #[derive(Clone, Debug)]
 pub struct Authorities {
     certificates: Vec<CertificateDer<'static>>,
-    /// A Pod's bundle. It is read for each handshake, since it changes when the cluster's authority is rotated.
+    /// The CA bundle of a Pod's service account. It is read for each handshake, because it changes when the cluster's
+    /// authority is rotated.
     file: Option<PathBuf>,
 }
 

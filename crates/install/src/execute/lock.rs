@@ -1,4 +1,5 @@
-//! Runs on one installation exclude each other, by marks on one of its objects. No clock of another machine is read.
+//! The lock that allows only one run at a time on an installation. It is a set of annotations on one of the
+//! installation's objects, and never depends on another machine's clock.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -9,24 +10,24 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::News;
-use crate::cluster::{Api, Refusal, Run, annotation, describe, is_same_object, pointer_step, unless_refused};
+use crate::cluster::{Api, Refusal, Run, annotation, describe, escape_pointer_key, is_same_object, unless_refused};
 use crate::deadline::give_up;
-use crate::installed::journal::{HEARTBEAT, HOLDER, Journal, UNFINISHED};
+use crate::installed::journal::{HEARTBEAT, HOLDER, Journal, UNFINISHED, unlock_patch};
 use crate::installed::{self, Installed};
-use crate::plan::{Step, anchor};
-use crate::{Deadline, Inventory, Plan, clashes, token};
+use crate::plan::{Step, lock_object};
+use crate::{Deadline, Inventory, Plan, conflicts, token};
 
-/// Not the manager of our objects, since the time of its last write says which revision is the newest.
+/// This differs from our objects' field manager, whose last update time shows which revision is the newest.
 const FIELD_MANAGER: &str = "placement-lock";
-const BEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A run writes only if its last heartbeat is younger than this.
-const FRESH: Duration = Duration::from_secs(2);
+const MAX_HEARTBEAT_AGE: Duration = Duration::from_secs(2);
 /// A run whose heartbeat has not changed for this long counts as killed.
-const SILENCE: Duration = Duration::from_secs(5);
-const STALE: &str = "nothing was changed, since another run or person has changed the installation after this plan was made: \
-                     run this command again to see the new plan";
+const LOCK_EXPIRY: Duration = Duration::from_secs(5);
+const STALE_PLAN: &str = "nothing was changed, because another run or person changed the installation after this \
+    plan was made. Run this command again to see the new plan";
 
-/// Returns what is installed once no other run is at work on the installation.
+/// Waits until no other run holds the installation's lock, and returns what is installed then.
 pub fn wait_for_other_run(
     api: &Api,
     mut inventory: Inventory,
@@ -39,18 +40,20 @@ pub fn wait_for_other_run(
     if locks.is_empty() {
         return Ok(inventory);
     }
-    tell(News::Waiting(format!("Another run has locked the installation {name}. Waiting for it to end.")));
+    tell(News::Waiting(format!(
+        "Another `apply` or `uninstall` has locked the installation {name}. Waiting for that command to finish."
+    )));
     let look = || {
         let start = Instant::now();
         inventory = Inventory::read(api)?;
         if locks_in(&inventory) != locks {
             (locks, since) = (locks_in(&inventory), Instant::now());
         }
-        Ok(locks.is_empty() || start.saturating_duration_since(since) >= SILENCE)
+        Ok(locks.is_empty() || start.saturating_duration_since(since) >= LOCK_EXPIRY)
     };
-    match deadline.at_least(2 * SILENCE).poll(look, |is_free| *is_free)? {
+    match deadline.at_least(2 * LOCK_EXPIRY).poll(look, |is_free| *is_free)? {
         true => Ok(inventory),
-        false => give_up(&format!("another apply or uninstall is still at work on the installation {name}")),
+        false => give_up(&format!("another `apply` or `uninstall` is still running on the installation {name}")),
     }
 }
 
@@ -59,26 +62,26 @@ pub struct Lock<'l> {
     holder: String,
     journal: String,
     state: Mutex<State>,
-    /// The object that was created with the lock on it, where nothing was installed.
+    /// On a first install, the object that was created with the lock on it.
     pub created: Option<Value>,
 }
 
 struct State {
-    anchor: Value,
+    lock_object: Value,
     beats: u64,
-    /// Unlike an `Instant`, this goes on while the machine sleeps.
+    /// Unlike an `Instant`, a `SystemTime` advances while the machine sleeps.
     renewed: SystemTime,
 }
 
 impl<'l> Lock<'l> {
-    /// Fails, and leaves nothing behind, unless the installation is as the plan saw it.
+    /// Takes the lock. Fails, and leaves nothing behind, if the installation has changed since the plan was made.
     pub fn take(api: &'l Api, plan: &Plan) -> Result<Self> {
-        let state = Mutex::new(State { anchor: Value::Null, beats: 0, renewed: SystemTime::now() });
+        let state = Mutex::new(State { lock_object: Value::Null, beats: 0, renewed: SystemTime::now() });
         let journal = serde_json::to_string(&plan.journal)?;
         let mut lock = Self { api, holder: token::random()?, journal, state, created: None };
-        let anchor = lock.mark(plan)?;
-        lock.state().anchor = anchor;
-        // Two runs may have marked two objects. At least one of them sees the other's marks here.
+        let lock_object = lock.mark(plan)?;
+        lock.state().lock_object = lock_object;
+        // Two runs may have locked two different objects. At least one run sees the other's lock here.
         if let Err(error) = lock.ensure_alone(plan) {
             match &lock.created {
                 Some(created) => api.delete(created)?,
@@ -94,67 +97,67 @@ impl<'l> Lock<'l> {
         // A controller may write an object's status between our read and our write.
         for _ in 0..5 {
             let now = installed::everything(self.api)?.into_iter().find(|it| it.name == plan.facts.name);
-            ensure!(now.as_ref().map(seen) == plan.facts.installed().map(seen), STALE);
-            let Some(anchor) = now.as_ref().and_then(anchor) else { return self.create_first(plan) };
-            let mut patch = self.marks();
-            patch["metadata"]["resourceVersion"] = anchor["metadata"]["resourceVersion"].clone();
+            ensure!(now.as_ref().map(seen) == plan.facts.installed().map(seen), STALE_PLAN);
+            let Some(lock_object) = now.as_ref().and_then(lock_object) else { return self.create_first(plan) };
+            let mut patch = self.annotations_patch();
+            patch["metadata"]["resourceVersion"] = lock_object["metadata"]["resourceVersion"].clone();
             self.state().renewed = SystemTime::now();
-            unless_refused(409, self.api.merge_patch(anchor, FIELD_MANAGER, &patch, Run::Real))
-                .with_context(|| format!("nothing was changed, since {} cannot be written", describe(anchor)))?;
-            // A conflict may also be the answer to our own write, sent again.
-            if let Some(marked) = self.api.get(anchor)?.filter(|it| annotation(it, HOLDER) == self.holder) {
+            unless_refused(409, self.api.merge_patch(lock_object, FIELD_MANAGER, &patch, Run::Real))
+                .with_context(|| format!("nothing was changed, because {} cannot be updated", describe(lock_object)))?;
+            // A conflict can also mean that our own update succeeded and was then retried.
+            if let Some(marked) = self.api.get(lock_object)?.filter(|it| annotation(it, HOLDER) == self.holder) {
                 return Ok(marked);
             }
         }
-        bail!(STALE)
+        bail!(STALE_PLAN)
     }
 
     fn create_first(&mut self, plan: &Plan) -> Result<Value> {
         let first = plan.steps.iter().find(|step| step.writes());
-        let Some(Step::Create(object)) = first else { bail!(STALE) };
+        let Some(Step::Create(object)) = first else { bail!(STALE_PLAN) };
         let mut object = object.clone();
-        json_patch::merge(&mut object, &self.marks());
-        super::wait_until_deleted(self.api, &object, Deadline::after(12 * SILENCE))?;
-        self.created = Some(unless_refused(409, self.api.create(&object))?.context(STALE)?);
+        json_patch::merge(&mut object, &self.annotations_patch());
+        super::wait_until_deleted(self.api, &object, Deadline::after(12 * LOCK_EXPIRY))?;
+        self.created = Some(unless_refused(409, self.api.create(&object))?.context(STALE_PLAN)?);
         Ok(object)
     }
 
     fn ensure_alone(&self, plan: &Plan) -> Result<()> {
         let (facts, inventory) = (&plan.facts, Inventory::read(self.api)?);
-        let mut now = inventory.named(&facts.name).context(STALE)?.clone();
+        let mut now = inventory.named(&facts.name).context(STALE_PLAN)?.clone();
         now.objects.retain(|it| self.created.as_ref().is_none_or(|created| !is_same_object(it, created)));
         let (fingerprint, locks) = facts.installed().map(|it| (it.fingerprint(), it.locks())).unwrap_or_default();
         let new_holders: BTreeSet<_> = now.locks().difference(&locks).map(|[holder, _]| holder.clone()).collect();
-        ensure!(now.fingerprint() == fingerprint && new_holders.iter().all(|it| *it == self.holder), STALE);
+        ensure!(now.fingerprint() == fingerprint && new_holders.iter().all(|it| *it == self.holder), STALE_PLAN);
 
         let revisions = |inventory: &Inventory| -> Vec<_> {
-            inventory.beside(&facts.name).iter().map(|it| it.revision()).collect()
+            inventory.other_installations(&facts.name).iter().map(|it| it.revision()).collect()
         };
         if let Some(target) = facts.target.as_ref().filter(|_| revisions(&inventory) != revisions(&facts.inventory)) {
-            clashes::ensure_none(target, &inventory.beside(&facts.name), &facts.snapshot)?;
+            conflicts::ensure_none(target, &inventory.other_installations(&facts.name), &facts.snapshot)?;
         }
         Ok(())
     }
 
-    fn marks(&self) -> Value {
+    fn annotations_patch(&self) -> Value {
         json!({"metadata": {"annotations": {HOLDER: self.holder, HEARTBEAT: "0", UNFINISHED: self.journal}}})
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
+        self.state.lock().expect("no thread panics while it holds the mutex")
     }
 
     /// Sets or, with null, removes annotations. Returns false if the lock is not ours any more.
     fn write_if_held(&self, annotations: &[(&str, Value)]) -> Result<bool> {
-        let path = |key: &str| format!("/metadata/annotations/{}", pointer_step(key));
+        let path = |key: &str| format!("/metadata/annotations/{}", escape_pointer_key(key));
         let change = |(key, value): &(&str, Value)| match value {
             Value::Null => json!({"op": "remove", "path": path(key)}),
             value => json!({"op": "add", "path": path(key), "value": value}),
         };
         let test = json!({"op": "test", "path": path(HOLDER), "value": self.holder});
         let operations = [test].into_iter().chain(annotations.iter().map(change)).collect();
-        let anchor = self.state().anchor.clone();
-        match self.api.json_patch(&anchor, FIELD_MANAGER, &operations, Run::Real) {
+        let lock_object = self.state().lock_object.clone();
+        match self.api.json_patch(&lock_object, FIELD_MANAGER, &operations, Run::Real) {
             Err(error) if matches!(Refusal::code_of(&error), Some(404 | 422)) => Ok(false),
             written => written.map(|_| true),
         }
@@ -165,45 +168,48 @@ impl<'l> Lock<'l> {
         self.state().beats = beats;
         ensure!(
             self.write_if_held(&[(HEARTBEAT, beats.to_string().into())])?,
-            "this run stopped, since another has taken over the installation: see what it did with kubectl placement status"
+            "this command stopped, because another `apply` or `uninstall` has taken over the installation. \
+             To see the current state: kubectl placement status"
         );
         self.state().renewed = start;
         Ok(())
     }
 
-    /// Returns when the sender is dropped.
+    /// Sends heartbeats until the channel's sender is dropped.
     pub fn keep_alive(&self, until: &Receiver<()>) {
-        while until.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
-            // After a failure, the next write of the run tries again, and reports it.
+        while until.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            // If this fails, `ensure_held` tries again before the next update, and reports the error.
             let _ = self.renew();
         }
     }
 
-    /// Goes before each write.
+    /// Call this before each change to the cluster.
     pub fn ensure_held(&self) -> Result<()> {
-        let is_fresh = self.state().renewed.elapsed().is_ok_and(|age| age < FRESH);
+        let is_fresh = self.state().renewed.elapsed().is_ok_and(|age| age < MAX_HEARTBEAT_AGE);
         if is_fresh { Ok(()) } else { self.renew() }
     }
 
     pub fn move_to(&self, object: &Value) -> Result<()> {
-        let marked = self.api.merge_patch(object, FIELD_MANAGER, &self.marks(), Run::Real)?;
-        self.state().anchor =
-            marked.with_context(|| format!("{} is gone: run this command again", describe(object)))?.object;
+        let marked = self.api.merge_patch(object, FIELD_MANAGER, &self.annotations_patch(), Run::Real)?;
+        self.state().lock_object = marked
+            .with_context(|| {
+                format!("{} was deleted while this command ran. Run this command again", describe(object))
+            })?
+            .object;
         Ok(())
     }
 
-    /// Takes the marks of earlier runs off the objects that do not have the lock.
+    /// Removes the lock annotations of earlier runs from every object except the one that has this lock.
     pub fn clear_others(&self, installed: &Installed) -> Result<()> {
-        let (anchor, keys) = (self.state().anchor.clone(), [HOLDER, HEARTBEAT, UNFINISHED]);
+        let (lock_object, keys) = (self.state().lock_object.clone(), [HOLDER, HEARTBEAT, UNFINISHED]);
         let is_marked = |it: &&Value| keys.iter().any(|key| !annotation(it, key).is_empty());
-        let patch = json!({"metadata": {"annotations": {HOLDER: null, HEARTBEAT: null, UNFINISHED: null}}});
-        for object in installed.trusted().filter(is_marked).filter(|it| !is_same_object(it, &anchor)) {
-            self.api.merge_patch(object, FIELD_MANAGER, &patch, Run::Real)?;
+        for object in installed.trusted().filter(is_marked).filter(|it| !is_same_object(it, &lock_object)) {
+            self.api.merge_patch(object, FIELD_MANAGER, &unlock_patch(), Run::Real)?;
         }
         Ok(())
     }
 
-    /// `unfinished` stays behind for the next run.
+    /// Releases the lock, and leaves the journal `unfinished` for the next run.
     pub fn release(&self, unfinished: Option<&Journal>) -> Result<()> {
         let journal = unfinished.map(serde_json::to_string).transpose()?;
         self.write_if_held(&[(HOLDER, Value::Null), (HEARTBEAT, Value::Null), (UNFINISHED, journal.into())]).map(drop)

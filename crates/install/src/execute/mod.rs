@@ -1,9 +1,9 @@
-//! Carrying out a plan: its steps in their order, and nothing else.
+//! Carries out the steps of a plan, in order.
 
 mod lock;
 mod nodes;
 mod pods;
-mod undo;
+mod rollback;
 mod waits;
 
 use std::sync::mpsc;
@@ -17,8 +17,8 @@ pub use pods::Placement;
 use policy_analysis::{Progress, Remedy};
 use policy_core::Arena;
 use policy_engines::record::MANAGER;
+use rollback::Written;
 use serde_json::{Value, json};
-use undo::Written;
 
 use crate::cluster::{Api, Run, annotation, describe, is_being_deleted, is_same_object};
 use crate::installed::journal::HOLDER;
@@ -27,21 +27,21 @@ use crate::plan::Step;
 use crate::proof::{Proof, Verdict, policy_server};
 use crate::{Deadline, Plan};
 
-/// An API server takes up new policies once a second.
-const UPTAKE: Duration = Duration::from_secs(2);
+/// How long to wait for a changed policy to act. An API server reloads its policies once a second.
+const POLICY_RELOAD: Duration = Duration::from_secs(2);
 
-/// What a person hears while a run is at work.
+/// A progress message for the user.
 pub enum News {
     Done(String),
     Waiting(String),
     Warning(String),
 }
 
-/// What a run has shown.
+/// The result of a run.
 #[derive(Default)]
 pub struct Outcome {
     pub proof: Proof,
-    /// Why the controller does not work yet, where there is one.
+    /// Why the controller does not work yet, if the installation has a controller.
     pub controller_fault: Option<String>,
     /// Why it is not known whether the engine runs the new settings.
     pub doubt: Option<String>,
@@ -52,10 +52,10 @@ pub struct Outcome {
 
 /// Why a run stops before its last step.
 enum Stop {
-    /// What was written stays, and a second run goes on from there.
+    /// The changes so far stay, and a second run continues from there.
     Error(anyhow::Error),
-    /// What was written must not stay.
-    TakeBack { cause: String, way_out: &'static str },
+    /// The changes so far must be rolled back.
+    RollBack { cause: String, advice: &'static str },
 }
 
 impl From<anyhow::Error> for Stop {
@@ -67,16 +67,16 @@ impl From<anyhow::Error> for Stop {
 struct Execution<'e> {
     api: &'e Api,
     plan: &'e Plan,
-    /// `None` for a plan that writes nothing, and once the installation's last object is taken back.
+    /// `None` if the plan changes nothing, or after a rollback has deleted the installation's last object.
     lock: Option<&'e Lock<'e>>,
     deadline: Deadline,
     tell: &'e dyn Fn(News),
     progress: &'e dyn Progress,
     written: Vec<Written>,
     has_deleted: bool,
-    /// Whether the cluster may be neither as it was, nor as planned.
+    /// Whether the cluster may be somewhere between its old state and the planned state.
     is_half_done: bool,
-    rescued: Vec<pods::Rescued>,
+    updated_pods: Vec<pods::UpdatedPod>,
     outcome: Outcome,
 }
 
@@ -98,7 +98,7 @@ pub fn carry_out(
         written: Vec::new(),
         has_deleted: false,
         is_half_done: lock.as_ref().is_some_and(|it| it.created.is_some()),
-        rescued: Vec::new(),
+        updated_pods: Vec::new(),
         outcome: Outcome { remedies: plan.preview.forecast.remedies.clone(), ..Outcome::default() },
     };
     let result = thread::scope(|scope| {
@@ -123,23 +123,26 @@ impl Execution<'_> {
     fn run(&mut self) -> Result<()> {
         let plan = self.plan;
         for step in &plan.steps {
-            match self.take(step) {
+            match self.run_step(step) {
                 Ok(()) => {}
                 Err(Stop::Error(error)) => return Err(error),
-                Err(Stop::TakeBack { cause, way_out }) => {
+                Err(Stop::RollBack { cause, advice }) => {
                     let done =
-                        self.take_back().with_context(|| format!("{cause}\nThe change could not be taken back"))?;
-                    return Err(anyhow!("{cause}\n{done} {way_out}"));
+                        self.roll_back().with_context(|| format!("{cause}\nThe change could not be rolled back"))?;
+                    return Err(anyhow!("{cause}\n{done} {advice}"));
                 }
             }
         }
         for gate in &plan.preview.gates.retired {
             (self.tell)(News::Done(format!("Gate {gate} is retired, and holds no node.")));
         }
-        self.lock.zip(plan.facts.installed()).map_or(Ok(()), |(lock, installed)| lock.clear_others(installed))
+        match (self.lock, plan.facts.installed()) {
+            (Some(lock), Some(installed)) => lock.clear_others(installed),
+            _ => Ok(()),
+        }
     }
 
-    fn take(&mut self, step: &Step) -> Result<(), Stop> {
+    fn run_step(&mut self, step: &Step) -> Result<(), Stop> {
         if step.writes() {
             self.ensure_lock()?;
             self.is_half_done = true;
@@ -158,16 +161,16 @@ impl Execution<'_> {
             Step::MoveLock(object) => self.lock.map_or(Ok(()), |lock| lock.move_to(object))?,
             Step::AwaitGuards(earlier) => self.await_guards(earlier)?,
             Step::AwaitNarrowGuards(earlier) => self.await_narrow_guards(earlier)?,
-            Step::AwaitUptake => sleep(UPTAKE),
-            Step::AwaitSilence(earlier) => self.await_silence(earlier)?,
+            Step::AwaitPolicyReload => sleep(POLICY_RELOAD),
+            Step::AwaitDeletedPolicies(earlier) => self.await_deleted_policies(earlier)?,
             Step::AwaitInterimGates(interim) => self.await_interim_gates(interim),
             Step::AwaitController(deployment) => self.deadline.wait_until(|| self.controller_fault(deployment))?,
-            Step::Prove { half, bridged } => self.prove(*half, bridged.as_ref())?,
-            Step::ProveSuccessor { half, of } => self.prove_successor(*half, of)?,
+            Step::Prove { section, bridged } => self.prove(*section, bridged.as_ref())?,
+            Step::ProveSuccessor { section, of } => self.prove_successor(*section, of)?,
             Step::KeepHeld(gates) => self.keep_held(gates, &next)?,
-            Step::Lift(former) => self.lift(former, &next)?,
+            Step::RemoveFormerHolds(former) => self.remove_former_holds(former, &next)?,
             Step::Release(nodes) => self.release(nodes, &next)?,
-            Step::Rescue(pod) => self.rescue(pod)?,
+            Step::UpdatePendingPod(pod) => self.update_pending_pod(pod)?,
             Step::Restart(workloads) => self.restart(workloads)?,
         }
         Ok(())
@@ -192,7 +195,8 @@ impl Execution<'_> {
     }
 
     fn replace(&mut self, object: &Value) -> Result<()> {
-        let before = self.api.get(object)?.context("somebody has deleted it; run this command again")?;
+        let before =
+            self.api.get(object)?.context("the object was deleted while this command ran. Run this command again")?;
         self.api.replace(object, Run::Real)?;
         self.written.push(Written::Replaced(before));
         Ok(())
@@ -200,12 +204,16 @@ impl Execution<'_> {
 
     fn claim(&self, role: &Value, namespace: &Value) -> Result<()> {
         let stored = self.api.get(namespace)?.unwrap_or_default();
-        ensure!(annotation(&stored, TOKEN) == annotation(namespace, TOKEN), "somebody has replaced it");
+        ensure!(
+            annotation(&stored, TOKEN) == annotation(namespace, TOKEN),
+            "the Namespace was deleted or replaced while this command ran. Check who did that, and run this \
+             command again"
+        );
         let patch = json!({"metadata": {"annotations": {CLAIM: stored["metadata"]["uid"]}}});
         self.api.merge_patch(role, MANAGER, &patch, Run::Real).map(drop)
     }
 
-    /// What is left only reads, so it needs no lock.
+    /// Collects the outcome. This only reads from the cluster, so it needs no lock.
     fn finish(mut self) -> Result<Outcome> {
         let Some(target) = &self.plan.facts.target else { return Ok(self.outcome) };
         self.outcome.placement = self.await_placement()?;
@@ -219,11 +227,15 @@ impl Execution<'_> {
     }
 }
 
-/// An earlier object of the name may be on its way out. So is one with the lock of a run that has lost the race.
+/// Waits for an earlier object of the same name to disappear. That object may be terminating, or it may carry the lock
+/// of a run that lost the race and is about to delete it.
 fn wait_until_deleted(api: &Api, object: &Value, deadline: Deadline) -> Result<()> {
     let is_first = !annotation(object, HOLDER).is_empty();
     deadline.wait_until(|| {
-        let is_going = |it: &Value| is_being_deleted(it) || (!is_first && !annotation(it, HOLDER).is_empty());
-        Ok(api.get(object)?.filter(is_going).map(|it| format!("an earlier {} is still being deleted", describe(&it))))
+        let will_disappear = |it: &Value| is_being_deleted(it) || (!is_first && !annotation(it, HOLDER).is_empty());
+        Ok(api
+            .get(object)?
+            .filter(will_disappear)
+            .map(|it| format!("an earlier {} is still being deleted", describe(&it))))
     })
 }

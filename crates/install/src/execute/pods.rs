@@ -1,4 +1,4 @@
-//! The steps for the workloads that exist, and what became of their Pods.
+//! The steps that update Pending Pods and restart workloads, and the check of whether the Pods were scheduled.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::workloads::{self, RESTARTED_FOR};
 /// The scheduler tries a changed Pod again at once, or after a back-off of at most ten seconds.
 const SCHEDULING: Duration = Duration::from_secs(12);
 
-pub struct Rescued {
+pub struct UpdatedPod {
     pod: Value,
     refusal: Option<String>,
 }
@@ -28,28 +28,31 @@ pub struct Rescued {
 #[derive(Default)]
 pub struct Placement {
     pub placed: usize,
-    /// Each of the other Pods, with why it is not placed.
+    /// Each Pod that is not scheduled, with the reason.
     pub unplaced: Vec<(Identity, String)>,
 }
 
 impl Execution<'_> {
-    pub(super) fn rescue(&mut self, pod: &Value) -> Result<()> {
+    pub(super) fn update_pending_pod(&mut self, pod: &Value) -> Result<()> {
         let refusal = match self.api.merge_patch(pod, MANAGER, &json!({}), Run::Real) {
             Err(error) if Refusal::code_of(&error).is_some() => Some(format!("the update was refused: {error}")),
             written => {
                 if written?.is_some() {
-                    (self.tell)(News::Done(format!("Updated {}, so the scheduler tries it again.", describe(pod))));
+                    (self.tell)(News::Done(format!(
+                        "Updated {}, so that the scheduler tries the Pod again.",
+                        describe(pod)
+                    )));
                 }
                 None
             }
         };
-        self.rescued.push(Rescued { pod: pod.clone(), refusal });
+        self.updated_pods.push(UpdatedPod { pod: pod.clone(), refusal });
         Ok(())
     }
 
     pub(super) fn restart(&mut self, shown: &[Identity]) -> Result<()> {
-        if !self.rescued.is_empty() {
-            self.look_at_workloads_again()?;
+        if !self.updated_pods.is_empty() {
+            self.refresh_remedies()?;
         }
         let is_shown = |it: &mut Remedy| matches!(it, Remedy::Restart(workload) if shown.contains(workload));
         let needed: Vec<_> = self.outcome.remedies.extract_if(.., is_shown).collect();
@@ -58,31 +61,32 @@ impl Execution<'_> {
                 json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}});
             let template =
                 json!({"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": Time(Timestamp::now())}}});
-            let patch = json!({"metadata": {"annotations": {RESTARTED_FOR: self.plan.journal.revision}}, "spec": {"template": template}});
+            let metadata = json!({"annotations": {RESTARTED_FOR: self.plan.journal.revision}});
+            let patch = json!({"metadata": metadata, "spec": {"template": template}});
             self.ensure_lock()?;
             (self.tell)(match self.api.merge_patch(&object, MANAGER, &patch, Run::Real)? {
                 Some(_) => News::Done(format!("Restarted {workload}.")),
-                None => News::Warning(format!("{workload} was not restarted, since it is gone")),
+                None => News::Warning(format!("{workload} was not restarted, because it no longer exists")),
             });
         }
         Ok(())
     }
 
-    /// A workload whose Pods were all updated needs no restart any more.
-    fn look_at_workloads_again(&mut self) -> Result<Snapshot> {
+    /// Works out the remedies again, because a workload whose Pods were all updated no longer needs a restart.
+    fn refresh_remedies(&mut self) -> Result<Snapshot> {
         let facts = &self.plan.facts;
-        let (target, others) = (facts.target.as_ref(), facts.inventory.beside(&facts.name));
+        let (target, others) = (facts.target.as_ref(), facts.inventory.other_installations(&facts.name));
         let snapshot = facts.inventory.snapshot(self.api, target)?;
         self.outcome.remedies = workloads::forecast(&snapshot, &others, target, target, self.progress)?.remedies;
         Ok(snapshot)
     }
 
     pub(super) fn await_placement(&mut self) -> Result<Placement> {
-        if self.rescued.is_empty() {
+        if self.updated_pods.is_empty() {
             return Ok(Placement::default());
         }
         let awaited: Vec<_> =
-            self.rescued.iter().filter(|it| it.refusal.is_none()).map(|it| identity(&it.pod)).collect();
+            self.updated_pods.iter().filter(|it| it.refusal.is_none()).map(|it| identity(&it.pod)).collect();
         let namespaces: BTreeSet<_> = awaited.iter().map(|it| &it.namespace).collect();
         let is_any_waiting = || {
             let mut is_waiting = false;
@@ -95,26 +99,27 @@ impl Execution<'_> {
         };
         self.deadline.at_most(SCHEDULING).poll(is_any_waiting, |is_waiting| !is_waiting)?;
 
-        let snapshot = self.look_at_workloads_again()?;
-        let (mut placement, causes) = (Placement::default(), self.causes_of_waiting(&snapshot)?);
-        for Rescued { pod, refusal } in &self.rescued {
-            let (pod, unknown) = (identity(pod), "it is being deleted, or has ended");
+        let snapshot = self.refresh_remedies()?;
+        let (mut placement, causes) = (Placement::default(), self.reasons_for_pending(&snapshot)?);
+        for UpdatedPod { pod, refusal } in &self.updated_pods {
+            let (pod, unknown) = (identity(pod), "the Pod is being deleted, or has finished");
             match snapshot.get(&pod) {
                 Some(found) if found.node_name.is_some() => placement.placed += 1,
                 Some(_) => {
                     let cause = refusal.as_ref().or(causes.get(&pod)).map_or(unknown, String::as_str).to_owned();
                     placement.unplaced.push((pod, cause));
                 }
-                None => placement.unplaced.push((pod, "it was deleted meanwhile".to_owned())),
+                None => placement.unplaced.push((pod, "the Pod was deleted while this command ran".to_owned())),
             }
         }
         Ok(placement)
     }
 
-    /// For each unscheduled Pod, the obstacles on the node that comes nearest.
-    fn causes_of_waiting(&self, snapshot: &Snapshot) -> Result<HashMap<Identity, String>> {
+    /// Returns, for each unscheduled Pod, the obstacles on the node that comes closest to fitting.
+    fn reasons_for_pending(&self, snapshot: &Snapshot) -> Result<HashMap<Identity, String>> {
         let (arena, facts) = (Arena::new(), &self.plan.facts);
-        let all: Vec<_> = facts.inventory.beside(&facts.name).into_iter().chain(facts.target.clone()).collect();
+        let all: Vec<_> =
+            facts.inventory.other_installations(&facts.name).into_iter().chain(facts.target.clone()).collect();
         let settings: Vec<_> = all.iter().map(|it| it.acting_settings(&arena)).collect();
         let mut causes = HashMap::new();
         for problem in problems(snapshot, &settings.iter().collect::<Vec<_>>(), &Scope::default())? {
@@ -124,7 +129,7 @@ impl Execution<'_> {
             };
             let cause = match (obstacles.as_slice(), &problem.message) {
                 ([], Some(message)) => format!("the scheduler last said: {message}"),
-                ([], None) => "the scheduler has not tried it yet".to_owned(),
+                ([], None) => "the scheduler has not tried the Pod yet".to_owned(),
                 _ => place + &obstacles.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
             };
             causes.extend(problem.pods.iter().map(|pod| (pod.identity.clone(), cause.clone())));

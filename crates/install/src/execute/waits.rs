@@ -1,4 +1,4 @@
-//! The steps that write nothing: they wait until the cluster shows that what was written acts, or acts no more.
+//! The steps that change nothing. They wait until new policies act, or until deleted policies stop acting.
 
 use std::thread::sleep;
 use std::time::Instant;
@@ -8,21 +8,22 @@ use policy_engines::probes::{Entry, Role};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine, record};
 use serde_json::Value;
 
-use super::{Execution, News, Stop, UPTAKE};
+use super::{Execution, News, POLICY_RELOAD, Stop};
 use crate::cluster::snapshot::PODS;
-use crate::cluster::{annotation, describe, is_running, items};
+use crate::cluster::{annotation, describe, has_available_replica, is_running, items};
 use crate::deadline::give_up;
 use crate::installed;
 use crate::installed::kinds::{KUBEWARDEN_POLICIES, Purpose};
-use crate::plan::Half;
+use crate::plan::Section;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
 use crate::{Inventory, Loaded, Target};
 
-const AFTER_HARM: &str = "Have that policy allow the change, or narrow the entry's match, and apply again.";
-const AFTER_DOUBT: &str = "Make the new engine work, or let a probe be created, and apply again. \
-                           To move without that proof, uninstall first.";
+const ADVICE_AFTER_HARM: &str = "Allow the change in the policy that refuses it, or narrow the `match` in your \
+    settings. Then run `apply` again.";
+const ADVICE_IF_UNVERIFIED: &str = "Fix the new engine, or allow the dry runs that the cluster refuses. Then run \
+    `apply` again. To change engines without this check, run `uninstall` first.";
 
-impl Half {
+impl Section {
     fn has(self, role: Role) -> bool {
         role.is_for_nodes() == (self == Self::Nodes)
     }
@@ -45,53 +46,54 @@ impl Execution<'_> {
         work(&mut Prober::new(self.api, subject, &self.plan.facts.snapshot, counts)?)
     }
 
-    pub(super) fn prove(&mut self, half: Half, bridged: Option<&Loaded>) -> Result<(), Stop> {
+    pub(super) fn prove(&mut self, section: Section, bridged: Option<&Loaded>) -> Result<(), Stop> {
         let (target, facts) = (self.target()?, &self.plan.facts);
-        // Another installation may have come since the plan was made.
-        let others =
-            Inventory { installations: installed::policies(self.api)?, ..facts.inventory.clone() }.beside(&facts.name);
+        // Another installation may have been added since the plan was made.
+        let others = Inventory { installations: installed::policies(self.api)?, ..facts.inventory.clone() }
+            .other_installations(&facts.name);
         let proof = self.with_prober(
             (target, &others),
-            |entry| half.has(entry.role),
+            |entry| section.has(entry.role),
             |prober| {
                 bridged.map_or(Ok(()), |bridged| prober.while_bridged(bridged))?;
-                self.wait_until_acting(target, half, prober)
+                self.wait_until_acting(target, section, prober)
             },
         )?;
         if let Some(cause) = proof.harm() {
-            return Err(Stop::TakeBack { cause, way_out: AFTER_HARM });
+            return Err(Stop::RollBack { cause, advice: ADVICE_AFTER_HARM });
         }
         let entries = &mut self.outcome.proof.0;
-        entries.retain(|it| !half.has(it.role));
+        entries.retain(|it| !section.has(it.role));
         entries.extend(proof.0);
         Ok(())
     }
 
-    /// Returns once no probe is refuted, or at once where one shows harm.
-    fn wait_until_acting(&self, target: &Target, half: Half, prober: &mut Prober<'_>) -> Result<Proof> {
+    /// Waits until no probe is refuted. Returns at once if a probe shows harm.
+    fn wait_until_acting(&self, target: &Target, section: Section, prober: &mut Prober<'_>) -> Result<Proof> {
         let start = Instant::now();
         let look = || {
-            let is_taken_up = self.written.is_empty() || start.elapsed() >= UPTAKE;
+            let is_reloaded = self.written.is_empty() || start.elapsed() >= POLICY_RELOAD;
             let proof = prober.try_until(|it| it.verdict == Verdict::Refuted)?;
-            let lack = self.still_starting(target, half, &proof)?;
+            let pending = self.still_starting(target, section, &proof)?;
             let has_doubt = proof.trials().any(|(_, it)| it.finding.verdict != Verdict::Shown) || !proof.is_complete();
-            // A probe that is refused now may pass, or do harm, once the API server has taken up the policy.
-            let is_final = proof.0.is_empty() || is_taken_up || !has_doubt;
-            let is_over = proof.harm().is_some() || (proof.count(Verdict::Refuted) == 0 && lack.is_none() && is_final);
-            Ok((proof, lack, is_over))
+            // A probe that is refused now may pass, or do harm, after the API server has loaded the policy.
+            let is_final = proof.0.is_empty() || is_reloaded || !has_doubt;
+            let is_over =
+                proof.harm().is_some() || (proof.count(Verdict::Refuted) == 0 && pending.is_none() && is_final);
+            Ok((proof, pending, is_over))
         };
-        let (proof, lack, is_over) = self.deadline.at_least(UPTAKE).poll(look, |(.., is_over)| *is_over)?;
+        let (proof, pending, is_over) = self.deadline.at_least(POLICY_RELOAD).poll(look, |(.., is_over)| *is_over)?;
         if is_over {
             return Ok(proof);
         }
         let proof = prober.try_all()?;
         let failure = proof.trials().find(|(_, it)| it.finding.verdict == Verdict::Refuted);
-        match (failure.filter(|_| proof.harm().is_none()), lack) {
+        match (failure.filter(|_| proof.harm().is_none()), pending) {
             (Some((entry, trial)), _) => {
                 let causes = self.causes(target, &proof)?.join("\n");
                 give_up(&format!("{} does not act on {trial}: {}\n{causes}", entry.entry, trial.finding.cause))
             }
-            (None, Some(lack)) if proof.harm().is_none() => give_up(&lack),
+            (None, Some(pending)) if proof.harm().is_none() => give_up(&pending),
             _ => Ok(proof),
         }
     }
@@ -100,63 +102,77 @@ impl Execution<'_> {
         // The plan has yet to create the objects of its later steps.
         let mut expected = target.objects()?;
         let inventory = Inventory::read(self.api)?;
-        let installed = inventory.named(&target.name).context("somebody has deleted the installation")?;
+        let installed = inventory
+            .named(&target.name)
+            .context("the installation was deleted while this command ran. Run this command again")?;
         expected.retain(|it| installed.stored(it).is_some());
         let mut causes =
             causes::of_failure(self.api, target, proof, causes::in_objects(self.api, target, installed, &expected)?)?;
         let kept = self.plan.earlier.iter().map(|it| it.engine).find(|engine| *engine != target.engine);
-        causes
-            .extend(kept.map(|it| format!("The policies on {it} were kept. To stay there, apply with --engine {it}")));
+        if let Some(old) = kept {
+            causes.push(format!(
+                "The policies on {old} are still installed. To stay on {old}, run `apply` with --engine {old}"
+            ));
+        }
         Ok(causes)
     }
 
-    /// What has not taken up the revision yet, of that which a probe cannot see.
-    fn still_starting(&self, target: &Target, half: Half, proof: &Proof) -> Result<Option<String>> {
-        let revision = target.revision();
-        if target.engine == Engine::Kubewarden {
-            let mut policies = self.api.list(KUBEWARDEN_POLICIES, "", "")?;
-            let is_of_half = |policy: &Value| (Purpose::of(policy) == Purpose::Nodes) == (half == Half::Nodes);
-            policies.retain(|policy| annotation(policy, record::REVISION) == revision && is_of_half(policy));
-            let is_unready = |policy: &&Value| {
-                let is_shared = |it: &Value| it["type"] == "PolicyUniquelyReachable" && it["status"] == "False";
-                let is_inactive = proof.count(Verdict::Shown) == 0 && policy["status"]["policyStatus"] != "active";
-                is_inactive || items(&policy["status"]["conditions"]).iter().any(is_shared)
-            };
-            if let Some(policy) = policies.iter().find(is_unready) {
-                return Ok(Some(format!("Kubewarden has not yet made {} active on every replica", describe(policy))));
-            }
-            let serving = policy_server::runs(self.api, target, &policies)?;
-            if serving.verdict == Verdict::Refuted {
-                return Ok(Some(serving.cause));
-            }
+    /// Describes a component that does not run the new revision yet. Probes cannot detect this, because each probe
+    /// reaches only one replica.
+    fn still_starting(&self, target: &Target, section: Section, proof: &Proof) -> Result<Option<String>> {
+        if target.engine == Engine::Kubewarden
+            && let Some(pending) = self.kubewarden_rollout(target, section, proof)?
+        {
+            return Ok(Some(pending));
         }
-        if half == Half::Pods || !target.options.has_controller() {
+        if section == Section::Pods || !target.options.has_controller() {
             return Ok(None);
         }
+        let revision = target.revision();
         let labels = format!("{COMPONENT_LABEL}={CONTROLLER},{}={}", record::INSTANCE_LABEL, target.name);
         let pods = self.api.list(PODS, &target.with(|it| it.helper_namespace()), &labels)?;
         let is_older = |pod: &&Value| is_running(pod) && annotation(pod, record::REVISION) != revision;
         Ok(pods.iter().find(is_older).map(|pod| format!("{} still runs with the older settings", describe(pod))))
     }
 
-    /// What works is removed only once its successor is shown to work.
-    pub(super) fn prove_successor(&self, half: Half, earlier: &[Target]) -> Result<(), Stop> {
+    /// Describes what Kubewarden has not rolled out yet, if anything.
+    fn kubewarden_rollout(&self, target: &Target, section: Section, proof: &Proof) -> Result<Option<String>> {
+        let revision = target.revision();
+        let mut policies = self.api.list(KUBEWARDEN_POLICIES, "", "")?;
+        let is_of_section = |policy: &Value| (Purpose::of(policy) == Purpose::Nodes) == (section == Section::Nodes);
+        policies.retain(|policy| annotation(policy, record::REVISION) == revision && is_of_section(policy));
+        let is_unready = |policy: &&Value| {
+            let is_shared = |it: &Value| it["type"] == "PolicyUniquelyReachable" && it["status"] == "False";
+            let is_inactive = proof.count(Verdict::Shown) == 0 && policy["status"]["policyStatus"] != "active";
+            is_inactive || items(&policy["status"]["conditions"]).iter().any(is_shared)
+        };
+        if let Some(policy) = policies.iter().find(is_unready) {
+            return Ok(Some(format!("Kubewarden has not yet made {} active on every replica", describe(policy))));
+        }
+        let serving = policy_server::runs(self.api, target, &policies)?;
+        Ok((serving.verdict == Verdict::Refuted).then_some(serving.cause))
+    }
+
+    /// Checks that the new engine works before the policies on the old engine are deleted.
+    pub(super) fn prove_successor(&self, section: Section, earlier: &[Target]) -> Result<(), Stop> {
         let target = self.target()?;
         // On Kyverno only the controller holds nodes, and a later step waits for it.
-        if !target.acts() || (half == Half::Nodes && target.engine == Engine::Kyverno) {
+        if !target.acts() || (section == Section::Nodes && target.engine == Engine::Kyverno) {
             return Ok(());
         }
-        let of_half = || self.outcome.proof.0.iter().filter(|it| half.has(it.role));
-        let is_anything_shown = of_half().any(|it| it.finding.verdict == Verdict::Shown);
+        let of_section = || self.outcome.proof.0.iter().filter(|it| section.has(it.role));
+        let is_anything_shown = of_section().any(|it| it.finding.verdict == Verdict::Shown);
         for old in earlier.iter().filter(|it| it.acts()) {
-            let was = self.with_prober((old, &[]), |entry| half.has(entry.role), |prober| prober.try_all())?;
+            let was = self.with_prober((old, &[]), |entry| section.has(entry.role), |prober| prober.try_all())?;
             let was_shown = |entry: &str| was.with_verdict(Verdict::Shown).any(|it| it.entry == entry);
-            let mut unproven = of_half().filter(|it| it.finding.verdict != Verdict::Shown);
+            let mut unproven = of_section().filter(|it| it.finding.verdict != Verdict::Shown);
             if let Some(it) = unproven.find(|it| was_shown(&it.entry) || (!is_anything_shown && !was.0.is_empty())) {
                 let (new, old) = (target.engine, old.engine);
-                let cause =
-                    format!("{} is not proven on {new}, so the policies on {old} stay: {}", it.entry, it.finding.cause);
-                return Err(Stop::TakeBack { cause, way_out: AFTER_DOUBT });
+                let cause = format!(
+                    "{} could not be verified on {new}, so the policies on {old} stay installed: {}",
+                    it.entry, it.finding.cause
+                );
+                return Err(Stop::RollBack { cause, advice: ADVICE_IF_UNVERIFIED });
             }
         }
         Ok(())
@@ -169,56 +185,65 @@ impl Execution<'_> {
                 (old, &[]),
                 |_| false,
                 |prober| {
-                    let lack =
-                        |refusal| format!("a guard on {} still refuses what the new rules give: {refusal}", old.engine);
-                    self.deadline.wait_until(|| Ok(prober.refusal_of_gifts(target)?.map(lack)))
+                    let pending = |refusal| {
+                        format!(
+                            "a guard on {} still refuses a toleration that the new rules add: {refusal}",
+                            old.engine
+                        )
+                    };
+                    self.deadline.wait_until(|| Ok(prober.refusal_of_pods_changed_by(target)?.map(pending)))
                 },
             )?;
         }
-        // Other API servers than the one that answered must take up the guards too.
-        sleep(UPTAKE);
+        // The other API servers must load the guards too, not only the server that answered.
+        sleep(POLICY_RELOAD);
         Ok(())
     }
 
-    /// A guard's own probes pass while it is still a bridge.
+    /// This needs its own check, because a guard's own probes also pass while the guard is still widened.
     pub(super) fn await_narrow_guards(&self, earlier: &[Target]) -> Result<()> {
         let wait = |prober: &mut Prober<'_>| {
-            let lack = || "a guard still permits what a dropped rule gave".to_owned();
-            let patience = self.deadline.at_least(UPTAKE);
-            earlier.iter().try_for_each(|old| patience.wait_until(|| Ok(prober.admits_gifts(old)?.then(lack))))
+            let pending = || "a guard still allows a toleration that only a removed rule added".to_owned();
+            let timeout = self.deadline.at_least(POLICY_RELOAD);
+            earlier
+                .iter()
+                .try_for_each(|old| timeout.wait_until(|| Ok(prober.admits_pods_changed_by(old)?.then(pending))))
         };
         self.with_prober((self.target()?, &[]), |_| false, wait)
     }
 
-    pub(super) fn await_silence(&self, earlier: &[Target]) -> Result<()> {
+    pub(super) fn await_deleted_policies(&self, earlier: &[Target]) -> Result<()> {
         let start = Instant::now();
         for old in earlier {
             self.with_prober(
                 (old, &[]),
                 |_| true,
                 |prober| {
-                    let lack = || format!("the deleted policies on {} still act", old.engine);
-                    self.deadline.at_least(UPTAKE).wait_until(|| Ok(prober.still_acts()?.then(lack)))
+                    let pending = || format!("the deleted policies on {} still act", old.engine);
+                    self.deadline.at_least(POLICY_RELOAD).wait_until(|| Ok(prober.still_acts()?.then(pending)))
                 },
             )?;
         }
-        sleep(UPTAKE.saturating_sub(start.elapsed()));
+        sleep(POLICY_RELOAD.saturating_sub(start.elapsed()));
         Ok(())
     }
 
-    /// A broken engine must not stand in the way of its own removal. The next step writes to the nodes by itself.
+    /// A failure is only a warning, because a broken engine must not block its own removal. The next step updates the
+    /// nodes without the engine's help.
     pub(super) fn await_interim_gates(&self, interim: &Target) {
-        let wait = |prober: &mut Prober<'_>| self.wait_until_acting(interim, Half::Nodes, prober);
+        let wait = |prober: &mut Prober<'_>| self.wait_until_acting(interim, Section::Nodes, prober);
         if let Err(error) = self.with_prober((interim, &[]), |entry| entry.role == Role::Gate, wait) {
             let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
-            (self.tell)(News::Warning(format!("going on, though the retired or changed gates do not act: {cause}")));
+            (self.tell)(News::Warning(format!(
+                "the engine does not run the retired or changed gates, so this command updates the nodes \
+                 itself: {cause}"
+            )));
         }
     }
 
     pub(super) fn controller_fault(&self, deployment: &Value) -> Result<Option<String>> {
-        let is_running =
-            self.api.get(deployment)?.is_some_and(|it| it["status"]["availableReplicas"].as_u64() > Some(0));
+        let is_running = self.api.get(deployment)?.is_some_and(|it| has_available_replica(&it));
         Ok((!is_running)
-            .then(|| format!("the controller is not running yet: see the Pods of {}", describe(deployment))))
+            .then(|| format!("the controller is not running yet. Check the Pods of {}", describe(deployment))))
     }
 }

@@ -1,4 +1,4 @@
-//! What each installation can be shown to do, and what is wrong with it.
+//! Checks whether each installation works, and reports its problems.
 
 mod gates;
 
@@ -6,26 +6,26 @@ use anyhow::Result;
 pub use gates::HeldNode;
 use policy_analysis::fix::some_of;
 use policy_analysis::{Progress, Remedy, Simulation, Snapshot, explain, shell_word};
-use policy_core::Arena;
 use policy_core::model::marks;
+use policy_core::{Arena, Settings};
 use policy_engines::probes::Role;
 use policy_engines::{Engine, checksum, record};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::cluster::snapshot::DISRUPTION_BUDGETS;
-use crate::cluster::{Api, describe, is_same_object, items, text};
+use crate::cluster::{Api, describe, has_available_replica, is_same_object, items, text};
 use crate::installed::Installed;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
-use crate::{Inventory, Target, clashes, holds, kyverno};
+use crate::{Inventory, Target, conflicts, holds, kyverno};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
-    /// Whether all is well. Where nothing is installed, that is refuted.
+    /// Whether all is well. If nothing is installed, the verdict is `Refuted`.
     pub verdict: Verdict,
     pub installations: Vec<Health>,
-    /// Those that belong to no installation.
+    /// The problems that belong to no installation.
     pub problems: Vec<String>,
     /// The installations that were not asked about.
     #[serde(skip)]
@@ -45,19 +45,19 @@ pub struct Health {
     pub held_nodes: Vec<HeldNode>,
     /// The nodes that the skip annotation exempts from the settings.
     pub skipped_nodes: Vec<String>,
-    /// Each ends with the way out.
+    /// Each problem ends with advice on how to fix it.
     pub problems: Vec<String>,
-    /// Beside the entries that were not checked.
+    /// What could not be checked, apart from the entries.
     pub not_checked: Vec<String>,
     pub notes: Vec<String>,
 }
 
-/// Of every installation, or of the one that is named.
+/// Checks the named installation, or every installation if `name` is `None`.
 pub fn check(api: &Api, name: Option<&str>, progress: &dyn Progress) -> Result<Report> {
     let inventory = Inventory::read(api)?;
     let snapshot = inventory.snapshot(api, None)?;
     let chosen = inventory.installations.iter().filter(|it| name.is_none_or(|name| name == it.name));
-    let check = |installed| Checkup { api, inventory: &inventory, snapshot: &snapshot, installed, progress }.run();
+    let check = |installed| HealthCheck { api, inventory: &inventory, snapshot: &snapshot, installed, progress }.run();
     let installations: Vec<_> = chosen.map(check).collect::<Result<_>>()?;
     let problems = gates::unknown_gates(&inventory, &snapshot);
     let has = |verdict| installations.iter().any(|it| it.verdict == verdict);
@@ -75,8 +75,10 @@ fn verdict(is_refuted: bool, is_all_checked: bool) -> Verdict {
     }
 }
 
-/// The first release wrote no checksum, other CEL, and another list of what Kyverno hides from the controller.
-/// So those parts count as edited only if somebody else has written them.
+/// Whether an object without a checksum is still as the first release wrote it.
+///
+/// The first release wrote no checksum, different CEL, and a different list of what Kyverno hides from the controller.
+/// So those parts count as edited only if another field manager has written them.
 fn is_as_first_released(stored: &Value, today: &Value) -> bool {
     const CEL: [&str; 4] = ["matchConditions", "variables", "mutations", "validations"];
     let unchanged_parts = |object: &Value| {
@@ -97,7 +99,7 @@ fn is_as_first_released(stored: &Value, today: &Value) -> bool {
         && writers.all(|fields| wrote_record(fields) || !wrote_other_parts(fields))
 }
 
-struct Checkup<'c> {
+struct HealthCheck<'c> {
     api: &'c Api,
     inventory: &'c Inventory,
     snapshot: &'c Snapshot,
@@ -105,15 +107,11 @@ struct Checkup<'c> {
     progress: &'c dyn Progress,
 }
 
-impl Checkup<'_> {
+impl HealthCheck<'_> {
     fn run(&self) -> Result<Health> {
         let (installed, record) = (self.installed, self.installed.newest());
-        let rights = self
-            .snapshot
-            .missing_rights
-            .values()
-            .cloned()
-            .chain(installed.unread.iter().map(|it| format!("list {it}")));
+        let unread = installed.unread.iter().map(|it| format!("list {it}"));
+        let permissions = self.snapshot.missing_rights.values().cloned().chain(unread);
         let mut health = Health {
             name: installed.name.clone(),
             engine: record.engine.to_string(),
@@ -124,8 +122,10 @@ impl Checkup<'_> {
             held_nodes: Vec::new(),
             skipped_nodes: Vec::new(),
             problems: Vec::from_iter(self.unfinished()),
-            not_checked: rights
-                .map(|right| format!("problems may be missed, since you lack the right to {right}"))
+            not_checked: permissions
+                .map(|permission| {
+                    format!("some problems may not be found, because you do not have permission to {permission}")
+                })
                 .collect(),
             notes: Vec::new(),
         };
@@ -140,24 +140,36 @@ impl Checkup<'_> {
 
     fn check(&self, target: &Target, health: &mut Health) -> Result<()> {
         let (installed, revision) = (self.installed, self.installed.newest().revision.clone());
-        // Only we know which objects we would have made.
+        // The expected objects are known only for a revision that this command rendered, not for the chart's.
         let expected = target.objects().ok().filter(|_| !revision.is_empty());
-        // Kyverno's filters may have changed since, and so may what we refuse.
+        // Kyverno's filters may have changed since the install, so the settings are checked against them again.
         let target = &mut Target { is_installed: false, ..target.clone() };
-        health.notes.extend(kyverno::adopt_filters(self.api, target)?);
+        health.notes.extend(kyverno::load_filters(self.api, target)?);
         if target.engine == Engine::Kyverno
             && let Err(refusal) = target.objects()
         {
             health.problems.push(refusal.to_string());
         }
         let target = &*target;
-        let others = self.inventory.beside(&installed.name);
+        let others = self.inventory.other_installations(&installed.name);
         let subject = Subject { target, revision, objects: &installed.objects, others: &others };
         health.entries = Prober::new(self.api, subject, self.snapshot, |_| true)?.try_all()?;
+        self.check_objects(target, expected.as_deref(), health)?;
+        self.check_conflicts(target, &others, health);
+        let down = installed.objects.iter().filter(|it| it["kind"] == "Deployment" && !has_available_replica(it));
+        for deployment in down {
+            health.problems.push(format!("the controller is not running. Check the Pods of {}", describe(deployment)));
+        }
+        health.notes.extend(note_on_made_up_probes(&health.entries));
+        health.notes.extend(target.with(|it| it.caveats()));
+        self.check_gates(target, health)
+    }
 
-        let mut faults =
-            causes::in_objects(self.api, target, installed, expected.as_ref().unwrap_or(&installed.objects))?;
-        self.check_edits(expected.as_deref().unwrap_or_default(), &mut faults, &mut health.notes);
+    /// Reports missing, edited and misconfigured objects, and the likely cause of each probe that failed.
+    fn check_objects(&self, target: &Target, expected: Option<&[Value]>, health: &mut Health) -> Result<()> {
+        let installed = self.installed;
+        let mut faults = causes::in_objects(self.api, target, installed, expected.unwrap_or(&installed.objects))?;
+        self.check_edits(expected.unwrap_or_default(), &mut faults, &mut health.notes);
         if health.entries.trials().any(|(_, it)| it.finding.verdict == Verdict::Refuted && !it.finding.does_harm) {
             faults = causes::of_failure(self.api, target, &health.entries, faults)?;
         }
@@ -167,50 +179,41 @@ impl Checkup<'_> {
             Verdict::NotChecked => health.not_checked.push(serving.cause),
             Verdict::Shown => {}
         }
-        // A half-done job has all sorts of faults, and finishing it mends them.
+        // An unfinished run leaves many such faults, and finishing the run fixes them.
         if installed.journal.is_none() {
             health.problems.extend(faults);
         }
-        let clashes = clashes::find(target, &others, self.snapshot);
-        let harm = health.entries.harm().filter(|_| clashes.is_empty());
-        health.problems.extend(
-            harm.map(|it| format!("{it}. Have that policy allow the change, or apply settings without that entry")),
-        );
-        health.problems.extend(clashes);
-        let is_down = |it: &&Value| {
-            it["kind"] == "Deployment" && it["status"]["availableReplicas"].as_u64().unwrap_or_default() == 0
-        };
-        let down = installed.objects.iter().filter(is_down);
-        health
-            .problems
-            .extend(down.map(|it| format!("the controller is not running: see its Pods, of {}", describe(it))));
-        let rules = health.entries.with_verdict(Verdict::Shown).filter(|it| it.role == Role::Rule);
-        let made_up = rules.filter(|it| it.probes.iter().all(|probe| probe.made_from.is_none()));
-        let made_up: Vec<_> = made_up.map(|it| &it.entry).collect();
-        health.notes.extend((!made_up.is_empty()).then(|| {
-            format!(
-                "only made-up objects were tried for {}. To see what matches in the cluster: kubectl placement explain --live",
-                some_of(&made_up)
-            )
-        }));
-        health.notes.extend(target.with(|it| it.caveats()));
-        self.check_gates(target, health)
+        Ok(())
+    }
+
+    /// Reports conflicts with other installations or, if there are none, with the cluster's own policies.
+    fn check_conflicts(&self, target: &Target, others: &[Target], health: &mut Health) {
+        let conflicts = conflicts::find(target, others, self.snapshot);
+        if conflicts.is_empty()
+            && let Some(harm) = health.entries.harm()
+        {
+            health.problems.push(format!(
+                "{harm}. Allow the change in the policy that refuses it, or remove that rule or gate from your \
+                 settings and run `apply`"
+            ));
+        }
+        health.problems.extend(conflicts);
     }
 
     fn unfinished(&self) -> Option<String> {
         let (command, name) = (self.installed.unfinished_command()?, shell_word(&self.installed.name));
         let state =
-            if self.installed.locks().is_empty() { "did not finish" } else { "is still at work, or was interrupted" };
-        let settings = if command == "apply" { " -s FILE, with your settings" } else { "" };
-        Some(format!("an {command} {state}: to finish it, run kubectl placement {command} --name {name}{settings}"))
+            if self.installed.locks().is_empty() { "did not finish" } else { "is still running, or was interrupted" };
+        let settings = if command == "apply" { " -s FILE" } else { "" };
+        Some(format!("an `{command}` {state}. To finish it, run: kubectl placement {command} --name {name}{settings}"))
     }
 
     fn check_edits(&self, expected: &[Value], faults: &mut Vec<String>, notes: &mut Vec<String>) {
         let name = shell_word(&self.installed.name);
-        let way_out = match self.installed.other_manager() {
-            Some(manager) => format!("have {manager} write it again"),
+        let advice = match self.installed.other_manager() {
+            Some(manager) => format!("apply the installation again with {manager}"),
             None => {
-                format!("run kubectl placement get --name {name} | kubectl placement apply --name {name} -s - --yes")
+                format!("run: kubectl placement get --name {name} | kubectl placement apply --name {name} -s - --yes")
             }
         };
         let mut is_of_earlier_release = false;
@@ -220,20 +223,28 @@ impl Checkup<'_> {
             if is_intact.unwrap_or_else(|| is_as_first_released(stored, today)) {
                 is_of_earlier_release |= is_intact.is_none() || !is_as_today;
             } else {
-                faults.push(format!("{} was edited after it was installed: {way_out}", describe(stored)));
+                faults.push(format!(
+                    "{} was edited after it was installed. To restore the object, {advice}",
+                    describe(stored)
+                ));
             }
         }
         let budget =
             expected.iter().find(|it| it["kind"] == DISRUPTION_BUDGETS.1).filter(|_| self.installed.unread.is_empty());
         if let Some(budget) = budget.filter(|it| !is_of_earlier_release && self.installed.stored(it).is_none()) {
-            notes.push(format!("{} is missing, so a drain can stop every replica: {way_out}", describe(budget)));
+            notes.push(format!(
+                "{} is missing, so a drain can stop every replica of the controller. To create the budget, {advice}",
+                describe(budget)
+            ));
         }
         if is_of_earlier_release && self.installed.unfinished_command().is_none() {
-            notes.push(format!("an earlier release made these objects. To bring them up to date, {way_out}"));
+            notes.push(format!(
+                "an earlier release created this installation's objects. To update the objects, {advice}"
+            ));
         }
     }
 
-    /// Finds the held nodes, and the restarts without which an awaited DaemonSet cannot get onto them.
+    /// Reports the held nodes, and each awaited DaemonSet that needs a restart before it can run on them.
     fn check_gates(&self, target: &Target, health: &mut Health) -> Result<()> {
         let (arena, snapshot) = (Arena::new(), self.snapshot);
         let settings = &target.acting_settings(&arena);
@@ -243,22 +254,29 @@ impl Checkup<'_> {
         if settings.nodes.gates.is_empty() {
             return Ok(());
         }
-        let is_ours = |gate: &str| settings.nodes.gates.iter().any(|own| own.name == gate);
         health.held_nodes = gates::held_nodes(self.api, snapshot, settings)?;
         health.notes.extend(gates::open_without_pod(snapshot, settings));
         health.problems.extend(gates::stuck(&health.held_nodes, snapshot, settings));
-        let due = snapshot.of_core_kind("Node").filter(|it| holds::released(&it.value(), &settings.nodes).is_some());
+        let due = snapshot
+            .of_core_kind("Node")
+            .filter(|it| holds::without_ended_holds(&it.value(), &settings.nodes).is_some());
         let due: Vec<_> = due.map(|node| &node.identity.name).collect();
         health.notes.extend((!due.is_empty()).then(|| {
             format!(
-                "only a write is missing to release {}. To send one: kubectl annotate nodes -l {} taints-and-tolerations/wake-",
+                "these nodes will be released on their next update: {}. To update them now: kubectl annotate \
+                 nodes -l {} taints-and-tolerations/wake-",
                 some_of(&due),
                 marks::WAITING
             )
         }));
+        self.check_awaited_daemon_sets(target, settings, health)
+    }
+
+    fn check_awaited_daemon_sets(&self, target: &Target, settings: &Settings<'_>, health: &mut Health) -> Result<()> {
+        let is_ours = |gate: &str| settings.nodes.gates.iter().any(|own| own.name == gate);
         let excluded_namespaces = &target.unseen_namespaces();
         let simulation = Simulation {
-            snapshot,
+            snapshot: self.snapshot,
             admission: settings,
             excluded_namespaces,
             new_nodes: false,
@@ -269,11 +287,25 @@ impl Checkup<'_> {
                 && workload.applied.iter().any(|name| is_ours(name))
             {
                 let restart = Remedy::Restart(workload.identity.clone());
-                health
-                    .problems
-                    .push(format!("{} does not yet tolerate the gate that waits for it: {restart}", workload.identity));
+                health.problems.push(format!(
+                    "{} does not yet tolerate the taints of the gate that waits for its Pods. To fix this: {restart}",
+                    workload.identity
+                ));
             }
         }
         Ok(())
     }
+}
+
+/// Names the rules that acted only on made-up objects. Such a rule may match nothing in the cluster.
+fn note_on_made_up_probes(proof: &Proof) -> Option<String> {
+    let rules = proof.with_verdict(Verdict::Shown).filter(|it| it.role == Role::Rule);
+    let made_up = rules.filter(|it| it.probes.iter().all(|probe| probe.made_from.is_none()));
+    let names: Vec<_> = made_up.map(|it| &it.entry).collect();
+    (!names.is_empty()).then(|| {
+format!(
+"only made-up objects were tried for {}. To see what matches in the cluster: kubectl placement explain --live",
+some_of(&names)
+)
+})
 }

@@ -13,7 +13,7 @@ pub const KYVERNO_POLICIES: Kind<'_> = ("policies.kyverno.io/v1", "MutatingPolic
 pub const WEBHOOKS: Kind<'_> = (ADMISSION, "MutatingWebhookConfiguration");
 pub const CLUSTER_ROLES: Kind<'_> = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDINGS: Kind<'_> = (RBAC, "ClusterRoleBinding");
-/// What the controller or the waker has in its namespace.
+/// The kinds of object that the controller or the waker has in its namespace.
 pub const IN_HELPER_NAMESPACE: [Kind<'_>; 5] = [
     ("v1", "ServiceAccount"),
     ("v1", "ConfigMap"),
@@ -22,7 +22,7 @@ pub const IN_HELPER_NAMESPACE: [Kind<'_>; 5] = [
     ("batch/v1", "CronJob"),
 ];
 
-/// The version in which the cluster serves MutatingAdmissionPolicies, if it does.
+/// Returns the API version in which the cluster serves MutatingAdmissionPolicies, if it serves them.
 pub fn native_version(api: &Api) -> Result<Option<&'static str>> {
     for version in [ADMISSION, "admissionregistration.k8s.io/v1beta1"] {
         if api.plural(version, "MutatingAdmissionPolicy")?.is_some() {

@@ -1,4 +1,4 @@
-//! Which other tool manages an object, and so would undo a change of ours.
+//! Detects another tool that manages an object, and that would therefore undo our changes.
 
 use policy_engines::record;
 use serde_json::Value;

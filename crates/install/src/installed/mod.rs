@@ -1,4 +1,4 @@
-//! What is installed, from the objects that `apply`, `manifests` or the chart made.
+//! Reads what is installed, from the objects that `apply`, `manifests` or the chart created.
 
 pub(crate) mod journal;
 pub(crate) mod kinds;
@@ -17,54 +17,57 @@ use policy_engines::checksum;
 use policy_engines::record::{self as keys, NAME_LABEL};
 pub use record::Record;
 use serde_json::{Value, json};
-use trust::{helper_places, is_claimed, tenant_can_write};
+use trust::{helper_locations, is_claimed, tenant_can_write};
 
 use crate::cluster::snapshot::{Kind, NAMESPACES};
 use crate::cluster::{Api, annotation, describe, is_being_deleted, is_same_object, items, text, unless_refused};
 
-/// In the name of the module, the chart and the repository.
+/// The text that the names of the module, the chart and the repository all contain.
 pub const PROJECT: &str = "taints-and-tolerations";
 pub const DEFAULT_NAME: &str = "placement";
 
 #[derive(Clone)]
 pub struct Installed {
     pub name: String,
-    /// The cluster-wide ones first.
+    /// The installation's objects, with the cluster-wide objects first.
     pub objects: Vec<Value>,
-    /// The newest last. There are several only while `apply` is at work, or after it was interrupted.
+    /// The revisions, newest last. There are several only while `apply` is running, or after it was interrupted.
     pub records: Vec<Record>,
-    /// Of a run that is at work, or that did not finish.
+    /// The journal of a run that is in progress, or that did not finish.
     pub(crate) journal: Option<Journal>,
-    /// The objects that a controller or waker may have, and that the user may not list.
+    /// The objects that a controller or waker may have, but that the user has no permission to list.
     pub(crate) unread: Vec<String>,
 }
 
 impl Installed {
     pub fn newest(&self) -> &Record {
-        self.records.last().expect("each object is of some revision")
+        self.records.last().expect("an installation has at least one revision")
     }
 
-    /// What would undo a change of ours, if anything.
+    /// Returns the tool that manages the installation and would undo our changes, if there is such a tool.
     pub fn other_manager(&self) -> Option<&'static str> {
         self.objects.iter().find_map(other_manager)
     }
 
-    /// `apply` or `uninstall`, if one is at work or did not finish.
+    /// Returns `apply` or `uninstall`, if that command is running or did not finish.
     pub fn unfinished_command(&self) -> Option<&'static str> {
         self.journal.as_ref().map(Journal::command).or((self.records.len() > 1).then_some("apply"))
     }
 
-    pub(crate) fn ensure_ours(&self, way_out: &str) -> Result<()> {
+    pub(crate) fn ensure_ours(&self, advice: &str) -> Result<()> {
         if let Some(manager) = self.other_manager() {
-            bail!("{manager} manages the installation {}, and would undo this: {way_out}", self.name);
+            bail!("{manager} manages the installation {}, and would undo this change. {advice}", self.name);
         }
         if let Some(object) = self.unread.first() {
-            bail!("you lack the right to list {object}, which may be part of the installation: ask for that right");
+            bail!(
+                "you do not have permission to list {object}, which may be part of the installation. Ask \
+                 your cluster administrator for that permission"
+            );
         }
         Ok(())
     }
 
-    /// The stored object that has the kind and name of this one.
+    /// Returns the stored object that has the same kind and name as `object`.
     pub(crate) fn stored(&self, object: &Value) -> Option<&Value> {
         self.objects.iter().find(|own| is_same_object(own, object))
     }
@@ -84,7 +87,7 @@ impl Installed {
         marks.filter(|[holder, _]| !holder.is_empty()).collect()
     }
 
-    /// The same for two reads only if nobody has changed the installation between them.
+    /// Two reads give the same fingerprint only if nobody has changed the installation between them.
     pub(crate) fn fingerprint(&self) -> BTreeSet<[String; 4]> {
         let print = |it: &Value| {
             let revision = annotation(it, keys::REVISION).to_owned();
@@ -94,10 +97,11 @@ impl Installed {
     }
 }
 
-/// With only the objects that it takes to learn the settings, which needs fewer rights.
+/// Reads each installation with only the objects that record its settings. This needs fewer permissions than
+/// [`everything`].
 pub fn policies(api: &Api) -> Result<Vec<Installed>> {
     let has_kyverno = api.plural(KYVERNO_POLICIES.0, KYVERNO_POLICIES.1)?.is_some();
-    // On Kyverno, settings for Nodes have only the controller.
+    // On Kyverno, the settings for Nodes have no policy. Only the controller's objects record them.
     among(list(api, has_kyverno.then_some(CLUSTER_ROLES))?)
 }
 
@@ -108,7 +112,7 @@ pub fn everything(api: &Api) -> Result<Vec<Installed>> {
     let mut unread: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for installed in among(objects.clone())? {
         let mut wanted = BTreeSet::new();
-        for (namespace, name) in helper_places(&installed.name, &installed.records, &installed.objects) {
+        for (namespace, name) in helper_locations(&installed.name, &installed.records, &installed.objects) {
             wanted.extend(IN_HELPER_NAMESPACE.map(|kind| (kind, namespace.clone(), name.clone())));
             wanted.insert((NAMESPACES, String::new(), name));
         }
@@ -144,7 +148,7 @@ fn list<'k>(api: &Api, more: impl IntoIterator<Item = Kind<'k>>) -> Result<Vec<V
     Ok(objects)
 }
 
-/// Passes over the objects that are not ours.
+/// Groups the objects into installations, and ignores objects that belong to none.
 pub fn among(objects: impl IntoIterator<Item = Value>) -> Result<Vec<Installed>> {
     let mut by_name: BTreeMap<String, Vec<Value>> = BTreeMap::new();
     for object in objects {
@@ -171,15 +175,17 @@ fn read(name: String, found: Vec<Value>) -> Result<Installed> {
         all.former_gates.extend(another.former_gates);
         all
     });
-    // An interrupted run may have written a revision with retired gates last. What it was installing is the newest.
+    // An interrupted run may have written an interim revision last. The revision that it was installing counts as the
+    // newest.
     records.sort_by_key(|it| journal.as_ref().is_some_and(|journal| journal.revision.as_ref() == Some(&it.revision)));
 
-    let places = helper_places(&name, &records, &objects);
+    let places = helper_locations(&name, &records, &objects);
     let (namespaces, helpers): (Vec<_>, Vec<_>) = unproven.into_iter().partition(|it| it["kind"] == NAMESPACES.1);
     let namespaces: Vec<_> = namespaces.into_iter().filter(|it| is_claimed(it, &objects)).collect();
     let is_ours = |helper: &Value| {
         let [namespace, own] = ["namespace", "name"].map(|key| text(&helper["metadata"][key]).to_owned());
-        // The controller's own Namespace has its name. Any other is Kubewarden's, which the administrator chose.
+        // The controller's own Namespace has the controller's name. Any other namespace is Kubewarden's, which the
+        // administrator chose.
         let is_in_our_namespace = namespace != own || namespaces.iter().any(|it| it["metadata"]["name"] == namespace);
         is_in_our_namespace && places.contains(&(namespace, own))
     };

@@ -15,13 +15,13 @@ use crate::cluster::{annotation, describe, items, text};
 /// One revision of an installation.
 #[derive(Clone)]
 pub struct Record {
-    /// Empty for the chart's, and for a policy that was written by hand.
+    /// Empty if the chart installed the revision, or if the policy was written by hand.
     pub revision: String,
     pub engine: Engine,
     pub loaded: Loaded,
 }
 
-/// The newest last. `objects` must be those that no tenant can write.
+/// Returns the revisions, newest last. `objects` must have only objects that no tenant can write.
 pub(super) fn read_all(objects: &[Value]) -> Result<Vec<Record>> {
     let mut by_revision: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
     for object in objects {
@@ -40,22 +40,24 @@ fn written_at(object: &Value) -> (Option<&str>, Option<u128>) {
 
 fn read(revision: &str, objects: &[&Value]) -> Result<Record> {
     let recorded: Vec<_> = objects.iter().filter(|it| !annotation(it, record::VALUES).is_empty()).collect();
-    // Every object has the same record, so one that somebody has broken does not matter.
+    // Every object has the same record, so a broken copy does not matter while another copy is readable.
     let intact_first = recorded.iter().filter(|it| checksum::is_intact(it) == Some(true)).chain(&recorded);
     let mut readable = intact_first.filter_map(|it| serde_json::from_str(annotation(it, record::VALUES)).ok());
     let values = if recorded.is_empty() { options_of_chart(objects) } else { readable.find(Value::is_object).into() };
     ensure!(
         values.is_object(),
-        "the annotation {} of {} is broken: delete that object, and install again",
+        "the annotation {} of {} is not a valid JSON object. Delete the annotated object, and run `kubectl \
+         placement apply` again",
         record::VALUES,
         describe(objects[0])
     );
-    // What Kubewarden runs is in the spec. Somebody may have edited that, and if they broke it, our record serves.
+    // Kubewarden runs the settings in the spec, which somebody may have edited. If the edited settings are invalid, the
+    // recorded settings are used.
     let mut running = values.clone();
     let edited = || objects.iter().filter(|it| is_kubewarden_policy(it) && checksum::is_intact(it) != Some(true));
-    for half in ["pods", "nodes"] {
-        if let Some(given) = edited().map(|policy| &policy["spec"]["settings"][half]).find(|it| !it.is_null()) {
-            running[half] = given.clone();
+    for section in ["pods", "nodes"] {
+        if let Some(given) = edited().map(|policy| &policy["spec"]["settings"][section]).find(|it| !it.is_null()) {
+            running[section] = given.clone();
         }
     }
     let is_usable = revision.is_empty() || Loaded::from_values(&running).read(&Arena::new()).is_ok();
@@ -64,7 +66,7 @@ fn read(revision: &str, objects: &[&Value]) -> Result<Record> {
     Ok(Record { revision: revision.to_owned(), engine, loaded })
 }
 
-/// The values that show in objects without a record, such as those of the chart's first release.
+/// Infers the values from objects that have no record, such as the objects of the chart's first release.
 fn options_of_chart(objects: &[&Value]) -> Value {
     let mut values = json!({});
     for object in objects {

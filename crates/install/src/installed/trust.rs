@@ -1,6 +1,7 @@
-//! Which objects belong to an installation, though a tenant could have written them.
+//! Decides whether an object that a tenant could have written belongs to an installation.
 //!
-//! A tenant can give any label and annotation to an object in their namespace, and can often create a Namespace. Such an
+//! A tenant can give any label and annotation to an object in their namespace, and can often create a Namespace. Such
+//! an
 //! object is ours only if a cluster-wide object of ours says so, and nothing is ever read from it.
 
 use std::collections::BTreeSet;
@@ -14,9 +15,11 @@ use super::kinds::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
 use crate::cluster::{annotation, items, text};
 use crate::{Target, token};
 
-/// On the controller's ClusterRole: the UID of the Namespace that `apply` made or, just before that, its token's hash.
+/// An annotation on the controller's ClusterRole. It holds the UID of the Namespace that `apply` created. Until that
+/// UID is known, it holds the hash of the Namespace's token.
 pub const CLAIM: &str = "taints-and-tolerations/namespace";
-/// On that Namespace: a random text that nobody could know before the Namespace existed.
+/// An annotation on the controller's Namespace. It holds a random text that nobody could know before the Namespace
+/// existed.
 pub const TOKEN: &str = "taints-and-tolerations/token";
 
 pub fn claim_by_token(token: &str) -> String {
@@ -28,7 +31,7 @@ pub(super) fn tenant_can_write(object: &Value) -> bool {
 }
 
 /// The namespace and name of each controller or waker that the installation has, or had.
-pub(super) fn helper_places(name: &str, records: &[Record], trusted: &[Value]) -> BTreeSet<(String, String)> {
+pub(super) fn helper_locations(name: &str, records: &[Record], trusted: &[Value]) -> BTreeSet<(String, String)> {
     let mut places = BTreeSet::new();
     for binding in trusted.iter().filter(|it| it["kind"] == CLUSTER_ROLE_BINDINGS.1) {
         let namespaces = items(&binding["subjects"]).iter().map(|subject| text(&subject["namespace"]).to_owned());
@@ -41,7 +44,7 @@ pub(super) fn helper_places(name: &str, records: &[Record], trusted: &[Value]) -
     places
 }
 
-/// Whether `namespace` is the very one that was made for the controller whose ClusterRole has its name.
+/// Whether this very Namespace was created for the controller whose ClusterRole has the same name.
 pub(super) fn is_claimed(namespace: &Value, trusted: &[Value]) -> bool {
     let metadata = &namespace["metadata"];
     let is_its_role = |it: &&Value| it["kind"] == CLUSTER_ROLES.1 && it["metadata"]["name"] == metadata["name"];

@@ -1,4 +1,4 @@
-//! What a plan changes, in lines for people: in the settings, and in images and rights.
+//! Describes for the user how a plan changes the settings, the images and the permissions.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ impl Changes {
         self.added.is_empty() && self.changed.is_empty() && self.dropped.is_empty()
     }
 
-    /// `earlier` has the newest last. After an interruption, an entry of any of them may still be in force.
+    /// `earlier` has the newest revision last. After an interrupted run, entries of any revision may still be in force.
     pub(super) fn of_settings(earlier: &[&Loaded], new: &Loaded) -> Result<Self> {
         let (mut old, new, mut changes) = (Vec::<Entry>::new(), entries(new)?, Self::default());
         for loaded in earlier.iter().rev() {
@@ -43,13 +43,17 @@ impl Changes {
             }
         }
         for entry in old.iter().filter(|entry| new.iter().all(|other| other.name != entry.name)) {
-            // Nothing is lost with a retired gate, or with a key that goes back to its default.
-            if entry.does_something { changes.dropped.push(entry.shown()) } else { changes.changed.push(entry.going()) }
+            // Removing a retired gate, or resetting a key to its default, does not count as dropping an entry.
+            if entry.does_something {
+                changes.dropped.push(entry.shown())
+            } else {
+                changes.changed.push(entry.describe_removal())
+            }
         }
         Ok(changes)
     }
 
-    /// Notes each image and right that differs between a stored object and what takes its place.
+    /// Records each image and permission that differs between a stored object and its replacement.
     pub(super) fn add_privileges(&mut self, stored: Option<&Value>, written: Option<&Value>) {
         let [before, after] = [stored, written].map(|object| object.map(privileges).unwrap_or_default());
         for (lines, found) in
@@ -60,7 +64,7 @@ impl Changes {
     }
 }
 
-/// The code that an object runs, and the rights that it gives.
+/// Describes the code that an object runs, and the permissions that it grants.
 fn privileges(object: &Value) -> BTreeSet<String> {
     let (name, spec, mut lines) = (describe(object), &object["spec"], BTreeSet::new());
     for pod in [&spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]] {
@@ -78,26 +82,42 @@ fn privileges(object: &Value) -> BTreeSet<String> {
     }
     for subject in items(&object["subjects"]) {
         let holder = describe(&serde_json::json!({"kind": subject["kind"], "metadata": subject}));
-        lines.insert(format!("{holder} has the rights of ClusterRole {}", text(&object["roleRef"]["name"])));
+        lines.insert(format!("{holder} has the permissions of ClusterRole {}", text(&object["roleRef"]["name"])));
     }
     lines
 }
 
 /// An item of a list in the settings, or any other key of the values.
 struct Entry {
-    /// An item without a name is known only by all that it says.
+    /// Such as `rule spot`. An unnamed item has its whole content here, because nothing else identifies it.
     name: String,
     value: String,
     does_something: bool,
 }
 
 impl Entry {
-    fn going(&self) -> String {
+    fn describe_removal(&self) -> String {
         match CHART_DEFAULTS.get(&self.name).filter(|default| !default.is_object()) {
+            Some(_) if self.name == "mode" => {
+                format!("{} -> protect (the policy will start to change objects)", self.shown())
+            }
             Some(default) => format!("{} -> {} (the default)", self.shown(), kube_yaml::to_flow(default)),
             None if self.name.contains(' ') => format!("{} is removed", self.name),
             None => format!("{} -> the default", self.shown()),
         }
+    }
+
+    /// `key` names the list that has the item, such as `rules`.
+    fn of_item(key: &str, item: &Value) -> Self {
+        let mut content = item.clone();
+        let own_name = content.as_object_mut().and_then(|map| map.shift_remove("name"));
+        let noun = if item["name"].is_null() { key } else { key.trim_end_matches('s') };
+        let content = kube_yaml::to_flow(&content);
+        let (name, value) = match own_name.as_ref().or(item.get("taint")) {
+            Some(own_name) => (format!("{noun} {}", text(own_name)), content),
+            None => (format!("{noun} {content}"), String::new()),
+        };
+        Self { name, value, does_something: item["retired"] != true }
     }
 
     fn shown(&self) -> String {
@@ -107,24 +127,16 @@ impl Entry {
 
 fn entries(loaded: &Loaded) -> Result<Vec<Entry>> {
     let (settings, mut entries) = (loaded.read(&Arena::new())?.to_value(), Vec::new());
-    for (half, keys) in settings.as_object().into_iter().flatten() {
+    for (section, keys) in settings.as_object().into_iter().flatten() {
         for (key, value) in keys.as_object().into_iter().flatten() {
             if !value.is_array() {
                 entries.push(Entry {
-                    name: format!("{half}.{key}"),
+                    name: format!("{section}.{key}"),
                     value: value.to_string(),
                     does_something: *value == true,
                 });
             }
-            for item in items(value) {
-                let mut rest = item.clone();
-                let own = rest.as_object_mut().and_then(|map| map.shift_remove("name")).or(item.get("taint").cloned());
-                let (noun, rest) =
-                    (if item["name"].is_null() { key } else { key.trim_end_matches('s') }, kube_yaml::to_flow(&rest));
-                let (name, value) = own
-                    .map_or((format!("{noun} {rest}"), String::new()), |own| (format!("{noun} {}", text(&own)), rest));
-                entries.push(Entry { name, value, does_something: item["retired"] != true });
-            }
+            entries.extend(items(value).iter().map(|item| Entry::of_item(key, item)));
         }
     }
     let options = record::changed_options(&loaded.chart_values);

@@ -1,7 +1,7 @@
 //! Gates that a plan drops or changes.
 //!
-//! Removing a gate would strand the nodes that it holds, so it is retired until they are free. A gate that changes its
-//! taint would let its nodes go, so for a moment it holds them by the old taint and the new one together.
+//! Removing a gate would leave its nodes held forever, so the gate is first retired until they are released. Changing a
+//! gate's taint would release its nodes too early, so for a moment the gate uses both the old and the new taint.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use policy_core::{Arena, Settings};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::holds::{self, succeeds, successor};
+use crate::holds::{self, successor, supersedes};
 use crate::installed::Record;
 use crate::{Loaded, Target};
 
@@ -21,21 +21,21 @@ use crate::{Loaded, Target};
 pub struct GateChanges {
     pub retired: BTreeSet<String>,
     pub released_nodes: Vec<String>,
-    /// The gates that go on, with another taint, cordon or label.
+    /// The gates that stay, but with a different taint, cordon or label.
     pub changed: BTreeSet<String>,
     pub nodes_kept_held: Vec<String>,
     /// The held nodes that are ready under the new settings, or that their gate no longer matches.
     pub nodes_no_longer_held: Vec<String>,
     /// The nodes that lose a retired gate's mark `released-by`.
     pub unmarked_nodes: Vec<String>,
-    /// Why `apply` needs `--force`: for each gate that would evict from all of its nodes, a sentence.
+    /// A message for each gate that would evict Pods from all of its nodes. If there is any, `apply` needs `--force`.
     pub evictions: Vec<String>,
     #[serde(skip)]
     pub(super) warnings: Vec<String>,
     /// The retired gates, as settings.
     #[serde(skip)]
     pub(super) dropped: Vec<Value>,
-    /// Both sorts, and those of an earlier run that did not finish, as settings.
+    /// The retired and the changed gates, as settings. This includes those of an earlier run that did not finish.
     #[serde(skip)]
     pub(super) former: Vec<Value>,
 }
@@ -51,8 +51,8 @@ impl GateChanges {
                 changes.dropped.push(holds::to_value(&interim));
             } else {
                 changes.changed.insert(old.name.to_owned());
-                // A node that the new gate releases meanwhile loses its marks, and keeps the old taint. If no node has
-                // that taint from its pool, the taint is ours wherever it is found.
+                // If the new gate releases a node during the change, the node loses its marks but keeps the old taint.
+                // Adopting that taint removes it later. This is safe only if no node has the taint from its pool.
                 if !nodes().any(|(_, node)| holds::has_foreign_taint(&node, &old)) {
                     interim.adopt = Some(true);
                 }
@@ -63,8 +63,12 @@ impl GateChanges {
             }
         }
         for (name, node) in nodes().take_while(|_| !changes.former.is_empty()) {
-            changes.released_nodes.extend(holds::lifted(&node, &changes.dropped, next).map(|_| name.clone()));
-            changes.unmarked_nodes.extend(holds::unmarked(&node, &changes.dropped, next).map(|_| name.clone()));
+            changes
+                .released_nodes
+                .extend(holds::without_former_holds(&node, &changes.dropped, next).map(|_| name.clone()));
+            changes
+                .unmarked_nodes
+                .extend(holds::without_released_marks(&node, &changes.dropped, next).map(|_| name.clone()));
             let mut changed = changes.changed.iter().filter_map(|gate| successor(next, gate));
             changes.nodes_kept_held.extend(changed.any(|gate| holds::is_still_held(&node, gate)).then(|| name.clone()));
         }
@@ -75,29 +79,30 @@ impl GateChanges {
     }
 
     fn note_end_of_hold(&mut self, name: &String, node: &Value, next: &NodeSettings<'_>) {
-        // By then, a changed gate has given the node its new taints.
+        // When holds are ended, each changed gate has already added its new taints to the node.
         let changed: Vec<_> = self.changed.iter().filter_map(|gate| successor(next, gate)).collect();
-        let node = &holds::held_anew(node, &changed).unwrap_or_else(|| node.clone());
-        if self.released_nodes.contains(name) || holds::released(node, next).is_none() {
+        let node = &holds::with_complete_holds(node, &changed).unwrap_or_else(|| node.clone());
+        if self.released_nodes.contains(name) || holds::without_ended_holds(node, next).is_none() {
             return;
         }
         self.nodes_kept_held.retain(|held| held != name);
         self.nodes_no_longer_held.push(name.clone());
         let taints = Vec::from_iter(holds::taints_on(node)).join(", ");
-        let unknowing = next.gates.iter().filter(|gate| !self.changed.contains(gate.name) && !taints.is_empty());
-        for gate in unknowing.filter(|gate| holds::is_marked_in_vain(node, gate)) {
+        let unchanged = next.gates.iter().filter(|gate| !self.changed.contains(gate.name) && !taints.is_empty());
+        for gate in unchanged.filter(|gate| holds::has_only_marks(node, gate)) {
             self.warnings.push(format!(
-                "The node {name} has the mark of gate {}, but none of its taints. It will keep {taints}. \
-                 If the gate once added such a taint, list it in the gate's taints.",
+                "The node {name} is marked as held by gate {}, but has none of the gate's taints. The node \
+                 will keep {taints}. If an earlier version of the gate added one of these taints, add that \
+                 taint to the gate's `taints`.",
                 gate.name
             ));
         }
     }
 }
 
-/// What `old` must be before `next` can take its place; `None` if it need not change.
+/// Returns the form that `old` must take before `next` can replace it, or `None` if `old` need not change.
 fn interim_gate<'a>(old: &Gate<'a>, next: &NodeSettings<'a>) -> Option<Gate<'a>> {
-    if next.gates.iter().any(|new| succeeds(new, old)) {
+    if next.gates.iter().any(|new| supersedes(new, old)) {
         return None;
     }
     let mut interim = old.clone();
@@ -112,7 +117,7 @@ fn interim_gate<'a>(old: &Gate<'a>, next: &NodeSettings<'a>) -> Option<Gate<'a>>
     Some(interim)
 }
 
-/// A revision with its gates as they must be before `next` takes its place; `None` if they are so already.
+/// Returns the revision with each gate in its interim form, or `None` if no gate needs an interim form.
 pub(super) fn interim_record(record: &Record, next: Option<&Target>) -> Result<Option<Record>> {
     let arena = Arena::new();
     let (old, kept) = (record.loaded.read(&arena)?, next.map(|it| it.acting_settings(&arena)).unwrap_or_default());
@@ -122,7 +127,7 @@ pub(super) fn interim_record(record: &Record, next: Option<&Target>) -> Result<O
         return Ok(None);
     }
     let mut loaded = Loaded { settings: Settings { nodes, ..old }.to_value(), ..record.loaded.clone() };
-    // The old images may be what is broken.
+    // The interim revision uses the new images, because the old images may be broken.
     if let Some(Target { options, .. }) = next.filter(|next| next.engine == record.engine) {
         json_patch::merge(&mut loaded.chart_values, &json!({"image": options.image}));
         if options.has_controller() && !loaded.chart_values["controller"]["image"].is_null() {

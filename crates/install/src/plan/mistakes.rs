@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::cluster::items;
 
-/// A sentence for each label and condition that a gate names, and that no node has.
+/// Returns a warning for each label and condition that a gate names, but that no node has.
 pub fn unknown_names(settings: &Settings<'_>, snapshot: &Snapshot) -> Vec<String> {
     let gates = || settings.nodes.gates.iter().filter(|gate| !gate.retired);
     let nodes: Vec<_> =
@@ -35,41 +35,46 @@ pub fn unknown_names(settings: &Settings<'_>, snapshot: &Snapshot) -> Vec<String
     warnings
 }
 
-/// A sentence for each gate that would leave every node that it matches with a NoExecute taint.
+/// Returns a warning for each gate that would leave a NoExecute taint on every node that it matches.
 pub fn evictions_everywhere(settings: &Settings<'_>, snapshot: &Snapshot) -> Vec<String> {
-    let of_gate = |gate: &Gate<'_>| {
-        let taint = gate.taints.iter().find(|taint| taint.effect == Some(Effect::NoExecute))?;
-        if let Some(right) = snapshot.missing_rights.get("Node") {
-            return (gate.mode == Mode::Continuous).then(|| {
-                format!(
-                    "Gate {} evicts Pods by {taint}. It may do so on every node: you lack the right to {right}.",
-                    gate.name
-                )
-            });
-        }
-        let (mut matching, mut lack, mut gains_taint) = (0, String::new(), false);
-        for node in snapshot.of_core_kind("Node") {
-            let found = with_gate_states(snapshot, &[settings], node, |gates| {
-                gates.iter().find(|state| state.gate.name == gate.name && state.matches).map(lack_that_holds)
-            });
-            if let Some(found) = found {
-                (matching, lack) = (matching + 1, found?);
-                gains_taint |= !has_taint(&node.value(), taint);
-            }
-        }
-        gains_taint.then(|| {
-            format!(
-                "Gate {} would put {taint} on every node that it matches, {matching} in all, and so evict their Pods. \
-                 They lack {lack}. Without --force, apply refuses this.",
-                gate.name
-            )
-        })
-    };
-    settings.nodes.gates.iter().filter(|gate| !gate.retired).filter_map(of_gate).collect()
+    let gates = settings.nodes.gates.iter().filter(|gate| !gate.retired);
+    gates.filter_map(|gate| eviction_warning(gate, settings, snapshot)).collect()
 }
 
-/// What a matching node lacks, if the gate would hold it. A startup gate goes on holding only the nodes that it holds.
-fn lack_that_holds(state: &GateState<'_>) -> Option<String> {
+fn eviction_warning(gate: &Gate<'_>, settings: &Settings<'_>, snapshot: &Snapshot) -> Option<String> {
+    let taint = gate.taints.iter().find(|taint| taint.effect == Some(Effect::NoExecute))?;
+    if let Some(permission) = snapshot.missing_rights.get("Node") {
+        return (gate.mode == Mode::Continuous).then(|| {
+            format!(
+                "Gate {} evicts Pods with the taint {taint}, possibly from every node. This could not be checked, \
+ because you do not have permission to {permission}.",
+                gate.name
+            )
+        });
+    }
+    let (mut matching, mut unmet, mut gains_taint) = (0, String::new(), false);
+    for node in snapshot.of_core_kind("Node") {
+        let if_matching = with_gate_states(snapshot, &[settings], node, |gates| {
+            gates.iter().find(|state| state.gate.name == gate.name && state.matches).map(reason_for_hold)
+        });
+        let Some(reason) = if_matching else { continue };
+        // One matching node that the gate would not hold is enough to rule out the warning.
+        unmet = reason?;
+        matching += 1;
+        gains_taint |= !has_taint(&node.value(), taint);
+    }
+    gains_taint.then(|| {
+        format!(
+            "Gate {} would put {taint} on every node that it matches, {matching} in all, and so evict their \
+ Pods. The nodes do not have {unmet}. `apply` refuses this unless you pass --force.",
+            gate.name
+        )
+    })
+}
+
+/// Returns what a matching node lacks, if the gate would hold it. A startup gate holds only nodes that it already
+/// holds.
+fn reason_for_hold(state: &GateState<'_>) -> Option<String> {
     let can_hold = state.gate.mode == Mode::Continuous || (state.is_marked && !state.has_timed_out);
     state.unmet.as_ref().filter(|_| can_hold).map(ToString::to_string)
 }

@@ -1,4 +1,4 @@
-//! From the facts to a plan, with no I/O. What is shown of a plan is worked out from its steps.
+//! Makes a plan from the facts, with no I/O. The preview is derived from the plan's steps.
 
 mod changes;
 mod gates;
@@ -14,14 +14,14 @@ pub use gates::GateChanges;
 use policy_analysis::{Forecast, Identity, Progress};
 use policy_core::Arena;
 use sequence::Sequence;
-pub(crate) use sequence::anchor;
+pub(crate) use sequence::lock_object;
 use serde::Serialize;
-pub(crate) use step::{Half, Step};
+pub(crate) use step::{Section, Step};
 
 use crate::cluster::{describe, is_same_object};
 use crate::installed::journal::Journal;
 use crate::installed::other_manager;
-use crate::{Facts, Target, clashes, workloads};
+use crate::{Facts, Target, conflicts, workloads};
 
 pub struct Plan {
     pub preview: Preview,
@@ -32,7 +32,7 @@ pub struct Plan {
     pub(crate) earlier: Vec<Target>,
 }
 
-/// What a person sees of a plan before agreeing to it.
+/// What the user sees before agreeing to a plan.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preview {
@@ -42,7 +42,7 @@ pub struct Preview {
     pub mode: &'static str,
     /// The plan writes nothing.
     pub up_to_date: bool,
-    /// `apply` or `uninstall`, where this plan follows a run that did not finish.
+    /// `apply` or `uninstall`, if an earlier run of that command did not finish.
     pub unfinished: Option<&'static str>,
     pub settings: Changes,
     pub objects: Changes,
@@ -67,8 +67,8 @@ impl Plan {
         let (installed, target) = (facts.installed(), facts.target.as_ref());
         let records = installed.iter().flat_map(|it| &it.records);
         let earlier: Vec<_> = records.map(|it| facts.inventory.as_recorded(&facts.name, it)).collect::<Result<_>>()?;
-        let others = facts.inventory.beside(&facts.name);
-        refuse_what_is_in_the_way(&facts, &others)?;
+        let others = facts.inventory.other_installations(&facts.name);
+        ensure_no_conflicts(&facts, &others)?;
 
         let arena = Arena::new();
         let next = target.map(|it| it.acting_settings(&arena)).unwrap_or_default();
@@ -76,19 +76,23 @@ impl Plan {
         let mut gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
         gates.evictions = mistakes::evictions_everywhere(&next, &facts.snapshot);
         let sees_nodes = !facts.snapshot.missing_rights.contains_key("Node");
-        ensure!(gates.former.is_empty() || sees_nodes, "a gate cannot be retired without the right to list nodes");
+        ensure!(
+            gates.former.is_empty() || sees_nodes,
+            "cannot retire or change a gate, because you do not have permission to list nodes. Ask your \
+             cluster administrator for that permission"
+        );
         let mut steps = Sequence::of(&facts, &earlier, &gates)?;
 
-        // After an interruption, the oldest revision is the one that the workloads were made under.
+        // After an interrupted run, the existing workloads were created under the oldest revision.
         let mut forecast = workloads::forecast(&facts.snapshot, &others, earlier.first(), target, progress)?;
         forecast.warnings.extend(gates.warnings.clone());
-        forecast
-            .warnings
-            .extend(target.iter().flat_map(|it| mistakes::unknown_names(&it.settings(&arena), &facts.snapshot)));
-        let rescues =
-            target.map(|it| workloads::rescued(it, &facts.snapshot, progress)).transpose()?.unwrap_or_default();
+        let mut rescues = Vec::new();
+        if let Some(target) = target {
+            forecast.warnings.extend(mistakes::unknown_names(&target.settings(&arena), &facts.snapshot));
+            rescues = workloads::pending_pods_to_update(target, &facts.snapshot, progress)?;
+        }
         let restarts = workloads::restarts(&forecast.remedies).filter(|_| restart).cloned().collect::<Vec<_>>();
-        steps.extend(rescues.iter().cloned().map(Step::Rescue));
+        steps.extend(rescues.iter().cloned().map(Step::UpdatePendingPod));
         steps.extend((!restarts.is_empty()).then(|| Step::Restart(restarts.clone())));
 
         let old: Vec<_> = earlier.iter().map(|it| &it.loaded).collect();
@@ -108,11 +112,17 @@ impl Plan {
             rescues: rescues.iter().map(describe).collect(),
             restarts,
             not_checked: missing_rights
-                .map(|right| format!("some workloads are left out, since you lack the right to {right}"))
+                .map(|permission| {
+                    format!("the plan leaves out some workloads, because you do not have permission to {permission}")
+                })
                 .chain(facts.unread_filters.clone())
                 .collect(),
             caveats: target.map(|it| it.with(|it| it.caveats())).unwrap_or_default(),
-            notes: if target.is_some() { Vec::from_iter(being_new(&facts)) } else { what_uninstall_leaves(&earlier) },
+            notes: if target.is_some() {
+                Vec::from_iter(new_installation_note(&facts))
+            } else {
+                what_uninstall_leaves(&earlier)
+            },
             steps: steps.iter().map(ToString::to_string).collect(),
             gates,
         };
@@ -121,20 +131,21 @@ impl Plan {
     }
 }
 
-fn refuse_what_is_in_the_way(facts: &Facts, others: &[Target]) -> Result<()> {
+fn ensure_no_conflicts(facts: &Facts, others: &[Target]) -> Result<()> {
     if let Some(stored) = facts.foreign.first() {
         let name = describe(stored);
         ensure!(
             stored["kind"] != "Namespace",
-            "{name} exists already, and this installation did not make it: delete it, or choose another --name"
+            "{name} already exists, but this installation did not create it. Delete the Namespace, or choose \
+             another --name"
         );
-        let manager = other_manager(stored).unwrap_or("another installation, or another run of apply");
-        bail!("{name} exists already, and is managed by {manager}: choose another --name");
+        let manager = other_manager(stored).unwrap_or("another installation, or another run of `apply`");
+        bail!("{name} already exists, and is managed by {manager}. Choose another --name");
     }
-    facts.target.iter().try_for_each(|target| clashes::ensure_none(target, others, &facts.snapshot))
+    facts.target.iter().try_for_each(|target| conflicts::ensure_none(target, others, &facts.snapshot))
 }
 
-/// The objects that the steps write, and the images and rights that change with them.
+/// Returns the changes to objects, and the changes to images and permissions that follow from them.
 fn changes_of_objects(facts: &Facts, steps: &[Step]) -> (Changes, Changes) {
     let (mut objects, mut privileges) = (Changes::default(), Changes::default());
     let is_deleted = |object| steps.iter().any(|step| matches!(step, Step::Delete(it) if is_same_object(it, object)));
@@ -154,8 +165,8 @@ fn changes_of_objects(facts: &Facts, steps: &[Step]) -> (Changes, Changes) {
     (objects, privileges)
 }
 
-/// A slip in `--name` would make a second installation.
-fn being_new(facts: &Facts) -> Option<String> {
+/// Points out a second installation, because a typo in `--name` would create one by accident.
+fn new_installation_note(facts: &Facts) -> Option<String> {
     let names: Vec<_> = facts.inventory.installations.iter().map(|it| it.name.as_str()).collect();
     (facts.installed().is_none() && !names.is_empty())
         .then(|| format!("This is a new installation. It will run beside {}.", names.join(", ")))
@@ -163,9 +174,11 @@ fn being_new(facts: &Facts) -> Option<String> {
 
 fn what_uninstall_leaves(earlier: &[Target]) -> Vec<String> {
     let adds_taints = earlier.iter().any(|it| it.with(|it| !it.settings.nodes.add_taints.is_empty()));
-    let of_taints =
-        adds_taints.then_some("The taints of addTaints stay on their nodes: take them off with kubectl taint.");
+    let of_taints = adds_taints.then_some(
+        "The taints that addTaints added stay on their nodes. To remove a taint: kubectl taint node NODE TAINT-",
+    );
     let of_pods = earlier.iter().any(|it| it.with(|it| it.settings.changes_pods()));
-    let of_pods = of_pods.then_some("What was added to Pods and templates stays until they are made again.");
+    let of_pods =
+        of_pods.then_some("Existing Pods and workload templates keep what the rules added, until they are recreated.");
     of_pods.into_iter().chain(of_taints).map(str::to_owned).collect()
 }

@@ -1,4 +1,4 @@
-//! The order of a plan's steps. After any one of them, the cluster is safe, and a second run can go on from there.
+//! Orders the steps of a plan. After any step the cluster is safe, and a second run can continue from there.
 
 use anyhow::{Context, Result};
 use policy_core::{Arena, Settings};
@@ -6,8 +6,8 @@ use policy_engines::{Engine, checksum};
 use serde_json::Value;
 
 use super::gates::{GateChanges, interim_record};
-use super::{Half, Step};
-use crate::cluster::{annotation, is_same_object, items, text};
+use super::{Section, Step};
+use crate::cluster::{annotation, has_available_replica, is_same_object, items, text};
 use crate::installed::Installed;
 use crate::installed::journal::{HOLDER, UNFINISHED};
 use crate::installed::kinds::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, Purpose};
@@ -16,8 +16,8 @@ use crate::{Facts, Loaded, Target};
 
 /// The objects of a helper, in the order in which they are written. They are deleted in the opposite order.
 ///
-/// The ClusterRole says that the Namespace is ours, and the binding says where the rest is. So each comes before what
-/// it vouches for, and no binding outlives its Namespace.
+/// The ClusterRole records that the Namespace is ours, and the binding records which namespace has the other objects.
+/// So both come before the objects that they identify, and no binding outlives its Namespace.
 const HELPER_KINDS: [&str; 8] = [
     "ClusterRole",
     "Namespace",
@@ -33,15 +33,15 @@ fn helper_rank(object: &Value) -> usize {
     HELPER_KINDS.iter().position(|kind| object["kind"] == *kind).unwrap_or_default()
 }
 
-/// Guards go first, since they may refuse Pods once their rules are gone.
+/// Guards are deleted first, because they may refuse Pods after the rules are deleted.
 fn deletion_order(object: &Value) -> impl Ord + use<> {
     let kind = text(&object["kind"]);
     let name = text(&object["metadata"]["name"]).to_owned();
     (Purpose::of(object), std::cmp::Reverse(helper_rank(object)), !kind.ends_with("Binding"), name, kind.to_owned())
 }
 
-/// The object that gets the lock. Two runs that read the same installation choose the same one.
-pub fn anchor(installed: &Installed) -> Option<&Value> {
+/// Chooses the object that gets the lock. Two runs that read the same installation choose the same object.
+pub fn lock_object(installed: &Installed) -> Option<&Value> {
     let is_marked = |object: &Value| [HOLDER, UNFINISHED].iter().any(|key| !annotation(object, key).is_empty());
     installed.trusted().max_by_key(|object| (is_marked(object), deletion_order(object)))
 }
@@ -67,57 +67,67 @@ impl<'s> Sequence<'s> {
         Ok(sequence.steps)
     }
 
-    /// The half for Pods goes first: if it does harm, it can be taken back before any node is touched.
+    /// The settings for Pods come first. If they do harm, they can be rolled back before any node is changed.
     fn apply(&mut self, target: &Target) -> Result<()> {
-        let on_other_engines: Vec<_> = self.earlier.iter().filter(|it| it.engine != target.engine).cloned().collect();
-        let prove = |steps: &mut Vec<Step>, half, bridged| {
-            steps.push(Step::Prove { half, bridged });
-            if !on_other_engines.is_empty() {
-                steps.push(Step::ProveSuccessor { half, of: on_other_engines.clone() });
-            }
-        };
         let (bridged, bridges) = self.bridge_of(target)?.unzip();
         self.change_pods(target, &bridges.unwrap_or_default())?;
-        prove(&mut self.steps, Half::Pods, bridged.clone());
+        self.prove(target, Section::Pods, bridged.clone());
 
         self.hand_over_gates()?;
         self.write_all(Purpose::Nodes);
         self.write_helper();
-        prove(&mut self.steps, Half::Nodes, None);
+        self.prove(target, Section::Nodes, None);
 
+        self.delete_leftovers(target);
+        self.replace_interim_objects();
+        if bridged.is_some() {
+            self.steps.push(Step::AwaitNarrowGuards(self.other_revisions(target).cloned().collect()));
+            self.steps.push(Step::Prove { section: Section::Pods, bridged: None });
+        }
+        self.remove_former_holds();
+        if !self.gates.nodes_no_longer_held.is_empty() {
+            self.steps.push(Step::Release(self.gates.nodes_no_longer_held.clone()));
+        }
+        Ok(())
+    }
+
+    fn prove(&mut self, target: &Target, section: Section, bridged: Option<Loaded>) {
+        self.steps.push(Step::Prove { section, bridged });
+        let on_other_engines: Vec<_> = self.earlier.iter().filter(|it| it.engine != target.engine).cloned().collect();
+        if !on_other_engines.is_empty() {
+            self.steps.push(Step::ProveSuccessor { section, of: on_other_engines });
+        }
+    }
+
+    /// Deletes the objects that the target lacks. If the new controller replaces something that works, it must run
+    /// first.
+    fn delete_leftovers(&mut self, target: &Target) {
         let leftovers = self.leftovers();
-        let works = |it: &Value| {
-            it["status"]["availableReplicas"].as_u64() > Some(0) || it["status"]["lastSuccessfulTime"].is_string()
-        };
-        // On Kyverno, the controller is all that holds nodes.
+        let is_working_helper =
+            |it: &Value| has_available_replica(it) || it["status"]["lastSuccessfulTime"].is_string();
+        // On Kyverno, only the controller holds nodes.
         let takes_over_nodes =
             target.engine == Engine::Kyverno && leftovers.iter().any(|it| Purpose::of(it) == Purpose::Nodes);
-        if takes_over_nodes || leftovers.iter().any(works) {
-            self.steps
-                .extend(self.wanted.iter().find(|it| it["kind"] == "Deployment").cloned().map(Step::AwaitController));
+        if takes_over_nodes || leftovers.iter().any(is_working_helper) {
+            let deployment = self.wanted.iter().find(|it| it["kind"] == "Deployment");
+            self.steps.extend(deployment.cloned().map(Step::AwaitController));
         }
         let has_deleted_policies = leftovers.iter().any(|it| Purpose::of(it) != Purpose::Helper);
         let survivor =
             self.wanted.iter().find(|it| Purpose::of(it) != Purpose::Helper || it["kind"] == CLUSTER_ROLES.1);
         self.delete(leftovers, survivor.cloned());
         if has_deleted_policies {
-            self.steps.push(Step::AwaitSilence(self.other_revisions(target).cloned().collect()));
+            self.steps.push(Step::AwaitDeletedPolicies(self.other_revisions(target).cloned().collect()));
         }
-        // What was written as a bridge gets its final form.
+    }
+
+    /// Gives its final form to each object that an earlier step wrote in a temporary form, such as a widened guard.
+    fn replace_interim_objects(&mut self) {
         for object in self.wanted.clone() {
             if self.last_written(&object).is_some_and(|written| checksum::of(written) != checksum::of(&object)) {
                 self.write(&object);
             }
         }
-        if bridged.is_some() {
-            self.steps.push(Step::AwaitNarrowGuards(self.other_revisions(target).cloned().collect()));
-            self.steps.push(Step::Prove { half: Half::Pods, bridged: None });
-        }
-        self.lift_former_gates();
-        if !self.gates.nodes_no_longer_held.is_empty() {
-            self.steps.push(Step::Release(self.gates.nodes_no_longer_held.clone()));
-        }
-        Ok(())
     }
 
     fn uninstall(&mut self) -> Result<()> {
@@ -128,13 +138,13 @@ impl<'s> Sequence<'s> {
         let has_guards = !guards.is_empty();
         self.delete(guards, last.clone());
         if has_guards && rest.iter().chain(&last).any(|it| Purpose::of(it) == Purpose::Pods) {
-            self.steps.push(Step::AwaitUptake);
+            self.steps.push(Step::AwaitPolicyReload);
         }
         self.delete(rest, last.clone());
-        // The last object has the journal, so it stays until no node needs it.
-        self.lift_former_gates();
+        // The last object has the journal, so it is deleted only after every node is released.
+        self.remove_former_holds();
         self.steps.extend(last.map(Step::Delete));
-        self.steps.push(Step::AwaitSilence(self.earlier.to_vec()));
+        self.steps.push(Step::AwaitDeletedPolicies(self.earlier.to_vec()));
         Ok(())
     }
 
@@ -143,13 +153,14 @@ impl<'s> Sequence<'s> {
         self.earlier.iter().filter(move |it| it.revision() != revision)
     }
 
-    /// The guards of `guarding` as they must be beside the other revisions, with the settings that they then follow.
+    /// Widens the guards of `guarding` to allow what the other revisions add. Returns the settings that the widened
+    /// guards follow, and their objects, which are called bridges.
     fn bridge_of(&self, guarding: &Target) -> Result<Option<(Loaded, Vec<Value>)>> {
         let all = self.earlier.iter().chain(&self.facts.target).filter(|it| it.revision() != guarding.revision());
         // Kubewarden changes a policy's rules and guards in one step.
-        let beside = all.filter(|it| it.engine != Engine::Kubewarden || guarding.engine != Engine::Kubewarden);
+        let coexisting = all.filter(|it| it.engine != Engine::Kubewarden || guarding.engine != Engine::Kubewarden);
         let arena = Arena::new();
-        let mut others: Vec<_> = beside.map(|it| it.acting_settings(&arena)).collect();
+        let mut others: Vec<_> = coexisting.map(|it| it.acting_settings(&arena)).collect();
         if others.is_empty()
             && self.wanted.iter().any(|it| Purpose::of(it) == Purpose::Pods && self.stored(it).is_none())
         {
@@ -161,12 +172,15 @@ impl<'s> Sequence<'s> {
         });
         // Invalid settings would keep the whole policy server from starting.
         if let Some((bridged, _)) = bridge.as_ref().filter(|_| guarding.engine == Engine::Kubewarden) {
-            bridged.read(&arena).context("change the settings with one apply, and the engine with another")?;
+            bridged.read(&arena).context(
+                "cannot change the settings and the engine together. Run `apply` once to change the settings, \
+                 and again to change the engine",
+            )?;
         }
         Ok(bridge)
     }
 
-    /// Every guard is made safe beside the old rules and the new ones before any rule changes.
+    /// Before any rule changes, every guard is widened to allow what both the old and the new rules add.
     fn change_pods(&mut self, target: &Target, bridges: &[Value]) -> Result<()> {
         let first = self.steps.len();
         let write = |sequence: &mut Self, purpose| {
@@ -192,12 +206,12 @@ impl<'s> Sequence<'s> {
         Ok(())
     }
 
-    /// Retires or widens gates where they run now, and brings their nodes in line.
+    /// Retires or widens gates on the engine that runs them now, and updates their nodes to match.
     fn hand_over_gates(&mut self) -> Result<()> {
         let Some(installed) = self.facts.installed() else { return Ok(()) };
         let role = installed.trusted().find(|it| it["kind"] == CLUSTER_ROLES.1).and_then(|it| installed.record_of(it));
         for record in &installed.records {
-            // The controller's own objects may be of an interim revision, which only they record.
+            // The controller's objects may belong to an interim revision that no other object records.
             let is_of_record =
                 |it: &Value| installed.record_of(it).or(role).is_some_and(|own| own.revision == record.revision);
             let holds_nodes = |it: &&Value| {
@@ -205,21 +219,23 @@ impl<'s> Sequence<'s> {
             };
             let Some(interim) = interim_record(record, self.facts.target.as_ref())? else { continue };
             let interim = self.facts.inventory.as_recorded(&installed.name, &interim)?;
-            let objects =
-                interim.objects().context("the gates cannot be changed in one step: drop them first, with --prune")?;
+            let objects = interim.objects().context(
+                "the gates cannot be changed in one step. First apply settings without these gates, with \
+                     --prune, and then apply the new gates",
+            )?;
             let first = self.steps.len();
             for object in objects.iter().filter(holds_nodes) {
                 if self.stored(object).is_some_and(is_of_record) {
                     self.write(object);
                 }
             }
-            // A policy that has lost its binding would be waited for in vain.
+            // A policy that has lost its binding never acts, so waiting for it would only time out.
             if self.steps.len() > first && objects.iter().filter(holds_nodes).all(|it| self.stored(it).is_some()) {
                 self.steps.push(Step::AwaitInterimGates(interim.into()));
             }
         }
         if !self.gates.dropped.is_empty() {
-            self.steps.push(Step::Lift(self.gates.dropped.clone()));
+            self.steps.push(Step::RemoveFormerHolds(self.gates.dropped.clone()));
         }
         if !self.gates.changed.is_empty() {
             self.steps.push(Step::KeepHeld(self.gates.changed.iter().cloned().collect()));
@@ -227,9 +243,9 @@ impl<'s> Sequence<'s> {
         Ok(())
     }
 
-    fn lift_former_gates(&mut self) {
+    fn remove_former_holds(&mut self) {
         if !self.gates.former.is_empty() {
-            self.steps.push(Step::Lift(self.gates.former.clone()));
+            self.steps.push(Step::RemoveFormerHolds(self.gates.former.clone()));
         }
     }
 
@@ -258,13 +274,13 @@ impl<'s> Sequence<'s> {
         }
     }
 
-    /// A controller that moves to another namespace keeps its rights in the old one until it is deleted there.
+    /// A controller that moves to another namespace keeps its permissions until the old controller is deleted.
     fn keep_subjects(&self, binding: &mut Value) {
         let Some(stored) = self.stored(binding).filter(|it| it["kind"] == CLUSTER_ROLE_BINDINGS.1) else { return };
         let leftovers = self.leftovers();
         let is_moving = |subject: &&Value| {
-            let is_it = |it: &Value| ["namespace", "name"].iter().all(|key| it["metadata"][key] == subject[key]);
-            leftovers.iter().any(|it| it["kind"] == subject["kind"] && is_it(it))
+            let is_match = |it: &Value| ["namespace", "name"].iter().all(|key| it["metadata"][key] == subject[key]);
+            leftovers.iter().any(|it| it["kind"] == subject["kind"] && is_match(it))
         };
         let moving = items(&stored["subjects"]).iter().filter(is_moving);
         binding["subjects"] = items(&binding["subjects"]).iter().chain(moving).cloned().collect();
@@ -298,7 +314,7 @@ impl<'s> Sequence<'s> {
         }
     }
 
-    /// The stored objects that the target lacks, in the order in which to delete them.
+    /// Returns the stored objects that the target lacks, in the order in which to delete them.
     fn leftovers(&self) -> Vec<Value> {
         let stored = self.facts.installed().into_iter().flat_map(|it| &it.objects);
         let mut leftovers: Vec<_> =
@@ -307,10 +323,10 @@ impl<'s> Sequence<'s> {
         leftovers
     }
 
-    /// `survivor` gets the lock, if one of `objects` has it.
+    /// If one of `objects` has the lock, the lock first moves to `survivor`.
     fn delete(&mut self, objects: Vec<Value>, survivor: Option<Value>) {
-        let anchor = self.facts.installed().and_then(anchor);
-        if objects.iter().any(|object| Some(object) == anchor) {
+        let lock_object = self.facts.installed().and_then(lock_object);
+        if objects.iter().any(|object| Some(object) == lock_object) {
             self.steps.extend(survivor.map(Step::MoveLock));
         }
         self.steps.extend(objects.into_iter().map(Step::Delete));

@@ -6,57 +6,57 @@ use serde_json::Value;
 use crate::cluster::describe;
 use crate::{Loaded, Target};
 
-/// The half of the settings that a step is about.
+/// The section of the settings that a step is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Half {
+pub enum Section {
     Pods,
     Nodes,
 }
 
-/// One step of a plan. Nothing is written that is not a step.
+/// One step of a plan. Every change to the cluster is a step.
 pub enum Step {
     Create(Value),
     Replace(Value),
-    /// Has the stored object.
+    /// Holds the stored object, so that its UID can be a precondition.
     Delete(Value),
-    /// Notes the UID of the controller's Namespace on its ClusterRole.
+    /// Records the UID of the controller's Namespace on the controller's ClusterRole.
     ClaimNamespace {
         role: Value,
         namespace: Value,
     },
-    /// Puts the lock on this object, since the one that has it is to be deleted.
+    /// Moves the lock to this object, because the object that has the lock will be deleted.
     MoveLock(Value),
-    /// Waits until the guards of these earlier revisions let through what the target gives.
+    /// Waits until the guards of these earlier revisions allow the tolerations that the target adds.
     AwaitGuards(Vec<Target>),
-    /// Waits until the guards refuse again what only these earlier revisions gave.
+    /// Waits until the guards again refuse the tolerations that only these earlier revisions added.
     AwaitNarrowGuards(Vec<Target>),
-    /// Waits until the API server has taken up what was written.
-    AwaitUptake,
-    /// Waits until these deleted revisions act no more.
-    AwaitSilence(Vec<Target>),
+    /// Waits until the API server has loaded the changed policies.
+    AwaitPolicyReload,
+    /// Waits until the deleted policies of these revisions have stopped acting.
+    AwaitDeletedPolicies(Vec<Target>),
     /// Waits until the gates of this interim revision act.
     AwaitInterimGates(Box<Target>),
-    /// Fails unless the controller comes to run.
+    /// Waits until the controller has an available replica.
     AwaitController(Value),
-    /// Probes the target. While its guards are a bridge, `bridged` has the settings that they follow.
+    /// Probes the target. While the guards are widened for the change, `bridged` has the settings that they follow.
     Prove {
-        half: Half,
+        section: Section,
         bridged: Option<Loaded>,
     },
-    /// Fails unless the target was shown to do what these revisions, on other engines, do.
+    /// Fails unless the probes have shown that the target does what these revisions do on other engines.
     ProveSuccessor {
-        half: Half,
+        section: Section,
         of: Vec<Target>,
     },
-    /// Gives the nodes that these gates hold the gates' new taints.
+    /// Adds the new taints of these gates to the nodes that they hold.
     KeepHeld(Vec<String>),
-    /// Takes off every node what these former gates have put there.
-    Lift(Vec<Value>),
-    /// Ends the holds on these nodes that their next write would end.
+    /// Removes from every node what these former gates have added.
+    RemoveFormerHolds(Vec<Value>),
+    /// Ends the holds on these nodes that their next update would end.
     Release(Vec<String>),
-    /// An empty write to a Pending Pod gives it its tolerations.
-    Rescue(Value),
-    /// Restarts those that still need it.
+    /// Sends an empty update to a Pending Pod, so that admission adds the new tolerations.
+    UpdatePendingPod(Value),
+    /// Restarts each of these workloads that still needs a restart.
     Restart(Vec<Identity>),
 }
 
@@ -66,8 +66,8 @@ impl Step {
             self,
             Self::AwaitGuards(_)
                 | Self::AwaitNarrowGuards(_)
-                | Self::AwaitUptake
-                | Self::AwaitSilence(_)
+                | Self::AwaitPolicyReload
+                | Self::AwaitDeletedPolicies(_)
                 | Self::AwaitInterimGates(_)
                 | Self::AwaitController(_)
                 | Self::Prove { .. }
@@ -82,20 +82,20 @@ impl fmt::Display for Step {
             Self::Create(object) => write!(f, "create {}", describe(object)),
             Self::Replace(object) => write!(f, "replace {}", describe(object)),
             Self::Delete(object) => write!(f, "delete {}", describe(object)),
-            Self::ClaimNamespace { namespace, .. } => write!(f, "claim {}", describe(namespace)),
+            Self::ClaimNamespace { namespace, .. } => write!(f, "record the ownership of {}", describe(namespace)),
             Self::MoveLock(object) => write!(f, "move the lock to {}", describe(object)),
-            Self::AwaitGuards(_) => f.write_str("wait for the guards"),
-            Self::AwaitNarrowGuards(_) => f.write_str("wait until the guards are narrow again"),
-            Self::AwaitUptake => f.write_str("wait for the API server"),
-            Self::AwaitSilence(_) => f.write_str("wait until the deleted policies act no more"),
+            Self::AwaitGuards(_) => f.write_str("wait until the guards allow the new tolerations"),
+            Self::AwaitNarrowGuards(_) => f.write_str("wait until the guards refuse the old tolerations"),
+            Self::AwaitPolicyReload => f.write_str("wait for the API server"),
+            Self::AwaitDeletedPolicies(_) => f.write_str("wait until the deleted policies stop acting"),
             Self::AwaitInterimGates(_) => f.write_str("wait for the retired and changed gates"),
             Self::AwaitController(_) => f.write_str("wait for the controller"),
-            Self::Prove { half, .. } => write!(f, "prove the settings for {half:?}"),
-            Self::ProveSuccessor { half, .. } => write!(f, "compare the engines on {half:?}"),
-            Self::KeepHeld(gates) => write!(f, "keep held the nodes of {}", gates.join(", ")),
-            Self::Lift(_) => f.write_str("lift what former gates have put on nodes"),
+            Self::Prove { section, .. } => write!(f, "probe the settings for {section:?}"),
+            Self::ProveSuccessor { section, .. } => write!(f, "compare the engines on {section:?}"),
+            Self::KeepHeld(gates) => write!(f, "add the new taints to the nodes held by {}", gates.join(", ")),
+            Self::RemoveFormerHolds(_) => f.write_str("remove from nodes what retired and changed gates added"),
             Self::Release(nodes) => write!(f, "release {}", nodes.join(", ")),
-            Self::Rescue(pod) => write!(f, "update {}", describe(pod)),
+            Self::UpdatePendingPod(pod) => write!(f, "update {}", describe(pod)),
             Self::Restart(workloads) => {
                 write!(f, "restart {}", workloads.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
             }

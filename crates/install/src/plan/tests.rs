@@ -1,4 +1,4 @@
-//! Plans, from facts that are written out here.
+//! Tests of planning. They need no cluster, because they build their facts by hand.
 
 use policy_analysis::{Detail, Object, Progress, Snapshot};
 use policy_engines::Engine::{self, Kubewarden, Kyverno, Native};
@@ -49,7 +49,7 @@ fn objects(name: &str, install: Install<'_>) -> Vec<Value> {
     target(name, install).objects().unwrap()
 }
 
-/// For the installation `p`, in a cluster that has `stored`. Without `new`, for `uninstall`.
+/// Builds the facts for the installation `p`, in a cluster that has `stored`. `new` is `None` for `uninstall`.
 fn facts(stored: Vec<Value>, new: Option<Install<'_>>) -> Facts {
     let target = new.map(|new| target("p", new));
     let unchanged = target.iter().flat_map(|it| it.objects().unwrap()).filter(|it| stored.contains(it)).collect();
@@ -85,7 +85,7 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
     type Case<'c> = (&'c str, Option<Install<'c>>, Option<Install<'c>>, &'c [&'c str]);
     let cases: [Case<'_>; 8] = [
         (
-            "Pods are proven before nodes are touched, and rescued last",
+            "Pods are probed before nodes are changed, and Pending Pods are updated last",
             None,
             Some((Native, &[RULE, GATE])),
             &[
@@ -97,13 +97,13 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             ],
         ),
         (
-            "the Namespace is claimed before any right is bound in it",
+            "the Namespace is claimed before any permission is granted in it",
             None,
             Some((Native, &[GATE, CONTROLLER])),
             &[
                 "create ClusterRole ",
                 "create Namespace",
-                "claim Namespace",
+                "record the ownership of Namespace",
                 "create ClusterRoleBinding",
                 "create Deployment",
             ],
@@ -114,7 +114,7 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             Some((Native, &[OTHER_RULE, WHITELIST])),
             &[
                 "replace ValidatingAdmissionPolicy ",
-                "wait for the guards",
+                "wait until the guards allow",
                 "replace MutatingAdmissionPolicy p-pods",
                 "for Pods",
                 "replace ValidatingAdmissionPolicy ",
@@ -127,9 +127,9 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             &[
                 "replace MutatingAdmissionPolicy p-nodes",
                 "wait for the retired",
-                "lift",
+                "remove from nodes",
                 "delete MutatingAdmissionPolicy p-nodes",
-                "lift",
+                "remove from nodes",
             ],
         ),
         (
@@ -138,16 +138,16 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             Some((Native, &[GATE, NEW_TAINT])),
             &[
                 "replace MutatingAdmissionPolicy p-nodes",
-                "keep held",
+                "add the new taints",
                 "replace MutatingAdmissionPolicy p-nodes",
-                "lift",
+                "remove from nodes",
             ],
         ),
         (
-            "the old engine goes only after the new one is compared with it",
+            "the old engine is removed only after the new one is compared with it",
             Some((Native, &[RULE])),
             Some((Kyverno, &[RULE])),
-            &["create MutatingPolicy", "compare the engines on Pods", "delete MutatingAdmissionPolicy", "act no more"],
+            &["create MutatingPolicy", "compare the engines on Pods", "delete MutatingAdmissionPolicy", "stop acting"],
         ),
         (
             "on Kyverno, the controller runs before the old engine lets go of nodes",
@@ -160,7 +160,7 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             Some((Native, &[RULE, WHITELIST, GATE])),
             None,
             &[
-                "lift",
+                "remove from nodes",
                 "delete ValidatingAdmissionPolicy ",
                 "wait for the API server",
                 "delete MutatingAdmissionPolicy p-pods",
@@ -243,11 +243,11 @@ fn the_preview_says_what_a_change_means() {
 fn what_would_harm_another_installation_is_refused() {
     let renamed = "nodes: {gates: {name: other}}";
     let cases: [(&[&str], &[&str], &str); 5] = [
-        (&[GUARD], &[RULE], "a guard of the installation q refuses what the rule spot of the installation p gives"),
-        (&[RULE], &[GUARD], "a guard of the installation p refuses what the rule spot of the installation q gives"),
+        (&[GUARD], &[RULE], "a guard of the installation q refuses what the rule spot of the installation p adds"),
+        (&[RULE], &[GUARD], "a guard of the installation p refuses what the rule spot of the installation q adds"),
         (&[WHITELIST], &[RULE], "a guard of the installation q refuses"),
-        (&[GATE], &[GATE, NEW_TAINT], "has a gate warm too"),
-        (&[GATE], &[GATE, renamed], "has the taint a:NoSchedule too"),
+        (&[GATE], &[GATE, NEW_TAINT], "also has a gate named warm"),
+        (&[GATE], &[GATE, renamed], "also uses the taint a:NoSchedule"),
     ];
     for (theirs, ours, words) in cases {
         let said = refusal(facts(objects("q", (Native, theirs)), Some((Native, ours))));
@@ -258,14 +258,20 @@ fn what_would_harm_another_installation_is_refused() {
 }
 
 #[test]
-fn a_plan_needs_its_own_namespace_and_sight_of_the_nodes() {
+fn a_plan_needs_its_own_namespace_and_permission_to_list_nodes() {
     let mut taken = facts(Vec::new(), Some((Native, &[GATE, CONTROLLER])));
     taken.foreign.push(json!({"kind": "Namespace", "metadata": {"name": "p-controller"}}));
-    assert!(refusal(taken).contains("did not make it"));
+    assert!(refusal(taken).contains("did not create it"));
 
     let mut blind = facts(objects("p", (Native, &[GATE])), None);
     blind.snapshot.missing_rights.insert("Node".to_owned(), "list nodes".to_owned());
-    assert!(refusal(blind).contains("the right to list nodes"));
+    assert!(refusal(blind).contains("permission to list nodes"));
+}
+
+#[test]
+fn leaving_monitor_mode_says_what_will_happen() {
+    let preview = plan(Some((Native, &[RULE, "mode: monitor"])), Some((Native, &[RULE]))).preview;
+    assert_eq!(preview.settings.changed, ["mode: monitor -> protect (the policy will start to change objects)"]);
 }
 
 #[test]
@@ -275,27 +281,29 @@ fn a_second_run_frees_the_nodes_of_a_gate_that_only_the_journal_remembers() {
     stored[0]["metadata"]["annotations"][installed::journal::UNFINISHED] = json!(journal).to_string().into();
     let second = Plan::new(facts(stored, Some((Native, &[RULE]))), false, &Silent).unwrap();
     assert_eq!(second.preview.unfinished, Some("apply"));
-    assert!(second.steps.iter().any(|step| matches!(step, Step::Lift(gates) if gates[0]["name"] == "warm")));
+    assert!(
+        second.steps.iter().any(|step| matches!(step, Step::RemoveFormerHolds(gates) if gates[0]["name"] == "warm"))
+    );
 }
 
 #[test]
 fn a_gate_that_lacks_the_taint_of_a_node_with_its_mark_draws_a_warning() {
     let warnings = |pieces| plan(None, Some((Native, pieces))).preview.forecast.warnings.join("\n");
-    assert!(warnings(&[GATE, NEW_TAINT]).contains("It will keep a:NoSchedule"));
-    assert!(!warnings(&[GATE]).contains("It will keep"));
+    assert!(warnings(&[GATE, NEW_TAINT]).contains("The node will keep a:NoSchedule"));
+    assert!(!warnings(&[GATE]).contains("The node will keep"));
 }
 
 #[test]
-fn a_later_apply_keeps_the_brake_unless_it_is_turned_off() {
+fn a_later_apply_keeps_max_held_unless_it_is_turned_off() {
     let loaded = |more: &str| Loaded::from_values(&kube_yaml::from_str(&format!("{GATE}\n{more}")).unwrap());
     let first = Target::new("placement", Native, loaded("controller: {image: a/b, maxHeld: 20%}")).unwrap();
     let inventory =
         Inventory { installations: installed::among(first.objects().unwrap()).unwrap(), ..Inventory::default() };
-    let is_braked = |given| {
+    let has_max_held = |given| {
         json!(inventory.target("placement", None, given).unwrap().objects().unwrap())
             .to_string()
             .contains("--max-held=20%")
     };
-    assert!(is_braked(loaded("")));
-    assert!(!is_braked(Loaded { chart_values: json!({"controller": {"maxHeld": ""}}), ..loaded("") }));
+    assert!(has_max_held(loaded("")));
+    assert!(!has_max_held(Loaded { chart_values: json!({"controller": {"maxHeld": ""}}), ..loaded("") }));
 }

@@ -1,10 +1,9 @@
-//! Dry-run writes that show whether each entry of the settings acts, and whether the cluster takes what it does.
+//! Dry runs that show whether each entry of the settings acts, and whether the cluster accepts the result.
 
 pub(crate) mod causes;
 pub(crate) mod policy_server;
 mod probe;
 mod prober;
-pub(crate) mod samples;
 
 use std::fmt;
 
@@ -12,7 +11,7 @@ use policy_engines::probes::{Entry, Role};
 pub(crate) use prober::{Prober, Subject};
 use serde::Serialize;
 
-/// What is known of a claim.
+/// The result of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
@@ -37,7 +36,7 @@ pub struct Trial {
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     pub verdict: Verdict,
-    /// Empty where it is shown.
+    /// Empty if the verdict is `Shown`.
     pub cause: String,
     /// The cluster admits the write without this installation, and refuses it with it.
     pub does_harm: bool,
@@ -83,14 +82,15 @@ impl EntryProof {
     fn new(entry: &Entry, mut probes: Vec<Trial>) -> Self {
         let finding = conclude(&probes, entry.made_up.as_ref().err());
         if finding.verdict == Verdict::Shown {
-            // That the cluster would not take a made-up object says nothing about its real ones.
+            // If the cluster refuses a made-up object, that says nothing about real objects.
             probes.retain(|it| it.made_from.is_some() || it.finding.verdict == Verdict::Shown);
         }
         Self { entry: entry.to_string(), role: entry.role, finding, probes }
     }
 }
 
-/// The outcome that counts is that Pods are created. So where a Pod was tried, a DaemonSet alone shows nothing.
+/// Combines the findings of an entry's probes. What matters is that Pods are created, so if any Pod was tried, a
+/// DaemonSet that passes is not enough.
 fn conclude(probes: &[Trial], why_none: Option<&String>) -> Finding {
     let refuted = probes.iter().map(|it| &it.finding).filter(|it| it.verdict == Verdict::Refuted);
     if let Some(worst) = refuted.min_by_key(|it| !it.does_harm) {
@@ -123,11 +123,11 @@ impl Proof {
         self.0.iter().flat_map(|entry| entry.probes.iter().map(move |trial| (entry, trial)))
     }
 
-    /// A sentence about the first write that the cluster refuses because of the installation.
+    /// Describes the first probe that the cluster refuses because of the installation.
     pub(crate) fn harm(&self) -> Option<String> {
         let (EntryProof { entry, .. }, trial) = self.trials().find(|(_, it)| it.finding.does_harm)?;
         let like = trial.made_from.as_ref().map(|real| format!(", made from {real}")).unwrap_or_default();
-        Some(format!("the cluster refuses {trial}{like}, once {entry} has changed it: {}", trial.finding.cause))
+        Some(format!("the cluster refuses {trial}{like}, after {entry} has changed it: {}", trial.finding.cause))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Whether Kubewarden's policy server runs a policy's present settings.
 //!
-//! A probe reaches one replica, and cannot show that a dropped rule is gone. A policy's conditions do not tell either:
-//! they stay true while old settings serve. Each Pod has the version of the ConfigMap that it started with as a label.
+//! A probe reaches only one replica, and cannot show that a dropped rule has stopped acting. A policy's conditions do
+//! not help either, because they stay true while old settings are served. So this module reads a label on each Pod,
+//! which has the version of the ConfigMap that the Pod started with.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -10,14 +11,14 @@ use super::Finding;
 use crate::Target;
 use crate::cluster::snapshot::{CONFIG_MAPS, PODS};
 use crate::cluster::{Api, describe, is_running, items, text, unless_refused};
-use crate::installed::kinds::KUBEWARDEN_POLICIES;
+use crate::installed::kinds::is_kubewarden_policy;
 
 const SERVER_LABEL: &str = "kubewarden/policy-server";
 const VERSION_LABEL: &str = "kubewarden/config-version";
 
-/// `objects` are stored ones. Only Kubewarden's policies among them count.
+/// Checks Kubewarden's policies among the stored `objects`, and ignores the other objects.
 pub fn runs(api: &Api, target: &Target, objects: &[Value]) -> Result<Finding> {
-    let policies: Vec<_> = objects.iter().filter(|it| it["kind"] == KUBEWARDEN_POLICIES.1).collect();
+    let policies: Vec<_> = objects.iter().filter(|it| is_kubewarden_policy(it)).collect();
     if policies.is_empty() {
         return Ok(Finding::shown());
     }
@@ -25,12 +26,12 @@ pub fn runs(api: &Api, target: &Target, objects: &[Value]) -> Result<Finding> {
     let unknown = |cause| Ok(Finding::not_checked(format!("the policy server may still run older settings: {cause}")));
     let (namespace, name) = (&target.options.kubewarden.namespace, format!("policy-server-{server}"));
     let Some(pods) = unless_refused(403, api.list(PODS, namespace, &format!("{SERVER_LABEL}={server}")))? else {
-        return unknown(format!("you lack the right to list Pods in {namespace}"));
+        return unknown(format!("you do not have permission to list Pods in {namespace}"));
     };
     match unless_refused(403, api.list_named(CONFIG_MAPS, namespace, &name))?.as_deref() {
         Some([configuration, ..]) => Ok(judge(&policies, configuration, &pods)),
-        Some([]) => unknown(format!("there is no ConfigMap {namespace}/{name}; is kubewarden.namespace right?")),
-        None => unknown(format!("you lack the right to list the ConfigMap {namespace}/{name}")),
+        Some([]) => unknown(format!("there is no ConfigMap {namespace}/{name}. Check the value kubewarden.namespace")),
+        None => unknown(format!("you do not have permission to list the ConfigMap {namespace}/{name}")),
     }
 }
 
@@ -47,7 +48,8 @@ fn judge(policies: &[&Value], configuration: &Value, pods: &[Value]) -> Finding 
     if let Some(policy) = policies.iter().find(|policy| !is_configured(policy)) {
         let (policy, configuration) = (describe(policy), describe(configuration));
         return Finding::refuted(format!(
-            "Kubewarden has not yet put the settings of {policy} into {configuration}: see the logs of its controller"
+            "Kubewarden has not yet put the settings of {policy} into {configuration}. Check the logs of \
+             Kubewarden's controller"
         ));
     }
     let is_current =
@@ -55,11 +57,11 @@ fn judge(policies: &[&Value], configuration: &Value, pods: &[Value]) -> Finding 
     let is_ready = |pod: &&Value| {
         items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
     };
-    let look = format!("see kubectl get pods -n {}", text(&configuration["metadata"]["namespace"]));
+    let advice = format!("To check the Pods: kubectl get pods -n {}", text(&configuration["metadata"]["namespace"]));
     match pods.iter().find(|pod| is_running(pod) && !is_current(pod)) {
-        Some(pod) => Finding::refuted(format!("{} still runs with older settings: {look}", describe(pod))),
+        Some(pod) => Finding::refuted(format!("{} still runs with older settings. {advice}", describe(pod))),
         None if pods.iter().filter(is_current).any(|pod| is_ready(&pod)) => Finding::shown(),
-        None => Finding::refuted(format!("no Pod of the policy server is ready with these settings: {look}")),
+        None => Finding::refuted(format!("no Pod of the policy server is ready with these settings. {advice}")),
     }
 }
 

@@ -9,22 +9,22 @@ use policy_engines::probes::{Entry, Expectation, Namespaces};
 use policy_engines::record::{MANAGER, PROBE};
 use serde_json::{Value, json};
 
-use super::samples::{self, Sample};
 use super::{Finding, Trial};
 use crate::cluster::{Api, Refusal, Reply, Run, describe, snapshot, text, unless_refused};
+use crate::samples::{self, Sample};
 
 /// How many real objects are tried in all, shared among the entries that change objects.
 const REAL_OBJECTS: usize = 100;
 /// Each entry gets at least this many.
-const FEWEST_REAL_OBJECTS: usize = 4;
+const MIN_REAL_OBJECTS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Write {
     Create,
     /// Gives a stored DaemonSet the probe's template.
     Restart,
-    /// An empty write to a stored Pod or Node. No quota stands in its way.
-    Touch,
+    /// An empty update of a stored Pod or Node. No quota can block it.
+    EmptyUpdate,
 }
 
 pub struct Probe {
@@ -44,13 +44,13 @@ impl Probe {
         Trial { kind, namespace, made_from: self.made_from.clone(), finding }
     }
 
-    /// With a revision, the policies of all other revisions leave the write alone.
+    /// Sends the dry run. If `revision` is given, the policies of all other revisions ignore the request.
     pub fn send(&self, api: &Api, revision: Option<&str>) -> Result<Result<Reply, Refusal>> {
         let (mut object, mark) = (self.object.clone(), json!({"metadata": {"annotations": {PROBE: revision}}}));
         json_patch::merge(&mut object, &mark);
         let answer = match self.write {
-            Write::Create => api.try_creating(&object),
-            Write::Restart | Write::Touch => {
+            Write::Create => api.dry_run_create(&object),
+            Write::Restart | Write::EmptyUpdate => {
                 let mut operations = vec![set("/metadata/annotations", &object["metadata"]["annotations"])];
                 if self.write == Write::Restart {
                     let template = &mut object["spec"]["template"];
@@ -73,12 +73,13 @@ pub struct Chooser<'c> {
     pub settings: &'c Settings<'c>,
     pub namespaces: &'c Namespaces,
     pub unseen_namespaces: Vec<String>,
-    /// False where the engine's admission never sees a Node.
+    /// False if the engine's admission never sees a Node.
     pub probes_nodes: bool,
 }
 
 impl Chooser<'_> {
-    /// For each entry: its made-up probes, and then those made from real objects that it matches.
+    /// Returns each entry's probes: first the made-up probes, then the probes made from real objects that the entry
+    /// matches.
     pub fn probes_of(&self, entries: &[Entry], snapshot: &Snapshot) -> Result<Vec<Vec<Probe>>> {
         let mut samples = Vec::new();
         if entries.iter().any(|it| !it.role.is_for_nodes()) {
@@ -91,11 +92,12 @@ impl Chooser<'_> {
         let (mut whole, mut all) = (HashMap::new(), Vec::new());
         for entry in entries {
             let can_do_harm = entry.expected == Expectation::Changed && !entry.role.is_for_nodes();
-            let share = FEWEST_REAL_OBJECTS.max(if can_do_harm { REAL_OBJECTS / entries.len() } else { 0 });
+            let share = MIN_REAL_OBJECTS.max(if can_do_harm { REAL_OBJECTS / entries.len() } else { 0 });
             let mut probes: Vec<_> = entry.made_up.iter().flatten().cloned().map(Probe::made_up).collect();
             let fits = |Sample { source, object }: &&Sample<'_>| {
                 entry.made_from(self.settings, self.namespaces, object).is_some()
-                    || (can_be_touched(source) && entry.changes_stored(self.settings, self.namespaces, &source.value()))
+                    || (can_get_empty_update(source)
+                        && entry.changes_stored(self.settings, self.namespaces, &source.value()))
             };
             for Sample { source, .. } in samples.iter().filter(fits).take(share) {
                 // The snapshot leaves out fields that the cluster's own policies may read.
@@ -115,13 +117,15 @@ impl Chooser<'_> {
 
     fn made_from(&self, entry: &Entry, source: &Object, stored: &Value) -> Vec<Probe> {
         let write = if stored["kind"] == "DaemonSet" { Write::Restart } else { Write::Create };
-        let new = entry.made_from(self.settings, self.namespaces, &samples::as_new(stored)).map(|it| (it, write));
-        let is_touched = can_be_touched(source) && entry.changes_stored(self.settings, self.namespaces, stored);
-        let writes = new.into_iter().chain(is_touched.then(|| (stored.clone(), Write::Touch)));
+        let new =
+            entry.made_from(self.settings, self.namespaces, &samples::as_new_object(stored)).map(|it| (it, write));
+        let gets_empty_update =
+            can_get_empty_update(source) && entry.changes_stored(self.settings, self.namespaces, stored);
+        let writes = new.into_iter().chain(gets_empty_update.then(|| (stored.clone(), Write::EmptyUpdate)));
         writes.map(|(object, write)| Probe { object, write, made_from: Some(describe(stored)) }).collect()
     }
 }
 
-fn can_be_touched(object: &Object) -> bool {
+fn can_get_empty_update(object: &Object) -> bool {
     object.is_unscheduled_pod() || object.is_core("Node")
 }

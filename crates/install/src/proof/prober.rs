@@ -10,17 +10,17 @@ use policy_engines::{Engine, PATH_PREFIXES};
 use serde_json::Value;
 
 use super::probe::{Chooser, Probe, Write};
-use super::samples::{creation_of, namespaces_of};
 use super::{EntryProof, Finding, Proof, Verdict};
 use crate::cluster::{Api, Refusal, Reply, items, text};
-use crate::{Loaded, Target, clashes};
+use crate::samples::{creation_of, namespaces_of};
+use crate::{Loaded, Target, conflicts};
 
-/// In what either guard says, on every engine.
-const GUARDS_WORDS: &str = "remove or narrow it";
+/// The message of both kinds of guard contains this text, on every engine and in every release.
+const GUARD_MESSAGE_PART: &str = "remove or narrow it";
 /// No revision has this name, so a probe for it shows what the cluster does without us.
 const NO_REVISION: &str = "none";
 /// A webhook that is down makes every probe slow. After this many slow failures, the other probes are left out.
-const MOST_SLOW_FAILURES: usize = 3;
+const MAX_SLOW_FAILURES: usize = 3;
 const SLOW: Duration = Duration::from_secs(1);
 
 /// What is probed.
@@ -28,7 +28,7 @@ pub struct Subject<'s> {
     pub target: &'s Target,
     /// Empty for the chart's policies, which answer every probe.
     pub revision: String,
-    /// Its policies and webhooks. The API server names the one that refuses a write.
+    /// The revision's policies and webhooks. A refusal from the API server names the policy or webhook that refused.
     pub objects: &'s [Value],
     /// The other installations.
     pub others: &'s [Target],
@@ -58,12 +58,14 @@ impl<'p> Prober<'p> {
             unseen_namespaces: target.unseen_namespaces(),
             probes_nodes: target.engine != Engine::Kyverno,
         };
-        let untried = |probe| (probe, Finding::not_checked("an earlier probe got no answer from the engine"));
+        let untried = |probe| {
+            (probe, Finding::not_checked("this probe was not sent, because the engine did not answer earlier probes"))
+        };
         let probes = chooser.probes_of(&entries, snapshot)?.into_iter().map(|it| it.into_iter().map(untried).collect());
         Ok(Self { api, subject, entries: entries.into_iter().zip(probes).collect(), namespaces })
     }
 
-    /// Leaves out the probes that a guard lets through while it follows these settings.
+    /// Leaves out the probes that a widened guard allows while it follows the `bridged` settings.
     pub fn while_bridged(&mut self, bridged: &Loaded) -> Result<()> {
         let arena = Arena::new();
         let settings = bridged.read(&arena)?;
@@ -79,7 +81,7 @@ impl<'p> Prober<'p> {
         self.try_until(|_| false)
     }
 
-    /// As `try_all`, but stops after a finding for which `is_enough`.
+    /// Like `try_all`, but stops after the first finding for which `is_enough` returns true.
     pub fn try_until(&mut self, is_enough: impl Fn(&Finding) -> bool) -> Result<Proof> {
         let (mut entries, mut slow_failures) = (std::mem::take(&mut self.entries), 0);
         'entries: for (entry, probes) in &mut entries {
@@ -87,7 +89,7 @@ impl<'p> Prober<'p> {
                 let start = Instant::now();
                 *finding = self.judge(entry, probe)?;
                 slow_failures += usize::from(finding.verdict == Verdict::Refuted && start.elapsed() > SLOW);
-                if is_enough(finding) || slow_failures == MOST_SLOW_FAILURES {
+                if is_enough(finding) || slow_failures == MAX_SLOW_FAILURES {
                     break 'entries;
                 }
             }
@@ -113,9 +115,9 @@ impl<'p> Prober<'p> {
         Ok(false)
     }
 
-    /// What a guard of the subject says against a Pod that `giving` has changed, if it admits that Pod otherwise.
-    pub fn refusal_of_gifts(&self, giving: &Target) -> Result<Option<String>> {
-        for pod in self.pods_changed_by(giving)? {
+    /// Returns the message with which a guard of the subject refuses a Pod only because `mutating` has changed the Pod.
+    pub fn refusal_of_pods_changed_by(&self, mutating: &Target) -> Result<Option<String>> {
+        for pod in self.pods_changed_by(mutating)? {
             let refusal = Probe::made_up(pod).send(self.api, Some(&self.subject.revision))?.err();
             if let Some(refusal) = refusal.filter(|it| self.is_ours(it)) {
                 return Ok(Some(refusal.message));
@@ -124,12 +126,12 @@ impl<'p> Prober<'p> {
         Ok(None)
     }
 
-    /// Whether the cluster admits a Pod that `giving` has changed, though the subject's settings refuse it.
-    pub fn admits_gifts(&self, giving: &Target) -> Result<bool> {
+    /// Whether the cluster admits a Pod that `mutating` has changed, though the subject's settings refuse it.
+    pub fn admits_pods_changed_by(&self, mutating: &Target) -> Result<bool> {
         let arena = Arena::new();
         let guards = self.subject.target.acting_settings(&arena);
         let unseen = self.subject.target.unseen_namespaces();
-        for pod in self.pods_changed_by(giving)? {
+        for pod in self.pods_changed_by(mutating)? {
             let is_seen = !unseen.iter().any(|name| pod["metadata"]["namespace"] == *name);
             // A guard may leave kube-system alone, so that an outage cannot stop the cluster.
             let is_guarded = is_seen && pod["metadata"]["namespace"] != "kube-system";
@@ -143,11 +145,11 @@ impl<'p> Prober<'p> {
         Ok(false)
     }
 
-    /// Made-up Pods that the subject admits, as the rules of `giving` leave them.
-    fn pods_changed_by(&self, giving: &Target) -> Result<Vec<Value>> {
+    /// Takes the made-up Pods that the subject admits, and returns them as changed by the rules of `mutating`.
+    fn pods_changed_by(&self, mutating: &Target) -> Result<Vec<Value>> {
         let (arena, mut pods) = (Arena::new(), Vec::new());
-        let (rules, guards) = (giving.acting_settings(&arena), self.subject.target.acting_settings(&arena));
-        let entries = giving.with(|it| probes::entries(it, &self.namespaces));
+        let (rules, guards) = (mutating.acting_settings(&arena), self.subject.target.acting_settings(&arena));
+        let entries = mutating.with(|it| probes::entries(it, &self.namespaces));
         let changing = entries.into_iter().filter(|it| it.expected == Expectation::Changed);
         for pod in changing.filter_map(|it| it.made_up.ok()?.into_iter().find(|it| it["kind"] == "Pod")) {
             let verdict = |settings| admit(&creation_of(&pod), settings, &self.namespaces);
@@ -161,7 +163,9 @@ impl<'p> Prober<'p> {
     fn judge(&self, entry: &Entry, probe: &Probe) -> Result<Finding> {
         let target = self.subject.target;
         if !target.acts() && target.engine == Engine::Kubewarden {
-            return Ok(Finding::not_checked("in monitor mode, Kubewarden only logs"));
+            return Ok(Finding::not_checked(
+                "in monitor mode, Kubewarden only writes to its log, so a dry run shows nothing",
+            ));
         }
         let reply = match probe.send(self.api, Some(&self.subject.revision))? {
             Ok(reply) => reply,
@@ -169,24 +173,25 @@ impl<'p> Prober<'p> {
         };
         let warned = |words| match reply.warnings.iter().any(|warning| warning.contains(words)) {
             true => Finding::shown(),
-            false => Finding::refuted("the probe drew no warning"),
+            false => Finding::refuted("the API server returned no warning for the probe"),
         };
         match entry.expected {
             Expectation::Changed if target.acts() => self.judge_change(entry, probe, reply),
             Expectation::Changed => Ok(warned("would change")),
             Expectation::Refused if target.acts() => Ok(Finding::refuted("the probe was not refused")),
-            Expectation::Refused | Expectation::Warned => Ok(warned(GUARDS_WORDS)),
+            Expectation::Refused | Expectation::Warned => Ok(warned(GUARD_MESSAGE_PART)),
         }
     }
 
     fn judge_refusal(&self, entry: &Entry, probe: &Probe, refusal: Refusal) -> Result<Finding> {
         let acts = self.subject.target.acts();
         if self.is_ours(&refusal) {
-            let is_expected = acts && entry.expected == Expectation::Refused && refusal.message.contains(GUARDS_WORDS);
+            let is_expected =
+                acts && entry.expected == Expectation::Refused && refusal.message.contains(GUARD_MESSAGE_PART);
             return Ok(if is_expected { Finding::shown() } else { Finding::refuted(refusal.message) });
         }
         if acts && entry.expected == Expectation::Changed && self.without_us(probe)?.is_some() {
-            // Asking again rules out a fault that passed between the two writes.
+            // Sending the probe again rules out a temporary failure that ended between the two requests.
             if let Err(again) = probe.send(self.api, Some(&self.subject.revision))? {
                 return Ok(Finding::harm(again.message));
             }
@@ -201,7 +206,7 @@ impl<'p> Prober<'p> {
         if self.without_us(probe)?.is_some_and(|result| !self.lacks_change(entry, probe, result)) {
             return Ok(Finding::not_checked("something else in the cluster makes the same change"));
         }
-        Ok(self.refusal_beside_others(probe)?.map_or_else(Finding::shown, Finding::harm))
+        Ok(self.refusal_with_other_installations(probe)?.map_or_else(Finding::shown, Finding::harm))
     }
 
     /// Whether the entry would still change what the API server made of the probe.
@@ -213,12 +218,13 @@ impl<'p> Prober<'p> {
             result["metadata"] = probe.object["metadata"].clone();
         }
         match probe.write {
-            Write::Touch => entry.changes_stored(&settings, &self.namespaces, &result),
+            Write::EmptyUpdate => entry.changes_stored(&settings, &self.namespaces, &result),
             Write::Create | Write::Restart => entry.acts_on(&settings, &self.namespaces, &result),
         }
     }
 
-    /// What the cluster makes of the probe when we leave it alone; `None` if it refuses it, or we cannot leave it alone.
+    /// Returns the probe as admitted without this installation. Returns `None` if the cluster refuses the probe, or if
+    /// the installation's policies cannot be told to ignore it.
     fn without_us(&self, probe: &Probe) -> Result<Option<Value>> {
         if self.subject.revision.is_empty() {
             return Ok(None);
@@ -226,16 +232,18 @@ impl<'p> Prober<'p> {
         Ok(probe.send(self.api, Some(NO_REVISION))?.ok().map(|reply| reply.object))
     }
 
-    /// A real write meets every installation. This is why that write is refused, though each alone admits it.
-    fn refusal_beside_others(&self, probe: &Probe) -> Result<Option<String>> {
+    /// A real request passes through every installation. Returns the refusal if each installation alone admits the
+    /// probe, but all of them together do not.
+    fn refusal_with_other_installations(&self, probe: &Probe) -> Result<Option<String>> {
         let others = self.subject.others;
         if others.is_empty() {
             return Ok(None);
         }
         let Some(refusal) = probe.send(self.api, None)?.err().filter(|it| !self.is_ours(it)) else { return Ok(None) };
         for other in others {
-            let clashes = |third| clashes::refusal_of_gift(other, third, &self.namespaces, &probe.object).is_some();
-            if others.iter().any(clashes) || probe.send(self.api, Some(&other.revision()))?.is_err() {
+            let conflicts =
+                |third| conflicts::refusal_after_mutation(other, third, &self.namespaces, &probe.object).is_some();
+            if others.iter().any(conflicts) || probe.send(self.api, Some(&other.revision()))?.is_err() {
                 return Ok(None);
             }
         }
@@ -251,9 +259,9 @@ impl<'p> Prober<'p> {
 fn names_one_of(message: &str, objects: &[Value]) -> bool {
     let is_named = |object: &Value| {
         let name = text(&object["metadata"]["name"]);
-        let is_it = |word: &str| word == name || PATH_PREFIXES.iter().any(|it| word.strip_prefix(it) == Some(name));
+        let is_match = |word: &str| word == name || PATH_PREFIXES.iter().any(|it| word.strip_prefix(it) == Some(name));
         let mut words = message.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
-        (text(&object["kind"]).ends_with("Policy") && words.any(is_it))
+        (text(&object["kind"]).ends_with("Policy") && words.any(is_match))
             || items(&object["webhooks"]).iter().any(|it| message.contains(&format!("\"{}\"", text(&it["name"]))))
     };
     objects.iter().any(is_named)

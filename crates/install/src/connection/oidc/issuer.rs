@@ -20,7 +20,7 @@ const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Tokens {
     pub id_token: String,
-    /// Absent if the old one stays good.
+    /// `None` if the old refresh token stays valid.
     pub refresh_token: Option<String>,
 }
 

@@ -33,14 +33,17 @@ impl Oidc {
         Self { settings, entry, request_timeout }
     }
 
-    /// An ID token, and when to replace it. Only the first call can return the kubeconfig's own.
+    /// Returns an ID token, and the time at which to replace it. Only the first call can return the kubeconfig's token.
     pub async fn token(&mut self) -> Result<(String, Option<Timestamp>)> {
         let stored = self.settings.remove("id-token");
         let token = match stored.filter(|token| expiry(token).is_some_and(|time| time > Timestamp::now())) {
             Some(token) => token,
-            // Without a source, since a failed request is reported by its root cause alone.
+            // The error has no source, because only the root cause of a failed request is reported.
             None => self.refresh().await.map_err(|error| {
-                anyhow!("cannot refresh the OIDC token: {}; log in again, as for kubectl", error.root_cause())
+                anyhow!(
+                    "cannot refresh the OIDC token: {}; log in again, the same way as for kubectl",
+                    error.root_cause()
+                )
             })?,
         };
         let expires = expiry(&token);

@@ -34,6 +34,6 @@ fn write(UserEntry { file, name }: &UserEntry, tokens: &Tokens) -> Result<()> {
     }
     let edited = kube_yaml::edit(&text, document, &wanted);
     text.replace_range(document.span.clone(), &edited);
-    // In place, which keeps the file's owner, its mode and any link to it.
+    // Writing in place keeps the file's owner, its mode and any link to it.
     Ok(fs::write(file, text)?)
 }

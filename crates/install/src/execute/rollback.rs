@@ -1,22 +1,22 @@
-//! Taking back what a run has written, where it does harm or cannot be shown to work.
+//! Rolls back the changes of a run, if they do harm or cannot be shown to work.
 
 use std::thread::sleep;
 
 use anyhow::Result;
 use policy_core::Arena;
 use policy_engines::checksum;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Execution, UPTAKE};
+use super::{Execution, POLICY_RELOAD};
 use crate::cluster::Run;
 use crate::holds;
-use crate::installed::journal::{HEARTBEAT, HOLDER, UNFINISHED};
+use crate::installed::journal::unlock_patch;
 use crate::installed::kinds::Purpose;
 
 pub enum Written {
-    /// Has the object as it was stored.
+    /// Holds the object as the API server stored it.
     Created(Value),
-    /// Has the object as it was before.
+    /// Holds the object as it was before the update.
     Replaced(Value),
 }
 
@@ -29,32 +29,33 @@ impl Written {
 
 impl Execution<'_> {
     /// Returns a sentence that says what was done.
-    pub(super) fn take_back(&mut self) -> Result<&'static str> {
+    pub(super) fn roll_back(&mut self) -> Result<&'static str> {
         let revision = self.plan.journal.revision.as_ref();
         let was_installed = self.plan.earlier.iter().any(|it| Some(&it.revision()) == revision);
         if self.has_deleted || was_installed {
-            return Ok("These settings are still installed: to remove them, apply other settings or uninstall.");
+            return Ok("These settings are still installed. To remove them, apply other settings or run `kubectl \
+                 placement uninstall`.");
         }
         let written = std::mem::take(&mut self.written);
         let has_reached_nodes = written.iter().any(|it| it.purpose() >= Purpose::Nodes);
         let (guards, others): (Vec<_>, Vec<_>) = written.into_iter().partition(|it| it.purpose() == Purpose::Guard);
-        // Where nothing was installed, the first object has the lock, so it goes last.
+        // On a first install, the first object has the lock, so it is deleted last.
         let first = self.lock.and_then(|it| it.created.as_ref());
         let is_first = |it: &&Written| matches!(it, Written::Created(stored) if Some(stored) == first);
         others.iter().rev().filter(|it| !is_first(it)).try_for_each(|it| self.undo(it))?;
-        // The guards let the new rules' tolerations through, until those rules act no more.
-        sleep(UPTAKE);
+        // The guards must allow the new rules' tolerations until those rules have stopped acting.
+        sleep(POLICY_RELOAD);
         guards.iter().rev().filter(|it| !is_first(it)).try_for_each(|it| self.undo(it))?;
         if let Some(first) = first {
             self.api.delete(first)?;
             self.lock = None;
         }
-        self.await_silence(self.plan.facts.target.as_slice())?;
+        self.await_deleted_policies(self.plan.facts.target.as_slice())?;
         if has_reached_nodes {
-            self.lift_new_gates()?;
+            self.remove_holds_of_new_gates()?;
         }
         self.is_half_done = false;
-        Ok("The change was taken back.")
+        Ok("The change was rolled back.")
     }
 
     fn undo(&self, written: &Written) -> Result<()> {
@@ -63,8 +64,7 @@ impl Execution<'_> {
             Written::Created(stored) => self.api.delete(stored),
             Written::Replaced(before) => {
                 let mut before = before.clone();
-                let unmarked = json!({"metadata": {"annotations": {HOLDER: null, HEARTBEAT: null, UNFINISHED: null}}});
-                json_patch::merge(&mut before, &unmarked);
+                json_patch::merge(&mut before, &unlock_patch());
                 // The checksum that this run wrote would make an object of the first release look edited.
                 if checksum::is_intact(&before).is_none() {
                     checksum::stamp(&mut before);
@@ -74,12 +74,12 @@ impl Execution<'_> {
         }
     }
 
-    /// A node may have met the new gates while they were there.
-    fn lift_new_gates(&self) -> Result<()> {
+    /// Releases the nodes that the new gates held before the rollback.
+    fn remove_holds_of_new_gates(&self) -> Result<()> {
         let arena = Arena::new();
         let [old, new] = [self.plan.earlier.last(), self.plan.facts.target.as_ref()]
             .map(|target| target.map(|it| it.acting_settings(&arena).nodes).unwrap_or_default());
-        let added = new.gates.iter().filter(|gate| !old.gates.iter().any(|it| holds::succeeds(it, gate)));
-        self.lift(&added.map(holds::to_value).collect::<Vec<_>>(), &old)
+        let added = new.gates.iter().filter(|gate| !old.gates.iter().any(|it| holds::supersedes(it, gate)));
+        self.remove_former_holds(&added.map(holds::to_value).collect::<Vec<_>>(), &old)
     }
 }

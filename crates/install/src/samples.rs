@@ -1,4 +1,4 @@
-//! Real objects to make probes from. A cluster's own policies admit these, where they may refuse a made-up one.
+//! Chooses real objects to make probes from. A cluster's own policies admit these, but may refuse a made-up object.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -11,8 +11,8 @@ use crate::cluster::snapshot::WORKLOADS;
 use crate::cluster::{items, text};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
-/// The scheduler or admission fills these in, and a new Pod may not bring them.
-const FILLED_IN: [&str; 5] = ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
+/// The scheduler or admission sets these fields, and a new Pod must not have them.
+const SERVER_SET_FIELDS: [&str; 5] = ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
 
 pub struct Sample<'s> {
     pub source: &'s Object,
@@ -29,7 +29,7 @@ pub fn namespaces_of(snapshot: &Snapshot) -> Namespaces {
 
 /// Each DaemonSet, one Pod of each controller, and the template of each workload that has no Pod.
 ///
-/// Namespaces take turns, since a cluster's own policies often differ by namespace.
+/// The result alternates between namespaces, because a cluster's own policies often differ by namespace.
 pub fn of_workloads(snapshot: &Snapshot) -> Vec<Sample<'_>> {
     let mut pods: Vec<_> =
         snapshot.of_core_kind("Pod").filter(|it| !it.has_ended && !it.json.contains(MIRROR)).collect();
@@ -44,10 +44,9 @@ pub fn of_workloads(snapshot: &Snapshot) -> Vec<Sample<'_>> {
     let mut sources: Vec<_> = workloads.chain(pods).collect();
     let mut turns = BTreeMap::<_, usize>::new();
     sources.sort_by_cached_key(|it| {
-        *turns
-            .entry((&it.identity.namespace, it.identity.kind == "DaemonSet"))
-            .and_modify(|turn| *turn += 1)
-            .or_default()
+        let next_turn = turns.entry((&it.identity.namespace, it.identity.kind == "DaemonSet")).or_default();
+        *next_turn += 1;
+        *next_turn
     });
     sources.into_iter().map(sample).collect()
 }
@@ -57,11 +56,12 @@ pub fn of_nodes(snapshot: &Snapshot) -> Vec<Sample<'_>> {
 }
 
 fn sample(source: &Object) -> Sample<'_> {
-    Sample { source, object: as_new(&source.value()) }
+    Sample { source, object: as_new_object(&source.value()) }
 }
 
-/// The next Pod like this one, or the next Pod of this workload. A DaemonSet or a Node stays as it is.
-pub fn as_new(stored: &Value) -> Value {
+/// Returns a new Pod like the given Pod, or the next Pod of the given workload. Returns a DaemonSet or a Node
+/// unchanged.
+pub fn as_new_object(stored: &Value) -> Value {
     let (metadata, kind) = (&stored["metadata"], text(&stored["kind"]));
     let template = match kind {
         "DaemonSet" | "Node" => return stored.clone(),
@@ -73,7 +73,7 @@ pub fn as_new(stored: &Value) -> Value {
         "apiVersion": stored["apiVersion"], "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true,
     });
     let mut owners = if kind == "Pod" { items(&metadata["ownerReferences"]).to_vec() } else { vec![as_owner] };
-    // Setting this takes a right to the owner's finalizers.
+    // Setting `blockOwnerDeletion` needs the permission to update the owner's finalizers.
     owners.iter_mut().for_each(|owner| json_patch::merge(owner, &json!({"blockOwnerDeletion": null})));
     let prefix =
         metadata["generateName"].as_str().map_or_else(|| format!("{}-", text(&metadata["name"])), str::to_owned);
@@ -86,7 +86,7 @@ pub fn as_new(stored: &Value) -> Value {
         "ownerReferences": owners,
     });
     json_patch::merge(&mut pod, &json!({"metadata": own}));
-    FILLED_IN.iter().for_each(|key| json_patch::merge(&mut pod, &json!({"spec": {*key: null}})));
+    SERVER_SET_FIELDS.iter().for_each(|key| json_patch::merge(&mut pod, &json!({"spec": {*key: null}})));
     // A StatefulSet's template mounts these, and its controller adds them to each Pod.
     for claim in items(&stored["spec"]["volumeClaimTemplates"]).iter().map(|it| &it["metadata"]["name"]) {
         let others = items(&pod["spec"]["volumes"]).iter().filter(|volume| volume["name"] != *claim).cloned();
