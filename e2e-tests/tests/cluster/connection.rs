@@ -249,12 +249,12 @@ fn lists_of_kubeconfigs(bench: &Bench) {
 
 fn impersonation(bench: &Bench) {
     let admin = || bench.as_admin(json!({}));
-    admin().flags("--as ann").both_fail(&["you lack the right to list pods"]);
+    admin().flags("--as ann").both_fail(&["you do not have permission to list pods"]);
     admin().flags("--as ann --as-group a --as-group system:masters --as-group b").both_connect();
     admin().flags("--as-group system:masters").both_fail(&["add --as USER"]);
     let master = || bench.as_user(json!({"token": "admin", "as": "ann", "as-groups": ["system:masters"]}));
     master().both_connect();
-    master().flags("--as-group a").both_fail(&["you lack the right"]);
+    master().flags("--as-group a").both_fail(&["you do not have permission"]);
 }
 
 fn server_certificates(bench: &Bench) {
@@ -342,7 +342,7 @@ fn exec_plugins_run_once(bench: &Bench) {
     bench.as_user(json!({"exec": absent})).both_fail(&["Ask Ann."]);
 }
 
-/// The first certificate has no rights, so the controller gets ready only on connections that show the second.
+/// The first certificate has no permissions, so the controller gets ready only on connections that show the second.
 fn the_controller_renews_an_expired_certificate(bench: &Bench) {
     let expiry = json!({"expirationTimestamp": (Timestamp::now() + Duration::from_secs(5)).to_string()});
     let first = merged(bench.certificate_status("nobody"), &expiry);

@@ -33,9 +33,9 @@ fn it_shows_asks_refuses_and_changes_nothing_the_second_time() {
     let other = "--name other";
     plane
         .placement(&format!("{APPLY} {other}"), &gated("other:NoSchedule"))
-        .expect(2, &["placement has a gate warm too"]);
+        .expect(2, &["placement also has a gate named warm"]);
     let renamed = merged(gated("warm:NoSchedule"), &json!({"nodes": {"gates": {"name": "b"}}}));
-    plane.placement(&format!("{APPLY} {other}"), &renamed).expect(2, &["has the taint warm:NoSchedule too"]);
+    plane.placement(&format!("{APPLY} {other}"), &renamed).expect(2, &["also uses the taint warm:NoSchedule"]);
     assert_eq!(installed(&plane), before);
 
     // The controller of one installation must start while another holds every node.
@@ -60,7 +60,9 @@ fn it_shows_asks_refuses_and_changes_nothing_the_second_time() {
 fn it_says_what_a_cluster_without_an_engine_lacks() {
     let plane = ControlPlane::start_with(&[("API_ONLY", "1"), ("NATIVE_POLICIES", "false")]);
     plane.placement(APPLY, &rule()).expect(2, &["MutatingAdmissionPolicy", "Kyverno", "--image"]);
-    plane.placement(&format!("{APPLY} --engine native"), &rule()).expect(2, &["turn the feature on"]);
+    plane
+        .placement(&format!("{APPLY} --engine native"), &rule())
+        .expect(2, &["enable the MutatingAdmissionPolicy feature gate"]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_rule_and_the_guard_of_another_installation_are_met_together() {
 }
 
 #[test]
-fn a_change_that_the_platform_refuses_is_taken_back() {
+fn a_change_that_the_platform_refuses_is_rolled_back() {
     let plane = api_server_only();
     let api = &plane.api;
     // Only a real Pod of the namespace meets this policy.
@@ -46,7 +46,7 @@ fn a_change_that_the_platform_refuses_is_taken_back() {
     let no_spot = "request.namespace != 'shop' || !object.spec.?tolerations.orValue([]).exists(it, it.key == 'spot')";
     add_platform_policy(api, "no-spot", "pods", no_spot, &tolerating("shop", "spot"));
     let giving = |keys: &str| json!({"pods": {"rules": {"name": "all", "tolerations": keys}}});
-    let refused = ["the cluster refuses a Pod in shop, made from Pod shop/web", "no-spot", "taken back"];
+    let refused = ["the cluster refuses a Pod in shop, made from Pod shop/web", "no-spot", "was rolled back"];
 
     plane.placement(APPLY, &giving("spot")).expect(2, &refused).without(&["in force"]);
     assert!(installed(&plane).is_empty() && !is_given(api, "shop", "spot"));
@@ -58,7 +58,7 @@ fn a_change_that_the_platform_refuses_is_taken_back() {
     let node = json!({"kind": "Node", "metadata": {"name": "a"}, "spec": {"unschedulable": true}});
     add_platform_policy(api, "no-cordon", "nodes", "!object.spec.?unschedulable.orValue(false)", &node);
     let with_gate = merged(gated("warm:NoSchedule"), &giving("a"));
-    plane.placement(APPLY, &with_gate).expect(2, &["the cluster refuses a Node", "taken back"]);
+    plane.placement(APPLY, &with_gate).expect(2, &["the cluster refuses a Node", "was rolled back"]);
     api.register("joins", &json!({}));
     assert!(is_free(api, "joins"));
 
@@ -101,16 +101,16 @@ fn an_engine_that_works_stays_until_its_successor_is_shown_to_work() {
     let (api, to_kyverno) = (&plane.api, format!("{APPLY} --engine kyverno --timeout 4s"));
     kyverno::add_kinds(&plane);
     plane.placement(APPLY, &rule()).expect(0, &["in force, on native"]);
-    plane.placement(&to_kyverno, &rule()).expect(2, &["Kyverno is down", "apply with --engine native"]);
+    plane.placement(&to_kyverno, &rule()).expect(2, &["Kyverno is down", "run `apply` with --engine native"]);
     assert!(is_given(api, "default", "spot"));
-    plane.placement_hearing("status", "").expect(1, &["an apply did not finish"]);
+    plane.placement_hearing("status", "").expect(1, &["an `apply` did not finish"]);
     plane.placement_hearing(&format!("{APPLY} --engine native"), "").expect(0, &["in force, on native"]);
 
     let before = installed(&plane);
     add_platform_policy(api, "closed", "pods daemonsets", "false", &pod("default", "a", &json!({})));
     plane
         .placement(&to_kyverno, &rule())
-        .expect(2, &["not proven on kyverno, so the policies on native stay", "taken back"]);
+        .expect(2, &["could not be verified on kyverno, so the policies on native stay", "was rolled back"]);
     assert!(installed(&plane) == before && api.list("MutatingPolicy", "", "").is_empty());
 
     api.delete("ValidatingAdmissionPolicyBinding", "", "closed");
@@ -180,17 +180,17 @@ fn on_kyverno_its_real_filters_decide_where_a_rule_can_act() {
     kyverno::add_kinds(&plane);
     let (api, _kyverno, apply) = (&plane.api, kyverno::start(&plane), format!("{APPLY} --engine kyverno"));
     let in_system = yaml("pods: {rules: {name: system, match: {namespaces: kube-system}, tolerations: a}}");
-    plane.placement(&apply, &in_system).expect(2, &["its filters hide kube-system"]);
-    plane.placement(&format!("{apply} --dry-run"), &rule()).expect(0, &["ConfigMap kyverno/kyverno is not there"]);
+    plane.placement(&apply, &in_system).expect(2, &["Kyverno's filters hide kube-system"]);
+    plane.placement(&format!("{apply} --dry-run"), &rule()).expect(0, &["ConfigMap kyverno/kyverno does not exist"]);
 
     api.add_namespace("kyverno", &json!({}));
     let filtering = |filters: &str| json!({"kind": "ConfigMap", "metadata": {"name": "kyverno", "namespace": "kyverno"}, "data": {"resourceFilters": filters}});
     api.create(&filtering("[*/*,def*,*]"));
-    plane.placement(&apply, &rule()).expect(2, &["its filters hide default"]);
+    plane.placement(&apply, &rule()).expect(2, &["Kyverno's filters hide default"]);
     plane.placement(&apply, &in_system).expect(0, &["in force"]);
     plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
 
     api.patch("ConfigMap", "kyverno", "kyverno", &filtering("[*/*,kube-system,*]"));
-    plane.placement_hearing("status", "").expect(1, &["its filters hide kube-system"]);
+    plane.placement_hearing("status", "").expect(1, &["Kyverno's filters hide kube-system"]);
     plane.placement_hearing("uninstall --yes", "").expect(0, &["removed"]);
 }

@@ -1,6 +1,6 @@
 //! `apply` and `uninstall`, killed after one of their writes.
 //!
-//! Every third write is tried, since all would take a quarter of an hour. `CUT_EVERY=1` tries each.
+//! Every third write is tried, because trying all would take a quarter of an hour. `CUT_EVERY=1` tries each.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -37,12 +37,12 @@ nodes:
   gates: {name: NAME-stays, match: {labels: NAME-stays}, readyWhen: {labels: warm}, taints: 'NAME-new:NoSchedule'}";
 
 #[test]
-fn on_native_with_the_controller_a_second_run_mends_each_cut() {
+fn on_native_with_the_controller_a_second_run_recovers_from_each_cut() {
     cut_everywhere(&api_server_only(), ["--controller-image a/b", "--engine native"], LANES);
 }
 
 #[test]
-fn in_a_move_from_kubewarden_a_second_run_mends_each_cut() {
+fn in_a_move_from_kubewarden_a_second_run_recovers_from_each_cut() {
     let plane = api_server_only();
     let _kubewarden = Kubewarden::start(&plane, &["kubewarden"]);
     // Installations share the policy server, and `status` fails while a change to any of them rolls it out.
@@ -61,7 +61,7 @@ fn cut_everywhere(plane: &ControlPlane, flags: [&str; 2], lanes: usize) {
                 let _pods = keep_creating_pods(&plane.api, &team, Duration::from_millis(100));
                 loop {
                     let writes = next.fetch_add(step, Ordering::Relaxed);
-                    if !(Story { plane, name: format!("cut-{writes}"), team: &team, writes }).play(flags, cuts) {
+                    if !(Scenario { plane, name: format!("cut-{writes}"), team: &team, writes }).play(flags, cuts) {
                         break;
                     }
                 }
@@ -71,19 +71,19 @@ fn cut_everywhere(plane: &ControlPlane, flags: [&str; 2], lanes: usize) {
     let [install, change, uninstall] = cuts.map(AtomicUsize::into_inner);
     assert!(install * step > 2 && change * step > 8 && uninstall * step > 8 && installed(plane).is_empty());
     announce(&format!(
-        "With {flags:?}, a second run mended {install} cuts of an install, {change} of a change and {uninstall} of an uninstall"
+        "With {flags:?}, a second run recovered from {install} cuts of an install, {change} of a change and {uninstall} of an uninstall"
     ));
 }
 
 /// An install, a change and an uninstall, each killed after the same number of writes.
-struct Story<'s> {
+struct Scenario<'s> {
     plane: &'s ControlPlane,
     name: String,
     team: &'s str,
     writes: usize,
 }
 
-impl Story<'_> {
+impl Scenario<'_> {
     /// Returns whether any run had that many writes.
     fn play(&self, flags: [&str; 2], cuts: &[AtomicUsize; 3]) -> bool {
         let (api, name) = (&self.plane.api, &self.name);
@@ -94,19 +94,19 @@ impl Story<'_> {
         };
         let [stays, goes] = ["stays", "goes"].map(|gate| format!("{name}-{gate}"));
 
-        let install = self.cut_and_mend(&apply(FIRST, flags[0]), || {});
+        let install = self.cut_and_recover(&apply(FIRST, flags[0]), || {});
         assert!(is_given(api, self.team, "old"));
         for node in [&stays, &goes] {
             assert_eq!(taints_of(&api.register(node, &json!({"metadata": {"labels": {node: "1"}}}))).len(), 1);
         }
 
         let is_held = || assert!(!taints_of(&api.label_node(&stays, &json!({}))).is_empty(), "{name} let its node go");
-        let change = self.cut_and_mend(&apply(SECOND, flags[1]), is_held);
+        let change = self.cut_and_recover(&apply(SECOND, flags[1]), is_held);
         assert!(is_given(api, self.team, "new") && !is_given(api, self.team, "old"), "{name}");
         assert_eq!(taints_of(&api.node(&stays)), [format!("{name}-new")]);
         assert!(is_free(api, &goes), "{}", api.node(&goes));
 
-        let uninstall = self.cut_and_mend("uninstall --yes", || {});
+        let uninstall = self.cut_and_recover("uninstall --yes", || {});
         assert!(is_free(api, &stays), "{}", api.node(&stays));
         // A run that was cut after its last write did not wait for the API server.
         eventually("the rule is gone", || !is_given(api, self.team, "new"));
@@ -118,7 +118,7 @@ impl Story<'_> {
     }
 
     /// Returns whether the run was cut.
-    fn cut_and_mend(&self, command: &str, check_in_between: impl Fn()) -> bool {
+    fn cut_and_recover(&self, command: &str, check_in_between: impl Fn()) -> bool {
         let (plane, name) = (self.plane, &self.name);
         let (command, status) = (format!("{command} --name {name}"), format!("status --name {name}"));
         let was_cut = self.cut(&command);
@@ -138,7 +138,7 @@ impl Story<'_> {
         } else {
             assert!(was_cut, "{second:?}");
             between
-                .expect(1, &[&format!("to finish it, run kubectl placement {}", command.split(' ').next().unwrap())]);
+                .expect(1, &[&format!("To finish it, run: kubectl placement {}", command.split(' ').next().unwrap())]);
             pretend_controller_runs(&plane.api, name);
             let (code, words) =
                 if command.starts_with("apply") { (0, "No problem was found.") } else { (1, "Nothing is installed") };

@@ -1,4 +1,4 @@
-//! Passing faults between the command and the API server.
+//! Temporary failures between the command and the API server.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{APPLY, api_server_only, gated, installed, is_free, rule};
 
-/// Gives each write its fate once, and every tenth other request too.
+/// Applies `fate` to the first try of each write, and of every tenth other request.
 fn once_each(fate: fn() -> Fate) -> impl Fn(&Request) -> Fate + Send + Sync {
     let (seen, count) = (Mutex::new(HashSet::new()), AtomicUsize::new(0));
     move |request| {
@@ -61,7 +61,7 @@ fn an_expired_continue_token_a_silent_server_and_a_workload_that_is_gone() {
     let through = plane.intercept(move |request| if is_restart(request) { Fate::Refuse(404) } else { Fate::Pass });
     plane
         .placement(&format!("{APPLY} --restart {through}"), &rule())
-        .expect(0, &["DaemonSet default/agent was not restarted, since it is gone"])
+        .expect(0, &["DaemonSet default/agent was not restarted, because it no longer exists"])
         .without(&["Restarted"]);
     plane.placement(&format!("{APPLY} --restart"), &rule()).expect(0, &["Restarted DaemonSet default/agent."]);
 }

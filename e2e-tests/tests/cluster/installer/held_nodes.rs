@@ -52,7 +52,8 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
             .for_each(|(name, keys)| drop(api.register(name, &labelled(keys))));
         expect_taints(&plane, "gpu-1", &["driver"]);
         expect_taints(&plane, "both", &["driver", "network"]);
-        placement("why node/gpu-1").expect(1, &["It has waited for", "No DaemonSet was found in namespace default"]);
+        placement("why node/gpu-1")
+            .expect(1, &["The gate has waited for", "No DaemonSet was found in namespace default"]);
 
         api.add_agent("default", "driver", "gpu-1");
         let waiting = json!({"reason": "ImagePullBackOff", "message": "no such image"});
@@ -61,7 +62,7 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         let cause = "Pod default/gpu-1 is not Ready. Its container main is in ImagePullBackOff: no such image";
         placement("status").expect(0, &[cause, "kubectl placement why node/"]).without(&["No problem"]);
         let why = placement("why node gpu-1")
-            .expect(1, &[cause, "It belongs to gate driver", "kubectl describe pod/gpu-1 -n default"]);
+            .expect(1, &[cause, "This taint belongs to gate driver", "kubectl describe pod/gpu-1 -n default"]);
         assert!(why.out.ends_with("kubectl placement release gpu-1\n"), "{}", why.out);
 
         let writes = api.node_writes();
@@ -69,7 +70,7 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
             .placement_hearing("release gpu-1", "n\n")
             .expect(1, &["remove the taint driver:NoSchedule", "Nothing was changed"]);
         placement("release gpu-1 gpu-2 --yes").expect(2, &["there is no node gpu-2. Did you mean gpu-1?"]);
-        placement("release both --gate network --yes").expect(1, &["That would lift gate driver too"]);
+        placement("release both --gate network --yes").expect(1, &["would also end the hold of gate driver"]);
         drop(controller);
         placement("release node/gpu-1 --yes").expect(0, &["Released 1 node: gpu-1"]).without(&["skip"]);
         assert_eq!(api.node_writes(), writes + 1);
@@ -109,7 +110,7 @@ fn release_writes_only_what_it_has_shown() {
     api.label_node("held-anew", &json!({"two": "1"}));
     child.stdin.take().unwrap().write_all(b"y\n").unwrap();
     Ended::from(child.wait_with_output().unwrap())
-        .expect(2, &["cannot release held-anew: its hold has changed", "Released 1 node"]);
+        .expect(2, &["cannot release held-anew: the node has changed", "Released 1 node"]);
     expect_taints(&plane, "harmless", &["mine"]);
     expect_taints(&plane, "held-anew", &["one", "two"]);
 }
@@ -198,7 +199,7 @@ data: {config.json: '{\"daemonsets\": [{\"name\": \"kiam\", \"namespace\": \"kub
     plane.kubectl("apply -f -", objects);
     plane
         .placement_hearing("import --live", "")
-        .expect(0, &["name: cni", "you may not list ConfigMaps"])
+        .expect(0, &["name: cni", "you do not have permission to list ConfigMaps"])
         .without(&["kiam"]);
     let settings = plane.placement_hearing("import --live --kubeconfig kubeconfig", "").expect(0, &["app=kiam"]).out;
     plane.placement(&format!("{APPLY} --controller-image a/b"), &yaml(&settings)).expect(0, &[]);

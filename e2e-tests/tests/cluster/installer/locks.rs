@@ -36,7 +36,7 @@ fn a_plan_that_went_stale_at_the_prompt_writes_nothing() {
         first.stdin.take().unwrap().write_all(b"y\n").unwrap();
         let said = std::io::read_to_string(errors).unwrap();
         assert!(
-            first.wait().unwrap().code() == Some(2) && said.contains("nothing was changed, since another run"),
+            first.wait().unwrap().code() == Some(2) && said.contains("nothing was changed, because another run"),
             "{said}"
         );
         assert_eq!(installed(&plane), before);

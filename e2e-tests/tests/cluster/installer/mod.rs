@@ -46,7 +46,7 @@ fn installed(plane: &ControlPlane) -> BTreeMap<String, String> {
     items(&list["items"]).iter().map(entry).collect()
 }
 
-/// Without those that Kubernetes gives.
+/// The node's taint keys, except those that Kubernetes adds.
 fn taints_of(node: &Value) -> Vec<&str> {
     taint_keys(node).into_iter().filter(|key| !key.starts_with("node.kubernetes.io/")).collect()
 }

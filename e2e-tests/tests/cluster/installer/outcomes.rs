@@ -18,10 +18,10 @@ fn apply_ends_with_the_pods_that_were_placed_and_names_who_would_lose_their_node
     api.create(&workload("DaemonSet", "default", "agent", &json!({})));
     ["orders-0", "picky"].iter().for_each(|app| api.expect_pending("default", app));
 
-    let slips = yaml(
+    let typos = yaml(
         "pods: {rules: [{name: typo, match: {namespaces: defualt}, tolerations: a}, {name: b, tolerations: [sopt, spot]}]}",
     );
-    plane.placement("apply -s settings.yaml", &merged(gated("warm:NoSchedule"), &slips)).expect(
+    plane.placement("apply -s settings.yaml", &merged(gated("warm:NoSchedule"), &typos)).expect(
         2,
         &["typo (pods.rules[0]) matches nothing", "tolerates sopt", "locks out DaemonSet default/agent", "pass --yes"],
     );
@@ -29,16 +29,17 @@ fn apply_ends_with_the_pods_that_were_placed_and_names_who_would_lose_their_node
     assert_eq!(plan["rescues"], json!(["Pod default/orders-0", "Pod default/picky"]));
     plane.placement_hearing(&format!("{APPLY} -o json"), "").expect(2, &["add --dry-run"]);
 
-    plane
-        .placement_hearing(&format!("{APPLY} --restart"), "")
-        .expect(0, &["in force", "1 of 2 Pods placed.", "Pod default/picky is not placed: on node cheap", "disk=ssd"]);
+    plane.placement_hearing(&format!("{APPLY} --restart"), "").expect(
+        0,
+        &["in force", "1 of 2 Pods scheduled.", "Pod default/picky is not scheduled: on node cheap", "disk=ssd"],
+    );
     api.expect_on("default", "orders-0", "cheap");
     std::fs::write(plane.file("got.yaml"), plane.placement_hearing("get", "").expect(0, &[]).out).unwrap();
     plane.placement_hearing("apply -s got.yaml", "").expect(0, &["up to date"]);
 
     let (other, loss) = (
         yaml("pods: {rules: {name: other, tolerations: a}}"),
-        "Database default/orders loses 1 node, and has none left",
+        "Database default/orders loses 1 node, and has no node left",
     );
     plane.placement("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, &[loss]);
     plane.placement_hearing(&format!("{APPLY} --dry-run"), "").expect(0, &[loss]);
@@ -53,7 +54,7 @@ fn apply_ends_with_the_pods_that_were_placed_and_names_who_would_lose_their_node
 }
 
 #[test]
-fn slips_are_named_and_a_hold_that_the_new_settings_end_is_ended() {
+fn typos_are_named_and_a_hold_that_the_new_settings_end_is_ended() {
     let plane = super::api_server_only();
     let (api, monitor) = (&plane.api, "in monitor mode");
     let misspelt = merged(gated("warm:NoSchedule"), &yaml("pods: {rules: {match: {workloads: Deploymnet/web}}}"));
@@ -74,7 +75,9 @@ fn slips_are_named_and_a_hold_that_the_new_settings_end_is_ended() {
 
     let narrowed =
         merged(gated("warm:NoSchedule"), &yaml("nodes: {gates: {match: {labels: '!left'}, readyWhen: {labels: ok}}}"));
-    plane.placement(APPLY, &gated("warm:NoSchedule")).expect(0, &["mode: monitor -> protect (the default)"]);
+    plane
+        .placement(APPLY, &gated("warm:NoSchedule"))
+        .expect(0, &["mode: monitor -> protect (the policy will start to change objects)"]);
     for label in ["left", "ok", "cold"] {
         api.register(label, &json!({"metadata": {"labels": {label: "1"}}}));
     }

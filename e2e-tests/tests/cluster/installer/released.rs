@@ -22,7 +22,12 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
         expect_status(
             &plane,
             0,
-            &[&format!("on {engine}"), "rule spot acts", "held  warm", "an earlier release made these objects"],
+            &[
+                &format!("on {engine}"),
+                "rule spot acts",
+                "held  warm",
+                "an earlier release created this installation's objects",
+            ],
         );
 
         let got = plane.placement_hearing("get", "").expect(0, &[]).out;

@@ -1,4 +1,4 @@
-//! `status` on installations that are broken in the ways that fail in silence.
+//! `status` on installations that are broken in ways that produce no error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e_tests::cluster::kubewarden::Kubewarden;
@@ -133,17 +133,17 @@ fn it_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
 
     api.register("orphan", &json!({}));
     plane.kubectl("delete mutatingadmissionpolicies,mutatingadmissionpolicybindings --all", "");
-    let unknown = "gate warm has marked orphan, and no installation runs that gate";
+    let unknown = "gate warm has marked orphan, but no installation runs that gate";
     plane.placement_hearing("status", "").expect(1, &["Nothing is installed", unknown]);
     plane.placement(APPLY, &rule()).expect(0, &[]);
     plane.placement_hearing("status", "").expect(1, &[unknown]).without(&["No problem"]);
-    // The way out that status gives.
+    // This is the command that `status` suggests.
     let release = "release -l taints-and-tolerations/waiting --gate warm";
     plane.placement_hearing("status", "").expect(1, &[release]);
     plane
         .placement_hearing("why node/orphan", "")
         .expect(1, &["No installation has this gate", "placement release orphan"]);
-    plane.placement_hearing(release, "y\n").expect(0, &["lift the cordon", "The node keeps warm:NoSchedule"]);
+    plane.placement_hearing(release, "y\n").expect(0, &["uncordon the node", "The node keeps warm:NoSchedule"]);
     plane.kubectl("taint node orphan warm:NoSchedule-", "");
     assert!(is_free(api, "orphan"));
     plane.placement_hearing("status", "").expect(0, &["No problem was found."]);

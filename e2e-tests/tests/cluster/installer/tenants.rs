@@ -31,7 +31,7 @@ fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
     copy("ConfigMap", Some("tenant"), "broken", "{");
 
     pretend_controller_runs(api, "placement");
-    plane.placement(APPLY, &rule("b")).expect(0, &["in force"]).without(&["evil", "tenant/", "Images and rights"]);
+    plane.placement(APPLY, &rule("b")).expect(0, &["in force"]).without(&["evil", "tenant/", "Images and permissions"]);
     plane.placement_hearing("get", "").expect(0, &["good/image"]);
     let controller = api.get("Deployment", "placement-controller", "placement-controller");
     assert_eq!(controller["spec"]["template"]["spec"]["containers"][0]["image"], "good/image");
@@ -51,7 +51,7 @@ fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
     plane.kubectl("annotate --overwrite namespace other-controller taints-and-tolerations/installation=other", "");
     plane
         .placement_hearing(&format!("{APPLY} --name other --controller-image good/image"), "")
-        .expect(2, &["Namespace other-controller exists already", "did not make it"]);
+        .expect(2, &["Namespace other-controller already exists", "did not create it"]);
     assert!(api.list("ServiceAccount", "other-controller", "").is_empty());
 
     plane.placement_hearing("uninstall --yes", "").expect(0, &["removed"]);
