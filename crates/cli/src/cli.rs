@@ -1,173 +1,256 @@
-//! The commands. Each one's flags are beside its code.
+//! The list of commands, with their examples and exit statuses. Each command defines its flags in its own module.
 
 use std::path::PathBuf;
 
-use clap::builder::PossibleValuesParser;
-use clap::{ColorChoice, Parser, Subcommand, ValueEnum};
+use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, check, controller, diff, explain, get, import, manifests, pools, release, status, uninstall, what_if, why,
+    apply, check, controller, diff, explain, get, import, manifests, pools, presets, release, status, uninstall,
+    what_if, why,
 };
-use crate::connection::ConnectionFlags;
-use crate::inputs::Inputs;
-use crate::settings::presets;
+use crate::flags::ConnectionFlags;
+use crate::simulation::Inputs;
 
-/// Finds why a Pod is Pending, and previews, installs and proves the settings that fix it
+/// The summary, the examples (`before_help`), the usage, the flags, and the exit statuses (`after_help`).
+const HELP_TEMPLATE: &str = "{about-with-newline}\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}";
+
+/// Find out why a Pod is Pending, then preview, install and check the settings that fix it
 #[derive(Parser)]
-#[command(
-    version,
-    after_help = "\
+#[command(version)]
+#[command(before_help = "\
 Examples:
   kubectl placement why -A
   kubectl placement why deployment/web -n shop --fix --write placement.yaml
   kubectl placement apply -s placement.yaml
-  kubectl placement diff --preset spot manifests/"
-)]
+  kubectl placement diff --preset spot manifests/")]
+#[command(after_help = "\
+Exit status:
+  0  The command succeeded.
+  1  The command found a problem or a change. `kubectl placement COMMAND --help` gives the details.
+  2  An error occurred.
+  3  An object would be rejected (only `diff` and `render`).")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
     pub connection: ConnectionFlags,
-    /// Decide with this built module, and not with the command's own code
+    /// For check, diff, render and explain: run this policy module instead of the built-in policy
     #[arg(long, global = true, value_name = "FILE.wasm", help_heading = "Global options")]
     pub policy: Option<PathBuf>,
-    /// When to use colour; auto follows the terminal and NO_COLOR
+    /// When to use colour. auto means on a terminal, unless NO_COLOR is set
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto", help_heading = "Global options")]
     pub color: ColorChoice,
 }
 
+impl Cli {
+    /// The parser of the command line, in which every command's help starts with its examples.
+    pub fn parser() -> clap::Command {
+        Self::command().help_template(HELP_TEMPLATE).mut_subcommands(|command| command.help_template(HELP_TEMPLATE))
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Say why a workload lacks Pods, or they are Pending, and write the fix; or say what holds a node
-    #[command(after_help = "\
-Exit status: 0 nothing is wrong; 1 something is; 2 an error. With --fix: 0 only if there was a fix.
-For a node: 1 if a gate holds it.
-
+    /// Show why a Pod is Pending or a workload lacks Pods, and how to fix that; or why a node is held
+    #[command(before_help = "\
 Examples:
+  kubectl placement why deployment/web -n shop
   kubectl placement why deployment/extension-agent -n kube-system --fix --write placement.yaml
   kubectl placement why node/gpu-1")]
-    Why(why::Arguments),
-    /// Say what a taint or a drain would break, and write nothing
     #[command(after_help = "\
-Exit status: 0 nothing breaks; 1 a Pod would be Pending or lost, a DaemonSet would miss nodes, or a budget would
-block the drain; 2 an error. With --fix: 1 if a rule could not be written.
-
+Exit status:
+  0  No problem was found. With --fix: there is a fix. For a node: no gate holds the node.
+  1  A problem was found. With --fix: there is no fix. For a node: a gate holds the node.
+  2  An error occurred.")]
+    Why(why::Arguments),
+    /// Predict what a taint or a drain would break, without changing the cluster
+    #[command(before_help = "\
 Examples:
   kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute
   kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute --fix --write placement.yaml
   kubectl placement what-if drain -l agentpool=old")]
-    WhatIf(what_if::Arguments),
-    /// List the node pools: their taints, how full they are, and who runs there
     #[command(after_help = "\
+Exit status:
+  0  Nothing would break. With --fix: every rule that is needed was generated.
+  1  A Pod would be Pending or lost, a DaemonSet would miss nodes, or a PodDisruptionBudget would block the drain.
+     With --fix: a rule could not be generated.
+  2  An error occurred.")]
+    WhatIf(what_if::Arguments),
+    /// List the node pools with their taints, resource requests and workloads
+    #[command(before_help = "\
 Examples:
   kubectl placement pools
   kubectl placement pools gpu
   kubectl placement pools --by topology.kubernetes.io/zone")]
+    #[command(after_help = "\
+Exit status:
+  0  The pools were listed.
+  2  An error occurred.")]
     Pools(pools::Arguments),
-    /// Install settings in the current cluster, and wait until they act
-    #[command(after_help = "\
-Exit status: 0 done; 1 you said no; 2 an error. After an error or an interruption, run it again.
-
-Example:
+    /// Install settings in the current cluster, and wait until they take effect
+    #[command(before_help = "\
+Examples:
+  kubectl placement apply -s placement.yaml --dry-run
   kubectl placement apply -s placement.yaml --restart")]
-    Apply(apply::Arguments),
-    /// Prove by dry runs that what is installed acts, and show held nodes
-    #[command(
-        after_help = "Exit status: 0 no check failed; 1 one did, or nothing is installed; 2 an error.\n\nExample:\n  kubectl placement status"
-    )]
-    Status(status::Arguments),
-    /// Free nodes that a gate holds, without waiting until they are ready
     #[command(after_help = "\
-Exit status: 0 the nodes are free; 1 you said no, or a node stays held; 2 an error.
-
+Exit status:
+  0  The settings are installed, or the dry run finished.
+  1  You answered no.
+  2  An error occurred. After an error or an interruption, run the same command again.")]
+    Apply(apply::Arguments),
+    /// Check with dry runs that the installed settings work, and list the held nodes
+    #[command(before_help = "\
+Example:
+  kubectl placement status")]
+    #[command(after_help = "\
+Exit status:
+  0  No check failed.
+  1  A check failed, or nothing is installed.
+  2  An error occurred.")]
+    Status(status::Arguments),
+    /// Release nodes that a gate holds, without waiting until they are ready
+    #[command(before_help = "\
 Examples:
   kubectl placement release gpu-1
   kubectl placement release -l agentpool=gpu --gate driver --yes")]
-    Release(release::Arguments),
-    /// Print the installed settings, as apply takes them
     #[command(after_help = "\
-Exit status: 0 printed; 1 nothing is installed; 2 an error.
-
+Exit status:
+  0  The nodes are released, or the dry run finished.
+  1  You answered no, or a node is still held.
+  2  An error occurred.")]
+    Release(release::Arguments),
+    /// Print the installed settings, in the format that `apply` reads
+    #[command(before_help = "\
 Example:
   kubectl placement get > placement.yaml")]
+    #[command(after_help = "\
+Exit status:
+  0  The settings were printed.
+  1  The installation does not exist.
+  2  An error occurred.")]
     Get(get::Arguments),
-    /// Release every held node, then remove the installation
-    #[command(
-        after_help = "Exit status: 0 done; 1 you said no; 2 an error.\n\nExample:\n  kubectl placement uninstall"
-    )]
+    /// Release the nodes that an installation holds, then remove the installation
+    #[command(before_help = "\
+Examples:
+  kubectl placement uninstall --dry-run
+  kubectl placement uninstall")]
+    #[command(after_help = "\
+Exit status:
+  0  The installation is removed or did not exist, or the dry run finished.
+  1  You answered no.
+  2  An error occurred.")]
     Uninstall(uninstall::Arguments),
-    /// Print the objects that install settings, without a cluster
-    #[command(
-        after_help = "Example:\n  kubectl placement manifests -s placement.yaml --engine native --kube-version 1.36"
-    )]
+    /// Print the Kubernetes objects that install the settings, without contacting a cluster
+    #[command(before_help = "\
+Example:
+  kubectl placement manifests -s placement.yaml --engine native --kube-version 1.36")]
+    #[command(after_help = "\
+Exit status:
+  0  The objects were printed.
+  2  An error occurred.")]
     Manifests(manifests::Arguments),
-    /// Report every problem in settings, and what is legal but will hurt
+    /// Check settings for errors, and warn about valid settings that are likely to cause problems
+    #[command(before_help = "\
+Examples:
+  kubectl placement check placement.yaml
+  kubectl placement check --strict policy-settings/*.yaml")]
     #[command(after_help = "\
-Exit status: 0 valid; 1 invalid or, with --strict, a warning; 2 a file cannot be read.
-
-Example:
-  kubectl placement check policy-settings/*.yaml")]
+Exit status:
+  0  The settings are valid.
+  1  The settings are invalid. With --strict: the settings are invalid or have a warning.
+  2  A file cannot be read.")]
     Check(check::Arguments),
-    /// Show a diff for each object that would change
-    #[command(after_help = "\
-Exit status: 0 nothing changes; 1 something does; 2 an error; 3 something is rejected.
-
-Example:
+    /// Show a diff for each object that the settings would change
+    #[command(before_help = "\
+Examples:
+  kubectl placement diff -s placement.yaml manifests/
   kubectl get daemonsets -A -o yaml | kubectl placement diff --preset system-daemonsets")]
-    Diff(diff::Arguments),
-    /// Print the manifests as the policy would leave them
     #[command(after_help = "\
-Exit status: 0 success; 2 an error; 3 something is rejected. With 2 or 3, nothing is printed.
-
+Exit status:
+  0  No object would change.
+  1  An object would change.
+  2  An error occurred.
+  3  An object would be rejected.")]
+    Diff(diff::Arguments),
+    /// Print manifests with the changes that the settings would make
+    #[command(before_help = "\
 Example:
   kubectl placement render --preset spot -n kubeflow app.yaml | kubectl apply -n kubeflow -f -")]
-    Render(Inputs),
-    /// Show what would run where, and what each gate waits for
     #[command(after_help = "\
-Exit status: 0 success; 1 something that --fail-on names would happen; 2 an error.
-
+Exit status:
+  0  The manifests were printed.
+  2  An error occurred. No manifest is printed.
+  3  An object would be rejected. No manifest is printed.")]
+    Render(Inputs),
+    /// Show which workloads could run on which nodes, and what each gate waits for
+    #[command(before_help = "\
 Examples:
   kubectl placement explain -s placement.yaml --live
   kubectl placement explain -s new.yaml --against old.yaml --fail-on no-nodes,eviction dump.yaml")]
-    Explain(explain::Arguments),
-    /// Watch Nodes and Pods, and write what the settings decide for them
-    #[command(after_help = "Example:\n  kubectl placement controller -s placement.yaml --dry-run")]
-    Controller(controller::Arguments),
-    /// Print settings that do what node-readiness-controller's rules, or nidhogg's configuration, do
     #[command(after_help = "\
-Exit status: 0 printed; 1 something cannot be said exactly, and nothing is printed; 2 an error.
-
+Exit status:
+  0  The report was printed, and --fail-on found nothing.
+  1  The settings would harm a workload in a way that --fail-on names.
+  2  An error occurred.")]
+    Explain(explain::Arguments),
+    /// Run the controller, which watches Nodes and Pods and updates them according to the settings
+    #[command(before_help = "\
+Example:
+  kubectl placement controller -s placement.yaml --dry-run")]
+    #[command(after_help = "\
+Exit status:
+  0  The controller was stopped by SIGTERM or SIGINT.
+  2  An error occurred.")]
+    Controller(controller::Arguments),
+    /// Convert the configuration of node-readiness-controller or nidhogg to settings
+    #[command(before_help = "\
 Examples:
   kubectl placement import rules/ > placement.yaml
   kubectl placement import --live > placement.yaml")]
+    #[command(after_help = "\
+Exit status:
+  0  The settings were printed.
+  1  Part of the configuration cannot be converted exactly. No settings are printed.
+  2  An error occurred.")]
     Import(import::Arguments),
-    /// List the ready-made settings, or print one
-    #[command(after_help = "Example:\n  kubectl placement presets spot > placement.yaml")]
-    Presets {
-        #[arg(value_parser = PossibleValuesParser::new(presets::names()), hide_possible_values = true)]
-        name: Option<String>,
+    /// List the presets (ready-made settings), or print a preset
+    #[command(before_help = "\
+Examples:
+  kubectl placement presets
+  kubectl placement presets spot > placement.yaml")]
+    #[command(after_help = "\
+Exit status:
+  0  The list or the preset was printed.
+  2  An error occurred.")]
+    Presets(presets::Arguments),
+    /// Print the completion script for a shell
+    #[command(before_help = "\
+Example:
+  source <(kubectl-placement completions bash)")]
+    #[command(after_help = "\
+Exit status:
+  0  The script was printed.
+  2  An error occurred.")]
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
     },
-    /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(kubectl-placement completions bash)")]
-    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
-    pub fn takes_a_module(&self) -> bool {
+    pub fn accepts_policy_flag(&self) -> bool {
         matches!(
             self,
             Self::Check(_)
                 | Self::Diff(_)
                 | Self::Render(_)
                 | Self::Explain(_)
-                | Self::Presets { .. }
+                | Self::Presets(_)
                 | Self::Completions { .. }
         )
     }
-}
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
+    pub fn manages_an_installation(&self) -> bool {
+        matches!(self, Self::Apply(_) | Self::Status(_) | Self::Get(_) | Self::Uninstall(_))
+    }
 }

@@ -1,66 +1,52 @@
-//! The command: arguments, files, the live cluster and printing, around the project's libraries.
+//! `kubectl placement`: reads flags, files and the live cluster, calls the project's libraries, and prints the result.
 
-mod case;
 mod cli;
+mod cluster;
 mod commands;
-mod connection;
-mod dump;
-mod files;
-mod inputs;
-mod install_flags;
-mod module;
-mod node_choice;
+mod flags;
+mod input;
+mod output;
 mod settings;
-mod terminal;
-mod which;
+mod simulation;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
-use clap::{CommandFactory, FromArgMatches};
+use anyhow::{Result, bail, ensure};
+use clap::FromArgMatches;
 use cli::{Cli, Command};
 use commands::{
-    apply, check, controller, diff, explain, get, import, manifests, pools, release, render, status, uninstall,
-    what_if, why,
+    apply, check, controller, diff, explain, get, import, manifests, pools, presets, release, render, status,
+    uninstall, what_if, why,
 };
-use module::Module;
+use input::Module;
+use output::Status;
 use policy_install::Connection;
 use policy_install::cluster::Refusal;
 
-const ROLES: &str = "To read, you need the ClusterRole placement-diagnoser. To write, you need placement-installer too. \
-                     Both are in deploy/roles";
-
-/// The first three are as `kubectl diff` has them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
-    Success = 0,
-    /// Something would change, is invalid or is wrong.
-    Found = 1,
-    Error = 2,
-    Rejected = 3,
-}
+const ROLES_HINT: &str = "To read an installation, you need the ClusterRole placement-diagnoser. To change an \
+     installation, you also need the ClusterRole placement-installer. Both ClusterRoles are in deploy/roles";
 
 pub fn main() -> ExitCode {
     main_as("policy-preview")
 }
 
-/// `name` is what its user types.
+/// `name` is the program's name as the user types it. The help and the completion scripts show it.
 pub fn main_as(name: &'static str) -> ExitCode {
-    let matches = match Cli::command().bin_name(name).try_get_matches() {
+    let matches = match Cli::parser().bin_name(name).try_get_matches() {
         Ok(matches) => matches,
-        // clap repeats a wrong argument as it is.
+        // clap would print a wrong argument with its control characters, so the message is escaped here.
         Err(error)
             if error.use_stderr() && std::env::args_os().any(|it| it.to_string_lossy().contains(char::is_control)) =>
         {
-            error.to_string().lines().for_each(terminal::note);
+            error.to_string().lines().for_each(output::note);
             return ExitCode::from(Status::Error as u8);
         }
         Err(error) => error.exit(),
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    terminal::choose_colour(cli.color);
+    output::choose_colour(cli.color);
     let status = run(cli, name).unwrap_or_else(|error| {
-        terminal::report(&error);
+        output::report(&error);
         Status::Error
     });
     ExitCode::from(status as u8)
@@ -68,15 +54,14 @@ pub fn main_as(name: &'static str) -> ExitCode {
 
 fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Status> {
     ensure!(
-        policy.is_none() || command.takes_a_module(),
-        "--policy serves only check, diff, render and explain: leave it out"
+        policy.is_none() || command.accepts_policy_flag(),
+        "--policy works only with `check`, `diff`, `render` and `explain`: remove --policy"
     );
     let module = policy.as_deref().map(Module::load).transpose()?;
     let (module, connection) = (module.as_ref(), Connection::from(connection));
-    let is_installer =
-        matches!(command, Command::Apply(_) | Command::Status(_) | Command::Get(_) | Command::Uninstall(_));
+    let is_installer = command.manages_an_installation();
     if is_installer && connection.namespace.is_some() {
-        terminal::warn("-n chooses nothing here, since an installation is cluster-wide. To choose one, use --name");
+        output::warn("-n is ignored, because an installation is cluster-wide. To choose an installation, use --name");
     }
     let result = match command {
         Command::Why(arguments) => why::run(&arguments, &connection),
@@ -94,16 +79,19 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
         Command::Render(inputs) => render::run(&inputs, &connection, module),
         Command::Explain(arguments) => explain::run(&arguments, &connection, module),
         Command::Controller(arguments) => controller::run(&arguments, &connection),
-        Command::Presets { name } => settings::presets::show(name.as_deref()),
+        Command::Presets(arguments) => presets::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), name.replace(' ', "-"), &mut script);
-            terminal::print_data(&String::from_utf8(script)?).map(|()| Status::Success)
+            clap_complete::generate(shell, &mut Cli::parser(), name.replace(' ', "-"), &mut script);
+            output::print_data(&String::from_utf8(script)?).map(|()| Status::Success)
         }
     };
-    result.map_err(|error| if is_installer && lacks_a_right(&error) { anyhow!("{error:#}\n{ROLES}") } else { error })
+    match result {
+        Err(error) if is_installer && is_permission_error(&error) => bail!("{error:#}\n{ROLES_HINT}"),
+        result => result,
+    }
 }
 
-fn lacks_a_right(error: &anyhow::Error) -> bool {
+fn is_permission_error(error: &anyhow::Error) -> bool {
     Refusal::code_of(error) == Some(403) && format!("{error:#}").contains("forbidden: User")
 }

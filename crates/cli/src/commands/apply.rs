@@ -1,3 +1,5 @@
+//! `apply`: installs settings in the cluster.
+
 use anyhow::{Result, ensure};
 use policy_analysis::shell_word;
 use policy_install::cluster::Api;
@@ -5,45 +7,42 @@ use policy_install::proof::Verdict;
 use policy_install::{Connection, Facts, Outcome, Placement, Plan, Preview, carry_out};
 
 use super::plan;
-use crate::Status;
-use crate::cli::Format;
-use crate::install_flags::{Consent, Flags};
-use crate::terminal::{self, GREEN, PLAIN, Page, ProgressBar, YELLOW};
-use crate::which::Which;
+use crate::flags::{Consent, Format, InstallFlags, InstallationFlag};
+use crate::output::{self, GREEN, PLAIN, Page, ProgressBar, Status, YELLOW};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    flags: Flags,
+    flags: InstallFlags,
     #[command(flatten)]
-    which: Which,
+    installation_flag: InstallationFlag,
     #[command(flatten)]
     consent: Consent,
-    /// With --yes, allow dropping a rule, guard or gate
+    /// With --yes: allow removing an installed rule, guard or gate that is not in the new settings
     #[arg(long)]
     prune: bool,
-    /// Go on even if a gate would evict the Pods from every node that it matches
+    /// Continue even if a gate would evict the Pods from every node that it matches
     #[arg(long)]
     force: bool,
-    /// Restart the workloads that need it, and do not only print the commands
+    /// Restart the workloads that need a restart, instead of printing the commands
     #[arg(long)]
     restart: bool,
-    /// The format of the plan; json needs --dry-run
+    /// The output format of the plan. json needs --dry-run
     #[arg(short, long, default_value = "table")]
     output: Format,
 }
 
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
-    let Arguments { flags, which, consent, prune, force, restart, output } = arguments;
+    let Arguments { flags, installation_flag, consent, prune, force, restart, output } = arguments;
     ensure!(*output == Format::Table || consent.dry_run, "-o json prints only the plan: add --dry-run");
     let given = flags.load()?;
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
-    let (name, inventory) = plan::read_inventory(api, which, consent)?;
+    let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     let target = inventory.target(&name, flags.engine, given)?;
     let plan = Plan::new(Facts::for_apply(api, inventory, target)?, *restart, progress)?;
     let preview = &plan.preview;
     if *output == Format::Json {
-        return terminal::print_json(preview).map(|()| Status::Success);
+        return output::print_json(preview).map(|()| Status::Success);
     }
 
     if preview.up_to_date {
@@ -52,23 +51,26 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         plan::show(preview, api.server())?;
         ensure!(
             preview.gates.evictions.is_empty() || *force || consent.dry_run,
-            "nothing was changed, since a gate would evict the Pods from every node that it matches. \
-             Check the spelling of its readyWhen, and that its agent runs. If you do mean this, add --force"
+            "nothing was changed, because a gate would evict the Pods from every node that it matches. Check the \
+             spelling of the gate's readyWhen, and that the agent that the gate waits for is running. To evict the \
+             Pods anyway, add --force"
         );
         ensure!(
             preview.settings.dropped.is_empty() || *prune || !consent.yes || consent.dry_run,
-            "nothing was changed, since this would drop what is marked with - under Settings: add --prune, or keep it in the settings"
+            "nothing was changed, because the plan removes the entries that are marked with - under Settings. To \
+             remove these entries, add --prune. To keep them, add them to your settings file"
         );
         if let Some(status) = consent.ask("Apply this?")? {
             return Ok(status);
         }
     }
-    report(preview, &carry_out(api, &plan, consent.deadline(), &plan::tell, progress)?).map(|()| Status::Success)
+    report(preview, &carry_out(api, &plan, consent.deadline(), &plan::print_progress, progress)?)
+        .map(|()| Status::Success)
 }
 
 fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outcome: &Outcome) -> Result<()> {
     for untried in outcome.proof.with_verdict(Verdict::NotChecked) {
-        terminal::warn(format_args!("could not try {}: {}", untried.entry, untried.finding.cause));
+        output::warn(format_args!("could not try {}: {}", untried.entry, untried.finding.cause));
     }
     let mut page = Page::default();
     if *up_to_date {
@@ -76,7 +78,7 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
     }
     let fault: String = outcome.controller_fault.iter().chain(&outcome.doubt).map(|it| format!(", and {it}")).collect();
     if !outcome.proof.is_complete() || !fault.is_empty() {
-        let (state, shown) = plan::short_of_proof(&outcome.proof);
+        let (state, shown) = plan::describe_partial_proof(&outcome.proof);
         page.paragraph(
             YELLOW,
             0,
@@ -88,16 +90,20 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
     }
     plan::add_mode(&mut page, mode);
     add_placement(&mut page, &outcome.placement);
-    page.list("Existing workloads still need these (--restart does the restarts):", &outcome.remedies);
+    page.list(
+        "To apply the settings to existing workloads, run these commands (`apply --restart` runs the restarts for \
+         you):",
+        &outcome.remedies,
+    );
     page.print()
 }
 
 fn add_placement(page: &mut Page, Placement { placed, unplaced }: &Placement) {
     if placed + unplaced.len() > 0 {
         let style = if unplaced.is_empty() { GREEN } else { YELLOW };
-        page.line(style, format_args!("{placed} of {} Pods placed.", placed + unplaced.len()));
+        page.line(style, format_args!("{placed} of {} Pods scheduled.", placed + unplaced.len()));
     }
-    unplaced.iter().for_each(|(pod, cause)| page.paragraph(PLAIN, 2, format_args!("{pod} is not placed: {cause}")));
+    unplaced.iter().for_each(|(pod, cause)| page.paragraph(PLAIN, 2, format_args!("{pod} is not scheduled: {cause}")));
     if let Some((pod, _)) = unplaced.first() {
         page.line(PLAIN, format_args!("To see more: kubectl placement why -n {}", shell_word(&pod.namespace)));
     }

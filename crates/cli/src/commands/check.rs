@@ -1,24 +1,25 @@
+//! `check`: validates settings files.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use policy_core::settings::Severity;
 use serde_json::{Value, json};
 
-use crate::Status;
-use crate::cli::Format;
-use crate::files::{self, TextFile};
-use crate::module::Module;
+use crate::flags::Format;
+use crate::input::Module;
+use crate::input::files::{self, TextFile};
+use crate::output::{self, GREEN, PLAIN, Page, RED, Status, YELLOW};
 use crate::settings::{self, Finding, Sources};
-use crate::terminal::{self, GREEN, PLAIN, Page, RED, YELLOW};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files or folders of settings, each of which is checked alone
+    /// Settings files, or folders of them. Each file is checked separately. To check files joined, use -s
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     joined: Sources,
-    /// Exit with 1 on a warning too
+    /// Also exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
     /// The output format
@@ -37,12 +38,12 @@ pub fn run(check: &Arguments, module: Option<&Module>) -> Result<Status> {
         match result {
             Ok(checked) if check.output == Format::Table => checked.page(check.strict).print()?,
             Ok(_) => {}
-            Err(error) => terminal::report(error),
+            Err(error) => output::report(error),
         }
     }
     if check.output == Format::Json {
         let errors = results.iter().filter_map(|result| result.as_ref().err());
-        terminal::print_json(&json!({
+        output::print_json(&json!({
             "valid": results.iter().all(|result| result.as_ref().is_ok_and(Checked::is_valid)),
             "results": results.iter().flatten().map(Checked::to_json).collect::<Value>(),
             "errors": errors.map(|error| format!("{error:#}")).collect::<Value>(),
@@ -51,7 +52,7 @@ pub fn run(check: &Arguments, module: Option<&Module>) -> Result<Status> {
     Ok(results.iter().map(status).max().unwrap_or(Status::Success))
 }
 
-/// A result for each file that is checked alone, and one for those that are joined.
+/// Returns one result for each FILE argument, and one result for the joined settings of `-s` and `--preset`.
 fn check_all(check: &Arguments, module: Option<&Module>) -> Result<Vec<Result<Checked>>> {
     ensure!(
         !check.files.is_empty() || !check.joined.is_empty(),
@@ -71,20 +72,20 @@ fn check_all(check: &Arguments, module: Option<&Module>) -> Result<Vec<Result<Ch
     Ok(results)
 }
 
-/// One set of settings, with what is wrong with it: the errors first.
+/// The findings for one set of settings. Errors come first.
 struct Checked {
     files: Vec<String>,
     findings: Vec<Finding>,
-    /// The policies whose CEL is what their settings give.
-    faithful_policies: usize,
+    /// The number of generated policies that match their recorded settings.
+    matching_policies: usize,
 }
 
 impl Checked {
     fn new(files: &[TextFile], mut findings: Vec<Finding>) -> Self {
-        let mut faithful_policies = 0;
+        let mut matching_policies = 0;
         for file in files {
-            let (faithful, faults) = settings::compiled::check(file);
-            faithful_policies += faithful;
+            let (matching, faults) = settings::generated::check(file);
+            matching_policies += matching;
             findings.extend(faults);
             findings.extend(file.surprises().map(|problem| Finding {
                 severity: Severity::Warning,
@@ -94,7 +95,7 @@ impl Checked {
             }));
         }
         findings.sort_by_key(|finding| finding.severity);
-        Self { files: files.iter().map(|file| file.name.clone()).collect(), findings, faithful_policies }
+        Self { files: files.iter().map(|file| file.name.clone()).collect(), findings, matching_policies }
     }
 
     fn is_valid(&self) -> bool {
@@ -112,11 +113,11 @@ impl Checked {
             page.line(style, format_args!("{location}: {severity}: {message}"));
         }
         let names = self.files.join(" + ");
-        if self.faithful_policies > 0 {
-            let policies = if self.faithful_policies == 1 { "policy" } else { "policies" };
+        if self.matching_policies > 0 {
+            let policies = if self.matching_policies == 1 { "policy" } else { "policies" };
             page.line(
                 PLAIN,
-                format_args!("{names}: the CEL of {} {policies} is what the settings give", self.faithful_policies),
+                format_args!("{names}: the CEL of {} {policies} matches the settings", self.matching_policies),
             );
         }
         if self.passes(is_strict) {
@@ -133,6 +134,11 @@ impl Checked {
             json!({"severity": severity.to_string(), "file": file, "line": line, "message": message})
         };
         let findings: Value = self.findings.iter().map(finding).collect();
-        json!({"files": self.files, "valid": self.is_valid(), "findings": findings, "faithfulPolicies": self.faithful_policies})
+        json!({
+            "files": self.files,
+            "valid": self.is_valid(),
+            "findings": findings,
+            "faithfulPolicies": self.matching_policies,
+        })
     }
 }

@@ -1,3 +1,5 @@
+//! `controller`: runs the controller, and reloads its settings when their files change.
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,29 +12,32 @@ use policy_engines::options::ControllerSafety;
 use policy_install::Connection;
 use tokio::net::TcpListener;
 
+use crate::input::files;
+use crate::output::Status;
 use crate::settings::{self, Loaded, Sources};
-use crate::{Status, files};
 
-/// A kubelet swaps a ConfigMap's folder behind a link, which file notifications miss.
+/// The settings files are polled. The kubelet updates a mounted ConfigMap by swapping a symbolic link, and file
+/// notifications miss that.
 const POLL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     settings: Sources,
-    /// Only log what would be written
+    /// Only log the updates that the controller would make
     #[arg(long)]
     dry_run: bool,
     /// Serve /metrics, /healthz and /readyz on this port
     #[arg(long)]
     port: Option<u16>,
-    /// The address for that port [default: every IPv6 and IPv4 address]
+    /// The IP address to listen on, with --port [default: all IPv6 and IPv4 addresses]
     #[arg(long, requires = "port")]
     address: Option<IpAddr>,
-    /// While a gate holds this many of its nodes, hold no more for a lost Pod [default: controller.maxHeld, or no limit]
+    /// When a gate already holds this many of its nodes, do not hold another node that loses its Ready Pod [default:
+    /// controller.maxHeld, or no limit]
     #[arg(long, value_name = "COUNT|PERCENT%")]
     max_held: Option<CountOrPercent>,
-    /// The most writes in a second
+    /// The maximum number of updates per second
     #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     writes_per_second: u32,
 }
@@ -40,16 +45,16 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     ensure!(
         !arguments.settings.files().any(files::is_stdin),
-        "the controller reads its settings again and again: put them in a file"
+        "the controller reloads its settings, so it cannot read them from standard input: name a file with -s"
     );
     let loaded = load(&arguments.settings)?;
     tracing_subscriber::fmt().json().flatten_event(true).with_target(false).with_writer(std::io::stderr).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
         tokio::select! {
-            // First, so that the handlers are in place before anything else happens.
+            // The signal branch is polled first, so that its handlers are installed before the controller starts.
             biased;
-            told = told_to_end() => told.inspect(|()| tracing::info!("ending")),
+            signal = shutdown_signal() => signal.inspect(|()| tracing::info!("ending")),
             failed = control(arguments, connection, loaded) => failed,
         }
     });
@@ -98,20 +103,20 @@ fn max_held_in(loaded: &Loaded) -> Result<Option<CountOrPercent>> {
     Ok(ControllerSafety::read(&loaded.chart_values).map_err(|fault| anyhow!("{fault}"))?.max_held)
 }
 
-/// The first that can be bound is used. On Linux the IPv6 wildcard takes IPv4 too, but a kernel may lack IPv6.
+/// The first address that can be bound is used. On Linux the IPv6 wildcard takes IPv4 too, but a kernel may lack IPv6.
 fn addresses(chosen: Option<IpAddr>, port: u16) -> Vec<SocketAddr> {
     let all = chosen.map_or_else(|| vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |it| vec![it]);
     all.into_iter().map(|address| SocketAddr::new(address, port)).collect()
 }
 
-/// Takes a file only once it has stayed the same for a moment, since half of one can be valid too.
+/// Waits for new, valid settings. A file must be the same in two polls, because a half-written file can be valid too.
 async fn newer_settings(sources: &Sources, current: &Loaded, metrics: &Metrics) -> Loaded {
     let read = || sources.files().map(|path| std::fs::read(path).ok()).collect::<Vec<_>>();
-    let (mut seen, mut judged) = (read(), None);
+    let (mut seen, mut last_loaded) = (read(), None);
     loop {
         tokio::time::sleep(POLL).await;
         let before = std::mem::replace(&mut seen, read());
-        if before != seen || judged.replace(before).as_ref() == Some(&seen) {
+        if before != seen || last_loaded.replace(before).as_ref() == Some(&seen) {
             continue;
         }
         let loaded = load(sources);
@@ -119,13 +124,15 @@ async fn newer_settings(sources: &Sources, current: &Loaded, metrics: &Metrics) 
         match loaded {
             Ok(newer) if newer.values() != current.values() => return newer,
             Ok(_) => {}
-            Err(error) => tracing::error!("keeping the settings in use, since the new ones are invalid: {error:#}"),
+            Err(error) => {
+                tracing::error!("keeping the current settings, because the new settings are invalid: {error:#}")
+            }
         }
     }
 }
 
 #[cfg(unix)]
-async fn told_to_end() -> Result<()> {
+async fn shutdown_signal() -> Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {
@@ -135,7 +142,7 @@ async fn told_to_end() -> Result<()> {
 }
 
 #[cfg(not(unix))]
-async fn told_to_end() -> Result<()> {
+async fn shutdown_signal() -> Result<()> {
     Ok(tokio::signal::ctrl_c().await?)
 }
 

@@ -1,3 +1,5 @@
+//! `diff`: shows how the policy would change each object.
+
 use anyhow::{Result, ensure};
 use policy_analysis::{Detail, Object, QualifiedIdentity};
 use policy_core::model::WorkloadKind;
@@ -7,14 +9,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
-use crate::Status;
-use crate::cli::Format;
-use crate::inputs::{LiveInputs, Outcome, Run};
-use crate::module::Module;
+use crate::flags::Format;
+use crate::input::Module;
+use crate::output::{self, BOLD, CYAN, GREEN, PLAIN, Page, RED, Status};
 use crate::settings::NO_SETTINGS;
-use crate::terminal::{self, BOLD, CYAN, GREEN, PLAIN, Page, RED};
+use crate::simulation::{LiveInputs, Outcome, Run};
 
-/// How many whole objects are worked on between two prints.
+/// How many complete objects are processed before their output is printed. This limits the memory in use.
 pub const BATCH: usize = 64;
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Module>) -> Result<Status> {
     let result = compare(arguments, connection, module);
     if let (Err(error), Format::Json) = (&result, arguments.output) {
-        terminal::print_json(&json!({"errors": [format!("{error:#}")]}))?;
+        output::print_json(&json!({"errors": [format!("{error:#}")]}))?;
     }
     result
 }
@@ -41,7 +42,7 @@ fn compare(
 ) -> Result<Status> {
     ensure!(inputs.live || !inputs.inputs.settings.is_empty(), NO_SETTINGS);
     inputs.gather(connection, module, None, Detail::Everything)?.simulate(module, |run| {
-        run.warn_of_slips();
+        run.warn_of_ignored_input();
         let outcomes = run.outcomes()?;
         let summary = Summary::of(&outcomes);
         match output {
@@ -77,7 +78,7 @@ struct Output<'o> {
     summary: Summary,
 }
 
-/// An object that would be changed, rejected or warned of.
+/// An object that would be changed or rejected, or that gets a warning.
 #[derive(Serialize)]
 struct Entry<'e> {
     #[serde(flatten)]
@@ -110,7 +111,7 @@ fn print_json(run: &Run<'_>, outcomes: &[Outcome], summary: Summary) -> Result<(
             rejected: outcome.rejection.as_deref(),
         })
     });
-    terminal::print_json(&Output { objects: entries.collect::<Result<_>>()?, summary })
+    output::print_json(&Output { objects: entries.collect::<Result<_>>()?, summary })
 }
 
 fn print_text(run: &Run<'_>, outcomes: &[Outcome], Summary { changed, rejected, unchanged }: Summary) -> Result<()> {
@@ -123,7 +124,7 @@ fn print_text(run: &Run<'_>, outcomes: &[Outcome], Summary { changed, rejected, 
         joined.print()?;
     }
     if changed > 0 {
-        terminal::say("")?;
+        output::say("")?;
     }
     let mut messages = Page::default();
     run.list_messages(outcomes, &mut messages);
@@ -133,7 +134,7 @@ fn print_text(run: &Run<'_>, outcomes: &[Outcome], Summary { changed, rejected, 
     summary.line(PLAIN, format_args!("{changed} changed, {rejected} rejected, {unchanged} unchanged"));
     let has_gates = run.settings.as_ref().is_ok_and(|settings| !settings.nodes.gates.is_empty());
     if changed == 0 && has_gates && run.simulation.has_existing_nodes() {
-        summary.line(PLAIN, "A startup gate holds only new nodes; add --new-nodes to treat these as new.");
+        summary.line(PLAIN, "A startup gate holds only new nodes; add --new-nodes to treat the existing nodes as new.");
     }
     summary.print_to_stderr();
     Ok(())
@@ -154,7 +155,7 @@ fn page_of(run: &Run<'_>, index: usize, is_first: bool) -> Result<Page> {
     Ok(page)
 }
 
-/// True of a Pod, a Job and any custom resource.
+/// True for a Pod, a Job and any custom resource.
 fn changes_only_at_creation(object: &Object) -> bool {
     match WorkloadKind::built_in(object.group_and_version().0, &object.identity.kind) {
         Some((kind, _)) => matches!(kind, WorkloadKind::Pod | WorkloadKind::Fixed),

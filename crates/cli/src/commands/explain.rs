@@ -1,4 +1,4 @@
-//! Printing what would run where.
+//! `explain`: shows which workloads could run on which nodes.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -15,13 +15,11 @@ use policy_engines::Engine;
 use policy_install::Connection;
 use serde::Serialize;
 
-use crate::Status;
-use crate::cli::Format;
-use crate::dump::Dump;
-use crate::inputs::{LiveInputs, Run, World};
-use crate::module::Module;
+use crate::flags::Format;
+use crate::input::{Dump, Module};
+use crate::output::{self, BOLD, GREEN, PLAIN, Page, RED, Status, YELLOW, counted};
 use crate::settings::{self, Loaded, Sources};
-use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted};
+use crate::simulation::{LiveInputs, Run, Scenario};
 
 const MAX_NAMES: usize = 3;
 
@@ -29,10 +27,11 @@ const MAX_NAMES: usize = 3;
 pub struct Arguments {
     #[command(flatten)]
     inputs: LiveInputs,
-    /// Show what changes from these older settings; repeat it to join several files
+    /// Show only the differences from the old settings in this file. Repeat to join several files
     #[arg(long, value_name = "FILE")]
     against: Vec<PathBuf>,
-    /// Exit with 1 if the change does this to a workload: from --against, or else from no settings or the installed ones
+    /// Exit with 1 if the settings harm a workload in this way. Compares with --against, or else with both no settings
+    /// and the installed settings
     #[arg(long, value_name = "HARM", value_delimiter = ',')]
     fail_on: Vec<Harm>,
     /// The output format
@@ -65,7 +64,7 @@ struct Output<'o> {
     #[serde(flatten)]
     report: &'o Report<'o>,
     unmatched_tolerations: &'o [UnmatchedToleration],
-    /// From `--against`, or else from no settings.
+    /// The differences from the settings of `--against`, or else from no settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     differences: Option<Vec<Difference>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,19 +74,19 @@ struct Output<'o> {
 pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Module>) -> Result<Status> {
     let Arguments { inputs, against, fail_on, output: format } = arguments;
     let against = (!against.is_empty()).then(|| settings::load(&Sources::of_files(against), module)).transpose()?;
-    let mut world = inputs.gather(connection, module, against.as_ref(), Detail::Placement)?;
-    // The text is the most of a dump's memory, and nothing here reads it again.
-    world.dump = Dump::default();
-    world.installations.engine.get_or_insert(Engine::Kubewarden);
+    let mut scenario = inputs.gather(connection, module, against.as_ref(), Detail::Placement)?;
+    // The text takes most of a dump's memory, and `explain` does not read it again.
+    scenario.dump = Dump::default();
+    scenario.installations.engine.get_or_insert(Engine::Kubewarden);
 
-    let (arena, none, installations) = (Arena::new(), Loaded::default(), &world.installations);
+    let (arena, none, installations) = (Arena::new(), Loaded::default(), &scenario.installations);
     // In monitor mode the old settings did nothing, so all that the new ones do is new.
     let old = against.as_ref().or(installations.replaced.as_ref()).filter(|old| !old.is_monitor());
     let old_settings = old.map(|old| old.read(&arena)).transpose()?;
     let old_layer = old.zip(old_settings.as_ref()).map(|(old, settings)| installations.layer(old, settings));
-    world.simulate(module, |run| {
-        run.warn_of_slips();
-        let change = Change { world: &world, module, old: old_layer.as_ref(), new: run.readable_settings()? };
+    scenario.simulate(module, |run| {
+        run.warn_of_ignored_input();
+        let change = Change { scenario: &scenario, module, old: old_layer.as_ref(), new: run.readable_settings()? };
         let Explanation { report, unmatched_tolerations, .. } = &change.explain(run)?;
         let (differences, differences_from_installed) = match old {
             _ if against.is_some() => (Some(change.since(old.unwrap_or(&none), report)?), None),
@@ -100,7 +99,7 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
         };
         let output = Output { report, unmatched_tolerations, differences, differences_from_installed };
         match format {
-            Format::Json => terminal::print_json(&output)?,
+            Format::Json => output::print_json(&output)?,
             Format::Table => output.page(against.is_some()).print()?,
         }
         let mut all = output.differences.iter().chain(&output.differences_from_installed).flatten();
@@ -109,10 +108,10 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
     })
 }
 
-/// One installation's settings, taking the place of its old ones, if any.
+/// A change of one installation from its old settings, if it has any, to new settings.
 #[derive(Clone, Copy)]
 struct Change<'c> {
-    world: &'c World,
+    scenario: &'c Scenario,
     module: Option<&'c Module>,
     old: Option<&'c Layer<'c>>,
     new: &'c Settings<'c>,
@@ -122,17 +121,17 @@ impl Change<'_> {
     fn explain<'r>(&self, run: &Run<'r>) -> Result<Explanation<'r>> {
         Explainer::new(run.readable_settings()?)
             .beside(run.others)
-            .warning_of_others(self.world.installations.is_about_all)
+            .warning_of_others(self.scenario.installations.is_about_whole_cluster)
             .in_change(self.old, self.new)
             .explain(&run.simulation)
     }
 
-    /// How `report` differs from what `earlier` settings give.
+    /// How `report` differs from the report for the `earlier` settings.
     fn since(&self, earlier: &Loaded, report: &Report<'_>) -> Result<Vec<Difference>> {
-        let installations = &self.world.installations;
+        let installations = &self.scenario.installations;
         // A question about the whole cluster compares it with a cluster that has no installation.
-        let others = if installations.is_about_all { &[] } else { installations.others.as_slice() };
-        self.world.simulate_with(earlier, others, self.module, |run| Ok(compare(&self.explain(run)?.report, report)))
+        let others = if installations.is_about_whole_cluster { &[] } else { installations.others.as_slice() };
+        self.scenario.simulate_with(earlier, others, self.module, |run| Ok(compare(&self.explain(run)?.report, report)))
     }
 }
 
@@ -168,7 +167,7 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
             say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), some_of(gains)));
         }
         if !loses.is_empty() && rejected.is_none() {
-            let left = if *has_no_nodes { ", and has none left" } else { "" };
+            let left = if *has_no_nodes { ", and has no node left" } else { "" };
             say(RED, format!("loses {}{left}: {}", counted(loses.len(), "node"), some_of(loses)));
         }
         if !evicted.is_empty() {
@@ -194,9 +193,10 @@ fn add_report(page: &mut Page, report: &Report<'_>, unmatched_tolerations: &[Unm
     page.list("Rules and gates that match nothing:", &report.unmatched);
     let tolerations = unmatched_tolerations.iter().map(|it| format!("{} in rule {}", it.toleration, it.rule));
     page.list("Tolerations for a taint that no node has:", &tolerations.collect::<Vec<_>>());
-    let title = "DaemonSets that a gate would lock out (list those that must run in toleratedBy):";
+    let title = "DaemonSets that a gate would lock out (if a DaemonSet must run on held nodes, add it to the gate's \
+         toleratedBy):";
     page.list(title, &locked_out.collect::<Vec<_>>());
-    page.list("To bring existing workloads in line:", &report.restart_commands);
+    page.list("To apply the settings to existing workloads, run:", &report.restart_commands);
 
     page.gap();
     for node in &report.nodes {
@@ -210,12 +210,12 @@ fn add_report(page: &mut Page, report: &Report<'_>, unmatched_tolerations: &[Unm
         rejected.iter().for_each(|reason| page.line(RED, format_args!("rejected: {identity}: {reason}")));
     }
     if report.nodes.is_empty() {
-        page.line(YELLOW, "warning: there are no Nodes among the inputs; add what kubectl get nodes -o yaml prints");
+        page.line(YELLOW, "warning: there are no Nodes in the input; add the output of `kubectl get nodes -o yaml`");
     }
     page.line(PLAIN, report.note);
 }
 
-/// The kind has its group where it could be taken for another.
+/// The kind includes its API group if two workloads would otherwise look the same.
 fn shown_as(workload: &WorkloadReport, namesakes: &HashSet<&Identity>) -> Identity {
     let qualified = workload.qualified_identity();
     if namesakes.contains(&workload.identity) { qualified.with_group_in_kind() } else { qualified.for_display() }
@@ -249,7 +249,7 @@ fn names(nodes: &[Arc<str>]) -> String {
 
 fn node_rows(node: &NodeReport) -> Vec<[String; 3]> {
     let held = node.held_by.iter().map(|wait| (wait.gate.clone(), wait));
-    let if_new = node.would_hold_if_new.iter().map(|wait| (format!("- ({} would hold a new one)", wait.gate), wait));
+    let if_new = node.would_hold_if_new.iter().map(|wait| (format!("- ({} would hold a new node)", wait.gate), wait));
     let rows: Vec<_> =
         held.chain(if_new).map(|(gate, wait)| [node.name.clone(), gate, wait.waits_for.clone()]).collect();
     if rows.is_empty() { vec![[&node.name, "-", "-"].map(str::to_owned)] } else { rows }

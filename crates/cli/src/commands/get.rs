@@ -1,32 +1,40 @@
+//! `get`: prints the installed settings.
+
 use anyhow::Result;
 use policy_install::cluster::Api;
 use policy_install::{Connection, installed};
 
-use crate::which::Which;
-use crate::{Status, terminal};
+use crate::flags::InstallationFlag;
+use crate::output::{self, Status};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    which: Which,
+    installation_flag: InstallationFlag,
     /// The output format
     #[arg(short, long, default_value = "yaml", value_parser = ["yaml", "json"])]
     output: String,
 }
 
-pub fn run(Arguments { which, output }: &Arguments, connection: &Connection) -> Result<Status> {
+pub fn run(Arguments { installation_flag, output }: &Arguments, connection: &Connection) -> Result<Status> {
     let api = &Api::connect(connection)?;
     let all = installed::policies(api)?;
-    let Some(installed) = which.among(&all)? else {
-        terminal::note(format_args!("There is no installation {} at {}.", which.name_among(&all)?, api.server()));
+    let Some(installed) = installation_flag.among(&all)? else {
+        output::note(format_args!(
+            "There is no installation {} at {}.",
+            installation_flag.name_among(&all)?,
+            api.server()
+        ));
         all.iter()
-            .for_each(|other| terminal::note(format_args!("There is an installation {}: use --name.", other.name)));
+            .for_each(|other| output::note(format_args!("There is an installation {0}: use --name {0}.", other.name)));
         return Ok(Status::Found);
     };
     if let Some(command) = installed.unfinished_command() {
-        terminal::warn(format_args!("an {command} has not finished, so these settings may be in force only in part"));
+        output::warn(format_args!(
+            "an earlier `{command}` has not finished, so these settings may be only partly in force"
+        ));
     }
     let values = installed.newest().loaded.values();
-    if output == "json" { terminal::print_json(&values) } else { terminal::print_data(&kube_yaml::to_yaml(&values)) }?;
+    if output == "json" { output::print_json(&values) } else { output::print_data(&kube_yaml::to_yaml(&values)) }?;
     Ok(Status::Success)
 }

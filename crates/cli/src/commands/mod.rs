@@ -10,6 +10,7 @@ pub mod import;
 pub mod manifests;
 mod plan;
 pub mod pools;
+pub mod presets;
 pub mod release;
 pub mod render;
 pub mod status;

@@ -1,4 +1,4 @@
-//! The inventory of the node pools.
+//! `pools`: lists the node pools.
 
 use anyhow::{Result, bail, ensure};
 use policy_analysis::fix::some_of;
@@ -8,37 +8,37 @@ use policy_core::model::{Relation, Requirement, nearest};
 use policy_install::Connection;
 use serde_json::json;
 
-use crate::Status;
-use crate::case::{BesideGiven, CaseFlags, gather};
-use crate::cli::Format;
-use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted};
+use crate::cluster::{ClusterFlags, InstalledSettings, gather};
+use crate::flags::Format;
+use crate::output::{self, BOLD, GREEN, PLAIN, Page, RED, Status, YELLOW, counted};
 
 const COLUMNS: usize = 80;
 const BAR_CELLS: usize = 20;
-/// In the overview, of each list.
+/// The most items that each list shows in the overview.
 const MOST_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Show only this pool, in full, and who may run there too
+    /// Show only this pool, with full lists and the other workloads that may run there
     #[arg(id = "pool", value_name = "POOL")]
     name: Option<String>,
-    /// The label that names a node's pool [default: those of AKS, EKS, GKE and Karpenter]
+    /// The key of the node label that names the pool [default: the pool labels of AKS, EKS, GKE and Karpenter]
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
     #[command(flatten)]
-    inputs: CaseFlags,
+    inputs: ClusterFlags,
     /// The output format
     #[arg(short, long, default_value = "table")]
     output: Format,
 }
 
 pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Connection) -> Result<Status> {
-    let case = inputs.gather(connection, BesideGiven::Others, |gatherer, _, _| gather::for_pools(gatherer))?;
-    let snapshot = &case.snapshot;
+    let cluster =
+        inputs.gather(connection, InstalledSettings::CountOthers, |gatherer, _, _| gather::for_pools(gatherer))?;
+    let snapshot = &cluster.snapshot;
     ensure!(
         snapshot.of_core_kind("Node").next().is_some(),
-        "there is no Node to look at. To dump a cluster: kubectl get nodes,all -A -o yaml"
+        "no Node was found. To dump a cluster for -f, run `kubectl get nodes,all -A -o yaml`"
     );
     let inventory = Inventory::of(snapshot)?;
     let (mut pools, mut everywhere) = (inventory.pools(by.as_deref()), inventory.tolerating_everything()?);
@@ -46,22 +46,22 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
         bail!("--by takes a label's key. {}", no_such_label(snapshot, label));
     }
     let gaps = ["Pod", "DaemonSet"].into_iter().filter_map(|kind| snapshot.gap_in(kind));
-    let mut not_checked: Vec<_> = gaps.map(|gap| format!("the inventory may lack something, since {gap}")).collect();
+    let mut not_checked: Vec<_> = gaps.map(|gap| format!("the lists may be incomplete, because {gap}")).collect();
     if let Some(name) = name {
-        pools = named(pools, name)?;
-        case.with_admission(&inputs.which, |admission| {
+        pools = pools_named(pools, name)?;
+        cluster.with_admission(&inputs.installation_flag, |admission| {
             pools.iter_mut().try_for_each(|pool| inventory.add_who_may_run(pool, admission))
         })?;
-        not_checked.extend(case.unread_settings());
+        not_checked.extend(cluster.unread_settings_warning());
         let is_here = |workload: &QualifiedIdentity, pool: &Pool| {
             pool.may_run.iter().flatten().chain(pool.workloads.iter().map(|it| &it.workload)).any(|it| it == workload)
         };
         everywhere.retain(|workload| pools.iter().any(|pool| is_here(workload, pool)));
     }
-    not_checked.iter().for_each(terminal::warn);
+    not_checked.iter().for_each(output::warn);
     match output {
         Format::Json => {
-            terminal::print_json(&json!({"pools": pools, "tolerateEverything": everywhere, "notChecked": not_checked}))?
+            output::print_json(&json!({"pools": pools, "tolerateEverything": everywhere, "notChecked": not_checked}))?
         }
         Format::Table => page(&pools, &everywhere, if name.is_some() { usize::MAX } else { MOST_SHOWN }).print()?,
     }
@@ -76,14 +76,14 @@ fn no_such_label(snapshot: &Snapshot, key: &str) -> String {
 }
 
 /// `name` is the label's value, or `KEY=VALUE`.
-fn named(pools: Vec<Pool>, name: &str) -> Result<Vec<Pool>> {
+fn pools_named(pools: Vec<Pool>, name: &str) -> Result<Vec<Pool>> {
     let value = name.rsplit('=').next().unwrap_or(name);
     let (chosen, others): (Vec<_>, Vec<_>) = pools.into_iter().partition(|pool| pool.name.as_deref() == Some(value));
     let known: Vec<_> = others.iter().filter_map(|pool| pool.name.as_deref()).collect();
     let hint = match nearest(value, &known) {
         Some(meant) => format!("Did you mean {meant}?"),
-        None if known.is_empty() => "No node has a known pool label: name yours with --by".to_owned(),
-        None => format!("There are {}", known.join(", ")),
+        None if known.is_empty() => "No node has a known pool label: name your pool label with --by".to_owned(),
+        None => format!("The pools are: {}", known.join(", ")),
     };
     ensure!(!chosen.is_empty(), "there is no pool {name}. {hint}");
     Ok(chosen)
@@ -99,7 +99,12 @@ fn page(pools: &[Pool], tolerating_everything: &[QualifiedIdentity], most: usize
     }
     if !tolerating_everything.is_empty() {
         page.gap();
-        page.paragraph(YELLOW, 0, "These tolerate every taint, and are no DaemonSet. They can land in any pool, and on a cordoned or dead node:");
+        page.paragraph(
+            YELLOW,
+            0,
+            "These workloads tolerate every taint and are not DaemonSets. Their Pods can be scheduled in any pool, \
+             even on a cordoned or dead node:",
+        );
         add_items(&mut page, 2, tolerating_everything.iter().map(ToString::to_string), most);
     }
     page
@@ -126,7 +131,7 @@ fn add_pool(page: &mut Page, pool: &Pool, most: usize) {
     let name_columns = pool.resources.iter().map(|usage| usage.resource.chars().count()).max().unwrap_or_default();
     pool.resources.iter().for_each(|usage| add_bar(page, usage, name_columns));
     page.paragraph(PLAIN, 2, if pool.workloads.is_empty() { "Nothing runs here." } else { "Runs here:" });
-    add_items(page, 4, pool.workloads.iter().map(tenant), most);
+    add_items(page, 4, pool.workloads.iter().map(workload_line), most);
     if let Some(may_run) = &pool.may_run {
         let others: Vec<_> =
             may_run.iter().filter(|it| pool.workloads.iter().all(|own| own.workload != **it)).collect();
@@ -136,7 +141,7 @@ fn add_pool(page: &mut Page, pool: &Pool, most: usize) {
             if others.is_empty() {
                 "No other workload may run here."
             } else {
-                "May run here too, by its selectors and tolerations:"
+                "Other workloads whose selectors and tolerations allow this pool:"
             },
         );
         add_items(page, 4, others.iter().map(ToString::to_string), most);
@@ -145,7 +150,7 @@ fn add_pool(page: &mut Page, pool: &Pool, most: usize) {
 
 fn add_bar(page: &mut Page, Usage { resource, requested, allocatable, percent, .. }: &Usage, name_columns: usize) {
     let figures = format!("{percent:3}%  {requested} of {allocatable}");
-    // A long name of a resource, or a narrow terminal, takes its room from the bar.
+    // The bar shrinks if a resource has a long name or the terminal is narrow.
     let cells = BAR_CELLS.min(page.width().saturating_sub(name_columns + 30));
     let full = (usize::try_from(*percent).unwrap_or_default().min(100) * cells).div_ceil(100);
     let style = match percent {
@@ -162,7 +167,7 @@ fn add_bar(page: &mut Page, Usage { resource, requested, allocatable, percent, .
 fn add_remarks(page: &mut Page, pool: &Pool, most: usize) {
     let missing = pool.missing_daemon_sets.iter().map(|it| {
         format!(
-            "{} misses {}, by {}",
+            "{} is kept off {} by {}",
             it.workload,
             counted(it.nodes, "node"),
             Vec::from_iter(it.taints.iter().cloned()).join(", ")
@@ -179,7 +184,7 @@ fn add_remarks(page: &mut Page, pool: &Pool, most: usize) {
     });
     for (title, lines) in [
         ("DaemonSets that do not tolerate the pool:", missing.collect::<Vec<_>>()),
-        ("On a GPU node, and asks for no GPU:", pool.without_gpu.iter().map(tenant).collect()),
+        ("Workloads that run on a GPU node and request no GPU:", pool.without_gpu.iter().map(workload_line).collect()),
         ("Nodes whose taints differ from the pool's:", odd.collect()),
     ] {
         if !lines.is_empty() {
@@ -189,7 +194,7 @@ fn add_remarks(page: &mut Page, pool: &Pool, most: usize) {
     }
 }
 
-fn tenant(Tenant { workload, pods, .. }: &Tenant) -> String {
+fn workload_line(Tenant { workload, pods, .. }: &Tenant) -> String {
     format!("{workload}, {}", counted(*pods, "Pod"))
 }
 

@@ -1,4 +1,4 @@
-//! Frees held nodes by hand.
+//! `release`: releases held nodes without waiting until they are ready.
 
 use anyhow::{Context, Result, ensure};
 use policy_analysis::Step;
@@ -10,16 +10,14 @@ use policy_install::cluster::snapshot::NODES;
 use policy_install::release::{Gates, Release};
 use policy_install::{Connection, installed};
 
-use crate::Status;
-use crate::install_flags::Consent;
-use crate::node_choice::NodeChoice;
-use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, YELLOW, counted, grouped};
+use crate::flags::{Consent, NodeChoice};
+use crate::output::{self, BOLD, GREEN, PLAIN, Page, Status, YELLOW, counted, grouped};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     nodes: NodeChoice,
-    /// Lift only this gate's hold [default: every gate's]
+    /// Release the nodes only from this gate [default: all gates]
     #[arg(long, value_name = "NAME")]
     gate: Option<String>,
     #[command(flatten)]
@@ -40,40 +38,46 @@ pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connecti
         ensure!(names.contains(&gate.as_str()), "there is no gate {gate}. {known}");
     }
     let plans: Vec<_> = nodes.among(&all)?.into_iter().map(|node| gates.plan(node)).collect();
-    show(&plans, gate.as_deref(), api.server())?;
+    let mut page = plan_page(&plans, gate.as_deref(), api.server());
+    // A real run prints this command at its end, where the user still sees it.
+    if consent.dry_run {
+        add_undo_command(&mut page, &Vec::from_iter(&plans));
+    }
+    page.print()?;
 
     let mut status = if plans.iter().any(|plan| plan.stays_held) { Status::Found } else { Status::Success };
-    let to_write: Vec<_> = plans.iter().filter(|plan| !plan.changes.is_empty()).collect();
-    if to_write.is_empty() {
-        return terminal::say("Nothing was changed.").map(|()| status);
+    let to_update: Vec<_> = plans.iter().filter(|plan| !plan.changes.is_empty()).collect();
+    if to_update.is_empty() {
+        return output::say("Nothing was changed.").map(|()| status);
     }
-    let skipping = if to_write.iter().any(|plan| !plan.skipped_for.is_empty()) { ", and set skip" } else { "" };
-    if let Some(status) = consent.ask(&format!("Release {}{skipping}?", counted(to_write.len(), "node")))? {
+    let skipping =
+        if to_update.iter().any(|plan| !plan.skipped_for.is_empty()) { ", and add the skip annotation" } else { "" };
+    if let Some(status) = consent.ask(&format!("Release {}{skipping}?", counted(to_update.len(), "node")))? {
         return Ok(status);
     }
-    let mut freed = Vec::new();
-    for plan in to_write {
-        // One node that cannot be written must not keep the others held.
+    let mut released = Vec::new();
+    for &plan in &to_update {
+        // If one node cannot be updated, the other nodes are still released.
         match gates.carry_out(api, plan, consent.deadline()).with_context(|| format!("cannot release {}", plan.node)) {
-            Ok(held_again) if held_again.is_empty() => freed.push(plan),
+            Ok(held_again) if held_again.is_empty() => released.push(plan),
             Ok(held_again) => {
                 let (node, gates) = (&plan.node, held_again.join(", "));
-                terminal::warn(format_args!(
+                output::warn(format_args!(
                     "gate {gates} holds {node} again. To see why: kubectl placement why node/{node}"
                 ));
                 status = status.max(Status::Found);
             }
             Err(error) => {
-                terminal::report(&error);
+                output::report(&error);
                 status = Status::Error;
             }
         }
     }
-    report(&freed).map(|()| status)
+    report(&released, &to_update).map(|()| status)
 }
 
 /// Nodes that get the same change are shown together.
-fn show(plans: &[Release], gate: Option<&str>, server: &str) -> Result<()> {
+fn plan_page(plans: &[Release], gate: Option<&str>, server: &str) -> Page {
     let mut page = Page::default();
     page.line(BOLD, format_args!("Nodes at {server}"));
     for alike in grouped(plans.iter(), |plan| (plan.gates.clone(), plan.changes.clone(), plan.notes.clone())) {
@@ -94,8 +98,8 @@ fn show(plans: &[Release], gate: Option<&str>, server: &str) -> Result<()> {
         plan.changes.iter().for_each(|change| page.paragraph(PLAIN, 2, change));
         if !plan.skipped_for.is_empty() {
             let note = format!(
-                "Gate {} is continuous, and would hold the node again at once. The annotation {} prevents that. \
-                 It lasts until you remove it, and no gate or addTaints acts on the node meanwhile.",
+                "Gate {} is continuous, and would hold the node again at once. The annotation {} prevents that. Until \
+                 you remove the annotation, no gate or addTaints acts on the node.",
                 plan.skipped_for.join(", "),
                 marks::SKIP
             );
@@ -103,21 +107,22 @@ fn show(plans: &[Release], gate: Option<&str>, server: &str) -> Result<()> {
         }
         plan.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
     }
-    add_undoing(&mut page, &Vec::from_iter(plans), "To undo the skip later:");
-    page.print()
+    page
 }
 
-fn report(freed: &[&Release]) -> Result<()> {
+/// A node in `attempted` may have got the skip annotation even if the node was not released.
+fn report(released: &[&Release], attempted: &[&Release]) -> Result<()> {
     let mut page = Page::default();
-    if !freed.is_empty() {
-        let names: Vec<_> = freed.iter().map(|plan| &plan.node).collect();
+    if !released.is_empty() {
+        let names: Vec<_> = released.iter().map(|plan| &plan.node).collect();
         page.paragraph(GREEN, 0, format_args!("Released {}: {}.", counted(names.len(), "node"), some_of(&names)));
     }
-    add_undoing(&mut page, freed, "Once the agent works again, undo the skip:");
+    add_undo_command(&mut page, attempted);
     page.print()
 }
 
-fn add_undoing(page: &mut Page, plans: &[&Release], title: &str) {
+fn add_undo_command(page: &mut Page, plans: &[&Release]) {
+    let title = "When the agent that the gate waits for works again, remove the skip annotation:";
     let skipped: Vec<_> =
         plans.iter().filter(|plan| !plan.skipped_for.is_empty()).map(|plan| plan.node.as_str()).collect();
     let removal = format!("{}-", marks::SKIP);

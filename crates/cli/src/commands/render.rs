@@ -1,3 +1,5 @@
+//! `render`: prints manifests with the policy's changes, and keeps all other text.
+
 use std::ops::Range;
 
 use anyhow::{Context, Result};
@@ -5,26 +7,24 @@ use policy_install::Connection;
 use rayon::prelude::*;
 
 use super::diff::BATCH;
-use crate::Status;
-use crate::dump::DumpFile;
-use crate::inputs::{Inputs, Run};
-use crate::module::Module;
-use crate::terminal::{self, Page};
+use crate::input::{DumpFile, Module};
+use crate::output::{self, Page, Status};
+use crate::simulation::{Inputs, Run};
 
-/// How much text is gathered for one print.
+/// How much text is buffered before it is printed.
 const BUFFER_BYTES: usize = 1 << 20;
 
 pub fn run(inputs: &Inputs, connection: &Connection, module: Option<&Module>) -> Result<Status> {
-    let world = inputs.gather(connection, module)?;
-    world.simulate(module, print)
+    let scenario = inputs.gather(connection, module)?;
+    scenario.simulate(module, print)
 }
 
 fn print(run: &Run<'_>) -> Result<Status> {
-    run.warn_of_slips();
+    run.warn_of_ignored_input();
     let (outcomes, mut messages) = (run.outcomes()?, Page::default());
     run.list_messages(&outcomes, &mut messages);
     messages.print_to_stderr();
-    // Part of a release is worse than none.
+    // After a rejection nothing is printed, because applying only some of the manifests is worse than applying none.
     if outcomes.iter().any(|outcome| outcome.rejection.is_some()) {
         return Ok(Status::Rejected);
     }
@@ -59,15 +59,17 @@ fn print(run: &Run<'_>) -> Result<Status> {
         }
         copier.copy_up_to(text.len(), &mut out)?;
     }
-    terminal::print_data(&out.buffer).map(|()| Status::Success)
+    output::print_data(&out.buffer).map(|()| Status::Success)
 }
 
-/// The place and new text of the one document that has these objects.
+/// Returns the span and the new text of the document that contains all of `objects`.
 fn edited(run: &Run<'_>, text: &str, objects: &[usize]) -> Result<(Range<usize>, String)> {
     let document = run.dump.document(&run.dump.places[objects[0]])?;
     let mut wanted = document.value.clone();
     for &index in objects {
-        let object = wanted.pointer_mut(&run.dump.places[index].pointer).context("a place has an object")?;
+        let object = wanted
+            .pointer_mut(&run.dump.places[index].pointer)
+            .context("internal error: an object is missing from its document")?;
         if let Some(changed) = run.verdict_in_full(index, object)?.changed {
             *object = changed;
         }
@@ -100,8 +102,8 @@ impl Output {
             self.buffer += text;
             return Ok(());
         }
-        terminal::print_data(&std::mem::take(&mut self.buffer))?;
-        terminal::print_data(text)
+        output::print_data(&std::mem::take(&mut self.buffer))?;
+        output::print_data(text)
     }
 }
 
@@ -109,7 +111,7 @@ impl Output {
 struct Copier<'t, I: Iterator> {
     text: &'t str,
     copied: usize,
-    /// The places that need a `---`.
+    /// The offsets in `text` at which a `---` must be inserted.
     separators: std::iter::Peekable<I>,
 }
 

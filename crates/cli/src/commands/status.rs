@@ -1,3 +1,5 @@
+//! `status`: checks the installations with dry runs, and lists the held nodes.
+
 use std::cmp::Reverse;
 
 use anyhow::Result;
@@ -8,39 +10,37 @@ use policy_install::cluster::Api;
 use policy_install::health::{self, Health, HeldNode, Report};
 use policy_install::proof::{EntryProof, Finding, Verdict};
 
-use super::plan::{add_mode, short_of_proof};
-use crate::Status;
-use crate::cli::Format;
-use crate::terminal::{self, BOLD, GREEN, PLAIN, Page, ProgressBar, RED, YELLOW};
-use crate::which::Which;
+use super::plan::{add_mode, describe_partial_proof};
+use crate::flags::{Format, InstallationFlag};
+use crate::output::{self, BOLD, GREEN, PLAIN, Page, ProgressBar, RED, Status, YELLOW};
 
 const MOST_PLACES: usize = 6;
-/// For how many held nodes the cause is shown.
+/// The cause of the hold is shown for this many nodes.
 const MOST_CAUSES: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    which: Which,
+    installation_flag: InstallationFlag,
     /// The output format
     #[arg(short, long, default_value = "table")]
     output: Format,
 }
 
-pub fn run(Arguments { which, output }: &Arguments, connection: &Connection) -> Result<Status> {
+pub fn run(Arguments { installation_flag, output }: &Arguments, connection: &Connection) -> Result<Status> {
     let api = &Api::connect(connection)?;
-    let report = health::check(api, which.name.as_deref(), &ProgressBar::default())?;
+    let report = health::check(api, installation_flag.name.as_deref(), &ProgressBar::default())?;
     match output {
-        Format::Json => terminal::print_json(&report)?,
-        Format::Table => page(&report, which, api.server()).print()?,
+        Format::Json => output::print_json(&report)?,
+        Format::Table => page(&report, installation_flag, api.server()).print()?,
     }
     Ok(if report.verdict == Verdict::Refuted { Status::Found } else { Status::Success })
 }
 
-fn page(report: &Report, which: &Which, server: &str) -> Page {
+fn page(report: &Report, installation_flag: &InstallationFlag, server: &str) -> Page {
     let mut page = Page::default();
     if report.installations.is_empty() {
-        let named = which.name.as_ref().map(|name| format!(" under the name {name}")).unwrap_or_default();
+        let named = installation_flag.name.as_ref().map(|name| format!(" under the name {name}")).unwrap_or_default();
         page.line(PLAIN, format_args!("Nothing is installed{named} at {server}."));
         for name in &report.other_names {
             page.line(PLAIN, format_args!("There is an installation {name}: use --name {name}."));
@@ -49,16 +49,21 @@ fn page(report: &Report, which: &Which, server: &str) -> Page {
     for health in &report.installations {
         page.gap();
         add_installation(&mut page, health);
-        let (state, shown) = short_of_proof(&health.entries);
+        let (state, shown) = describe_partial_proof(&health.entries);
         match health.verdict {
-            // One installation's Pods and nodes are not well while the cluster has a problem.
-            Verdict::Shown if report.verdict == Verdict::Refuted => page.line(PLAIN, "Each of its entries acts."),
-            // Whether a held node is a problem, only its operator knows.
+            // The report has a problem elsewhere, so "No problem was found" would mislead.
+            Verdict::Shown if report.verdict == Verdict::Refuted => {
+                page.line(PLAIN, "Every entry of this installation acts.")
+            }
+            // Only the operator knows whether a held node is a problem.
             Verdict::Shown if !health.held_nodes.is_empty() => {
-                page.line(YELLOW, "Each of its entries acts. The nodes above are held, and take no new Pods.");
+                page.line(
+                    YELLOW,
+                    "Every entry of this installation acts. The nodes above are held, and take no new Pods.",
+                );
             }
             Verdict::Shown => page.line(GREEN, "No problem was found."),
-            Verdict::NotChecked => page.line(YELLOW, format_args!("It is {state}: {shown}.")),
+            Verdict::NotChecked => page.line(YELLOW, format_args!("The installation is {state}: {shown}.")),
             Verdict::Refuted => {}
         }
     }
@@ -100,7 +105,7 @@ fn add_held_nodes(page: &mut Page, held: &[HeldNode]) {
     for HeldNode { node, hold } in longest.iter().take(MOST_CAUSES) {
         hold.state.iter().for_each(|state| page.paragraph(PLAIN, 0, format_args!("{node}: {state}")));
     }
-    page.line(PLAIN, "To see all about a node, and what to do:");
+    page.line(PLAIN, "To see why a node is held, and what to do:");
     page.command(2, &format!("kubectl placement why {}", shell_word(&format!("node/{}", first.node))));
 }
 
@@ -112,11 +117,11 @@ fn add_skipped_nodes(page: &mut Page, skipped: &[String]) {
         0,
         format_args!("These nodes are skipped, so no gate or addTaints acts on them: {}", skipped.join(", ")),
     );
-    page.line(PLAIN, "To end that for a node:");
+    page.line(PLAIN, "To stop skipping a node:");
     page.command(2, &format!("kubectl annotate node {} {}-", shell_word(first), marks::SKIP));
 }
 
-/// One line for each verdict, with the places where it holds.
+/// Adds one line for each verdict, with the probes that got this verdict.
 fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryProof, acts: &str) {
     let mut lines: Vec<(&Finding, Vec<String>)> = Vec::new();
     for probe in probes {
@@ -131,9 +136,10 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
         page.paragraph(YELLOW, 2, format_args!("{entry} could not be tried: {}", finding.cause));
     }
     for (Finding { verdict, cause, does_harm }, places) in lines {
-        let more = places.len().saturating_sub(MOST_PLACES);
-        let places = places[..places.len() - more].join(", ")
-            + &if more > 0 { format!(" and {more} more") } else { String::new() };
+        let places = match places.split_at_checked(MOST_PLACES) {
+            Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+            _ => places.join(", "),
+        };
         match verdict {
             Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("{entry} {acts} on {places}")),
             Verdict::NotChecked => {

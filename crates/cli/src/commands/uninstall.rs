@@ -1,29 +1,29 @@
+//! `uninstall`: releases the held nodes and removes an installation.
+
 use anyhow::Result;
 use policy_install::cluster::Api;
 use policy_install::{Connection, Facts, Plan, carry_out};
 
 use super::plan;
-use crate::Status;
-use crate::install_flags::Consent;
-use crate::terminal::{self, ProgressBar};
-use crate::which::Which;
+use crate::flags::{Consent, InstallationFlag};
+use crate::output::{self, ProgressBar, Status};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    which: Which,
+    installation_flag: InstallationFlag,
     #[command(flatten)]
     consent: Consent,
 }
 
-pub fn run(Arguments { which, consent }: &Arguments, connection: &Connection) -> Result<Status> {
+pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Connection) -> Result<Status> {
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
-    let (name, inventory) = plan::read_inventory(api, which, consent)?;
+    let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     if inventory.named(&name).is_none() {
         for other in &inventory.installations {
-            terminal::warn(format_args!("there is an installation {}, which stays", other.name));
+            output::warn(format_args!("the installation {0} is not removed. To remove it, add --name {0}", other.name));
         }
-        return terminal::say(format_args!("There is no installation {name} at {}.", api.server()))
+        return output::say(format_args!("There is no installation {name} at {}.", api.server()))
             .map(|()| Status::Success);
     }
     let plan = Plan::new(Facts::for_uninstall(api, inventory, &name)?, false, progress)?;
@@ -31,6 +31,6 @@ pub fn run(Arguments { which, consent }: &Arguments, connection: &Connection) ->
     if let Some(status) = consent.ask("Uninstall?")? {
         return Ok(status);
     }
-    carry_out(api, &plan, consent.deadline(), &plan::tell, progress)?;
-    terminal::say(format_args!("The installation {name} is removed.")).map(|()| Status::Success)
+    carry_out(api, &plan, consent.deadline(), &plan::print_progress, progress)?;
+    output::say(format_args!("The installation {name} is removed.")).map(|()| Status::Success)
 }

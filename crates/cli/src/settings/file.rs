@@ -1,30 +1,31 @@
-//! `--fix --write`: adding rules to a settings file, whose other text stays.
+//! `--fix --write`: adds rules to a settings file, and keeps the rest of the file's text.
 
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use policy_analysis::shell_word;
 use serde_json::{Value, json};
 
-use crate::files::{self, TextFile};
+use crate::input::files::{self, TextFile};
+use crate::output;
 use crate::settings::{self, Loaded, Sources};
-use crate::terminal;
 
-const BY_HAND: &str = "leave out --write, and copy the rule by hand";
+const BY_HAND: &str = "run the command without --write, and copy the rule by hand";
 
 pub struct SettingsFile {
     path: PathBuf,
-    /// As it was read, so that a change by somebody else shows. `None` if there is no such file.
+    /// The content when the file was read, to detect a change by somebody else. `None` if the file does not exist.
     bytes: Option<Vec<u8>>,
     file: TextFile,
-    /// `None` where the file has no settings yet.
+    /// `None` if the file has no settings yet.
     pub loaded: Option<Loaded>,
 }
 
 impl SettingsFile {
     pub fn read(path: &Path) -> Result<Self> {
-        ensure!(!files::is_stdin(path), "--write takes a file: leave it out to print the settings");
+        ensure!(!files::is_stdin(path), "--write needs a file name, not -. To print the settings, remove --write");
         if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
             let file = TextFile::parse(path.display().to_string(), String::new())?;
             return Ok(Self { path: path.to_owned(), bytes: None, file, loaded: None });
@@ -33,7 +34,7 @@ impl SettingsFile {
         let file = TextFile::read(path)?;
         let load = || settings::load(&Sources::of_files(&[path.to_owned()]), None);
         let loaded = (!file.documents.is_empty()).then(load).transpose()?;
-        // A link stays a link.
+        // The path is resolved, so that a symbolic link is not replaced by a regular file.
         Ok(Self { path: path.canonicalize()?, bytes: Some(fs::read(path)?), file, loaded })
     }
 
@@ -41,7 +42,7 @@ impl SettingsFile {
         let TextFile { name, text, .. } = &self.file;
         let edited = match &self.loaded {
             Some(loaded) if loaded.settings == fixed.settings => {
-                terminal::note(format_args!("{name} already has the rule, and was not changed."));
+                output::note(format_args!("{name} already has the rule, and was not changed."));
                 return Ok(());
             }
             Some(_) => self.with_rules(&fixed.settings["pods"]["rules"])?,
@@ -52,7 +53,10 @@ impl SettingsFile {
             None => format!("{text}\n{}", kube_yaml::to_yaml(&fixed.values())),
         };
         self.replace_with(&edited).with_context(|| format!("cannot write {name}"))?;
-        terminal::note(format_args!("Wrote {name}. Nothing changes in the cluster until you apply it."));
+        output::note(format_args!(
+            "Wrote {name}. Nothing changes in the cluster until you run `kubectl placement apply -s {}`.",
+            shell_word(name)
+        ));
         Ok(())
     }
 
@@ -62,7 +66,10 @@ impl SettingsFile {
         let mut with_pods = found.iter().filter(|it| !it.settings["pods"].is_null());
         let place = with_pods.next().or(found.first()).and_then(|it| it.place.clone());
         let Some((index, pointer)) = place.filter(|_| with_pods.next().is_none()) else {
-            bail!("{name} holds its settings in generated objects, in a block of text or in several places: {BY_HAND}");
+            bail!(
+                "cannot edit {name}, because its settings are in generated objects, in a YAML string or in several \
+                 places: {BY_HAND}"
+            );
         };
         let (document, mut wanted) = (&documents[index], documents[index].value.clone());
         let patch = pointer.iter().rev().fold(json!({"pods": {"rules": rules}}), |inner, key| json!({key: inner}));
@@ -71,21 +78,24 @@ impl SettingsFile {
         let mut comments = old.lines().filter_map(|line| Some(line[line.find('#')?..].trim_end()));
         ensure!(
             comments.all(|comment| new.contains(comment)),
-            "a comment in {name} would be lost: write its rules as a list, or {BY_HAND}"
+            "a comment in {name} would be lost: write pods.rules in that file as a list, or {BY_HAND}"
         );
         Ok([&text[..document.span.start], &new, &text[document.span.end..]].concat())
     }
 
-    /// In the file's own encoding, and at once, so that an interruption leaves the old file whole.
+    /// Keeps the file's encoding. Replaces the file atomically, so that an interruption leaves the old file complete.
     fn replace_with(&self, text: &str) -> Result<()> {
         let bytes = kube_yaml::encode_like(self.bytes.as_deref().unwrap_or_default(), text);
         if self.bytes.is_none() {
             return Ok(fs::File::create_new(&self.path)?.write_all(&bytes)?);
         }
-        ensure!(fs::read(&self.path).ok() == self.bytes, "it has changed meanwhile: run this again");
+        ensure!(
+            fs::read(&self.path).ok() == self.bytes,
+            "the file changed while this command ran: run the command again"
+        );
         let permissions = fs::metadata(&self.path)?.permissions();
-        ensure!(!permissions.readonly(), "it is read-only");
-        let mut new = tempfile::NamedTempFile::new_in(self.path.parent().context("a file is in a folder")?)?;
+        ensure!(!permissions.readonly(), "the file is read-only: make it writable, or {BY_HAND}");
+        let mut new = tempfile::NamedTempFile::new_in(self.path.parent().context("the path has no parent folder")?)?;
         new.write_all(&bytes)?;
         new.as_file().set_permissions(permissions)?;
         new.persist(&self.path)?;

@@ -1,4 +1,5 @@
-//! Finding the settings in a file: a preset, the chart's values, installed objects, or what Flux or Argo CD would give Helm.
+//! Finds the settings in a file: a preset, the chart's values, installed objects, a Flux HelmRelease or an Argo CD
+//! Application.
 
 use std::rc::Rc;
 
@@ -11,35 +12,35 @@ use policy_engines::record;
 use policy_install::installed::PROJECT;
 use serde_json::{Map, Value};
 
-use crate::files::TextFile;
-use crate::terminal;
+use crate::input::files::TextFile;
+use crate::output;
 
 /// One set of settings in a file.
-pub struct Found {
+pub struct FoundSettings {
     pub settings: Value,
-    /// The chart's own values beside them; `None` for the settings of a policy.
+    /// The chart's other values next to the settings. `None` if the settings come from a Kubewarden policy.
     pub chart_values: Option<Map<String, Value>>,
-    /// Whether this is a whole document, of which Helm would take several as one file of values.
+    /// True if the settings are a whole YAML document. Helm merges all such documents of a file into one set of values.
     pub is_document: bool,
-    /// The number of its document, and the keys that lead to it. `None` where it cannot be edited in place.
+    /// The index of the document, and the keys that lead to the settings. `None` if they cannot be edited in place.
     pub place: Option<(usize, Vec<String>)>,
     file: String,
     outline: Option<Rc<Outline>>,
-    /// From the top of the outline to the settings.
+    /// The path from the top of the outline to the settings.
     prefix: Path,
-    /// The lines before the outline's text, which may be a block of text in the file.
+    /// The number of lines before the outline's text. It is not zero if the settings are inside a YAML string.
     lines_before: usize,
 }
 
-impl Found {
-    /// The line of a path in the settings, or of the nearest thing above it that is written.
+impl FoundSettings {
+    /// The line of `path` in the file. If the file does not have `path`, the line of its nearest parent.
     pub fn line(&self, path: &Path) -> usize {
         let Some(mut outline) = self.outline.as_deref() else { return 1 };
         let mut line = outline.line;
         for step in self.prefix.0.iter().chain(&path.0) {
             let below = match step {
                 Step::Key(key) => outline.member(key),
-                // One item may stand in the place of a list.
+                // The settings allow a single item instead of a list.
                 Step::Index(_) if !outline.is_list() => continue,
                 Step::Index(index) => outline.item(*index).map(|item| (item.line, item)),
             };
@@ -67,28 +68,29 @@ impl Found {
         }
     }
 
-    /// Sets the chart's own values apart. Any other key stays, so that a misspelt one is named.
+    /// Moves the chart's own values to `chart_values`. Unknown keys stay in the settings, so that a misspelt key is
+    /// reported.
     fn into_values(mut self) -> Self {
-        let is_charts =
+        let is_chart_value =
             |key: &str| key == "global" || (key != "pods" && key != "nodes" && CHART_DEFAULTS.get(key).is_some());
         let mut chart_values = Map::new();
         if let Some(values) = self.settings.as_object_mut() {
-            (chart_values, *values) = std::mem::take(values).into_iter().partition(|(key, _)| is_charts(key));
+            (chart_values, *values) = std::mem::take(values).into_iter().partition(|(key, _)| is_chart_value(key));
         }
         Self { chart_values: Some(chart_values), ..self }
     }
 }
 
-pub fn find(file: &TextFile) -> Result<Vec<Found>> {
+pub fn find(file: &TextFile) -> Result<Vec<FoundSettings>> {
     if file.documents.is_empty() {
-        return Ok(vec![Found::at(Map::new().into(), file, None, Path::default()).into_values()]);
+        return Ok(vec![FoundSettings::at(Map::new().into(), file, None, Path::default()).into_values()]);
     }
     let mut candidates = Vec::new();
     for index in 0..file.documents.len() {
         add_candidates(file, index, &mut candidates)?;
     }
-    // A policy that is all that was given is surely meant, however badly its settings are spelt.
-    let is_alone = |found: &Found| {
+    // If the file has only one policy, the user means that policy, even if all its keys are misspelt.
+    let is_alone = |found: &FoundSettings| {
         found.chart_values.is_none() && !matches!(found.prefix.0.first(), Some(Step::Key(key)) if key == "items")
     };
     if let [(only, is_ours)] = candidates.as_mut_slice() {
@@ -97,29 +99,29 @@ pub fn find(file: &TextFile) -> Result<Vec<Found>> {
     let found: Vec<_> = candidates.into_iter().filter_map(|(found, is_ours)| is_ours.then_some(found)).collect();
     ensure!(
         !found.is_empty(),
-        "{} has manifests but no settings of this policy: give a file with pods or nodes at the top, \
-         or its installed policies, HelmRelease or Application",
+        "{} has manifests but no settings of this policy: name a file with the top-level key `pods` or `nodes`, or a \
+         file with this policy's installed objects, HelmRelease or Application",
         file.name
     );
     Ok(found)
 }
 
-/// With each, whether it is this policy's.
-fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(Found, bool)>) -> Result<()> {
+/// Adds each set of settings in one document, together with whether it belongs to this policy.
+fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSettings, bool)>) -> Result<()> {
     let (document, mut outline) = (&file.documents[index], None);
     let mut found = |settings: &Value, prefix: Path| {
         let outline = outline.get_or_insert_with(|| Rc::new(document.full_outline(&file.text)));
         let key = |step: &Step| if let Step::Key(key) = step { Some(key.to_string()) } else { None };
         let is_generated = document.value["metadata"]["annotations"].get(record::VALUES).is_some();
         let keys = prefix.0.iter().map(key).collect::<Option<_>>().filter(|_| !is_generated);
-        Found {
+        FoundSettings {
             place: keys.map(|keys| (index, keys)),
-            ..Found::at(settings.clone(), file, Some(outline.clone()), prefix)
+            ..FoundSettings::at(settings.clone(), file, Some(outline.clone()), prefix)
         }
     };
     let value = &document.value;
     if !value["kind"].is_string() {
-        candidates.push((Found { is_document: true, ..found(value, Path::default()).into_values() }, true));
+        candidates.push((FoundSettings { is_document: true, ..found(value, Path::default()).into_values() }, true));
         return Ok(());
     }
     let objects = match value["items"].as_array() {
@@ -131,26 +133,25 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(Found, bo
     for (object, path) in objects {
         if let Some(recorded) = object["metadata"]["annotations"][record::VALUES].as_str() {
             let at = found(&Value::Null, path.clone().key("metadata").key("annotations").key(record::VALUES));
-            let values = serde_json::from_str(recorded)
-                .with_context(|| format!("{}: broken JSON", at.location(&Path::default())))?;
-            let mut recorded = Found { settings: values, ..at }.into_values();
-            if object["kind"] == "ClusterAdmissionPolicy" {
-                // What Kubewarden runs is in the spec, which somebody may have edited.
-                recorded.settings = Map::new().into();
-            }
-            let is_known = |(other, _): &(Found, bool)| {
-                (&other.settings, &other.chart_values) == (&recorded.settings, &recorded.chart_values)
-            };
-            if !candidates.iter().any(is_known) {
-                candidates.push((recorded, true));
-            }
+            let values = serde_json::from_str(recorded).with_context(|| {
+                format!(
+                    "{}: the annotation {} is not valid JSON. Generate the objects again with `kubectl placement \
+                     manifests`",
+                    at.location(&Path::default()),
+                    record::VALUES
+                )
+            })?;
+            add_recorded(object, FoundSettings { settings: values, ..at }.into_values(), candidates);
         }
         let (spec, path) = (&object["spec"], path.key("spec"));
-        let mut add = |found: Found, names: &[&Value], elsewhere: &[(&Value, &str)]| {
+        let mut add = |found: FoundSettings, names: &[&Value], elsewhere: &[(&Value, &str)]| {
             let is_ours = names.iter().any(|name| name.to_string().contains(PROJECT)) || has_our_keys(&found.settings);
             for (_, key) in elsewhere.iter().filter(|(value, _)| is_ours && !value.is_null()) {
                 let location = found.location(&Path::default());
-                terminal::warn(format_args!("{location}: the values of {key} are not read: give them with another -s"));
+                output::warn(format_args!(
+                    "{location}: the values of {key} are not read: put them in a file, and name the file with another \
+                     -s"
+                ));
             }
             candidates.push((found, is_ours));
         };
@@ -190,28 +191,45 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(Found, bo
     Ok(())
 }
 
-/// Reads values that are a block of text, which starts on the line after the key that `found` points to.
-fn in_text(found: Found, text: &str) -> Result<Found> {
+/// Adds the values that an installed object records, unless an earlier object recorded the same values.
+fn add_recorded(object: &Value, mut recorded: FoundSettings, candidates: &mut Vec<(FoundSettings, bool)>) {
+    if object["kind"] == "ClusterAdmissionPolicy" {
+        // Kubewarden runs the settings in the spec, and somebody may have edited those. So the recorded
+        // settings are ignored.
+        recorded.settings = Map::new().into();
+    }
+    let is_known = |(other, _): &(FoundSettings, bool)| {
+        (&other.settings, &other.chart_values) == (&recorded.settings, &recorded.chart_values)
+    };
+    if !candidates.iter().any(is_known) {
+        candidates.push((recorded, true));
+    }
+}
+
+/// Parses values that are inside a YAML string. The string starts on the line after the key that `found` points to.
+fn in_text(found: FoundSettings, text: &str) -> Result<FoundSettings> {
     let lines_before = found.line(&Path::default());
     let documents = kube_yaml::documents(text);
     let documents =
         documents.map_err(|problem| anyhow!("{}:{}: {}", found.file, lines_before + problem.line, problem.message))?;
     let outline = documents.first().map(|document| Rc::new(document.full_outline(text)));
     let settings = documents.into_iter().next().map(|document| document.value).unwrap_or_default();
-    Ok(Found { settings, outline, prefix: Path::default(), lines_before, place: None, ..found })
+    Ok(FoundSettings { settings, outline, prefix: Path::default(), lines_before, place: None, ..found })
 }
 
-/// Whether a half of the settings is there with one of its keys. Either of the two may be misspelt.
+/// Whether `settings` has the section `pods` or `nodes` with one of that section's keys. Letter case and a final `s`
+/// are ignored, because either name may be misspelt.
 fn has_our_keys(settings: &Value) -> bool {
-    let Shape::Map { keys: halves, .. } = Settings::shape() else { return false };
+    let Shape::Map { keys: sections, .. } = Settings::shape() else { return false };
     settings.as_object().into_iter().flatten().any(|(written, value)| {
-        halves.iter().any(|half| {
-            let Shape::Map { keys, .. } = &half.shape else { return false };
+        sections.iter().any(|section| {
+            let Shape::Map { keys, .. } = &section.shape else { return false };
             let is_near = |written: &str, key: &str| {
                 written.trim_end_matches('s').eq_ignore_ascii_case(key.trim_end_matches('s'))
             };
             let mut inner = value.as_object().into_iter().flatten();
-            is_near(written, half.name) && inner.any(|(written, _)| keys.iter().any(|key| is_near(written, key.name)))
+            is_near(written, section.name)
+                && inner.any(|(written, _)| keys.iter().any(|key| is_near(written, key.name)))
         })
     })
 }

@@ -1,10 +1,8 @@
-//! The files of `policy-settings`, which the command carries.
+//! The presets: the files of `policy-settings`, compiled into the command.
 
 use anyhow::Result;
 
-use crate::Status;
-use crate::files::TextFile;
-use crate::terminal::{self, Page};
+use crate::input::files::TextFile;
 
 macro_rules! presets {
     ($($name:literal),* $(,)?) => {
@@ -33,29 +31,17 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     PRESETS.iter().map(|(name, _)| *name)
 }
 
-fn text(name: &str) -> &'static str {
-    PRESETS.iter().find(|(known, _)| *known == name).expect("clap accepts only these names").1
+/// The preset's text without its first line, which points editors to a schema in the repository.
+pub fn text(name: &str) -> &'static str {
+    let (_, file) = PRESETS.iter().find(|(known, _)| *known == name).expect("clap accepts only these names");
+    file.split_once('\n').map_or(file, |(_, rest)| rest)
 }
 
-/// Without the first line, which points editors to a schema in the repository.
-fn body(text: &str) -> &str {
-    text.split_once('\n').map_or(text, |(_, body)| body)
+/// The comment at the top of the preset.
+pub fn summary(name: &str) -> &'static str {
+    text(name).lines().next().unwrap_or_default().trim_start_matches("# ")
 }
 
 pub fn read(name: &str) -> Result<TextFile> {
-    TextFile::parse(format!("preset {name}"), body(text(name)).to_owned())
-}
-
-/// Prints one preset, or lists them all.
-pub fn show(name: Option<&str>) -> Result<Status> {
-    if let Some(name) = name {
-        return terminal::print_data(body(text(name))).map(|()| Status::Success);
-    }
-    let summary = |text| body(text).lines().next().unwrap_or_default().trim_start_matches("# ").to_owned();
-    let mut page = Page::default();
-    page.table(
-        ["NAME", "WHAT IT DOES"],
-        PRESETS.iter().map(|(name, text)| [name.to_string(), summary(text)]).collect(),
-    );
-    page.print().map(|()| Status::Success)
+    TextFile::parse(format!("preset {name}"), text(name).to_owned())
 }

@@ -1,4 +1,5 @@
-//! The flags `-s` and `--preset`. They are read by hand, since the order between the two counts.
+//! The flags `-s` and `--preset`. They are parsed without clap's derive, because their order on the command line
+//! matters.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
 use super::presets;
-use crate::files::TextFile;
+use crate::input::files::TextFile;
 
 pub struct Sources(Vec<Source>);
 
@@ -32,7 +33,7 @@ impl Sources {
         })
     }
 
-    /// As the user typed them.
+    /// The flags as the user typed them.
     pub fn as_flags(&self) -> impl Iterator<Item = String> {
         self.0.iter().flat_map(|source| match source {
             Source::File(path) => ["-s".to_owned(), path.display().to_string()],
@@ -58,15 +59,14 @@ impl Args for Sources {
             .value_name("NAME")
             .value_parser(PossibleValuesParser::new(presets::names()));
         command
-            .arg(
-                file.action(ArgAction::Append)
-                    .help("Settings, the chart's values, or manifests that hold them; repeat it to join several"),
-            )
+            .arg(file.action(ArgAction::Append).help(
+                "A file with settings, Helm values, or manifests that contain settings. Repeat to join several files",
+            ))
             .arg(
                 preset
                     .action(ArgAction::Append)
                     .hide_possible_values(true)
-                    .help("Ready-made settings; the command presets lists them"),
+                    .help("Use ready-made settings. `kubectl placement presets` lists them. Can be repeated"),
             )
     }
 

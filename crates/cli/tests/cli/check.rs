@@ -50,12 +50,12 @@ fn what_is_legal_but_will_hurt_is_a_warning() {
         &["gates[0].taints", "cluster-autoscaler"],
     );
     assert_has(&warnings("cordon: true, readyWhen: {labels: a}"), &["gates[0].cordon", "cluster-autoscaler"]);
-    assert_has(&warnings(&format!("{good}, readyWhen: {{labels: a}}")), &["lets nothing pass"]);
+    assert_has(&warnings(&format!("{good}, readyWhen: {{labels: a}}")), &["gives no Pod a toleration"]);
     for ready in [
         "readyWhen: {conditions: '!KernelDeadlock'}",
         "match: {labels: a=b}, readyWhen: {labels: a=b, allocatable: cpu}",
     ] {
-        assert_has(&warnings(&format!("{good}, {pass}, {ready}")), &["at birth"]);
+        assert_has(&warnings(&format!("{good}, {pass}, {ready}")), &["every node meets this when it registers"]);
     }
 }
 
@@ -66,7 +66,7 @@ fn a_match_key_without_a_value_is_a_warning() {
 }
 
 #[test]
-fn slips_that_are_valid_text_are_warnings() {
+fn mistakes_that_are_valid_text_are_warnings() {
     let settings = "pods: {rules: {match: {workloads: [Deployments, ds/a]}, tolerations: NoSchedule}}
 nodes: {gates: {name: a, cordon: true, readyWhen: {conditions: ready}}}";
     let words = ["write Deployment", "write DaemonSet", "write KEY:NoSchedule", "write Ready"];
@@ -84,7 +84,7 @@ fn yamls_traps_are_named() {
 }
 
 #[test]
-fn more_slips_are_warnings_and_strict_fails_on_them() {
+fn more_mistakes_are_warnings_and_strict_fails_on_them() {
     let gate = |text| format!("nodes: {{gates: {{name: a, cordon: true, {text}}}}}");
     let system =
         "pods: {rules: {match: {namespaces: kube-system}, tolerations: kubernetes.azure.com/scalesetpriority}}";
@@ -99,7 +99,7 @@ fn more_slips_are_warnings_and_strict_fails_on_them() {
         ("pods: {rules: {tolerations: op=Gt}}".to_owned(), "read as the key op"),
         (gate("readyWhen: {conditions: a, maxAge: 9m}"), "readyWhen.maxAge: is under 10 minutes"),
         ("pods: {rules: {nodeSelector: {id: 12345678901234567890}}}".to_owned(), "Helm would change"),
-        (gate("match: {allocatable: a.com/b}, readyWhen: {labels: a}"), "status report cannot start"),
+        (gate("match: {allocatable: a.com/b}, readyWhen: {labels: a}"), "status update cannot start"),
         (system.to_owned(), "aks: {enabled: true}"),
     ] {
         let folder = folder(&settings, "");

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 /// Each line is `KIND NAME: members`, and the members are merged into the object.
 ///
-/// A Node has 4 CPUs, and the start of its name for its `agentpool`. `Pod NAME NODE CPUS` belongs to the Deployment that the
-/// start of its name gives, which is its `app` too. Everything else is in the namespace `shop`.
+/// A name's prefix is the part before the first `-`. A Node has 4 CPUs, and its prefix is its `agentpool` label.
+/// A Pod is written `Pod NAME NODE CPUS`. Its prefix is its `app` label and the name of its Deployment.
+/// Every object except a Node is in the namespace `shop`.
 pub fn dump(lines: &str) -> String {
     let lines = lines.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.map(|line| format!("---\n{}\n", object(line))).collect()

@@ -80,7 +80,7 @@ fn it_names_idle_rules_locked_out_daemon_sets_and_restarts() {
     assert_eq!(report["restartCommands"], json!(["kubectl rollout restart deployment/web -n shop"]));
     assert_has(
         &folder(SETTINGS, DUMP).run("explain -s s.yaml -n shop").out,
-        &["typo", "shop/logs does not tolerate", "rollout restart", "Resources are not counted"],
+        &["typo", "shop/logs does not tolerate", "rollout restart", "It does not check resources"],
     );
 }
 
@@ -98,7 +98,7 @@ fn an_unreadable_workload_does_not_stop_the_report() {
     let dump = format!("{DUMP}- {{apiVersion: v1, kind: Pod, metadata: {{name: odd}}, spec: {{tolerations: 7}}}}\n");
     assert_has(
         &named(&report(SETTINGS, &dump)["workloads"], "odd")["warnings"].to_string(),
-        &["spec.tolerations", "reach is unknown"],
+        &["spec.tolerations", "cannot tell which nodes the workload can use"],
     );
 }
 
@@ -110,7 +110,7 @@ fn a_node_that_joined_tainted_in_an_outage_is_shown() {
     for name in ["cold", "warmed"] {
         assert_has(
             &named(nodes, name)["warnings"].to_string(),
-            &["none of its marks", &format!("annotate node {name}")],
+            &["none of the gate's marks", &format!("annotate node {name}")],
         );
     }
     assert_has(&named(nodes, "pooled")["heldBy"].to_string(), &["warm", "adopt: true"]);
@@ -162,7 +162,7 @@ fn only_a_daemon_set_is_taken_to_tolerate_memory_pressure() {
 }
 
 #[test]
-fn a_pending_pod_that_no_restart_replaces_gets_a_write_or_is_deleted() {
+fn a_pending_pod_that_no_restart_replaces_is_updated_or_is_deleted() {
     let dump = NODES.to_owned() + &owned_pod("db-0", "StatefulSet/db", "{}") + &owned_pod("once", "Job/once", "{}");
     let rules = "pods: {rules: [{tolerations: b}, {match: {workloads: Job}, nodeSelector: {pool: b}}]}";
     let commands =

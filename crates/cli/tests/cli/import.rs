@@ -85,12 +85,12 @@ fn nidhoggs_configuration_is_found_bare_in_values_and_in_a_config_map() {
 fn what_cannot_be_exact_is_refused_by_name_and_nothing_is_printed() {
     let with_kiam = |more: &str| format!("---\n{NIDHOGG}{more}\n---\n{KIAM}");
     for (input, name, cause) in [
-        (rule("b", "dryRun: true"), "b", "it is a dry run, and other rules are not"),
+        (rule("b", "dryRun: true"), "b", "this rule is a dry run, and other rules are not"),
         (rule("b", "gracePeriod: 5s"), "b", "unknown field `gracePeriod`"),
         (rule("b", "taint: {key: readiness.k8s.io/a}"), "b", "the name or the taint of a"),
         (rule("b", "conditions: [{type: A, requiredStatus: Maybe}]"), "b", "use True, False or Unknown"),
         (rule("b", "taint: {effect: Never}"), "b", "is not an effect"),
-        (format!("---\n{NIDHOGG}"), "kube-system/kiam", "it needs the DaemonSet kiam"),
+        (format!("---\n{NIDHOGG}"), "kube-system/kiam", "`import` needs the DaemonSet kiam"),
         (with_kiam("taintRemovalDelayInSeconds: 10"), "kube-system/kiam", "taintRemovalDelayInSeconds"),
         (with_kiam("taintEffect: NoExecute"), "kube-system/kiam", "would empty the cluster"),
     ] {

@@ -68,7 +68,7 @@ fn a_files_mode_draws_no_warning_and_a_label_does() {
 }
 
 #[test]
-fn an_item_of_a_list_is_told_by_its_line() {
+fn an_item_of_a_list_is_located_by_its_line() {
     let list = "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: a}\n  spec: {}\n- metadata: {name: b}\n  spec: {tolerations: 7}\n";
     assert_has(
         &folder(SPOT, list).run("diff -s s.yaml -n shop in.yaml").out,
@@ -81,7 +81,7 @@ fn an_item_of_a_list_is_told_by_its_line() {
 }
 
 #[test]
-fn what_the_policy_passes_over_by_a_slip_is_a_warning() {
+fn an_object_that_the_policy_ignores_by_mistake_gets_a_warning() {
     let warnings = |settings: &str, input: &str| folder(settings, input).run("render -s s.yaml").err;
     assert_has(&warnings(SPOT, &POD.replace("Pod", "pod")), &["write kind: Pod"]);
     assert_has(&warnings(SPOT, &POD.replace("Pod", "Deployment")), &["the API group apps"]);

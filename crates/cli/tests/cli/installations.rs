@@ -1,4 +1,4 @@
-//! Dumps that hold installations, and live Pods that those have changed.
+//! Dumps that contain installations, and Pods that those installations have changed.
 
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ fn a_rule_meets_the_guard_of_another_installation() {
     assert_eq!(run.status, 3);
     assert_has(&run.out, &refusal);
 
-    // Settings take the place of the only installation, and one in monitor mode does nothing.
+    // `-s` replaces the settings of the only installation. An installation in monitor mode does nothing.
     assert_eq!(cluster(SPOT, POD, &[("guards", GUARD)]).run("diff -s s.yaml").status, 1);
     let watching = format!("{GUARD}mode: monitor");
     assert_eq!(cluster(SPOT, POD, &[("guards", &watching)]).run("diff -s s.yaml --name rules").status, 1);
@@ -71,7 +71,7 @@ fn without_against_a_change_is_also_from_the_installed_settings() {
     assert_eq!(report["differencesFromInstalled"][0]["loses"], json!(["spot"]));
     assert_has(
         &folder.run("explain -s s.yaml --fail-on no-nodes").out,
-        &["Compared with the installed settings:", "Database shop/db loses 1 node, and has none left"],
+        &["Compared with the installed settings:", "Database shop/db loses 1 node, and has no node left"],
     );
     assert_eq!(folder.run("explain --fail-on no-nodes").status, 0);
 

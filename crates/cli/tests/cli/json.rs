@@ -1,4 +1,4 @@
-//! `-o json` gives JSON whatever happens, and the exit status of the text.
+//! `-o json` always prints JSON, even after an error, and exits with the same status as the text output.
 
 use serde_json::{Value, json};
 

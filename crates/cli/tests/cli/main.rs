@@ -4,6 +4,7 @@ mod check;
 mod diff_and_render;
 mod dumps;
 mod explain;
+mod help;
 mod identity;
 mod import;
 mod inputs;
@@ -91,33 +92,6 @@ fn the_output_that_the_manual_shows_is_real() {
     assert!(checked >= 3);
     let fix = finish(&mut command(&root, "why -f examples/pending.yaml --fix")).out;
     assert_has(&fs::read_to_string(root.join("README.md")).unwrap(), &[&format!("```yaml\n{fix}```")]);
-}
-
-#[test]
-fn help_has_examples_and_completions_exist() {
-    let folder = folder("", "");
-    for arguments in [
-        "",
-        "check",
-        "diff",
-        "render",
-        "explain",
-        "why",
-        "apply",
-        "status",
-        "uninstall",
-        "manifests",
-        "controller",
-        "release",
-        "import",
-        "what-if",
-        "pools",
-    ] {
-        assert_has(&folder.run(format!("{arguments} --help").trim()).out, &["Example"]);
-    }
-    for shell in ["bash", "zsh", "fish", "powershell"] {
-        assert_has(&folder.run(&format!("completions {shell}")).out, &["explain"]);
-    }
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn the_version_of_kubernetes_decides_that_of_the_api() {
 }
 
 #[test]
-fn what_cannot_be_installed_prints_nothing_and_names_the_way_out() {
+fn what_cannot_be_installed_prints_nothing_and_gives_the_next_step() {
     for (settings, flags, words) in [
         ("pods: {rules: {tolerations: 'a:NoShedule'}}", "--engine native", "s.yaml:1"),
         ("{}", "--engine native", "empty"),
@@ -29,7 +29,7 @@ fn what_cannot_be_installed_prints_nothing_and_names_the_way_out() {
         (SPOT, "--engine native -f s.yaml", "with -s, not -f"),
         (SPOT, "--engine kubewarden", "--image"),
         (SPOT, "--image a --aks", "aks.caBundle"),
-        (SPOT, "--engine native --name A_b", "cannot name"),
+        (SPOT, "--engine native --name A_b", "is not a valid installation name"),
         (SPOT, "--engine native --set timeoutSecond=1", "timeoutSecond"),
         (SPOT, "--engine native --set controller.tolerations=[{}]", "without a key"),
         (
@@ -68,7 +68,7 @@ fn without_a_cluster_the_commands_that_need_one_say_so() {
 }
 
 #[test]
-fn a_wrong_value_for_the_controller_gets_the_way_out() {
+fn a_wrong_value_for_the_controller_gets_the_next_step() {
     for (assignment, words) in [
         ("maxheld=2", "did you mean maxHeld?"),
         ("maxHeld=120%", "a percentage up to 100"),

@@ -49,7 +49,7 @@ fn it_knows_each_clouds_label_and_points_out_what_is_odd() {
 }
 
 #[test]
-fn it_draws_bars_within_80_columns_and_names_a_slip() {
+fn it_draws_bars_within_80_columns_and_suggests_a_misspelt_name() {
     let overview = pools("").out;
     assert_has(&overview, &["█████░░░░░░░░░░░░░░░  25%  3 of 12"]);
     assert!(overview.lines().all(|line| line.chars().count() <= 80), "{overview}");

@@ -1,4 +1,4 @@
-//! What a reviewer of the objects gets to read.
+//! The generated objects are short enough to review, and `check` notices when they were edited.
 
 use serde_json::Value;
 
@@ -72,15 +72,15 @@ fn check_says_whether_the_cel_is_what_the_settings_give() {
         let check = |text: &str| folder(text, "").run("check s.yaml");
         let faithful = check(&printed);
         assert_eq!(faithful.status, 0, "{faithful:?}");
-        assert_has(&faithful.out, &["is what the settings give"]);
+        assert_has(&faithful.out, &["matches the settings"]);
         let edited = check(&printed.replacen("config.mirror", "config.other", 1));
         assert_eq!(edited.status, 1, "{edited:?}");
-        assert_has(&edited.out, &["-pods is not what its settings give: it was edited"]);
+        assert_has(&edited.out, &["-pods does not match its settings: the object was edited"]);
     }
     let first_release = include_str!("../../../../e2e-tests/released/record-1/native.json");
     let earlier = folder(&format!(r#"{{"kind": "List", "items": {first_release}}}"#), "").run("check s.yaml");
     assert_eq!(earlier.status, 0, "{earlier:?}");
-    assert_has(&earlier.out, &["another release made it"]);
+    assert_has(&earlier.out, &["another release generated the object"]);
 }
 
 const GUARDED: &str =
@@ -95,11 +95,11 @@ fn check_notices_each_way_to_switch_a_guard_off() {
     let guard = objects.iter_mut().find(|it| it["kind"] == "ValidatingAdmissionPolicy").unwrap();
     (guard["metadata"]["annotations"], guard["spec"]["validations"][0]["expression"]) = (Value::Null, "true".into());
     for (edited, words) in [
-        (native.replace("Deny", "Audit"), "it was edited (spec.validationActions differs)"),
+        (native.replace("Deny", "Audit"), "the object was edited (spec.validationActions differs)"),
         (native.replace("policyName: placement-pods-deny", "policyName: other"), "spec.policyName differs"),
         (without_last_object, "the file lacks"),
-        (objects.iter().map(|it| format!("---\n{it}\n")).collect(), "it was edited (spec.validations differs)"),
-        (native.replacen("refuses", "allows", 1), "the sentences at the top"),
+        (objects.iter().map(|it| format!("---\n{it}\n")).collect(), "the object was edited (spec.validations differs)"),
+        (native.replacen("refuses", "allows", 1), "the comments at the top"),
         (kyverno.replace("background:", "admission:"), "spec.evaluation.admission differs"),
     ] {
         let run = folder(&edited, "").run("check --strict s.yaml");
@@ -114,6 +114,6 @@ fn the_sentences_say_where_nothing_acts() {
     let run = |flags: &str| folder(GUARDED, "").run(&format!("manifests -s s.yaml --engine {flags}"));
     assert_has(&run("native --monitor").out, &["# In monitor mode"]);
     assert_has(&run("native --set excludeNamespaces=[shop]").out, &["# Nothing here acts on the Pods in shop."]);
-    assert_has(&run("kyverno --set kyverno.namespace=shop").err, &["its filters hide shop"]);
+    assert_has(&run("kyverno --set kyverno.namespace=shop").err, &["Kyverno's filters hide shop"]);
     assert_eq!(folder("", "").run("manifests --preset critical-addons --engine native").err, "");
 }

@@ -1,5 +1,6 @@
 //! Where settings may come from.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::{POD, SPOT, assert_has, folder};
@@ -9,7 +10,7 @@ fn indented(text: &str, columns: usize) -> String {
 }
 
 #[test]
-fn policies_of_other_modules_are_passed_over() {
+fn policies_of_other_modules_are_ignored() {
     let policy = |module, settings: &str| {
         format!(
             "- kind: ClusterAdmissionPolicy\n  spec:\n    module: {module}\n    settings:\n{}",
@@ -83,13 +84,16 @@ fn a_clash_names_both_files() {
 
 #[test]
 fn the_command_carries_every_preset() {
-    let (folder, mut listed) = (folder("", ""), 0);
+    let (folder, mut names) = (folder("", ""), BTreeSet::new());
     for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("../../policy-settings").read_dir().unwrap() {
         let path = file.unwrap().path();
-        let printed = folder.run(&format!("presets {}", path.file_stem().unwrap().display())).out;
+        let name = path.file_stem().unwrap().display().to_string();
+        let printed = folder.run(&format!("presets {name}")).out;
         assert_eq!(kube_yaml::from_str(&printed), kube_yaml::from_str(&std::fs::read_to_string(path).unwrap()));
-        listed += 1;
+        names.insert(name);
     }
-    assert_eq!(folder.run("presets").out.lines().count(), 1 + listed);
+    let table = folder.run("presets").out;
+    let first_column = table.lines().skip(1).filter_map(|line| line.split(' ').next()).filter(|it| !it.is_empty());
+    assert_eq!(Vec::from_iter(first_column), Vec::from_iter(&names));
     assert_has(&folder.run("diff --preset spott").err, &["spot"]);
 }

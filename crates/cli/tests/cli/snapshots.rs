@@ -1,4 +1,4 @@
-//! The command's whole output. After a change that is meant, run the tests with `INSTA_UPDATE=always`.
+//! The command's whole output. After an intended change, run the tests with `INSTA_UPDATE=always`.
 
 use crate::explain::{DUMP, SETTINGS};
 use crate::{POD, Run, folder};

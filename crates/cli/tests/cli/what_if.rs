@@ -115,7 +115,7 @@ fn a_higher_priority_preempts_and_its_possible_victims_are_named() {
 }
 
 #[test]
-fn successors_take_disks_and_devices() {
+fn replacement_pods_take_disks_and_devices() {
     let volume = |n| {
         format!(
             "PersistentVolume v{n}: spec: {{csi: {{driver: d, volumeHandle: v{n}}}}}
@@ -161,7 +161,7 @@ fn a_daemon_set_goes_by_its_template_and_a_removal_opens_nodes() {
     let other = "nodes: {gates: {name: g, readyWhen: {labels: agentpool}, taints: 'g:NoSchedule'}}";
     assert_has(
         &expect_with(put_back, tainted, "taint node a-1 sku-", &[])["notes"].to_string(),
-        &["The settings change the taints of a-1"],
+        &["When you change the taints of a-1, the settings change them too"],
     );
     expect_with(
         other,
@@ -172,13 +172,13 @@ fn a_daemon_set_goes_by_its_template_and_a_removal_opens_nodes() {
 }
 
 #[test]
-fn a_successor_has_its_templates_tolerations_and_those_of_the_settings() {
+fn a_replacement_pod_has_its_templates_tolerations_and_those_of_the_settings() {
     let pod = "Pod web-1 a-1 1: spec: {tolerations: [{key: spot, operator: Exists}]}";
     let cluster =
         format!("Node a-1\nNode b-1: spec: {{taints: [{{key: spot, effect: NoSchedule}}]}}\nDeployment web\n{pod}");
     assert_has(
         &expect(&cluster, DRAIN, &["web pending 1"]).to_string(),
-        &["neither its template nor the settings give"],
+        &["comes from neither its template nor the settings"],
     );
     expect_with("pods: {rules: {tolerations: spot}}", &cluster, DRAIN, &["web moves 1"]);
     let guarded = cluster.replace("Deployment web\n", "");
@@ -255,7 +255,7 @@ fn the_fix_keeps_the_daemon_sets_and_the_named_workloads_and_gives_the_order() {
 }
 
 #[test]
-fn a_slip_gets_the_way_out() {
+fn each_mistake_gets_its_cause_and_the_next_step() {
     for (question, words) in [
         ("taint nodes a-1", "name a taint"),
         ("taint nodes a-1 sku=gpu", "has no effect"),
@@ -268,7 +268,7 @@ fn a_slip_gets_the_way_out() {
         ("drain a-1 --pod-selector app=legder", "selects no Pod"),
         ("taint nodes a-1 k- k:NoSchedule", "cannot add and remove"),
         ("delete node a1", "Did you mean a-1?"),
-        ("drain a-1 --fix", "leave it out"),
+        ("drain a-1 --fix", "remove --fix"),
         ("taint nodes a-1 sku:NoSchedule --fix --keep web", "deployment/web"),
     ] {
         let run = ask("", TWO_POOLS, question);
@@ -306,7 +306,7 @@ fn a_next_pod_needs_its_templates_room_and_its_volumes() {
     );
     assert_has(
         &expect(&pods, EVICT, &["goes moves 1"])["notChecked"].to_string(),
-        &["not everything is judged for Deployment shop/goes"],
+        &["some checks were not possible for Deployment shop/goes"],
     );
     expect(
         &format!("{pods}\nPersistentVolumeClaim shared: spec: {{accessModes: [ReadWriteOnce]}}"),
@@ -324,7 +324,33 @@ fn the_steps_of_a_fix_can_be_run_as_they_are_printed() {
     );
     assert_has(
         &run.err,
-        &["No restart replaces the Pods of DaemonSet shop/logs", "kubectl taint nodes a-1 'sku:NoExecute'"],
+        &["A restart does not replace the Pods of DaemonSet shop/logs", "kubectl taint nodes a-1 'sku:NoExecute'"],
     );
     assert!(!run.err.contains("rollout status"));
+}
+
+#[test]
+fn a_misspelt_workload_to_keep_gets_a_suggestion() {
+    let cluster = format!("{TWO_POOLS}Pod ledger-1 a-1 1");
+    let keep = |name: &str| ask("", &cluster, &format!("{EVICT} --fix --keep {name}"));
+    let misspelt = keep("deployment/legder");
+    assert_eq!(misspelt.status, 2);
+    assert_has(&misspelt.err, &["there is no deployment legder. Did you mean ledger?"]);
+    // Only workloads of the same kind and namespace are suggested.
+    for name in ["deployment/frontend", "statefulset/legder", "other/deployment/legder"] {
+        assert_has(&keep(name).err, &["Check the kind, the name and -n"]);
+    }
+}
+
+#[test]
+fn a_cordon_gets_the_command_that_predicts_its_effect() {
+    let cluster = format!("{TWO_POOLS}Pod web-1 a-1 1: spec: {{nodeSelector: {{agentpool: a}}}}");
+    for nodes in ["a-1", "node/a-1", "--all"] {
+        let run = ask("", &cluster, &format!("cordon {nodes}"));
+        assert_eq!(run.status, 2);
+        let (_, command) = run.err.trim_end().split_once("kubectl placement ").unwrap();
+        let suggested = folder("", dump(&cluster)).run(&command.replace('\'', ""));
+        assert_has(&suggested.out, &["Would be Pending", "Deployment shop/web: 1 Pod, at its next rollout"]);
+    }
+    assert_has(&ask("", &cluster, "cordon").err, &["name the nodes"]);
 }

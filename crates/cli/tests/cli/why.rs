@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::{Folder, assert_has, command, finish, folder};
 
-/// A dump of a control plane that was set up after a public report.
+/// A dump of a cluster that reproduces a publicly reported problem.
 pub fn reported(name: &str) -> Folder {
     folder("", std::fs::read(format!("{}/../../e2e-tests/pending/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap())
 }
@@ -77,8 +77,11 @@ fn each_reported_situation_gets_its_causes() {
         &obstacles(&reported("volume-zone"), "").join("\n"),
         &["nodeSelector pool=search on general-a", "volume data-index-0", "search-c"],
     );
-    assert_has(&fixed(&reported("volume-zone"), "").unwrap_err(), &["no toleration would help", "where its volume is"]);
-    assert_has(&fixed(&reported("limit-only"), "").unwrap_err(), &["as much as its limit", "Request less"]);
+    assert_has(
+        &fixed(&reported("volume-zone"), "").unwrap_err(),
+        &["no toleration would help", "Add a node that can reach the volume"],
+    );
+    assert_has(&fixed(&reported("limit-only"), "").unwrap_err(), &["the same as its limit", "Request less"]);
     assert_has(&fixed(&reported("renamed-role"), "").unwrap_err(), &["--to node-role.kubernetes.io/control-plane"]);
     let both = fixed(&reported("two-taints"), "--to node-role.kubernetes.io/control-plane").unwrap();
     assert_eq!(both["pods"]["rules"][0]["tolerations"].as_array().unwrap().len(), 2);
@@ -120,7 +123,7 @@ fn the_fix_keeps_the_settings_and_never_tolerates_what_it_must_not() {
         (&rule, &json!(5), &json!("warm"))
     );
     let excluded = cluster("excludeNamespaces: [shop]", &[node("a", "p", &["t"]), pending("db-0", json!({}))]);
-    assert_has(&fixed(&excluded, "-s s.yaml").unwrap_err(), &["does not see its namespace"]);
+    assert_has(&fixed(&excluded, "-s s.yaml").unwrap_err(), &["does not see this workload's namespace"]);
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn the_fix_spares_an_unknown_gates_taint_and_a_reserved_value() {
     held["metadata"]["annotations"] = json!({"taints-and-tolerations/waiting-for": "mig"});
     let folder = cluster("", &[held, pending("db-0", json!({}))]);
     assert_has(&fixed(&folder, "").unwrap_err(), &["gate mig holds a"]);
-    assert_has(&folder.run("why -f -").out, &["a taint may be its own"]);
+    assert_has(&folder.run("why -f -").out, &["Some of the taints may belong to this gate"]);
 
     let folder = cluster(
         "pods: {reservedTaints: {taint: 'team=pci:NoSchedule'}}",
@@ -205,7 +208,7 @@ fn each_dump_gets_its_right_answer_and_only_a_fix_that_works_is_offered() {
             ["allowedTopologies of StorageClass one-zone", "Add a node with topology.kubernetes.io/zone=zone-a"],
         ),
         ("attach-limit", ["attach limit for disk.example.com is 1", "larger node size"]),
-        ("critical-quota", ["Event FailedCreate", "Add a ResourceQuota"]),
+        ("critical-quota", ["Event FailedCreate", "add a ResourceQuota"]),
         ("dra-no-device", ["cuda-gpu-2x29h", "no ResourceSlice"]),
         ("evict-loop", ["eviction loop", "maintenance:NoSchedule"]),
         ("fargate-daemonset", ["agent", "compute-type!=fargate"]),
@@ -226,7 +229,7 @@ fn each_dump_gets_its_right_answer_and_only_a_fix_that_works_is_offered() {
         assert!(!text.out.contains("polite"));
         assert_eq!(text.out.contains("--fix"), fixed(&dump, "").is_ok(), "{name}");
     }
-    assert_has(&reported("gpu-chain").run("why -f - daemonset device-plugin").out, &["It selects no node"]);
+    assert_has(&reported("gpu-chain").run("why -f - daemonset device-plugin").out, &["The DaemonSet selects no node"]);
 }
 
 #[test]
@@ -249,7 +252,7 @@ fn an_overview_groups_by_cause_names_pools_and_takes_labels() {
     objects.extend((0..13).map(|n| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{n}"), "labels": {"n": n.to_string()}}, "spec": {}})));
     let folder = cluster("", &objects);
     let overview = folder.run("why -A -f in.yaml").out;
-    assert_has(&overview, &["On 30 nodes of agentpool=p, agentpool=q:", "Do the same for the other 10."]);
+    assert_has(&overview, &["On 30 nodes of agentpool=p, agentpool=q:", "Do the same for 10 other workloads."]);
     assert!(overview.lines().count() < 13 + 12 && !overview.contains("node-1"), "{overview}");
     assert_eq!(obstacles(&folder, "-l n=3").len(), 1);
     for arguments in ["why -f in.yaml", "explain in.yaml", "why -f in.yaml pod/a-name-that-is-not-there"] {

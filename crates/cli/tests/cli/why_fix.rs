@@ -1,4 +1,4 @@
-//! `why --fix` does no harm.
+//! `why --fix`, on dumps. It must never suggest a harmful rule.
 
 use std::fs;
 
@@ -114,4 +114,11 @@ fn a_rule_that_is_installed_is_not_suggested_again() {
         assert_has(&said, &["The rule given", words]);
         assert!(!said.contains("--fix"));
     }
+}
+
+#[test]
+fn a_suggested_apply_is_a_whole_command_for_the_same_installation() {
+    let folder = cluster("pods: {rules: {name: own, tolerations: t}}", &[node("a", "p", &["t"]), of_owner("db")]);
+    assert_has(&folder.run("why -f - --name team").out, &["kubectl placement apply -s placement.yaml --name team\n"]);
+    assert_has(&folder.run("why -f - -s s.yaml").out, &["kubectl placement apply -s s.yaml --restart\n"]);
 }

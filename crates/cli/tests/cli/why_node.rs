@@ -46,20 +46,23 @@ fn it_names_the_awaited_pod_and_its_fault_or_says_why_there_is_none() {
         (pod(unready), ["Pod gpu/d-1 is Running, and not Ready. containers with unready", "kubectl describe pod/d-1"]),
         (
             pod("conditions: [{type: Ready, status: 'True'}]"),
-            ["nothing has written to it", "taints-and-tolerations/wake-"],
+            ["the node has not been updated since then", "taints-and-tolerations/wake-"],
         ),
         (
             daemon_set("driver", ""),
-            ["kept off it by taint driver:NoSchedule", "kubectl rollout restart daemonset/driver -n gpu"],
+            ["kept off the node by taint driver:NoSchedule", "kubectl rollout restart daemonset/driver -n gpu"],
         ),
         (
             daemon_set("driver", "nodeSelector: {a: b}"),
             ["by nodeSelector a=b", "kubectl placement why daemonset/driver"],
         ),
-        (daemon_set("driver", tolerant), ["has not created its Pod", "why daemonset/driver"]),
+        (daemon_set("driver", tolerant), ["has not created a Pod for the node", "why daemonset/driver"]),
         (
             daemon_set("drivers", ""),
-            ["No DaemonSet in gpu makes Pods with app=driver. It has drivers.", "--show-labels"],
+            [
+                "No DaemonSet in gpu creates Pods with app=driver. DaemonSets in this namespace: drivers.",
+                "--show-labels",
+            ],
         ),
     ] {
         let run = why(BY_POD, &[HELD, BYSTANDER, &object], "");
@@ -72,8 +75,8 @@ fn it_names_the_awaited_pod_and_its_fault_or_says_why_there_is_none() {
         HELD.replace("2020", "2999"),
         pod("conditions: [{type: Ready, status: 'True', lastTransitionTime: '2019-01-01T00:00:00Z'}]"),
     );
-    assert_has(&unwrapped(&why(BY_POD, &[&young, &old_pod], "")), &["left from an earlier node of that name"]);
-    assert_has(&why(BY_POD, &[HELD], "").err, &["the awaited Pods are not known"]);
+    assert_has(&unwrapped(&why(BY_POD, &[&young, &old_pod], "")), &["left from an earlier node with the same name"]);
+    assert_has(&why(BY_POD, &[HELD], "").err, &["the Pods that the gate waits for were not checked"]);
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn each_taint_and_the_cordon_has_an_owner_and_only_a_gate_makes_it_exit_1() {
 }
 
 #[test]
-fn a_slip_in_the_question_gets_the_way_out() {
+fn a_mistake_in_the_arguments_gets_the_next_step() {
     for (question, words) in [
         ("node/gpu1", "Did you mean gpu-1?"),
         ("gpu-1", "write node/gpu-1"),
@@ -136,11 +139,14 @@ fn it_says_where_a_gate_does_not_do_what_one_would_expect() {
     let in_pool = "{apiVersion: v1, kind: Node, metadata: {name: gpu-1, labels: {kubernetes.azure.com/agentpool: gpu}},
         spec: {taints: [{key: driver, effect: NoSchedule}]}}";
     let not_adopted = unwrapped(&why(BY_POD, &[in_pool], ""));
-    assert_has(&not_adopted, &["the node came with this one", "Take the taint off the node pool"]);
+    assert_has(&not_adopted, &["the node already had the taint", "Remove the taint from the node pool"]);
     assert!(!not_adopted.contains("placement release"));
 
     let continuous = BY_POD.replace("name: driver", "name: driver, mode: continuous");
     let open = why(&continuous, &["{apiVersion: v1, kind: Node, metadata: {name: gpu-1}}", BYSTANDER], "");
     assert_has(&unwrapped(&open), &["Gate driver leaves the node open without a Ready Pod", "brake"]);
-    assert_has(&unwrapped(&why("{}", &[HELD], "")), &["It may belong to gate driver, whose settings are not known"]);
+    assert_has(
+        &unwrapped(&why("{}", &[HELD], "")),
+        &["may belong to gate driver, but this command does not have the gate's settings"],
+    );
 }

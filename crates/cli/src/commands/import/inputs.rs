@@ -1,4 +1,4 @@
-//! Finding the other tools' configuration, in files or in the cluster.
+//! Finds the other tools' configuration, in files or in the cluster.
 
 use std::path::PathBuf;
 
@@ -8,8 +8,8 @@ use policy_install::cluster::snapshot::DAEMON_SETS;
 use policy_install::cluster::{Api, Refusal, describe, items, text};
 use serde_json::Value;
 
-use crate::files::{self, TextFile};
-use crate::terminal;
+use crate::input::files::{self, TextFile};
+use crate::output;
 
 const RULES_GROUP: &str = "readiness.node.x-k8s.io";
 const RULE: &str = "NodeReadinessRule";
@@ -40,7 +40,8 @@ impl Inputs {
         }
         ensure!(
             !inputs.rules.is_empty() || !inputs.nidhogg.is_empty(),
-            "there is nothing to import: no {RULE} was found, and no configuration of nidhogg's with a list of daemonsets"
+            "there is nothing to import: no {RULE} was found, and no nidhogg configuration with a list of daemonsets. \
+             Name the files that have them, or use --live to read the cluster"
         );
         Ok(inputs)
     }
@@ -57,7 +58,7 @@ impl Inputs {
                 entries.filter_map(|entry| kube_yaml::from_str(entry).ok()).for_each(|it| self.add_nidhogg(&it));
             }
             _ if group == RULES_GROUP => {
-                bail!("{} is of no kind that can be imported: write kind: {RULE}", describe(value))
+                bail!("{} has a kind that cannot be imported: write kind: {RULE}", describe(value))
             }
             _ if group.ends_with("kyverno.io") => bail!(
                 "{} is a Kyverno policy, which cannot be imported: docs/migrating.md shows how to write it as a rule",
@@ -78,25 +79,25 @@ impl Inputs {
         }
     }
 
-    /// An empty namespace is all of them.
+    /// An empty `namespace` means all namespaces.
     fn add_cluster(&mut self, api: &Api, namespace: &str) -> Result<()> {
         if let Some(version) = api.versions_of(RULES_GROUP)?.first() {
             let rules = api.list((version, RULE), "", "")?;
             self.rules.extend(rules.into_iter().filter(|rule| rule["metadata"]["deletionTimestamp"].is_null()));
         }
-        let mut named_so = Vec::new();
+        let mut nidhogg_config_maps = Vec::new();
         let listed = api.for_each(("v1", "ConfigMap"), namespace, "", |config_map| {
             if text(&config_map["metadata"]["name"]).contains("nidhogg") {
-                named_so.push(config_map);
+                nidhogg_config_maps.push(config_map);
             }
         });
         match listed {
-            Err(error) if Refusal::code_of(&error) == Some(403) => terminal::warn(
-                "nidhogg's configuration was not looked for, since you may not list ConfigMaps. \
-                 If you use nidhogg, name its namespace with -n, or give its configuration as a file",
+            Err(error) if Refusal::code_of(&error) == Some(403) => output::warn(
+                "cannot look for nidhogg's configuration, because you do not have permission to list ConfigMaps. If \
+                 you use nidhogg, name its namespace with -n, or give its configuration as a file",
             ),
             listed => listed?,
         }
-        named_so.iter().try_for_each(|config_map| self.add(config_map))
+        nidhogg_config_maps.iter().try_for_each(|config_map| self.add(config_map))
     }
 }

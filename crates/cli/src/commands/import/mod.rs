@@ -1,4 +1,4 @@
-//! Settings from another tool's configuration. What they cannot say exactly is refused.
+//! `import`: converts another tool's configuration to settings. It refuses whatever cannot be converted exactly.
 
 mod inputs;
 mod nidhogg;
@@ -14,34 +14,35 @@ use policy_core::{Arena, Json, Settings};
 use policy_install::Connection;
 use serde_json::{Value, json};
 
-use crate::{Status, terminal};
+use crate::output::{self, Status};
 
 const MAX_NAME_LENGTH: usize = 63;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files or folders with NodeReadinessRules, or with nidhogg's configuration and its DaemonSets; - for standard input
+    /// Files or folders with NodeReadinessRules, or with nidhogg's configuration and DaemonSets. Use - for standard
+    /// input
     #[arg(value_name = "FILE", required_unless_present = "live")]
     files: Vec<PathBuf>,
-    /// Read them from the cluster. With files, read only nidhogg's DaemonSets from it
+    /// Read the configuration from the cluster. If files are given too, read only nidhogg's DaemonSets from the cluster
     #[arg(long)]
     live: bool,
-    /// Import only this rule, or this NAMESPACE/DAEMONSET of nidhogg's; repeat it for more
+    /// Import only this NodeReadinessRule, or this NAMESPACE/DAEMONSET from nidhogg. Can be repeated
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
-    /// Leave this one out; repeat it for more
+    /// Do not import this NodeReadinessRule or NAMESPACE/DAEMONSET. Can be repeated
     #[arg(long, value_name = "NAME", conflicts_with = "only")]
     except: Vec<String>,
 }
 
-/// One rule of node-readiness-controller's, or one DaemonSet of nidhogg's.
+/// One NodeReadinessRule, or one DaemonSet in nidhogg's configuration.
 struct Imported {
-    /// Its name in that tool.
+    /// The name in the other tool.
     name: String,
     /// The gate that does the same, or why there is none.
     gate: Result<Value>,
     is_dry_run: bool,
-    /// How the gate differs all the same, outside what settings can say.
+    /// Warnings about the remaining differences between the gate and the other tool, which no setting can remove.
     caveats: Vec<&'static str>,
 }
 
@@ -55,14 +56,14 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 
     let refused: Vec<_> = all.iter().filter_map(|it| Some((&it.name, it.gate.as_ref().err()?))).collect();
     if !refused.is_empty() {
-        refused.iter().for_each(|(name, cause)| terminal::report(&anyhow!("{name} cannot be imported: {cause:#}")));
+        refused.iter().for_each(|(name, cause)| output::report(&anyhow!("{name} cannot be imported: {cause:#}")));
         let flags: String = refused.iter().map(|(name, _)| format!(" --except {}", shell_word(name))).collect();
         let rest = if refused.len() < all.len() && arguments.only.is_empty() {
             format!(" To import the rest, add{flags}")
         } else {
             String::new()
         };
-        terminal::note(format_args!("No settings were printed.{rest}"));
+        output::note(format_args!("No settings were printed.{rest}"));
         return Ok(Status::Found);
     }
     let arena = Arena::new();
@@ -75,15 +76,15 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let mut caveats: Vec<_> = all.iter().flat_map(|it| &it.caveats).collect();
     caveats.sort();
     caveats.dedup();
-    caveats.into_iter().for_each(terminal::warn);
-    terminal::print_data(&(kube_yaml::to_compact_yaml(&values) + "\n")).map(|()| Status::Success)
+    caveats.into_iter().for_each(output::warn);
+    output::print_data(&(kube_yaml::to_compact_yaml(&values) + "\n")).map(|()| Status::Success)
 }
 
-/// What `--only` and `--except` leave. The same rule in two files counts once.
+/// Applies `--only` and `--except`. The same rule in two files counts once.
 fn chosen(all: Vec<Imported>, Arguments { only, except, .. }: &Arguments) -> Result<Vec<Imported>> {
     let names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
     for name in only.iter().chain(except) {
-        ensure!(names.contains(&name.as_str()), "there is no {name} to import. There are: {}", names.join(", "));
+        ensure!(names.contains(&name.as_str()), "there is no {name} to import. Choose from: {}", names.join(", "));
     }
     let mut chosen = Vec::<Imported>::new();
     for next in all.into_iter().filter(|it| (only.is_empty() || only.contains(&it.name)) && !except.contains(&it.name))
@@ -91,13 +92,14 @@ fn chosen(all: Vec<Imported>, Arguments { only, except, .. }: &Arguments) -> Res
         match chosen.iter().find(|it| it.name == next.name) {
             Some(first) => ensure!(
                 (first.is_dry_run, first.gate.as_ref().ok()) == (next.is_dry_run, next.gate.as_ref().ok()),
-                "the inputs have two different rules named {}, and a cluster can have only one: name only one of their files",
+                "the inputs have two different rules named {}, and a cluster can have only one: name only one of \
+                 their files",
                 next.name
             ),
             None => chosen.push(next),
         }
     }
-    ensure!(!chosen.is_empty(), "--except leaves nothing to import");
+    ensure!(!chosen.is_empty(), "--except leaves nothing to import: remove at least one --except");
     Ok(chosen)
 }
 
@@ -105,15 +107,15 @@ fn refuse_mixed_modes(all: &mut [Imported]) {
     if all.iter().any(|it| !it.is_dry_run) {
         for dry in all.iter_mut().filter(|it| it.is_dry_run && it.gate.is_ok()) {
             dry.gate = Err(anyhow!(
-                "it is a dry run, and other rules are not. Monitor mode is for a whole installation, so import it alone \
-                 with --only {}, and apply that under another --name",
+                "this rule is a dry run, and other rules are not. Monitor mode applies to a whole installation, so \
+                 import this rule alone with --only {}, and apply the result under another --name",
                 shell_word(&dry.name)
             ));
         }
     }
 }
 
-/// Refuses each gate that is invalid, alone or beside an earlier one.
+/// Refuses each gate that is invalid, alone or together with an earlier gate.
 fn refuse_invalid(all: &mut [Imported]) -> Result<()> {
     loop {
         let arena = Arena::new();
@@ -127,9 +129,12 @@ fn refuse_invalid(all: &mut [Imported]) -> Result<()> {
             let index = gate_at(&fault.path).ok_or_else(|| anyhow!("{fault}"))?;
             let other = fault.clashes_with.as_ref().and_then(gate_at).filter(|other| *other != index);
             valid[index].gate = Err(match other.map(|other| &valid[other].name) {
-                Some(other) => anyhow!("it has the name or the taint of {other}, and two gates cannot share either"),
+                Some(other) => anyhow!(
+                    "its gate would have the name or the taint of {other}. Each gate needs its own name and taint, so \
+                     change one of the two rules"
+                ),
                 None => anyhow!(
-                    "its gate would be invalid, since {} {}; {}",
+                    "its gate would be invalid, because {} {}; {}",
                     Path(fault.path.0[3..].to_vec()),
                     fault.message,
                     fault.help

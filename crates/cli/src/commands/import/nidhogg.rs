@@ -1,4 +1,4 @@
-//! nidhogg's configuration, as one continuous gate for each of its DaemonSets.
+//! Converts nidhogg's configuration to one continuous gate for each DaemonSet.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use policy_install::cluster::{items, text};
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Imported, gate_name};
 
 const DEFAULT_PREFIX: &str = "nidhogg.uswitch.com";
-const NEEDS_CONTROLLER: &str = "stop nidhogg first, and apply this with --controller-image: \
-    only the controller holds a node again when its Pod is lost";
-const SEVERAL_SELECTORS: &str = "the gates match a node that meets every item of nodeSelector, as nidhogg's manual says. \
-    Some versions of nidhogg use only the last item";
+const NEEDS_CONTROLLER: &str = "stop nidhogg first, and apply these settings with --controller-image: only the \
+     controller holds a node again when the node loses its Ready Pod";
+const SEVERAL_SELECTORS: &str = "the gates match a node that meets every item of nodeSelector, as nidhogg's manual \
+     says. Some versions of nidhogg use only the last item";
 
 /// An unknown field may change what nidhogg does, so it is refused.
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ struct DaemonSet {
     namespace: String,
 }
 
-/// `daemon_sets` are the objects, which have the labels of the awaited Pods.
+/// `daemon_sets` are the DaemonSet objects. Their selectors give the labels of the Pods that the gates wait for.
 pub fn import(configuration: &Value, daemon_sets: &[Value]) -> Vec<Imported> {
     let has_several_selectors = items(&configuration["nodeSelector"]).len() > 1;
     let caveats: Vec<_> =
@@ -51,40 +51,42 @@ impl Configuration {
     fn gate(&self, DaemonSet { name, namespace }: &DaemonSet, daemon_sets: &[Value]) -> Result<Value> {
         ensure!(
             self.taint_removal_delay_in_seconds.unwrap_or_default() == 0,
-            "a gate cannot wait for taintRemovalDelayInSeconds after the Pod is Ready. \
-             Put the delay in the Pod's readiness probe, and take it out of the configuration"
+            "a gate cannot wait for taintRemovalDelayInSeconds after the Pod is Ready. Put the delay in the Pod's \
+             readiness probe, and remove taintRemovalDelayInSeconds from the configuration"
         );
         let effect = match self.taint_effect.as_deref() {
             Some("NoExecute") => bail!(
-                "with taintEffect NoExecute, one bad rollout of the DaemonSet would empty the cluster, \
-                 so a gate does not allow it. Use NoSchedule"
+                "with taintEffect NoExecute, one bad rollout of the DaemonSet would empty the cluster, so a gate does \
+                 not allow this effect. Use NoSchedule"
             ),
             Some("PreferNoSchedule") => "PreferNoSchedule",
-            // nidhogg takes any other word so.
+            // nidhogg treats any other value as NoSchedule.
             _ => "NoSchedule",
         };
-        let is_it = |it: &&Value| {
+        let is_named_daemon_set = |it: &&Value| {
             it["metadata"]["name"] == *name && [namespace, ""].contains(&text(&it["metadata"]["namespace"]))
         };
-        let spec = &daemon_sets.iter().find(is_it).with_context(|| {
+        let spec = &daemon_sets.iter().find(is_named_daemon_set).with_context(|| {
             format!(
-                "a gate knows its Pods by their labels, so it needs the DaemonSet {name}: add its manifest, or --live"
+                "a gate finds Pods by their labels, so `import` needs the DaemonSet {name}: add the DaemonSet's \
+                 manifest to the files, or add --live"
             )
         })?["spec"];
+        let node_labels = self.node_labels(&spec["template"]["spec"]["nodeSelector"])?;
         let prefix = self.taint_name_prefix.as_deref().filter(|prefix| !prefix.is_empty()).unwrap_or(DEFAULT_PREFIX);
         Ok(json!({
             "name": gate_name(&format!("{namespace}-{name}")),
-            "match": self.node_labels(&spec["template"]["spec"]["nodeSelector"])?.map(|labels| json!({"labels": labels})),
+            "match": node_labels.map(|labels| json!({"labels": labels})),
             "readyWhen": {"pods": {"namespace": namespace, "labels": spec["selector"]}},
             "mode": "continuous",
             "taints": [{"key": format!("{prefix}/{namespace}.{name}"), "effect": effect}],
-            // nidhogg gives no toleration, and lifts its taint whoever put it there.
+            // nidhogg adds no tolerations, and removes its taint no matter who added the taint.
             "toleratedBy": [],
             "adopt": true,
         }))
     }
 
-    /// `None` is every node. Without a selector of its own, nidhogg takes the DaemonSet's.
+    /// `None` means every node. If the configuration has no nodeSelector, nidhogg uses the DaemonSet's nodeSelector.
     fn node_labels(&self, of_daemon_set: &Value) -> Result<Option<Value>> {
         Ok(match &self.node_selector {
             Value::Null => of_daemon_set

@@ -1,4 +1,4 @@
-//! A NodeReadinessRule of node-readiness-controller's, as a gate.
+//! Converts a NodeReadinessRule of node-readiness-controller to a gate.
 
 use anyhow::{Result, anyhow, ensure};
 use policy_install::cluster::text;
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Imported, gate_name};
 
 const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
-const STOP_IT_FIRST: &str =
-    "delete the NodeReadinessRules just before you apply this, since two owners of a taint undo each other";
-const SPARES_OLD_NODES: &str = "a startup gate holds new nodes, and nodes that have its taint. \
-    Unlike a bootstrap-only rule, it does not taint an existing node that was never ready";
+const DELETE_RULES_FIRST: &str = "delete the NodeReadinessRules just before you apply these settings, because two \
+     owners of the same taint undo each other's changes";
+const EXISTING_NODES_NOT_HELD: &str = "a startup gate holds new nodes, and nodes that have its taint. Unlike a \
+     bootstrap-only rule, it does not taint an existing node that was never ready";
 
 /// An unknown field may change what the rule does, so it is refused.
 #[derive(Deserialize)]
@@ -71,7 +71,7 @@ pub fn import(rule: &Value) -> Imported {
         name: name.to_owned(),
         gate: spec.and_then(|spec| gate(text(&rule["metadata"]["name"]), &spec)),
         is_dry_run,
-        caveats: [(!is_dry_run).then_some(STOP_IT_FIRST), is_for_startup.then_some(SPARES_OLD_NODES)]
+        caveats: [(!is_dry_run).then_some(DELETE_RULES_FIRST), is_for_startup.then_some(EXISTING_NODES_NOT_HELD)]
             .into_iter()
             .flatten()
             .collect(),
@@ -79,12 +79,13 @@ pub fn import(rule: &Value) -> Imported {
 }
 
 fn gate(name: &str, spec: &Spec) -> Result<Value> {
-    ensure!(!name.is_empty(), "give it a metadata.name");
+    ensure!(!name.is_empty(), "the rule has no name: set metadata.name");
     ensure!(!spec.conditions.is_empty(), "spec.conditions is empty: name what the rule waits for");
     let conditions = spec.conditions.iter().map(Condition::as_requirement).collect::<Result<Vec<_>>>()?;
     let ready_when = match spec.condition_policy {
         Some(ConditionPolicy::AnyOf) => {
-            json!({"anyOf": Vec::from_iter(conditions.iter().map(|it| json!({"conditions": {"matchExpressions": [it]}})))})
+            let alternatives = conditions.iter().map(|it| json!({"conditions": {"matchExpressions": [it]}}));
+            json!({"anyOf": Vec::from_iter(alternatives)})
         }
         _ => json!({"conditions": {"matchExpressions": conditions}}),
     };
@@ -99,13 +100,13 @@ fn gate(name: &str, spec: &Spec) -> Result<Value> {
         "mode": if spec.enforcement_mode == EnforcementMode::Continuous { "continuous" } else { "startup" },
         "taints": [{"key": key, "value": value, "effect": effect}],
         "allowEviction": effect == "NoExecute",
-        // That controller lifts its taint whoever put it there, in an AKS node pool too.
+        // node-readiness-controller removes its taint no matter who added the taint, even if an AKS node pool did.
         "adopt": true,
     }))
 }
 
 impl Condition {
-    /// A node without the condition counts as having `defaultStatus`. In a selector, only `NotIn` holds for such a node.
+    /// A node without the condition counts as having `defaultStatus`. In a selector, only `NotIn` matches such a node.
     fn as_requirement(&self) -> Result<Value> {
         let required = self.status("requiredStatus", &self.required_status)?;
         let default =

@@ -1,4 +1,4 @@
-//! `what-if --fix`: the rules that keep workloads on the tainted nodes, and the order in which to go on.
+//! `what-if --fix`: generates the rules that keep workloads on the tainted nodes, and lists the next steps.
 
 use anyhow::{Result, ensure};
 use policy_analysis::fix::{Fixer, some_of};
@@ -7,43 +7,49 @@ use policy_analysis::{Object, QualifiedIdentity, Step};
 use policy_core::Arena;
 
 use super::Arguments;
-use super::words::Question;
-use crate::Status;
-use crate::case::{Base, Case, Named};
+use super::question::Question;
+use crate::cluster::{BaseSettings, ClusterState, ResourceName};
+use crate::output::{self, BOLD, PLAIN, Page, RED, Status};
 use crate::settings::{self, SettingsFile};
-use crate::terminal::{self, BOLD, PLAIN, Page, RED};
+
+const STEP_INDENT: usize = 3;
+const UNSEEN_NAMESPACE: &str =
+    "the policy does not see this workload's namespace: add the toleration to the workload's manifest";
 
 pub struct Fix<'f> {
     pub arguments: &'f Arguments,
     pub question: &'f Question<'f>,
-    pub case: &'f Case,
+    pub cluster: &'f ClusterState,
     pub file: Option<&'f SettingsFile>,
 }
 
 impl Fix<'_> {
-    /// `namespace` is that of `-n`, for `--keep`.
+    /// `namespace` is the value of `-n`. The workloads of `--keep` are looked up there.
     pub fn run(&self, prediction: &Prediction, namespace: Option<&str>) -> Result<Status> {
         let taints = self.question.added_taints();
         ensure!(
             !taints.is_empty(),
-            "--fix writes tolerations for a new taint, and none helps with a drain or a removal: leave it out"
+            "--fix adds tolerations for a new taint. A toleration does not help with a drain or with removing a \
+             taint: remove --fix"
         );
         let in_file = self.file.and_then(|file| file.loaded.as_ref());
-        let (mut base, arena) = (Base::of(&self.arguments.inputs.which, self.case, in_file)?, Arena::new());
-        let all_settings = settings::read_all(&self.case.all_settings(), &arena);
-        let fixer = Fixer { snapshot: &self.case.snapshot, all_settings: &Vec::from_iter(&all_settings), to: None };
+        let (mut base, arena) =
+            (BaseSettings::of(&self.arguments.inputs.installation_flag, self.cluster, in_file)?, Arena::new());
+        let all_settings = settings::read_all(&self.cluster.all_settings(), &arena);
+        let fixer = Fixer { snapshot: &self.cluster.snapshot, all_settings: &Vec::from_iter(&all_settings), to: None };
 
         let (mut kept, mut is_changed, mut status) = (Vec::new(), false, Status::Success);
         for workload in self.workloads_to_keep(prediction, namespace)? {
-            let rule = match base.sees(&workload) {
-                true => fixer.keep(&workload, &taints, &mut base.loaded.settings).map_err(|no_fix| no_fix.to_string()),
-                false => {
-                    Err("the policy does not see its namespace: add the toleration to its own manifest".to_owned())
-                }
+            let rule = if base.sees_namespace_of(&workload) {
+                fixer.keep(&workload, &taints, &mut base.loaded.settings).map_err(|no_fix| no_fix.to_string())
+            } else {
+                Err(UNSEEN_NAMESPACE.to_owned())
             };
             match &rule {
-                Ok(Some(rule)) => terminal::note(format_args!("{workload}: the rule {rule} keeps it on these nodes")),
-                Ok(None) => terminal::note(format_args!("{workload}: it needs no new rule")),
+                Ok(Some(rule)) => {
+                    output::note(format_args!("{workload}: the rule {rule} keeps its Pods on these nodes"))
+                }
+                Ok(None) => output::note(format_args!("{workload}: no new rule is needed")),
                 Err(cause) => {
                     let mut page = Page::default();
                     page.line(RED, format_args!("{workload}: {cause}"));
@@ -56,13 +62,13 @@ impl Fix<'_> {
             kept.push(workload);
         }
         if kept.is_empty() && status == Status::Success {
-            terminal::note("No DaemonSet would miss a node, so no rule is needed.");
+            output::note("No DaemonSet would miss a node, so no rule is needed.");
         }
-        // Run again, it gives the same settings, and does not empty the file that they were saved in.
+        // A second run prints the same settings, so that `--fix > FILE` does not empty the file.
         if !base.loaded.read(&arena)?.is_idle() {
-            base.hand_over(self.file, is_changed)?;
+            base.print_or_write(self.file, is_changed)?;
         }
-        self.warn_of_the_rest(prediction, &kept);
+        self.warn_of_unfixed_workloads(prediction, &kept);
         if !kept.is_empty() {
             self.next_steps(&kept).print_to_stderr();
         }
@@ -78,7 +84,7 @@ impl Fix<'_> {
                 None => (namespace, text.as_str()),
             };
             ensure!(name.contains('/'), "--keep {text} lacks the kind: write it as deployment/{text}");
-            let workload = Named::parse(name, None)?.find_qualified(&self.case.snapshot, namespace)?;
+            let workload = ResourceName::parse(name, None)?.find_qualified(&self.cluster.snapshot, namespace)?;
             if !all.contains(&workload) {
                 all.push(workload);
             }
@@ -86,61 +92,69 @@ impl Fix<'_> {
         Ok(all)
     }
 
-    fn warn_of_the_rest(&self, prediction: &Prediction, kept: &[QualifiedIdentity]) {
+    fn warn_of_unfixed_workloads(&self, prediction: &Prediction, kept: &[QualifiedIdentity]) {
         let harmed = prediction.workloads.iter().filter(|it| matches!(it.effect, Effect::Pending | Effect::Lost));
         let left: Vec<_> = harmed.filter(|it| !kept.contains(&it.workload)).map(|it| it.workload.to_string()).collect();
         if !left.is_empty() {
-            terminal::warn(format_args!(
-                "these may still be Pending or lost: {}. To keep one, add --keep KIND/NAME",
+            output::warn(format_args!(
+                "Pods of these workloads may still be Pending or lost: {}. To keep a workload on the nodes, add \
+                 --keep KIND/NAME",
                 some_of(&left)
             ));
         }
     }
 
-    /// A Pod that runs gets no toleration from a rule. So a taint before the restart would still evict it.
+    /// A rule does not change running Pods. So a taint that comes before the restart would still evict them.
     fn next_steps(&self, kept: &[QualifiedIdentity]) -> Page {
         let mut page = Page::default();
-        let file = self.arguments.write.as_ref().map_or("placement.yaml".to_owned(), |path| path.display().to_string());
-        let name = self.arguments.inputs.which.name.iter().flat_map(|name| ["--name", name]);
+        page.line(
+            BOLD,
+            "Continue in this order. The taint comes last, because the running Pods do not have the toleration yet.",
+        );
+        self.add_apply_step(&mut page);
+        self.add_restart_step(&mut page, kept);
+        page.line(PLAIN, "3. Taint the nodes:");
+        page.command(STEP_INDENT, &format!("kubectl {}", self.question.taint_command()));
+        page
+    }
+
+    fn add_apply_step(&self, page: &mut Page) {
+        let (title, file) = match &self.arguments.write {
+            Some(path) => ("1. Apply the settings:", path.display().to_string()),
+            None => ("1. Save the settings as placement.yaml, and apply them:", "placement.yaml".to_owned()),
+        };
+        let name = self.arguments.inputs.installation_flag.name.iter().flat_map(|name| ["--name", name]);
         let apply: Vec<_> = ["placement", "apply", "-s", &file].into_iter().chain(name).collect();
+        page.line(PLAIN, title);
+        add_command(page, Step::new("").kubectl(&apply));
+    }
+
+    fn add_restart_step(&self, page: &mut Page, kept: &[QualifiedIdentity]) {
         let is_restartable = |workload: &&QualifiedIdentity| {
-            let stored = self.case.snapshot.get_qualified(workload).map(Object::value).unwrap_or_default();
+            let stored = self.cluster.snapshot.get_qualified(workload).map(Object::value).unwrap_or_default();
             workload.group == "apps" && stored["spec"]["updateStrategy"]["type"] != "OnDelete"
         };
         let (restartable, others): (Vec<_>, Vec<_>) = kept.iter().partition(is_restartable);
-        let for_each = |verb| {
-            restartable.iter().filter_map(move |workload| Step::new("").on(verb, &workload.identity, &[]).command)
-        };
-
-        page.line(BOLD, "Go on in this order. The taint comes last, since Pods that run now lack the toleration.");
-        page.line(
-            PLAIN,
-            if self.file.is_some() {
-                "1. Apply the settings:"
-            } else {
-                "1. Save the settings as placement.yaml, and apply them:"
-            },
-        );
-        Step::new("").kubectl(&apply).command.iter().for_each(|command| page.command(3, command));
         page.line(PLAIN, "2. Restart the workloads, and wait for their new Pods:");
-        for_each("rollout restart").chain(for_each("rollout status")).for_each(|command| page.command(3, &command));
-        for workload in others {
-            // A DaemonSet's template gets the toleration only when it is written.
-            if workload.is("apps", "DaemonSet") {
-                Step::new("")
-                    .on("rollout restart", &workload.identity, &[])
-                    .command
-                    .iter()
-                    .for_each(|it| page.command(3, it));
+        for verb in ["rollout restart", "rollout status"] {
+            for workload in &restartable {
+                add_command(page, Step::new("").on(verb, &workload.identity, &[]));
             }
-            page.paragraph(
-                PLAIN,
-                3,
-                format_args!("No restart replaces the Pods of {workload}. Delete them, or wait until they end."),
-            );
         }
-        page.line(PLAIN, "3. Taint the nodes:");
-        page.command(3, &format!("kubectl {}", self.question.taint_command()));
-        page
+        for workload in others {
+            // A DaemonSet's template gets the toleration only when the DaemonSet is updated.
+            if workload.is("apps", "DaemonSet") {
+                add_command(page, Step::new("").on("rollout restart", &workload.identity, &[]));
+            }
+            let advice =
+                format!("A restart does not replace the Pods of {workload}. Delete the Pods, or wait until they end.");
+            page.paragraph(PLAIN, STEP_INDENT, advice);
+        }
+    }
+}
+
+fn add_command(page: &mut Page, step: Step) {
+    if let Some(command) = step.command {
+        page.command(STEP_INDENT, &command);
     }
 }

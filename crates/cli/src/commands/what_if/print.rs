@@ -1,16 +1,16 @@
-//! `what-if`'s answer for people.
+//! The text output of `what-if`.
 
 use policy_analysis::fix::some_of;
 use policy_analysis::what_if::{Change, Effect, Impact, PodOnNode, Prediction, When};
 
-use super::words::Question;
-use crate::case::CaseFlags;
-use crate::terminal::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted, grouped};
+use super::question::Question;
+use crate::cluster::ClusterFlags;
+use crate::output::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted, grouped};
 
-/// In each list. `-o json` has them all.
+/// The most items that each list shows. `-o json` shows all items.
 const MOST_SHOWN: usize = 20;
 
-pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &CaseFlags) -> Page {
+pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &ClusterFlags) -> Page {
     let (mut page, nodes) =
         (Page::default(), format!("{} ({})", counted(prediction.nodes.len(), "node"), some_of(&prediction.nodes)));
     match question.change {
@@ -32,7 +32,7 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &CaseFlags
     let returning: Vec<_> = prediction.come_back.iter().map(pod).collect();
     add_list(
         &mut page,
-        "These Pods tolerate a cordon or name their node, so they can come straight back to a drained node:",
+        "These Pods tolerate a cordon or set nodeName, so their replacements can start again on a drained node:",
         &returning,
     );
     add_verdict(&mut page, prediction);
@@ -40,21 +40,24 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &CaseFlags
     let misses_nodes = prediction.workloads.iter().any(|impact| impact.effect == Effect::MissesNodes);
     if prediction.breaks_something() && !question.added_taints().is_empty() {
         let (text, keep) = match misses_nodes {
-            true => ("To keep the DaemonSets on these nodes, with --keep KIND/NAME for any other workload:", ""),
+            true => (
+                "To keep the DaemonSets on these nodes (add --keep KIND/NAME for each other workload that must stay):",
+                "",
+            ),
             false => ("To keep a workload on these nodes:", " --keep KIND/NAME"),
         };
         page.paragraph(PLAIN, 0, text);
         let command = format!(
             "kubectl placement what-if {}{} --fix --write placement.yaml{keep}",
             question.taint_command(),
-            inputs.as_typed()
+            inputs.as_command_line()
         );
         page.command(2, &command);
     }
     page
 }
 
-/// Workloads for which the same is to be said are shown together.
+/// Workloads with the same obstacles and notes are shown together.
 fn add_effect(page: &mut Page, impacts: &[Impact]) {
     let (style, title) = match impacts[0].effect {
         Effect::Pending => (RED, "Would be Pending"),
@@ -80,8 +83,15 @@ fn add_effect(page: &mut Page, impacts: &[Impact]) {
         }
         alike[0].notes.iter().for_each(|note| page.paragraph(PLAIN, 4, note));
         if alike[0].depends_on_order {
-            let otherwise = if alike[0].effect.is_harm() { "it may go better" } else { "a Pod may stay Pending" };
-            page.paragraph(YELLOW, 4, format_args!("This depends on the order: in another, {otherwise}."));
+            let otherwise =
+                if alike[0].effect.is_harm() { "the result may be better" } else { "a Pod may stay Pending" };
+            page.paragraph(
+                YELLOW,
+                4,
+                format_args!(
+                    "This depends on the order in which the Pods are scheduled. In another order, {otherwise}."
+                ),
+            );
         }
     }
     add_rest(page, impacts.len());
@@ -95,7 +105,9 @@ fn headline(Impact { workload, effect, pods, nodes, when, .. }: &Impact) -> Stri
     let time = match (*when, effect) {
         (When::NOW, _) => "evicted at once".to_owned(),
         (When::AfterSeconds(seconds), _) => format!("evicted after {seconds}s"),
-        (When::NextRollout, Effect::MissesNodes) => "its Pods there stay, but are not made again".to_owned(),
+        (When::NextRollout, Effect::MissesNodes) => {
+            "its Pods on these nodes keep running, but would not be recreated".to_owned()
+        }
         (When::NextRollout, _) => "at its next rollout".to_owned(),
         (When::NextPod, _) => return format!("{workload}: its next Pod"),
     };
@@ -130,16 +142,16 @@ fn add_verdict(page: &mut Page, prediction: &Prediction) {
     let is_unsure =
         !prediction.may_be_preempted.is_empty() || prediction.workloads.iter().any(|it| it.depends_on_order);
     let (style, verdict) = match broken.len() {
-        0 if is_unsure => (YELLOW, "Everything fits in the order that was tried. It may not in another.".to_owned()),
-        0 if prediction.workloads.is_empty() => (GREEN, "No workload would be touched.".to_owned()),
+        0 if is_unsure => (
+            YELLOW,
+            "All Pods fit in the scheduling order that was tried. In another order, some Pods may not fit.".to_owned(),
+        ),
+        0 if prediction.workloads.is_empty() => (GREEN, "No workload would be affected.".to_owned()),
         0 => (GREEN, "Nothing would break.".to_owned()),
         count => (RED, format!("{} would be in trouble.", counted(count, "workload"))),
     };
-    let doubt = if prediction.not_checked.is_empty() {
-        ""
-    } else {
-        " That holds only for what could be checked: see the warnings."
-    };
+    let doubt =
+        if prediction.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
     page.gap();
     page.paragraph(style, 0, format_args!("{verdict}{doubt} This is a forecast, and nothing was changed."));
 }

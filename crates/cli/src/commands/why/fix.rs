@@ -1,4 +1,4 @@
-//! `why --fix`: settings with a rule for each workload, or a patch for each.
+//! `why --fix`: prints settings with a rule for each workload. With `--patch`, prints a patch for each workload.
 
 use anyhow::Result;
 use policy_analysis::fix::{Fixed, Fixer, NoFix, some_of};
@@ -7,67 +7,77 @@ use serde_json::{Value, json};
 
 use super::Arguments;
 use super::print::add_steps;
-use crate::Status;
-use crate::case::{Base, Case};
+use crate::cluster::{BaseSettings, ClusterState};
+use crate::output::{self, PLAIN, Page, RED, Status, counted};
 use crate::settings::SettingsFile;
-use crate::terminal::{self, PLAIN, Page, RED, counted};
 
 pub fn run(
     arguments: &Arguments,
-    case: &Case,
+    cluster: &ClusterState,
     fixer: &Fixer<'_>,
     findings: &[Finding<'_>],
     file: Option<&SettingsFile>,
 ) -> Result<Status> {
     if findings.is_empty() {
-        terminal::note("Nothing is wrong, so there is nothing to fix.");
+        output::note("Nothing is wrong, so there is nothing to fix.");
     }
     if arguments.patch {
         return print_patches(fixer, findings);
     }
     let in_file = file.and_then(|it| it.loaded.as_ref());
-    let (mut base, mut any_is_fixed) = (Base::of(&arguments.inputs.which, case, in_file)?, false);
+    let (mut base, mut any_is_fixed) =
+        (BaseSettings::of(&arguments.inputs.installation_flag, cluster, in_file)?, false);
     for finding in findings {
         let mut settings = base.loaded.settings.clone();
         match fixer.fix_finding(finding, &mut settings) {
-            Ok(_) if !base.sees(&finding.workload) => {
-                refuse(finding, "the policy does not see its namespace: use --patch, and change its own manifest")
-                    .print_to_stderr();
+            Ok(_) if !base.sees_namespace_of(&finding.workload) => {
+                no_fix_page(
+                    finding,
+                    "the policy does not see this workload's namespace: add --patch, and put the patch in the \
+                     workload's manifest",
+                )
+                .print_to_stderr();
             }
             Ok(fixed) => {
                 let by = fixed
                     .rule
                     .as_ref()
-                    .map_or("once it is next written, the present settings".to_owned(), |it| format!("the rule {it}"));
-                announce(finding, &fixed, &by);
+                    .map_or("after the workload's next update, the current settings".to_owned(), |it| {
+                        format!("the rule {it}")
+                    });
+                print_fixed(finding, &fixed, &by);
                 if finding.is_queued() {
-                    terminal::warn(format_args!(
-                        "{}: Kueue reads only its template, so prefer --patch",
+                    output::warn(format_args!(
+                        "{}: Kueue reads only the workload's own template, so --patch works better than a rule",
                         finding.workload
                     ));
                 }
                 (base.loaded.settings, any_is_fixed) = (settings, true);
             }
-            Err(no_fix) => explain(finding, &no_fix),
+            Err(no_fix) => print_no_fix(finding, &no_fix),
         }
     }
-    // Run again, it gives the same settings, and does not empty the file that they were saved in.
+    // A second run prints the same settings, so that `--fix > FILE` does not empty the file.
     let is_fixed_already = findings.is_empty() && (base.is_installed || in_file.is_some());
     if !any_is_fixed && !is_fixed_already {
         return Ok(Status::Found);
     }
-    base.hand_over(file, any_is_fixed).map(|()| Status::Success)
+    base.print_or_write(file, any_is_fixed).map(|()| Status::Success)
 }
 
-/// Each is a strategic merge patch, as Kustomize and `kubectl patch` take it. For a custom kind it is only the fields.
+/// Prints strategic merge patches for Kustomize or `kubectl patch`. For a custom kind, prints only the Pod spec's
+/// fields.
 fn print_patches(fixer: &Fixer<'_>, findings: &[Finding<'_>]) -> Result<Status> {
     let mut documents = Vec::new();
     for finding in findings {
-        let Ok((fixed, fields)) = fixer.patch(finding).inspect_err(|no_fix| explain(finding, no_fix)) else { continue };
-        announce(finding, &fixed, "the patch");
+        let Ok((fixed, fields)) = fixer.patch(finding).inspect_err(|no_fix| print_no_fix(finding, no_fix)) else {
+            continue;
+        };
+        print_fixed(finding, &fixed, "the patch");
         if finding.workload.is("", "Pod") || (finding.workload.is("batch", "Job") && !finding.pods.is_empty()) {
-            terminal::note(format_args!(
-                "{}: change its manifest, and create it again. The stored object cannot take this patch",
+            output::note(format_args!(
+                "{}: the existing object cannot be patched. Change its manifest, delete the object, and create it \
+                 again",
                 finding.workload
             ));
         }
@@ -82,29 +92,31 @@ fn print_patches(fixer: &Fixer<'_>, findings: &[Finding<'_>]) -> Result<Status> 
         });
         documents.push(kube_yaml::to_yaml(&patch));
     }
-    terminal::print_data(&documents.join("---\n"))?;
+    output::print_data(&documents.join("---\n"))?;
     Ok(if documents.is_empty() { Status::Found } else { Status::Success })
 }
 
-fn announce(finding: &Finding<'_>, Fixed { rule, nodes, notes }: &Fixed, by: &str) {
+fn print_fixed(finding: &Finding<'_>, Fixed { rule, nodes, notes }: &Fixed, by: &str) {
     let (workload, ending) = (&finding.workload, if rule.is_some() { "s" } else { "" });
-    terminal::note(match nodes.len() {
-        0 if finding.daemon_set.is_some() => format!("{workload}: {by} keep{ending} it off virtual and Fargate nodes"),
-        0 => format!("{workload}: {by} let{ending} it onto a pool that has no node yet"),
-        count => format!("{workload}: {by} let{ending} it onto {}: {}", counted(count, "node"), some_of(nodes)),
+    output::note(match nodes.len() {
+        0 if finding.daemon_set.is_some() => {
+            format!("{workload}: {by} keep{ending} its Pods off virtual and Fargate nodes")
+        }
+        0 => format!("{workload}: {by} allow{ending} its Pods on a pool that has no node yet"),
+        count => format!("{workload}: {by} allow{ending} its Pods on {}: {}", counted(count, "node"), some_of(nodes)),
     });
-    notes.iter().chain(&finding.not_checked).for_each(|note| terminal::warn(format_args!("{workload}: {note}")));
+    notes.iter().chain(&finding.not_checked).for_each(|note| output::warn(format_args!("{workload}: {note}")));
 }
 
-fn refuse(finding: &Finding<'_>, reason: impl std::fmt::Display) -> Page {
+fn no_fix_page(finding: &Finding<'_>, reason: impl std::fmt::Display) -> Page {
     let mut page = Page::default();
     page.line(RED, format_args!("{}: {reason}", finding.workload));
     page
 }
 
 /// Says why there is no fix, and what would help instead.
-fn explain(finding: &Finding<'_>, no_fix: &NoFix) {
-    let mut page = refuse(finding, no_fix);
+fn print_no_fix(finding: &Finding<'_>, no_fix: &NoFix) {
+    let mut page = no_fix_page(finding, no_fix);
     for choice in no_fix.alternatives() {
         page.line(PLAIN, format_args!("  --to {}  for {choice}", shell_word(&choice.selector)));
     }

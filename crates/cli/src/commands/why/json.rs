@@ -6,17 +6,17 @@ use anyhow::Result;
 use policy_analysis::{Diagnosis, Finding, Step};
 use serde_json::{Value, json};
 
-use crate::terminal;
+use crate::output;
 
 pub fn print(diagnosis: &Diagnosis<'_>, steps: &[Vec<Step>]) -> Result<()> {
     let problems: Value =
         diagnosis.findings.iter().zip(steps).map(|(finding, steps)| problem(finding, steps)).collect();
-    terminal::print_json(&json!({"problems": problems, "notChecked": diagnosis.not_checked}))
+    output::print_json(&json!({"problems": problems, "notChecked": diagnosis.not_checked}))
 }
 
 fn problem(finding: &Finding<'_>, steps: &[Step]) -> Value {
     let (workload, mut obstacles) = (&finding.workload, BTreeMap::new());
-    finding.not_checked.iter().for_each(|note| terminal::warn(format_args!("{workload}: {note}")));
+    finding.not_checked.iter().for_each(|note| output::warn(format_args!("{workload}: {note}")));
     let on_nodes =
         finding.nodes.iter().flat_map(|node| node.causes.iter().map(move |cause| (cause, Some(node.name()))));
     for (cause, node) in finding.without_nodes.iter().map(|cause| (cause, None)).chain(on_nodes) {
@@ -27,7 +27,8 @@ fn problem(finding: &Finding<'_>, steps: &[Step]) -> Value {
         nodes.extend(node);
     }
     let obstacles = obstacles.into_iter().map(|((reason, detail), (causes, nodes))| {
-        json!({"reason": reason, "detail": detail, "nodes": nodes, "messages": Vec::from_iter(causes.iter().map(ToString::to_string))})
+        let messages: Vec<_> = causes.iter().map(ToString::to_string).collect();
+        json!({"reason": reason, "detail": detail, "nodes": nodes, "messages": messages})
     });
     let causes = finding.situations.iter().map(|it| json!({"cause": it.name(), "message": it.to_string()}));
     json!({

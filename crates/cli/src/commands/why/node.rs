@@ -11,41 +11,44 @@ use serde_json::json;
 
 use super::Arguments;
 use super::print::add_steps;
-use crate::case::{BesideGiven, Case, Named, gather};
-use crate::cli::Format;
-use crate::terminal::{self, BOLD, CYAN, PLAIN, Page, YELLOW};
-use crate::{Status, settings};
+use crate::cluster::{ClusterState, InstalledSettings, ResourceName, gather};
+use crate::flags::Format;
+use crate::output::{self, BOLD, CYAN, PLAIN, Page, Status, YELLOW};
+use crate::settings;
 
 /// The node's name, if the question is about a node.
 pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
     let Some(target) = &arguments.target else { return Ok(None) };
     let lacks_name = arguments.name.is_none() && ["node", "nodes"].contains(&target.as_str());
-    ensure!(!lacks_name, "which node? Write node/NAME. To list the held nodes: kubectl placement status");
-    let named = Named::parse(target, arguments.name.as_deref())?;
+    ensure!(
+        !lacks_name,
+        "the node's name is missing. Write node/NAME. To list the held nodes: kubectl placement status"
+    );
+    let named = ResourceName::parse(target, arguments.name.as_deref())?;
     Ok(named.is_of_kind("", "Node").then_some(named.name))
 }
 
 pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result<Status> {
-    ensure!(!arguments.fix, "--fix writes a rule for a workload. To free a node: kubectl placement release {name}");
-    let case = arguments
-        .inputs
-        .gather(connection, BesideGiven::None, |gatherer, _, settings| gather::for_a_node(gatherer, settings))?;
-    let (Case { snapshot, api, given, installed }, arena) = (&case, Arena::new());
-    let settings = settings::read_all(&case.all_settings(), &arena);
+    ensure!(!arguments.fix, "--fix works only for a workload. To release a node: kubectl placement release {name}");
+    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |gatherer, _, settings| {
+        gather::for_a_node(gatherer, settings)
+    })?;
+    let (ClusterState { snapshot, api, given, installed }, arena) = (&cluster, Arena::new());
+    let settings = settings::read_all(&cluster.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
 
     let nodes: Vec<_> = snapshot.of_core_kind("Node").map(Object::value).collect();
     ensure!(
         api.is_some() || !nodes.is_empty(),
-        "the inputs have no Node: dump it with kubectl get node {name} -o yaml"
+        "the inputs have no Node. To dump the node, run `kubectl get node {name} -o yaml`"
     );
     let chosen = choose_nodes(&nodes, &[name.to_owned()], None)?[0];
-    // A snapshot lacks the `managedFields`, which tell who wrote what, and when.
+    // The node is fetched again because a snapshot drops `managedFields`, which show who set each field and when.
     let in_full = api.as_ref().map(|api| api.get(chosen)).transpose()?.flatten();
     let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
     let mut diagnosis = Inquiry::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
-    diagnosis.not_checked.extend(case.unread_settings());
-    diagnosis.not_checked.iter().for_each(terminal::warn);
+    diagnosis.not_checked.extend(cluster.unread_settings_warning());
+    diagnosis.not_checked.iter().for_each(output::warn);
 
     let knows_all_gates = api.is_some() && given.is_none() && installed.is_ok();
     let steps = steps(&diagnosis, knows_all_gates);
@@ -54,7 +57,7 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
         Format::Json => {
             let mut answer = json!(diagnosis);
             (answer["isHeld"], answer["advice"]) = (json!(!diagnosis.holds.is_empty()), json!(steps));
-            terminal::print_json(&answer)?;
+            output::print_json(&answer)?;
         }
     }
     Ok(if diagnosis.holds.is_empty() { Status::Success } else { Status::Found })
@@ -66,7 +69,7 @@ fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
     let mut steps: Vec<_> = holds.iter().flat_map(|hold| &hold.advice).chain(of_barriers).cloned().collect();
     steps.dedup();
     if diagnosis.is_skipped {
-        steps.push(Step::new("End the skip, once it is no longer needed.").kubectl(&[
+        steps.push(Step::new("When the node no longer needs to be skipped, remove the annotation:").kubectl(&[
             "annotate",
             "node",
             node,
@@ -75,12 +78,19 @@ fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
     }
     if holds.iter().any(|hold| hold.can_be_released) {
         let is_orphaned = knows_all_gates && holds.iter().all(|hold| hold.mode.is_none());
-        let text =
-            if is_orphaned { "Clear the gate's marks and cordon." } else { "To open the node now, without waiting:" };
+        let text = if is_orphaned {
+            "Clear the gate's marks and cordon."
+        } else {
+            "To release the node now, without waiting:"
+        };
         steps.push(Step::new(text).kubectl(&["placement", "release", node]));
     }
     if steps.is_empty() {
-        steps.push(Step::new("To see which workloads are not placed, and why:").kubectl(&["placement", "why", "-A"]));
+        steps.push(Step::new("To see which workloads are not scheduled, and why:").kubectl(&[
+            "placement",
+            "why",
+            "-A",
+        ]));
     }
     steps
 }
@@ -90,7 +100,7 @@ fn page(diagnosis: &NodeDiagnosis, steps: &[Step], knows_all_gates: bool) -> Pag
     let pool = pool.as_ref().map(|pool| format!(" ({pool})")).unwrap_or_default();
     let verdict = match holds.iter().map(|hold| hold.gate.as_str()).collect::<Vec<_>>().as_slice() {
         [] if barriers.is_empty() => "is open: it has no taint and no cordon".to_owned(),
-        [] => "is held by no gate, but has these:".to_owned(),
+        [] => "is not held by a gate, but is tainted or cordoned:".to_owned(),
         gates => format!("is held by gate {}", gates.join(" and gate ")),
     };
     page.paragraph(BOLD, 0, format_args!("Node {node}{pool} {verdict}"));
@@ -102,7 +112,7 @@ fn page(diagnosis: &NodeDiagnosis, steps: &[Step], knows_all_gates: bool) -> Pag
         page.paragraph(
             YELLOW,
             2,
-            format_args!("It has the annotation {}, so no gate or addTaints acts on it.", marks::SKIP),
+            format_args!("The node has the annotation {}, so no gate or addTaints acts on the node.", marks::SKIP),
         );
     }
     diagnosis.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
@@ -118,16 +128,16 @@ fn add_hold(page: &mut Page, hold: &Hold, knows_all_gates: bool) {
     page.gap();
     page.paragraph(BOLD, 0, format_args!("Gate {}{mode}{timeout}", hold.gate));
     let time = match hold.since.zip(hold.duration.as_ref()) {
-        Some((since, duration)) => format!("It has waited for {duration}, since {since}."),
-        None => "The Node does not show since when it has waited.".to_owned(),
+        Some((since, duration)) => format!("The gate has waited for {duration}, since {since}."),
+        None => "The Node does not show when the gate started to wait.".to_owned(),
     };
     page.paragraph(PLAIN, 2, time);
     match hold.mode {
-        Some(_) => page.paragraph(PLAIN, 2, format_args!("It waits for {}.", hold.waits_for)),
+        Some(_) => page.paragraph(PLAIN, 2, format_args!("Waiting for: {}.", hold.waits_for)),
         None if knows_all_gates => {
             page.paragraph(YELLOW, 2, "No installation has this gate, so its hold will never end.")
         }
-        None => page.paragraph(YELLOW, 2, "This gate's settings are not known here. Name their file with -s."),
+        None => page.paragraph(YELLOW, 2, "This gate's settings are not known here. Name the settings file with -s."),
     }
     hold.state.iter().for_each(|state| page.paragraph(YELLOW, 2, state));
 }

@@ -1,4 +1,4 @@
-//! `why`'s answer for people.
+//! The text output of `why`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
@@ -9,9 +9,9 @@ use policy_analysis::{Candidate, Diagnosis, Finding, Scope, Situation, Snapshot,
 use policy_core::Settings;
 use policy_core::model::Selector;
 
-use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
+use crate::output::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
 
-/// In an overview, how many kinds of node are shown for a problem, and for how many alike workloads the steps are.
+/// For each problem, an overview shows this many groups of nodes, and the steps for this many workloads.
 const MAX_SHOWN: usize = 3;
 
 fn obstacles_of(node: &Candidate) -> Vec<impl Ord + Hash + use<>> {
@@ -34,7 +34,7 @@ pub fn findings(findings: &[Finding<'_>], steps: &[Vec<Step>], is_one_workload: 
         page.gap();
         alike.iter().for_each(|(finding, _)| page.paragraph(BOLD, 0, headline(finding)));
         if alike.len() > 1 {
-            page.paragraph(PLAIN, 2, format_args!("These have the same causes. For {}:", first.workload));
+            page.paragraph(PLAIN, 2, format_args!("These workloads have the same causes. For {}:", first.workload));
         }
         first.situations.iter().for_each(|situation| page.paragraph(PLAIN, 2, situation));
         first
@@ -49,7 +49,11 @@ pub fn findings(findings: &[Finding<'_>], steps: &[Vec<Step>], is_one_workload: 
         let steps = alike.iter().take(MAX_SHOWN).flat_map(|(_, steps)| *steps).filter(|step| seen.insert(*step));
         add_steps(&mut page, &steps.cloned().collect::<Vec<_>>());
         if alike.len() > MAX_SHOWN {
-            page.paragraph(PLAIN, 2, format_args!("Do the same for the other {}.", alike.len() - MAX_SHOWN));
+            page.paragraph(
+                PLAIN,
+                2,
+                format_args!("Do the same for {}.", counted(alike.len() - MAX_SHOWN, "other workload")),
+            );
         }
     }
     page.print()
@@ -65,7 +69,7 @@ fn headline(finding: &Finding<'_>) -> String {
     let is_kept_off =
         finding.daemon_set.is_some() && finding.nodes.iter().any(Candidate::is_selected) && pods.is_empty();
     let placed = finding.placed_and_wanted.filter(|(placed, wanted)| placed + pods.len() < *wanted);
-    let placed = placed.map(|(placed, wanted)| format!("has {placed} of {} placed", counted(wanted, "Pod")));
+    let placed = placed.map(|(placed, wanted)| format!("has {placed} of {} scheduled", counted(wanted, "Pod")));
     let parts: Vec<_> = [is_kept_off.then(|| "is kept off nodes that it selects".to_owned()), placed, pending]
         .into_iter()
         .flatten()
@@ -81,14 +85,16 @@ fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
         page.paragraph(
             CYAN,
             2,
-            format_args!("{} {}:", if is_template { "Its template is kept off" } else { "On" }, name_of(alike)),
+            format_args!("{} {}:", if is_template { "Its Pods would be kept off" } else { "On" }, name_of(alike)),
         );
         for (index, cause) in alike[0].causes.iter().enumerate() {
             match alike.iter().all(|node| node.causes[index] == *cause) {
                 true => page.paragraph(PLAIN, 4, cause),
-                false => {
-                    page.paragraph(PLAIN, 4, format_args!("{cause} on {}, and the like on the others", alike[0].name()))
-                }
+                false => page.paragraph(
+                    PLAIN,
+                    4,
+                    format_args!("{cause} on {}, and similar on the other nodes", alike[0].name()),
+                ),
             }
         }
     }
@@ -98,7 +104,7 @@ fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
             PLAIN,
             2,
             format_args!(
-                "To see the obstacles on {} too, ask about this workload by name.",
+                "To see the obstacles on {} too, run `kubectl placement why KIND/NAME` for this workload.",
                 counted(hidden, "other node")
             ),
         );
@@ -109,12 +115,15 @@ fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
         page.paragraph(
             PLAIN,
             2,
-            format_args!("The taints and requirements of {} allow it. Instance sizes are not judged.", some_of(&open)),
+            format_args!(
+                "The taints and requirements of {} allow this workload. Instance sizes are not checked.",
+                some_of(&open)
+            ),
         );
     }
 }
 
-/// One node by its name, and more by their pools.
+/// Describes a single node by its name, and several nodes by their pools.
 fn name_of(nodes: &[&Candidate]) -> String {
     let pools: Option<BTreeSet<_>> = nodes.iter().map(|node| node.pool().filter(|_| !node.is_node_pool)).collect();
     match (nodes, pools.map(Vec::from_iter)) {
@@ -131,7 +140,7 @@ pub fn add_steps(page: &mut Page, steps: &[Step]) {
     }
 }
 
-pub fn all_clear(
+pub fn no_problems(
     snapshot: &Snapshot,
     scope: &Scope,
     settings: &[&Settings<'_>],
@@ -142,14 +151,11 @@ pub fn all_clear(
     let chosen = labels.map(|labels| format!(" with the workloads that have {labels}")).unwrap_or_default();
     let place = match (&scope.target, &scope.namespace) {
         (Some(target), _) => format!(" with {target}"),
-        (None, Some(namespace)) => format!("{chosen} in namespace {namespace}; -A looks in all"),
+        (None, Some(namespace)) => format!("{chosen} in namespace {namespace}. To look in all namespaces, add -A"),
         (None, None) => chosen,
     };
-    let doubt = if diagnosis.not_checked.is_empty() {
-        ""
-    } else {
-        " That holds only for what could be checked: see the warnings."
-    };
+    let doubt =
+        if diagnosis.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
     page.paragraph(PLAIN, 0, format_args!("Nothing is wrong{place}.{doubt}"));
     let pods = || snapshot.of_core_kind("Pod").filter(|pod| !pod.has_ended);
     let mut placed = pods().filter(|pod| scope.target.is_some() && scope.includes(snapshot, pod));
@@ -158,7 +164,7 @@ pub fn all_clear(
         page.paragraph(
             YELLOW,
             0,
-            format_args!("That is only about placement. {} is placed, and keeps crashing.", pod.identity),
+            format_args!("`why` checks only scheduling. {} is scheduled, but keeps crashing.", pod.identity),
         );
     }
     if let Some((pod, node)) = placed.find_map(|pod| Some((pod, pod.node_name.as_ref()?))) {

@@ -5,66 +5,81 @@ use policy_analysis::{Finding, Step};
 use rayon::prelude::*;
 
 use super::Arguments;
-use crate::case::{Base, Case};
+use crate::cluster::{BaseSettings, ClusterState};
 use crate::settings::Loaded;
 
-/// Where there are more ways to choose nodes, `--fix` lists them all.
+/// The most values of `--to` that are suggested. `--fix` lists all of them.
 const MAX_ALTERNATIVES: usize = 3;
 const FILE: &str = "placement.yaml";
 
-pub fn for_each(arguments: &Arguments, case: &Case, fixer: &Fixer<'_>, findings: &[Finding<'_>]) -> Vec<Vec<Step>> {
-    let adviser = Adviser { arguments, case, fixer, base: Base::of(&arguments.inputs.which, case, None).ok() };
+pub fn for_each(
+    arguments: &Arguments,
+    cluster: &ClusterState,
+    fixer: &Fixer<'_>,
+    findings: &[Finding<'_>],
+) -> Vec<Vec<Step>> {
+    let adviser = Adviser {
+        arguments,
+        cluster,
+        fixer,
+        base: BaseSettings::of(&arguments.inputs.installation_flag, cluster, None).ok(),
+    };
     findings.par_iter().map(|finding| adviser.steps(finding)).collect()
 }
 
 struct Adviser<'a> {
     arguments: &'a Arguments,
-    case: &'a Case,
+    cluster: &'a ClusterState,
     fixer: &'a Fixer<'a>,
-    /// `None` where `--fix` could not tell which settings to add to.
-    base: Option<Base>,
+    /// `None` if `--fix` could not tell which settings to add to.
+    base: Option<BaseSettings>,
 }
 
 impl Adviser<'_> {
     fn steps(&self, finding: &Finding<'_>) -> Vec<Step> {
-        let mut steps = match self.rule_that_is_there(finding) {
+        let mut steps = match self.existing_rule(finding) {
             Some(step) => finding.advice_besides_a_rule().into_iter().chain([step]).collect(),
             None => self.with_new_rule(finding),
         };
-        // A further question is about the same inputs.
-        let inputs = self.arguments.inputs.as_typed();
+        // A suggested `why` command must read the same inputs as this run.
+        let inputs = self.arguments.inputs.as_command_line();
         let commands = steps.iter_mut().flat_map(|step| &mut step.command);
         commands.filter(|it| it.starts_with("kubectl placement why ")).for_each(|command| *command += &inputs);
         steps
     }
 
-    fn rule_that_is_there(&self, finding: &Finding<'_>) -> Option<Step> {
+    fn existing_rule(&self, finding: &Finding<'_>) -> Option<Step> {
         let helps =
             |loaded: &Loaded| self.fixer.rules_that_help(finding, &loaded.settings).map(|rules| rules.join(", "));
-        if let Some(given) = &self.case.given {
-            return helps(given).map(|rules| {
-                Step::new(format_args!("The rule {rules} solves this. Apply those settings, with --restart."))
-            });
+        if let Some(given) = &self.cluster.given {
+            let rules = helps(given)?;
+            let step = Step::new(format_args!("The rule {rules} solves this. Install the settings:"));
+            return Some(self.with_apply_command(step, self.arguments.inputs.settings.as_flags(), true));
         }
-        self.case.installed.iter().flatten().find_map(|installed| {
+        self.cluster.installed.iter().flatten().find_map(|installed| {
             let (record, name) = (installed.newest(), &installed.name);
             let rules = helps(&record.loaded)?;
-            Base::new(record.loaded.clone(), Some((name, record.engine))).ok().filter(|it| it.sees(&finding.workload))?;
+            BaseSettings::new(record.loaded.clone(), Some((name, record.engine)))
+                .ok()
+                .filter(|it| it.sees_namespace_of(&finding.workload))?;
             Some(match record.loaded.is_monitor() {
                 true => Step::new(format_args!(
-                    "The rule {rules} would solve this, but the installation {name} is in monitor mode. Apply its settings with --mode protect."
+                    "The rule {rules} would solve this, but the installation {name} is in monitor mode. Save the \
+                     output of the next command as {FILE}, then run `kubectl placement apply -s {FILE} --name {name} \
+                     --mode protect`."
                 ))
                 .kubectl(&["placement", "get", "--name", name]),
                 false => finding.restart(Step::new(format_args!(
-                    "The rule {rules} is installed, and solves this once the workload is next written. It needs a restart."
+                    "The rule {rules} is installed, and solves this when the workload is next updated. Restart the \
+                     workload."
                 ))),
             })
         })
     }
 
     fn with_new_rule(&self, finding: &Finding<'_>) -> Vec<Step> {
-        // Where no rule could be added or would act, the fix is for the workload's own manifest.
-        let base = self.base.as_ref().filter(|base| base.sees(&finding.workload) && !finding.is_queued());
+        // If a rule cannot be added or would have no effect, the fix is a patch for the workload's own manifest.
+        let base = self.base.as_ref().filter(|base| base.sees_namespace_of(&finding.workload) && !finding.is_queued());
         let how: &[_] = if base.is_some() { &["--fix", "--write", FILE] } else { &["--fix", "--patch"] };
         let fix = |text: String, to: &[&str]| {
             Step::new(text).on("placement why", &finding.named_object(), &[how, to].concat())
@@ -73,18 +88,20 @@ impl Adviser<'_> {
             (finding.advice_besides_a_rule(), base.map(|it| it.loaded.clone()).unwrap_or_default().settings);
         let offer = |no_fix: &NoFix, caution: &str| {
             let step = |it: &Alternative| {
-                fix(format!("A toleration would let it onto {it}{caution}."), &["--to", &it.selector])
+                fix(format!("A toleration would allow the workload on {it}{caution}."), &["--to", &it.selector])
             };
             no_fix.alternatives().iter().take(MAX_ALTERNATIVES).map(step).collect()
         };
         let fixes: Vec<_> = match &self.fixer.fix_finding(finding, &mut settings) {
             Ok(fixed) if fixed.nodes.is_empty() && finding.daemon_set.is_some() => {
-                vec![fix("A rule can do that.".into(), &[])]
+                vec![fix("A rule can keep the DaemonSet off virtual and Fargate nodes.".into(), &[])]
             }
             Ok(_) => vec![fix("A toleration would help.".into(), &[])],
             Err(no_fix @ NoFix::DifferentTaints(_)) => offer(no_fix, ""),
             Err(NoFix::ProtectedNodes(_)) if !besides.is_empty() => return besides,
-            Err(no_fix @ NoFix::ProtectedNodes(_)) => offer(no_fix, ", but only if it belongs on such nodes"),
+            Err(no_fix @ NoFix::ProtectedNodes(_)) => {
+                offer(no_fix, ", but add the toleration only if the workload belongs on such nodes")
+            }
             Err(no_fix @ NoFix::PartOfPool(_)) => {
                 offer(no_fix, ", but first find out why only a part of the pool has that taint")
             }
@@ -95,8 +112,20 @@ impl Adviser<'_> {
                 return [finding.advice(), vec![Step::new(format_args!("No rule can be written: {no_fix}."))]].concat();
             }
         };
-        let apply: Vec<_> =
-            ["placement", "apply", "-s", FILE].into_iter().chain(finding.daemon_set.map(|_| "--restart")).collect();
-        [besides, fixes, Vec::from_iter(base.map(|_| Step::new("Then install the rule.").kubectl(&apply)))].concat()
+        let install = base.map(|_| {
+            let file = ["-s", FILE].map(str::to_owned).into_iter();
+            self.with_apply_command(Step::new("Then install the rule."), file, finding.daemon_set.is_some())
+        });
+        [besides, fixes, Vec::from_iter(install)].concat()
+    }
+
+    /// The command has the `--name` of this run, so that it changes the same installation.
+    fn with_apply_command(&self, step: Step, settings_flags: impl Iterator<Item = String>, restarts: bool) -> Step {
+        let settings_flags: Vec<_> = settings_flags.collect();
+        let mut words = vec!["placement", "apply"];
+        words.extend(settings_flags.iter().map(String::as_str));
+        words.extend(self.arguments.inputs.installation_flag.name.iter().flat_map(|name| ["--name", name]));
+        words.extend(restarts.then_some("--restart"));
+        step.kubectl(&words)
     }
 }

@@ -1,73 +1,73 @@
-//! The flags that say how to install, and whether to ask first.
-
-use std::time::Duration;
+//! The flags that say what to install, and on which engine.
 
 use anyhow::{Context, Result, bail, ensure};
 use policy_analysis::shell_word;
 use policy_core::Arena;
 use policy_engines::Engine;
-use policy_install::Deadline;
 use serde_json::{Value, json};
 
-use crate::connection::duration;
 use crate::settings::{self, Loaded, Sources};
-use crate::{Status, terminal};
 
 #[derive(clap::Args)]
-pub struct Flags {
+pub struct InstallFlags {
     #[command(flatten)]
     settings: Sources,
-    /// What runs the policy
+    /// The engine that runs the policy
     #[arg(long, value_name = "kubewarden|native|kyverno")]
     pub engine: Option<Engine>,
-    /// The module's image, for Kubewarden
+    /// The image of the policy module, for the engine kubewarden
     #[arg(long, value_name = "REFERENCE")]
     image: Option<String>,
-    /// Install the controller from this image; empty for none
+    /// Also install the controller, from this image. An empty value means no controller
     #[arg(long, value_name = "REFERENCE")]
     controller_image: Option<String>,
-    /// Let Kubewarden see the namespaces that AKS hides
+    /// On AKS, let Kubewarden also act in the namespaces that AKS hides from webhooks
     #[arg(long)]
     aks: bool,
-    /// monitor only reports what would happen
+    /// protect changes and refuses objects. monitor only reports what would happen
     #[arg(long, value_parser = ["protect", "monitor"])]
     mode: Option<String>,
     /// Short for --mode monitor
     #[arg(long, conflicts_with = "mode")]
     monitor: bool,
-    /// Any other of the chart's values, in YAML, such as 'kinds=[Job]' or kubewarden.namespace=policies
+    /// Set a value of the Helm chart, in YAML, such as 'kinds=[Job]'. Can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// kubectl's users type this by habit.
+    /// kubectl's users type `-f FILE` by habit. It is accepted only so that the error can point to `-s`.
     #[arg(short = 'f', long = "filename", hide = true)]
     filename: Option<String>,
-    /// And this.
+    /// A file name without a flag, accepted for the same reason.
     #[arg(hide = true)]
-    stray: Option<String>,
+    file_without_flag: Option<String>,
 }
 
-impl Flags {
-    /// The settings, with the flags laid over the values that came with them.
+impl InstallFlags {
+    /// Loads the settings. The flags override the chart values in the settings files.
     pub fn load(&self) -> Result<Loaded> {
-        ensure!(self.filename.is_none(), "this takes settings, and no manifests: name their file with -s, not -f");
-        if let Some(file) = &self.stray {
+        ensure!(
+            self.filename.is_none(),
+            "this command reads settings, not manifests: name the settings file with -s, not -f"
+        );
+        if let Some(file) = &self.file_without_flag {
             bail!("{file} needs a flag: name a settings file with -s {}", shell_word(file));
         }
         let is_aks_settled = self.aks || self.engine.is_some_and(|engine| engine != Engine::Kubewarden);
         let mut loaded = settings::load_with_advice(&self.settings, is_aks_settled)?;
         ensure!(
             !loaded.read(&Arena::new())?.is_idle(),
-            "these settings are empty, and would do nothing: look into the file. To remove an installation, use uninstall"
+            "these settings are empty, and would do nothing: check the settings file. To remove an installation, run \
+             `kubectl placement uninstall`"
         );
         for assignment in &self.set {
             let (path, value) =
                 assignment.split_once('=').with_context(|| format!("--set {assignment} has no =: write KEY=VALUE"))?;
             ensure!(
                 !["pods", "nodes"].contains(&path.split('.').next().unwrap_or_default()),
-                "--set cannot change settings: put {path} in a file for -s"
+                "--set cannot change settings: put {path} in a settings file, and name that file with -s"
             );
             let value = if value.is_empty() { Ok("".into()) } else { kube_yaml::from_str(value) };
-            let value = value.with_context(|| format!("cannot read --set {assignment}; quote its value"))?;
+            let value =
+                value.with_context(|| format!("cannot read --set {assignment} as YAML; put the value in quotes"))?;
             json_patch::merge(
                 &mut loaded.chart_values,
                 &path.rsplit('.').fold(value, |inner, key| json!({key: inner})),
@@ -82,35 +82,5 @@ impl Flags {
         ];
         given.iter().flatten().for_each(|patch: &Value| json_patch::merge(&mut loaded.chart_values, patch));
         Ok(loaded)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask
-    #[arg(short, long)]
-    pub yes: bool,
-    /// Show what would be done, and stop
-    #[arg(long)]
-    pub dry_run: bool,
-    /// How long to wait for the cluster, in all
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    timeout: Duration,
-}
-
-impl Consent {
-    /// The status with which to stop; `None` if the work may be done.
-    pub fn ask(&self, question: &str) -> Result<Option<Status>> {
-        if self.dry_run {
-            return terminal::say("This was a dry run: nothing was changed.").map(|()| Some(Status::Success));
-        }
-        if !self.yes && !terminal::confirm(question)? {
-            return terminal::say("Nothing was changed.").map(|()| Some(Status::Found));
-        }
-        Ok(None)
-    }
-
-    pub fn deadline(&self) -> Deadline {
-        Deadline::after(self.timeout)
     }
 }

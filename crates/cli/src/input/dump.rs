@@ -1,4 +1,4 @@
-//! From files to Kubernetes objects. Only the text and a little of each object stay in memory.
+//! Reads Kubernetes objects from files. Only the text and a small part of each object stay in memory.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,23 +10,23 @@ use policy_analysis::{Detail, Object, Progress};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::files::{self, MAX_BYTES, located};
-use crate::terminal::{self, ProgressBar};
+use crate::input::files::{self, MAX_BYTES, located};
+use crate::output::{self, ProgressBar};
 
 const PIECES_PER_TASK: usize = 64;
-/// A smaller List is read whole.
+/// A List of at least this size is parsed item by item. A smaller List is parsed whole.
 const MIN_BYTES_TO_CUT: usize = 64 << 10;
-/// With 1 GiB of text beside it, this leaves room to work in 2 GB.
+/// The memory limit for the parsed objects. Together with 1 GiB of text, it lets the command work in 2 GB.
 const MAX_KEPT_BYTES: usize = 400 << 20;
-/// What an object takes besides its JSON, with its share of a report.
+/// The memory that an object needs in addition to its JSON, including its share of a report.
 const BYTES_PER_OBJECT: usize = 1200;
-/// A captured request is kept as a tree.
+/// A captured admission request is kept as a JSON tree, which is this many times larger than its text.
 const BYTES_PER_REQUEST_BYTE: usize = 25;
 
 #[derive(Default)]
 pub struct Dump {
     pub files: Vec<DumpFile>,
-    /// One for each object, in the same order.
+    /// One place for each object, in the order of the objects.
     pub places: Vec<Place>,
 }
 
@@ -36,22 +36,23 @@ pub struct DumpFile {
     pub documents: Vec<Piece>,
 }
 
-/// Where an object stands in the files.
+/// The position of an object in the files.
 #[derive(Clone)]
 pub struct Place {
     pub file: usize,
     pub piece: Piece,
-    /// Which of the piece's documents.
+    /// The index of the document within the piece.
     pub document: usize,
     /// A JSON Pointer into that document.
     pub pointer: String,
 }
 
 impl Dump {
-    /// Every object in the files, in order, with lists opened.
+    /// Reads every object in the files, in order. Each item of a List counts as an object.
     pub fn read(paths: &[PathBuf], default_namespace: &str, detail: Detail) -> Result<(Self, Vec<Object>)> {
         let paths = files::expand(paths)?;
-        let known_bytes: u64 = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|found| found.len()).sum();
+        let known_bytes: u64 =
+            paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|metadata| metadata.len()).sum();
         ensure!(known_bytes <= MAX_BYTES, files::TOO_LARGE);
         let (mut dump, mut objects, mut left) = (Self::default(), Vec::new(), MAX_BYTES);
         let (kept_bytes, progress) = (AtomicUsize::new(0), ProgressBar::default());
@@ -64,19 +65,23 @@ impl Dump {
             let file = DumpFile { name, pieces, documents };
             let reader =
                 Reader { file: &file, index, default_namespace, detail, kept_bytes: &kept_bytes, progress: &progress };
-            let found = reader.whole_file()?;
-            found.warnings.iter().for_each(terminal::warn);
-            objects.extend(found.objects);
-            dump.places.extend(found.places);
+            let parsed = reader.whole_file()?;
+            parsed.warnings.iter().for_each(output::warn);
+            objects.extend(parsed.objects);
+            dump.places.extend(parsed.places);
             dump.files.push(file);
         }
         if objects.is_empty() {
-            terminal::warn("there is no Kubernetes object among the inputs; did the command that gives them fail?");
+            output::warn(
+                "there is no Kubernetes object in the input. If the input comes from another command, check whether \
+                 that command failed",
+            );
         }
         Ok((dump, objects))
     }
 
-    /// The same objects again, with another detail. Standard input cannot be read twice, but its text is still here.
+    /// Parses the same objects again with another `detail`. It uses the stored text, because standard input cannot be
+    /// read twice.
     pub fn read_again(&self, default_namespace: &str, detail: Detail) -> Result<Vec<Object>> {
         let (kept_bytes, progress, mut objects) = (&AtomicUsize::new(0), &ProgressBar::default(), Vec::new());
         for (index, file) in self.files.iter().enumerate() {
@@ -87,23 +92,23 @@ impl Dump {
         Ok(objects)
     }
 
-    /// Reads the document of a place again.
+    /// Parses the document at `place` again.
     pub fn document(&self, place: &Place) -> Result<Document> {
         let file = &self.files[place.file];
         let documents = file.pieces.read(&place.piece).map_err(|problem| located(&file.name, &problem))?;
-        documents.into_iter().nth(place.document).context("a place is in a document")
+        documents.into_iter().nth(place.document).context("internal error: a document is missing from its file")
     }
 }
 
 #[derive(Default)]
-struct Found {
+struct Parsed {
     objects: Vec<Object>,
     places: Vec<Place>,
     warnings: Vec<String>,
 }
 
-impl Found {
-    /// Reads on every core. The error is the first in the file, whichever thread met it.
+impl Parsed {
+    /// Parses the pieces in parallel. Returns the error that comes first in the file, whichever thread found it.
     fn in_each(pieces: &[Piece], read: impl Fn(usize, &Piece) -> Result<Self> + Sync) -> Result<Self> {
         let of_run = |(run, pieces): (usize, &[Piece])| {
             Self::join(pieces.iter().zip(run * PIECES_PER_TASK..).map(|(piece, index)| read(index, piece)))
@@ -124,10 +129,10 @@ impl Found {
 }
 
 /// The API version and kind that the items of a typed list may leave out.
-type Implied<'v> = Option<(&'v str, &'v str)>;
+type ImpliedKind<'v> = Option<(&'v str, &'v str)>;
 
-/// `None` if the value is no List.
-fn implied_by(list: &Value) -> Option<Implied<'_>> {
+/// Returns `None` if the value is not a List.
+fn implied_by(list: &Value) -> Option<ImpliedKind<'_>> {
     let (api_version, kind) = list["apiVersion"].as_str().zip(list["kind"].as_str()?.strip_suffix("List"))?;
     Some((!kind.is_empty()).then_some((api_version, kind)))
 }
@@ -142,13 +147,13 @@ struct Reader<'r> {
 }
 
 impl Reader<'_> {
-    fn whole_file(&self) -> Result<Found> {
-        let found = Found::in_each(&self.file.documents, |_, document| self.document(document));
+    fn whole_file(&self) -> Result<Parsed> {
+        let parsed = Parsed::in_each(&self.file.documents, |_, document| self.document(document));
         self.progress.finish();
-        found
+        parsed
     }
 
-    fn document(&self, document: &Piece) -> Result<Found> {
+    fn document(&self, document: &Piece) -> Result<Parsed> {
         let list = (document.span.len() >= MIN_BYTES_TO_CUT).then(|| self.file.pieces.items(document)).flatten();
         if let Some((head, items)) = &list
             && let Some(implied) = implied_by(head)
@@ -159,84 +164,85 @@ impl Reader<'_> {
                     .any(|other| items.get(*other).is_some_and(|it| it.line == item.line));
                 self.piece(item, shares_line.then_some(index), implied)
             };
-            let found = Found::in_each(items, read);
-            // Items that fail alone may do together, as when they share an anchor.
-            if found.is_ok() || document.span.len() > MAX_PIECE_BYTES {
-                return found;
+            let parsed = Parsed::in_each(items, read);
+            // Items that fail to parse separately may parse together, for example if they share a YAML anchor.
+            if parsed.is_ok() || document.span.len() > MAX_PIECE_BYTES {
+                return parsed;
             }
         }
         self.piece(document, None, None)
     }
 
-    fn piece(&self, piece: &Piece, item: Option<usize>, implied: Implied<'_>) -> Result<Found> {
-        self.keep(0)?;
-        let (name, mut found) = (&self.file.name, Found::default());
+    fn piece(&self, piece: &Piece, item: Option<usize>, implied: ImpliedKind<'_>) -> Result<Parsed> {
+        self.reserve_memory(0)?;
+        let (name, mut parsed) = (&self.file.name, Parsed::default());
         let documents = self.file.pieces.read(piece).map_err(|problem| located(name, &problem))?;
         for (index, document) in documents.iter().enumerate() {
-            found.warnings.extend(files::surprises(document).map(|problem| located(name, problem).to_string()));
+            parsed.warnings.extend(files::surprises(document).map(|problem| located(name, problem).to_string()));
             let place = Place { file: self.index, piece: piece.clone(), document: index, pointer: String::new() };
             let origin = origin(name, document.line, item);
             self.visit(
                 Cursor { value: &document.value, outline: Some(&document.outline), file: name, place, origin },
                 implied,
-                &mut found,
+                &mut parsed,
             )?;
         }
         self.progress.advance_by(piece.span.len());
-        Ok(found)
+        Ok(parsed)
     }
 
-    fn keep(&self, bytes: usize) -> Result<()> {
+    fn reserve_memory(&self, bytes: usize) -> Result<()> {
         let kept = self.kept_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         ensure!(
             kept <= MAX_KEPT_BYTES,
-            "the objects would take over 400 MiB besides their text: split the input, by namespace for example"
+            "the objects would need over 400 MiB of memory in addition to their text: split the input, by namespace \
+             for example"
         );
         Ok(())
     }
 
-    fn visit<'v>(&self, at: Cursor<'v>, implied: Implied<'v>, found: &mut Found) -> Result<()> {
+    fn visit<'v>(&self, at: Cursor<'v>, implied: ImpliedKind<'v>, parsed: &mut Parsed) -> Result<()> {
         let value = at.value;
         match value {
             Value::Null => return Ok(()),
             Value::Array(items) => {
-                return (0..items.len()).try_for_each(|index| self.visit(at.item(index), implied, found));
+                return (0..items.len()).try_for_each(|index| self.visit(at.item(index), implied, parsed));
             }
             Value::Object(_) => {}
             _ => bail!(
-                "{}: this is not a Kubernetes object: give manifests, or what kubectl get -o yaml prints",
+                "{}: this is not a Kubernetes object: give manifests, or the output of `kubectl get -o yaml`",
                 at.origin
             ),
         }
         if value["kind"] == "AdmissionReview" {
-            return self.visit(at.member("request"), None, found);
+            return self.visit(at.member("request"), None, parsed);
         }
         if value["kind"].is_object() && value["operation"].is_string() {
-            let first = found.objects.len();
-            self.visit(at.member("object"), None, found)?;
-            for object in &mut found.objects[first..] {
-                self.keep(value.to_string().len() * BYTES_PER_REQUEST_BYTE)?;
+            let first = parsed.objects.len();
+            self.visit(at.member("object"), None, parsed)?;
+            for object in &mut parsed.objects[first..] {
+                self.reserve_memory(value.to_string().len() * BYTES_PER_REQUEST_BYTE)?;
                 object.request = Some(value.clone().into());
                 object.identity.namespace = value["namespace"].as_str().unwrap_or_default().to_owned();
             }
             return Ok(());
         }
         if let Some(implied) = implied_by(value).filter(|_| value["items"].is_array()) {
-            return self.visit(at.member("items"), implied, found);
+            return self.visit(at.member("items"), implied, parsed);
         }
         let Some(kind) = value["apiVersion"].as_str().zip(value["kind"].as_str()).or(implied) else {
-            found.warnings.push(format!("{}: passed over an object without apiVersion and kind", at.origin));
-            return self.keep(BYTES_PER_OBJECT);
+            parsed.warnings.push(format!("{}: skipped an object that lacks apiVersion or kind", at.origin));
+            return self.reserve_memory(BYTES_PER_OBJECT);
         };
         let object = Object::new(value, kind, self.default_namespace, at.origin, self.detail);
-        self.keep(object.json.len() + BYTES_PER_OBJECT)?;
-        found.objects.push(object);
-        found.places.push(at.place);
+        self.reserve_memory(object.json.len() + BYTES_PER_OBJECT)?;
+        parsed.objects.push(object);
+        parsed.places.push(at.place);
         Ok(())
     }
 }
 
-/// An item that has no line of its own is told by its number.
+/// Formats `file:line`. An item that shares its line with another item also gets its number.
 fn origin(file: &str, line: usize, item: Option<usize>) -> String {
     item.map_or_else(|| format!("{file}:{line}"), |index| format!("{file}:{line}, item {}", index + 1))
 }

@@ -1,4 +1,4 @@
-//! The arguments that choose nodes, and label selectors as flags.
+//! The arguments that choose nodes, and the parser for flags that take a label selector.
 
 use anyhow::{Result, anyhow, ensure};
 use policy_analysis::choose_nodes;
@@ -8,10 +8,10 @@ use serde_json::Value;
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct NodeChoice {
-    /// The nodes, by name
+    /// The names of the nodes
     #[arg(value_name = "NODE")]
     pub names: Vec<String>,
-    /// The nodes, by their labels
+    /// Choose the nodes by a label selector, such as agentpool=gpu
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     pub selector: Option<String>,
 }

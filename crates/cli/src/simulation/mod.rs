@@ -1,4 +1,4 @@
-//! From files or the live cluster to a simulation of them.
+//! Sends the objects of files or of the live cluster through the policy, for `diff`, `render` and `explain`.
 
 mod installations;
 
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use installations::Installations;
-use installations::{ModuleBesideOthers, Other};
+use installations::{ModuleBesideOthers, OtherInstallation};
 use policy_analysis::{Admission, Detail, Layer, Object, Simulation, Snapshot, Together, Verdict, passed_over};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
@@ -16,21 +16,19 @@ use policy_install::cluster::{Api, snapshot};
 use policy_install::installed::{self, Installed};
 use serde_json::Value;
 
-use crate::dump::Dump;
-use crate::files;
-use crate::module::{Module, ModuleWithSettings};
+use crate::flags::InstallationFlag;
+use crate::input::{Dump, Module, ModuleWithSettings, files};
+use crate::output::{self, Page, ProgressBar, RED, YELLOW};
 use crate::settings::{self, Loaded, Sources};
-use crate::terminal::{self, Page, ProgressBar, RED, YELLOW};
-use crate::which::Which;
 
 #[derive(clap::Args)]
 pub struct Inputs {
     #[command(flatten)]
     pub settings: Sources,
-    /// Treat every Node as registering now, also one that comes from a cluster
+    /// Treat every Node as a new node that registers now, even if it is already in a cluster
     #[arg(long)]
     pub new_nodes: bool,
-    /// YAML or JSON files, folders of them, or - for standard input [default: -]
+    /// The manifests: YAML or JSON files, folders, or - for standard input [default: -]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }
@@ -39,20 +37,20 @@ pub struct Inputs {
 pub struct LiveInputs {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// Read the current cluster, and not files. All installations count, and -s takes the place of one
+    /// Read the current cluster and its installations instead of files. -s replaces the settings of one installation
     #[arg(long, conflicts_with = "files")]
     pub live: bool,
-    /// Leave out the namespaces that this engine would not see [default: the one in use]
+    /// Skip the namespaces that this engine cannot see [default: the installed engine]
     #[arg(long, value_name = "kubewarden|native|kyverno")]
     pub engine: Option<Engine>,
     #[command(flatten)]
-    pub which: Which,
+    pub installation_flag: InstallationFlag,
 }
 
 /// The objects, and the settings to send them through.
-pub struct World {
+pub struct Scenario {
     pub snapshot: Snapshot,
-    /// It has no files where the objects are the live cluster's.
+    /// The files that the objects came from. Empty if the objects came from the live cluster.
     pub dump: Dump,
     pub installations: Installations,
     new_nodes: bool,
@@ -73,7 +71,7 @@ pub fn installed_in(objects: &[Object]) -> Result<Vec<Installed>> {
     installed::among(objects.iter().filter(may_be_ours).map(Object::value))
 }
 
-/// Settings that this version cannot read may read any field.
+/// How much of each object to keep. Settings that this version cannot parse may use any field, so they need everything.
 pub fn detail_for<'l>(settings: impl IntoIterator<Item = &'l Loaded>) -> Detail {
     let is_plain =
         |loaded: &Loaded| loaded.read(&Arena::new()).is_ok_and(|it| Detail::needed_by(&it) == Detail::Placement);
@@ -93,50 +91,50 @@ impl Inputs {
         ensure_one_stdin(&self.paths(), &self.settings)
     }
 
-    pub fn gather(&self, connection: &Connection, module: Option<&Module>) -> Result<World> {
+    pub fn gather(&self, connection: &Connection, module: Option<&Module>) -> Result<Scenario> {
         self.ensure_readable()?;
         let loaded = settings::load(&self.settings, module)?;
         let (dump, objects) = Dump::read(&self.paths(), connection.namespace_in_files(), detail_for([&loaded]))?;
         let installations = Installations::only(loaded);
-        Ok(World { snapshot: Snapshot::new(objects), dump, installations, new_nodes: self.new_nodes })
+        Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: self.new_nodes })
     }
 }
 
 impl LiveInputs {
-    /// Without `-s`, the settings are the installed ones, or none. `detail` is the least to keep of live objects.
+    /// Without `-s`, uses the installed settings, if there are any. Live objects keep at least `detail`.
     pub fn gather(
         &self,
         connection: &Connection,
         module: Option<&Module>,
         against: Option<&Loaded>,
         detail: Detail,
-    ) -> Result<World> {
-        let Self { inputs, live, engine, which } = self;
+    ) -> Result<Scenario> {
+        let Self { inputs, live, engine, installation_flag } = self;
         if !live {
             inputs.ensure_readable()?;
         }
         let given = (!inputs.settings.is_empty()).then(|| settings::load(&inputs.settings, module)).transpose()?;
         let choose = |all| {
-            let chosen = Installations::choose(all, which, given.clone(), against)?;
+            let chosen = Installations::choose(all, installation_flag, given.clone(), against)?;
             anyhow::Ok(Installations { engine: engine.or(chosen.engine), ..chosen })
         };
         if !live {
             let (namespace, first_detail) = (connection.namespace_in_files(), detail_for(given.iter().chain(against)));
             let (dump, mut objects) = Dump::read(&inputs.paths(), namespace, first_detail)?;
             let installations = choose(installed_in(&objects))?;
-            // Only now is it known what the installations in the dump read.
+            // The installations in the dump may use fields that the first pass dropped.
             if detail_for(installations.all_settings()) > first_detail {
                 objects.clear();
                 objects = dump.read_again(namespace, Detail::Everything)?;
             }
-            return Ok(World { snapshot: Snapshot::new(objects), dump, installations, new_nodes: inputs.new_nodes });
+            return Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: inputs.new_nodes });
         }
         let api = Api::connect(connection)?;
         let installations = choose(installed::policies(&api))?;
         let all: Vec<_> = installations.all_settings().chain(against).collect();
         let detail = if detail == Detail::Everything { detail } else { detail_for(all.iter().copied()) };
         let snapshot = read_cluster(&api, &all, detail, connection.namespace.as_deref())?;
-        Ok(World { snapshot, dump: Dump::default(), installations, new_nodes: inputs.new_nodes })
+        Ok(Scenario { snapshot, dump: Dump::default(), installations, new_nodes: inputs.new_nodes })
     }
 }
 
@@ -148,13 +146,13 @@ fn read_cluster(api: &Api, all_settings: &[&Loaded], detail: Detail, namespace: 
         Some(namespace) => snapshot::of_namespace(api, &read, detail, namespace)?,
         None => snapshot::of_workloads(api, &read, detail)?,
     };
-    for right in snapshot.missing_rights.values() {
-        terminal::warn(format_args!("some objects are left out, since you lack the right to {right}"));
+    for permission in snapshot.missing_rights.values() {
+        output::warn(format_args!("some objects are left out, because you do not have permission to {permission}"));
     }
     let is_absent =
         |name: &&str| snapshot.gap_in("Namespace").is_none() && snapshot.find("Namespace", "", name).is_none();
     if let Some(name) = namespace.filter(is_absent) {
-        terminal::warn(format_args!("there is no namespace {name}: check -n, or leave it out to look in all"));
+        output::warn(format_args!("there is no namespace {name}: check -n, or remove -n to look in all namespaces"));
     }
     Ok(snapshot)
 }
@@ -162,15 +160,15 @@ fn read_cluster(api: &Api, all_settings: &[&Loaded], detail: Detail, namespace: 
 /// The inputs, ready to be sent through the policy.
 pub struct Run<'r> {
     pub simulation: Simulation<'r>,
-    /// An error only where `--policy` names a module that knows other settings than this command does.
+    /// This is an error only if the module of `--policy` accepts settings that this command cannot parse.
     pub settings: &'r Result<Settings<'r>>,
-    /// The other installations that the simulation has.
+    /// The other installations in the simulation.
     pub others: &'r [Layer<'r>],
     pub dump: &'r Dump,
 }
 
-impl World {
-    /// With the settings that the command is about, beside the other installations.
+impl Scenario {
+    /// Simulates the chosen installation's settings together with the other installations.
     pub fn simulate<T>(&self, module: Option<&Module>, command: impl FnOnce(&Run<'_>) -> Result<T>) -> Result<T> {
         self.simulate_with(&self.installations.loaded, &self.installations.others, module, command)
     }
@@ -178,7 +176,7 @@ impl World {
     pub fn simulate_with<T>(
         &self,
         loaded: &Loaded,
-        others: &[Other],
+        others: &[OtherInstallation],
         module: Option<&Module>,
         command: impl FnOnce(&Run<'_>) -> Result<T>,
     ) -> Result<T> {
@@ -190,7 +188,7 @@ impl World {
         {
             (Some(module), _) if others.is_empty() => Box::new(module),
             (Some(module), _) => Box::new(ModuleBesideOthers { module, unseen_namespaces: &unseen, others: &others }),
-            // With one installation, a rejection need not name it.
+            // With only one installation, a rejection does not need to name the installation.
             (None, Ok(settings)) if others.is_empty() => Box::new(settings.clone()),
             (None, Ok(settings)) => {
                 let own = self.installations.layer(loaded, settings);
@@ -222,17 +220,17 @@ impl<'r> Run<'r> {
         self.settings.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    pub fn warn_of_slips(&self) {
+    pub fn warn_of_ignored_input(&self) {
         let Ok(settings) = self.settings else { return };
-        passed_over(self.simulation.snapshot, settings).into_iter().for_each(terminal::warn);
+        passed_over(self.simulation.snapshot, settings).into_iter().for_each(output::warn);
         if !settings.nodes.remove_taints.is_empty() && self.simulation.has_existing_nodes() {
-            terminal::warn(
-                "removeTaints acts only as a node registers; add --new-nodes to see that for nodes that exist",
+            output::warn(
+                "removeTaints acts only when a node registers. To treat the existing nodes as new, add --new-nodes",
             );
         }
     }
 
-    /// One for each object.
+    /// Returns one outcome for each object, in the order of the snapshot.
     pub fn outcomes(&self) -> Result<Vec<Outcome>> {
         let simulation = &self.simulation;
         simulation.in_parallel("deciding", &simulation.snapshot.objects, |object| {
@@ -242,12 +240,18 @@ impl<'r> Run<'r> {
         })
     }
 
-    /// The object at that place in the snapshot, with all that the snapshot leaves out.
+    /// The complete object at `index`, including the fields that the snapshot drops.
     pub fn whole(&self, index: usize) -> Result<Value> {
         let Some(place) = self.dump.places.get(index) else {
             return Ok(self.simulation.snapshot.objects[index].value());
         };
-        Ok(self.dump.document(place)?.value.pointer_mut(&place.pointer).context("a place has an object")?.take())
+        Ok(self
+            .dump
+            .document(place)?
+            .value
+            .pointer_mut(&place.pointer)
+            .context("internal error: an object is missing from its document")?
+            .take())
     }
 
     pub fn verdict_in_full(&self, index: usize, whole: &Value) -> Result<Verdict> {

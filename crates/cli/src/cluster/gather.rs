@@ -1,4 +1,4 @@
-//! Which objects are listed for a question about the live cluster.
+//! Lists the objects that each kind of question needs from the live cluster.
 
 use std::collections::BTreeSet;
 
@@ -13,21 +13,25 @@ use policy_install::cluster::snapshot::{
 const OTHER_WORKLOADS: [Kind<'_>; 2] = [("apps/v1", "ReplicaSet"), ("v1", "ReplicationController")];
 const EVENTS: Kind<'_> = ("v1", "Event");
 const STORAGE: &str = "storage.k8s.io/v1";
-const ASK_FOR_THE_ROLE: &str = "ask for the ClusterRole placement-diagnoser";
+const ASK_FOR_THE_ROLE: &str = "ask your cluster administrator for the ClusterRole placement-diagnoser";
 
-/// For the workloads of one namespace, or of all.
+/// Lists what `why` needs for the workloads of one namespace, or of all namespaces.
 pub fn for_workloads(
     mut gatherer: Gatherer<'_>,
     api: &Api,
     namespace: Option<&str>,
     has_target: bool,
 ) -> Result<Snapshot> {
-    ensure!(gatherer.add_everywhere(PODS)?, "you lack the right to list pods in namespace {}", api.namespace());
+    ensure!(
+        gatherer.add_everywhere(PODS)?,
+        "you do not have permission to list pods in namespace {}: {ASK_FOR_THE_ROLE}",
+        api.namespace()
+    );
     for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([EVENTS]) {
         add_in(&mut gatherer, kind, namespace)?;
     }
-    // The kinds of custom workloads are known only from the Events of their refusals, and from Kueue's entries.
-    for (api_version, kind) in refused_kinds(&gatherer.objects) {
+    // Only FailedCreate Events and Kueue's Workloads show which kinds of custom workload exist.
+    for (api_version, kind) in kinds_that_failed_to_create_pods(&gatherer.objects) {
         add_in(&mut gatherer, (&api_version, &kind), namespace)?;
     }
     if let Some(version) = api.versions_of("kueue.x-k8s.io")?.first() {
@@ -41,15 +45,15 @@ pub fn for_workloads(
     if let Some(name) = namespace.filter(|_| snapshot.gap_in("Namespace").is_none()) {
         ensure!(
             snapshot.find("Namespace", "", name).is_some(),
-            "there is no namespace {name}: check -n, or look in all with -A"
+            "there is no namespace {name}: check -n, or look in all namespaces with -A"
         );
     }
     Ok(snapshot)
 }
 
-/// The nodes, and what there is to know of the Pods that gates wait for.
+/// Lists the Nodes. Also lists the Pods, DaemonSets and Events of each namespace in which a gate waits for a Pod.
 pub fn for_a_node(mut gatherer: Gatherer<'_>, settings: &[Settings<'_>]) -> Result<Snapshot> {
-    ensure!(gatherer.add(NODES, "")?, "you lack the right to list nodes: {ASK_FOR_THE_ROLE}");
+    ensure!(gatherer.add(NODES, "")?, "you do not have permission to list nodes: {ASK_FOR_THE_ROLE}");
     let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
     for namespace in queries.map(|query| query.namespace).collect::<BTreeSet<_>>() {
         for kind in [PODS, DAEMON_SETS, EVENTS] {
@@ -59,7 +63,7 @@ pub fn for_a_node(mut gatherer: Gatherer<'_>, settings: &[Settings<'_>]) -> Resu
     Ok(gatherer.finish())
 }
 
-/// For the pools. Without every node and every Pod, no sum would be right.
+/// Lists what `pools` needs. Its totals are correct only with every Node and every Pod.
 pub fn for_pools(mut gatherer: Gatherer<'_>) -> Result<Snapshot> {
     add_nodes_and_workloads(&mut gatherer)?;
     Ok(gatherer.finish())
@@ -74,7 +78,7 @@ pub fn for_a_prediction(mut gatherer: Gatherer<'_>, api: &Api) -> Result<Snapsho
 
 fn add_nodes_and_workloads(gatherer: &mut Gatherer<'_>) -> Result<()> {
     for (kind, plural) in [(NODES, "nodes"), (PODS, "pods in all namespaces")] {
-        ensure!(gatherer.add(kind, "")?, "you lack the right to list {plural}: {ASK_FOR_THE_ROLE}");
+        ensure!(gatherer.add(kind, "")?, "you do not have permission to list {plural}: {ASK_FOR_THE_ROLE}");
     }
     for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([NAMESPACES, RUNTIME_CLASSES]) {
         gatherer.add(kind, "")?;
@@ -82,7 +86,7 @@ fn add_nodes_and_workloads(gatherer: &mut Gatherer<'_>) -> Result<()> {
     Ok(())
 }
 
-/// `None` is all namespaces or, failing that, the user's own.
+/// `None` means all namespaces. If the user may not list in all namespaces, it means the user's own namespace.
 fn add_in(gatherer: &mut Gatherer<'_>, kind: Kind<'_>, namespace: Option<&str>) -> Result<bool> {
     match namespace {
         Some(namespace) => gatherer.add(kind, namespace),
@@ -126,7 +130,7 @@ fn add_what_the_scheduler_reads(
     Ok(())
 }
 
-fn refused_kinds(objects: &[Object]) -> BTreeSet<(String, String)> {
+fn kinds_that_failed_to_create_pods(objects: &[Object]) -> BTreeSet<(String, String)> {
     let refusals = objects.iter().filter(|it| it.is_core("Event") && it.json.contains("\"reason\":\"FailedCreat"));
     let kind_of = |event: &Object| {
         let about = event.value()["involvedObject"].take();

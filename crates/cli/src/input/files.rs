@@ -1,4 +1,4 @@
-//! From paths to text, and from a small text to its documents.
+//! Reads files and folders as text, and parses small files into YAML documents.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube_yaml::{Document, MAX_PIECE_BYTES, Problem};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::terminal;
+use crate::output;
 
 pub const MAX_BYTES: u64 = 1 << 30;
 pub const TOO_LARGE: &str = "the input is over 1 GiB: split it, by namespace for example";
@@ -23,7 +23,10 @@ pub struct TextFile {
 impl TextFile {
     pub fn read(path: &Path) -> Result<Self> {
         let (name, text) = read_text(path, MAX_BYTES)?;
-        ensure!(text.len() <= MAX_PIECE_BYTES, "{name} is over 32 MiB, which no settings are: give only the settings");
+        ensure!(
+            text.len() <= MAX_PIECE_BYTES,
+            "{name} is over 32 MiB, which is too large for a settings file: name a file that has only the settings"
+        );
         Self::parse(name, text)
     }
 
@@ -36,11 +39,12 @@ impl TextFile {
     }
 
     pub fn warn_of_surprises(&self) {
-        self.surprises().for_each(|problem| terminal::warn(located(&self.name, problem)));
+        self.surprises().for_each(|problem| output::warn(located(&self.name, problem)));
     }
 }
 
-/// What kubectl reads otherwise than it looks, where that can matter to the policy. A file's mode cannot.
+/// The values that kubectl reads differently from how they look, such as `010` as 8. Only fields that the policy reads
+/// count, so a volume's `defaultMode: 0400` gets no warning.
 pub fn surprises(document: &Document) -> impl Iterator<Item = &Problem> {
     const READ_BY_THE_POLICY: [&str; 11] = [
         "pods",
@@ -67,7 +71,7 @@ pub fn located(file: &str, problem: &Problem) -> anyhow::Error {
     anyhow!("{file}:{}: {}", problem.line, problem.message)
 }
 
-/// The file's name for messages, and its text.
+/// Returns the file's name, for messages, and its text.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<(String, String)> {
     let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
     let bytes = read_bytes(path, max_bytes).with_context(|| format!("cannot read {name}"))?;
@@ -91,7 +95,7 @@ pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The paths in order, with each folder's files by name.
+/// Replaces each folder with its files, sorted by name. The paths keep their order.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
@@ -106,7 +110,7 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Passes over hidden entries, and over links to folders, which could loop.
+/// Skips hidden entries. Also skips links to folders, because they could form a loop.
 fn in_folder(folder: &Path) -> walkdir::Result<Vec<PathBuf>> {
     let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let is_manifest = |path: &PathBuf| {

@@ -6,28 +6,28 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use policy_install::Connection;
 
-/// What `--request-timeout 0` means. kubectl would wait for ever.
+/// The timeout for `--request-timeout 0`. With that value, kubectl would wait forever.
 const LONG_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct ConnectionFlags {
-    /// The kubeconfig file [default: as for kubectl]
+    /// The kubeconfig file to use [default: the same file as kubectl]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
+    /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// The namespace to look in, and that of objects in files that have none
+    /// The namespace to look in. Objects in files get this namespace if they have none
     #[arg(short, long, global = true)]
     namespace: Option<String>,
-    /// The user to act as, such as system:serviceaccount:shop:web
+    /// The user to impersonate, such as system:serviceaccount:shop:web
     #[arg(long = "as", global = true, value_name = "USER")]
     as_user: Option<String>,
-    /// A group to act as, together with --as; can be repeated
+    /// A group to impersonate, together with --as. Can be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP")]
     as_groups: Vec<String>,
-    /// How long to wait for the answer to one request; 0 means one hour
+    /// How long to wait for each API request. 0 means one hour
     #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = request_timeout)]
     request_timeout: Duration,
 }
@@ -45,13 +45,8 @@ fn request_timeout(text: &str) -> Result<Duration, String> {
     match seconds.or_else(|_| text.parse()).and_then(Duration::try_from) {
         Ok(Duration::ZERO) => Ok(LONG_WAIT),
         Ok(timeout) => Ok(timeout),
-        Err(_) => Err("write it like 30, 500ms, 90s or 5m".to_owned()),
+        Err(_) => Err("expected a duration such as 30, 500ms, 90s or 5m".to_owned()),
     }
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let read = policy_core::model::Duration::parse(text).ok().and_then(|it| u32::try_from(it.seconds).ok());
-    read.map(|seconds| Duration::from_secs(seconds.into())).ok_or_else(|| "write it like 90s or 5m".to_owned())
 }
 
 #[cfg(test)]

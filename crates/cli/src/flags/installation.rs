@@ -4,13 +4,13 @@ use anyhow::{Result, bail};
 use policy_install::installed::{DEFAULT_NAME, Installed};
 
 #[derive(clap::Args)]
-pub struct Which {
-    /// The installation [default: the only one, or placement]
+pub struct InstallationFlag {
+    /// The name of the installation [default: the only installation, or else "placement"]
     #[arg(long)]
     pub name: Option<String>,
 }
 
-impl Which {
+impl InstallationFlag {
     pub fn name_among(&self, all: &[Installed]) -> Result<String> {
         let names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
         Ok(match (&self.name, names.as_slice()) {

@@ -1,4 +1,4 @@
-//! Which of a cluster's installations a command is about, and which others act beside that one.
+//! Chooses the installation that a command is about, and finds the other installations that act in the same cluster.
 
 use anyhow::Result;
 use policy_analysis::{Admission, Layer, Surroundings, Together, Verdict};
@@ -8,27 +8,27 @@ use policy_install::Target;
 use policy_install::installed::{DEFAULT_NAME, Installed};
 use serde_json::Value;
 
-use crate::module::ModuleWithSettings;
+use crate::flags::InstallationFlag;
+use crate::input::ModuleWithSettings;
+use crate::output;
 use crate::settings::Loaded;
-use crate::terminal;
-use crate::which::Which;
 
 pub struct Installations {
     /// The installation that the command is about. It need not exist.
     pub name: String,
     /// The engine that was asked for, or that is in use.
     pub engine: Option<Engine>,
-    /// The settings of `-s`, or else the installed ones, or none.
+    /// The settings of `-s`, or else the installed settings, or else empty settings.
     pub loaded: Loaded,
-    /// The installed settings, where those of `-s` take their place.
+    /// The installed settings, if the settings of `-s` replace them.
     pub replaced: Option<Loaded>,
     /// The other installations that act.
-    pub others: Vec<Other>,
-    /// Whether the user has pointed at no installation, and so asks about the whole cluster.
-    pub is_about_all: bool,
+    pub others: Vec<OtherInstallation>,
+    /// True if no flag chooses an installation. The question is then about the whole cluster.
+    pub is_about_whole_cluster: bool,
 }
 
-pub struct Other {
+pub struct OtherInstallation {
     name: String,
     pub loaded: Loaded,
     unseen_namespaces: Vec<String>,
@@ -37,31 +37,33 @@ pub struct Other {
 impl Installations {
     pub fn only(loaded: Loaded) -> Self {
         let name = DEFAULT_NAME.to_owned();
-        Self { name, engine: None, loaded, replaced: None, others: Vec::new(), is_about_all: false }
+        Self { name, engine: None, loaded, replaced: None, others: Vec::new(), is_about_whole_cluster: false }
     }
 
-    /// `given` are the settings of `-s`, and `against` those of `--against`.
+    /// `given` has the settings of `-s`, and `against` has the settings of `--against`.
     pub fn choose(
         all: Result<Vec<Installed>>,
-        which: &Which,
+        installation_flag: &InstallationFlag,
         given: Option<Loaded>,
         against: Option<&Loaded>,
     ) -> Result<Self> {
         let all = match all {
-            // With settings of its own, the command can do without the installed ones.
+            // With `-s`, the command can work without the installed settings.
             Err(error) if given.is_some() => {
-                terminal::warn(format_args!("what is installed is not counted: {error:#}"));
+                output::warn(format_args!("the installed settings are ignored: {error:#}"));
                 Vec::new()
             }
             all => all?,
         };
-        let is_about_all = given.is_none() && against.is_none() && which.name.is_none();
-        let name = match name_of(&all, which, against) {
+        let is_about_whole_cluster = given.is_none() && against.is_none() && installation_flag.name.is_none();
+        let name = match name_of(&all, installation_flag, against) {
             Ok(name) => name,
             Err(error) if given.is_none() && against.is_some() => return Err(error),
             Err(error) => {
                 if given.is_some() {
-                    terminal::warn(format_args!("these settings are counted as one more installation; {error}"));
+                    output::warn(format_args!(
+                        "the given settings are treated as an additional installation, because {error}"
+                    ));
                 }
                 DEFAULT_NAME.to_owned()
             }
@@ -72,8 +74,8 @@ impl Installations {
             Some(given) => (given, installed.filter(|it| it.read(&Arena::new()).is_ok())),
             None => (installed.unwrap_or_default(), None),
         };
-        let others = all.iter().filter(|it| it.name != name).filter_map(Other::if_acting).collect();
-        Ok(Self { name, engine: own.map(|it| it.engine), loaded, replaced, others, is_about_all })
+        let others = all.iter().filter(|it| it.name != name).filter_map(OtherInstallation::if_acting).collect();
+        Ok(Self { name, engine: own.map(|it| it.engine), loaded, replaced, others, is_about_whole_cluster })
     }
 
     /// All the settings that objects may be sent through.
@@ -81,25 +83,26 @@ impl Installations {
         [&self.loaded].into_iter().chain(&self.replaced).chain(self.others.iter().map(|other| &other.loaded))
     }
 
-    /// What the installation would not see, with these settings.
+    /// The namespaces that the installation would not see if it had these settings.
     pub fn unseen_with(&self, loaded: &Loaded) -> Vec<String> {
         unseen_namespaces(&self.name, self.engine, loaded)
     }
 
-    /// The installation, were it to have `loaded`, of which `settings` were read.
+    /// The installation as it would be with `loaded`. `settings` is the parsed form of `loaded`.
     pub fn layer<'l>(&'l self, loaded: &Loaded, settings: &'l Settings<'l>) -> Layer<'l> {
         Layer { installation: &self.name, settings, unseen_namespaces: self.unseen_with(loaded) }
     }
 }
 
-/// Old settings that one installation has point at that one. Were it counted as another, it would hide each loss.
-fn name_of(all: &[Installed], which: &Which, against: Option<&Loaded>) -> Result<String> {
+/// If exactly one installation has the settings of `--against`, that installation is the one that changes. As one of
+/// the other installations, it would keep its old rules in force and hide every node that a workload loses.
+fn name_of(all: &[Installed], installation_flag: &InstallationFlag, against: Option<&Loaded>) -> Result<String> {
     let canonical = |loaded: &Loaded| loaded.read(&Arena::new()).map(|it| it.to_value()).ok();
     let old = against.and_then(canonical);
-    let has_them = |it: &&Installed| old.is_some() && old == canonical(&it.newest().loaded);
-    match (&which.name, all.iter().filter(has_them).collect::<Vec<_>>().as_slice()) {
+    let has_old_settings = |it: &&Installed| old.is_some() && old == canonical(&it.newest().loaded);
+    match (&installation_flag.name, all.iter().filter(has_old_settings).collect::<Vec<_>>().as_slice()) {
         (None, [only]) => Ok(only.name.clone()),
-        _ => which.name_among(all),
+        _ => installation_flag.name_among(all),
     }
 }
 
@@ -108,7 +111,7 @@ fn unseen_namespaces(name: &str, engine: Option<Engine>, loaded: &Loaded) -> Vec
     target.map_or_else(|| loaded.excluded_namespaces(), |target| target.unseen_namespaces())
 }
 
-impl Other {
+impl OtherInstallation {
     pub fn layer<'l>(&'l self, settings: &'l Settings<'l>) -> Layer<'l> {
         Layer { installation: &self.name, settings, unseen_namespaces: self.unseen_namespaces.clone() }
     }
@@ -119,7 +122,7 @@ impl Other {
             return None;
         }
         if let Err(error) = newest.loaded.read(&Arena::new()) {
-            terminal::warn(format_args!("the installation {name} is not counted: {error:#}"));
+            output::warn(format_args!("the installation {name} is ignored: {error:#}"));
             return None;
         }
         let unseen_namespaces = unseen_namespaces(&name, Some(newest.engine), &newest.loaded);
@@ -127,7 +130,8 @@ impl Other {
     }
 }
 
-/// For `--policy`. A module changes and judges in one call, so it goes first, and is asked again about the result.
+/// The module of `--policy`, together with other installations. A module mutates and validates in one call. So it runs
+/// first, and runs again at the end to validate what the other installations changed.
 pub struct ModuleBesideOthers<'m> {
     pub module: ModuleWithSettings<'m>,
     pub unseen_namespaces: &'m [String],

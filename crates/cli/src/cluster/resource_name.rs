@@ -1,7 +1,10 @@
-//! The Pod or workload that the user has named, read as kubectl reads it.
+//! Parses the name of a Pod, workload or node in the same way as kubectl, and finds the object.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use policy_analysis::{Identity, QualifiedIdentity, Snapshot};
+use policy_core::model::nearest;
 
 const SHORT_NAMES: [(&str, &str); 8] = [
     ("no", "Node"),
@@ -16,29 +19,30 @@ const SHORT_NAMES: [(&str, &str); 8] = [
 
 /// Such as `web-0`, `deploy/web`, `jobs.v1.batch/once` or `job.batch.volcano.sh/train`.
 #[derive(Clone, Copy)]
-pub struct Named<'t> {
+pub struct ResourceName<'t> {
     kind: &'t str,
     group: Option<&'t str>,
     pub name: &'t str,
 }
 
-impl<'t> Named<'t> {
+impl<'t> ResourceName<'t> {
     pub fn parse(text: &'t str, second_word: Option<&'t str>) -> Result<Self> {
         ensure!(
             second_word.is_none() || !text.contains('/'),
-            "why takes one workload or one node: write KIND/NAME, or choose several workloads with -l"
+            "`why` takes one workload or one node: write KIND/NAME, or choose several workloads with -l"
         );
         let (resource, name) = second_word.map(|name| (text, name)).or(text.split_once('/')).unwrap_or(("Pod", text));
         ensure!(
             !resource.is_empty() && !name.is_empty() && !name.contains('/'),
-            "{text:?} names nothing: write POD, or KIND/NAME"
+            "{text:?} is not the name of a Pod or workload: write POD, or KIND/NAME"
         );
         let (kind, group) = resource.split_once('.').map_or((resource, None), |(kind, rest)| (kind, Some(rest)));
         let long = SHORT_NAMES.iter().find(|(short, _)| short.eq_ignore_ascii_case(kind)).map(|(_, long)| *long);
         Ok(Self { kind: long.unwrap_or(kind), group: group.map(without_version), name })
     }
 
-    /// A group may be cut short at a dot, but `batch` is Kubernetes' own, and is not short for `batch.volcano.sh`.
+    /// The user may shorten an API group at a dot. But `batch` is a built-in group, so it is not short for
+    /// `batch.volcano.sh`.
     pub fn is_of_kind(&self, group: &str, kind: &str) -> bool {
         let is_meant = |typed: &str| {
             let is_start = group.strip_prefix(typed).is_some_and(|rest| rest.starts_with('.'));
@@ -48,46 +52,63 @@ impl<'t> Named<'t> {
             && self.group.is_none_or(is_meant)
     }
 
-    /// It may be in the snapshot, or only be named as an owner there. The kind has its group where that matters.
+    /// Finds an object of the snapshot, or an owner that such an object names. The kind includes its API group if the
+    /// group is needed to tell kinds apart.
     pub fn find(&self, snapshot: &Snapshot, namespace: Option<&str>) -> Result<Identity> {
         let found = self.find_qualified(snapshot, namespace)?;
         Ok(if self.group.is_some() { found.with_group_in_kind() } else { found.for_display() })
     }
 
     pub fn find_qualified(&self, snapshot: &Snapshot, namespace: Option<&str>) -> Result<QualifiedIdentity> {
-        let Self { kind, group, name } = *self;
-        let in_scope = snapshot.objects.iter().filter(|it| namespace.is_none_or(|name| name == it.identity.namespace));
-        let mut found: Vec<_> = in_scope
-            .flat_map(|object| snapshot.qualified_lineage(object))
-            .filter(|it| it.identity.name == name && self.is_of_kind(&it.group, &it.identity.kind))
-            .collect();
-        // As for kubectl, `job` is Kubernetes' own Job before it is anybody else's.
+        let Self { kind, name, .. } = *self;
+        let mut found: Vec<_> = self.all_of_kind(snapshot, namespace).filter(|it| it.identity.name == name).collect();
+        // As in kubectl, a built-in kind wins over a custom kind of the same name.
         if found.iter().any(QualifiedIdentity::is_built_in) {
             found.retain(QualifiedIdentity::is_built_in);
         }
         found.sort();
         found.dedup();
         if let [first, second, ..] = found.as_slice() {
-            ensure!(first.identity == second.identity, "there is {first}, and {second}: choose with -n");
+            ensure!(
+                first.identity == second.identity,
+                "both {first} and {second} have this name: choose the namespace with -n"
+            );
             let [first, second] = [first, second].map(QualifiedIdentity::with_group_in_kind);
-            bail!("there is {first}, and {second}: write the kind with its group, as in {}/{name}", first.kind);
+            bail!(
+                "both {first} and {second} have this name: write the kind with its group, as in {}/{name}",
+                first.kind
+            );
         }
         ensure!(
             !found.is_empty() || snapshot.find("Node", "", name).is_none(),
             "there is no {kind} {name}, but there is a node of that name. To ask about the node, write node/{name}"
         );
-        found.pop().with_context(|| {
-            let group = group.filter(|it| !it.is_empty()).map(|group| format!(".{group}")).unwrap_or_default();
-            let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
-            format!(
-                "there is no {kind}{group} {name}{place}, nor any Pod of one: \
-                 check the kind, the name and -n, or write KIND/NAME for a workload"
-            )
-        })
+        found.pop().with_context(|| self.not_found(snapshot, namespace))
+    }
+
+    /// The objects of this kind, and the owners of this kind that other objects name.
+    fn all_of_kind(&self, snapshot: &Snapshot, namespace: Option<&str>) -> impl Iterator<Item = QualifiedIdentity> {
+        let in_scope =
+            snapshot.objects.iter().filter(move |it| namespace.is_none_or(|name| name == it.identity.namespace));
+        in_scope
+            .flat_map(|object| snapshot.qualified_lineage(object))
+            .filter(|it| self.is_of_kind(&it.group, &it.identity.kind))
+    }
+
+    fn not_found(&self, snapshot: &Snapshot, namespace: Option<&str>) -> String {
+        let Self { kind, group, name } = *self;
+        let group = group.filter(|it| !it.is_empty()).map(|group| format!(".{group}")).unwrap_or_default();
+        let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+        let known: BTreeSet<_> = self.all_of_kind(snapshot, namespace).map(|it| it.identity.name).collect();
+        let hint = match nearest(name, &Vec::from_iter(known.iter().map(String::as_str))) {
+            Some(meant) => format!("Did you mean {meant}?"),
+            None => "Check the kind, the name and -n. For a workload, write KIND/NAME".to_owned(),
+        };
+        format!("there is no {kind}{group} {name}{place}. {hint}")
     }
 }
 
-/// From `v1.batch` to `batch`, and from `v1` to the core group.
+/// Turns `v1.batch` into `batch`, and `v1` into the empty name of the core group.
 fn without_version(text: &str) -> &str {
     let (first, rest) = text.split_once('.').unwrap_or((text, ""));
     let is_version = first.strip_prefix('v').is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()));

@@ -1,4 +1,4 @@
-//! A built module in the place of `policy_core`, for `--policy`.
+//! `--policy`: runs a built WebAssembly module instead of `policy_core`.
 
 use std::path::Path as FilePath;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use policy_core::settings::Path;
 use policy_host::{Grant, Lookups, Objects, Policy};
 use serde_json::Value;
 
-use crate::files;
+use crate::input::files;
 
 pub struct Module(Policy);
 
