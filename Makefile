@@ -1,7 +1,12 @@
 WASM_TARGET := wasm32-wasip1
 MODULES := target/module/$(WASM_TARGET)/module
-BUILD_MODULE := cargo build --locked --profile module --target $(WASM_TARGET) --target-dir target/module
-XTASK := cargo run --quiet --locked --package xtask --
+BUILD_MODULE = $(CARGO) build --locked --profile module --target $(WASM_TARGET) --target-dir target/module
+PROGRAMS := $(or $(CARGO_TARGET_DIR),target)/debug
+# Built together, the two packages share one build of k8s-openapi, which is the slowest dependency.
+TOOLS := --locked --package xtask --package policy-preview
+XTASK := cargo build --quiet $(TOOLS) --bin xtask && $(PROGRAMS)/xtask
+# Under `make -j2`, Cargo would otherwise limit itself to two jobs.
+CARGO := MAKEFLAGS= MFLAGS= cargo
 # The benchmark links wasmtime, which takes minutes to build.
 TESTED := --locked --workspace --exclude policy-bench
 SCRIPTS := .ci/run $(wildcard scripts/*)
@@ -16,7 +21,7 @@ CONTROLLER := target/static/$(STATIC_TARGET)/$(patsubst dev,debug,$(CONTROLLER_P
 # Each is ARCHITECTURE=PATH. A release adds the program that another machine has built.
 CONTROLLERS = $(subst x86_64,amd64,$(subst aarch64,arm64,$(MACHINE)))=$(CONTROLLER) $(MORE_CONTROLLERS)
 
-.PHONY: FORCE generate fmt lint lint-go test e2e-tests demo bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
+.PHONY: FORCE generate fmt lint lint-go test test-programs tools e2e-tests demo picture bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -43,8 +48,17 @@ lint: wasm-target
 	cargo clippy --locked --target $(WASM_TARGET) --package taints-and-tolerations-policy --package 'baseline-*' -- -D warnings
 	@if command -v shellcheck >/dev/null; then shellcheck $(SCRIPTS); else echo "SKIPPED: shellcheck is not installed"; fi
 
-test: annotated-policy.wasm lint
+# Much of the module's build uses one core, so the other programs are built at the same time.
+test:
+	$(MAKE) -j2 policy.wasm test-programs
+	$(MAKE) annotated-policy.wasm XTASK=$(PROGRAMS)/xtask
 	cargo test $(TESTED)
+
+test-programs:
+	$(CARGO) build $(TESTED) --bins --tests
+
+tools:
+	$(CARGO) build $(TOOLS)
 
 # Go knows what is stale. Its own go.mod is for the newest Kubernetes, and each older one has a file beside that.
 target/plugins-%: FORCE
@@ -57,14 +71,17 @@ lint-go:
 # CONTRIBUTING.md lists the variables that name Kubewarden's and Kyverno's own binaries.
 e2e-tests: export POLICY_PLUGINS = $(subst $() ,:,$(PLUGIN_VERSIONS:%=$(CURDIR)/target/plugins-%))
 e2e-tests: annotated-policy.wasm $(PLUGIN_VERSIONS:%=target/plugins-%)
-	cargo build --locked --package policy-preview
-	$(MAKE) controller CONTROLLER_PROFILE=dev
+	$(MAKE) tools controller CONTROLLER_PROFILE=dev
 	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test cluster -- --test-threads 2
 	cargo test $(TESTED) --features e2e-tests/cluster --test module kwctl
 
-demo: annotated-policy.wasm
-	cargo build --locked --package policy-preview
+demo:
+	$(MAKE) -j2 policy.wasm tools
+	$(MAKE) annotated-policy.wasm
 	@scripts/demo
+
+picture: tools
+	scripts/with-tools scripts/picture docs/fix-a-pending-pod.svg
 
 baselines: wasm-target
 	$(BUILD_MODULE) --package 'baseline-*'

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::case::RecordedCluster;
-use crate::{announce, try_run};
+use crate::try_run;
 
 pub fn binary(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
@@ -26,12 +26,8 @@ pub struct Kwctl {
 }
 
 impl Kwctl {
-    pub fn from_environment(purpose: &str) -> Option<Self> {
-        let found = binary("KWCTL").map(|binary| Self { binary, folder: tempfile::tempdir().unwrap() });
-        if found.is_none() {
-            announce(&format!("SKIPPED: {purpose}; set KWCTL to Kubewarden's binary"));
-        }
-        found
+    pub fn from_environment() -> Self {
+        Self { binary: binary("KWCTL").expect("KWCTL names Kubewarden's kwctl"), folder: tempfile::tempdir().unwrap() }
     }
 
     pub fn command(&self, subcommand: &str) -> Command {

@@ -2,15 +2,16 @@
 //! file or prints.
 //!
 //! Everything starts from a [`Snapshot`]. [`diagnose`] says what is wrong with each workload whose Pods are not
-//! scheduled, and [`fix`] writes a rule that helps. An [`Inquiry`] says what keeps Pods off one node, and what each
+//! scheduled, and [`fix`] writes a rule that helps. A [`NodeDiagnoser`] says what keeps Pods off one node, and what each
 //! gate that holds the node waits for. [`what_if`] predicts the effects of a taint or a drain, and [`pools`] lists the
 //! node pools.
 //!
 //! A [`Simulation`] sends the snapshot through an [`Admission`], and gets a [`Verdict`] for each object. The admission
-//! is usually one set of settings, or [`Together`] for several installations. [`explain()`] turns a simulation into a
+//! is usually one set of settings, or [`CombinedAdmission`] for several installations. [`explain()`] turns a simulation into a
 //! [`Report`], and [`compare`] compares two reports. [`forecast`] says what changing one installation would do.
 
 mod admission;
+mod combined_admission;
 mod diagnosis;
 mod events;
 mod explain;
@@ -30,22 +31,22 @@ mod step;
 mod successor;
 mod taints;
 mod templates;
-mod together;
 mod values;
 pub mod what_if;
 mod workload_pods;
 
 pub use admission::{Admission, Verdict, admit};
+pub use combined_admission::{CombinedAdmission, Layer};
 pub use diagnosis::{
     Candidate, Diagnosis, Finding, NodeVerdict, Problem, Refuser, Scope, Situation, diagnose, problems,
     toleration_origins,
 };
 pub use explain::{
-    Difference, Explainer, Explanation, Forecast, Keeper, LockOut, NodeReport, Reach, Remedy, Report,
-    UnmatchedToleration, WorkloadReport, compare, explain, forecast, namesakes, passed_over, rescued_by_a_write,
+    Difference, Explainer, Explanation, Forecast, Leftover, LockOut, NodeReport, Reach, Remedy, Report,
+    UnmatchedToleration, WorkloadReport, compare, explain, forecast, ignored_objects, namesakes, pods_fixed_by_update,
 };
 pub use gates::{Wait, waits_of, with_gate_states};
-pub use holds::{Barrier, Hold, Inquiry, NodeDiagnosis, open_without_pod_note};
+pub use holds::{Barrier, Hold, NodeDiagnoser, NodeDiagnosis, open_without_pod_note};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
 pub use messages::shell_word;
 pub use node_selection::{NodeVocabulary, choose_nodes};
@@ -55,4 +56,7 @@ pub use simulation::{Progress, Simulation};
 pub use snapshot::{Snapshot, Surroundings};
 pub use step::Step;
 pub use templates::spec_pointer_of;
-pub use together::{Layer, Together};
+
+// The names that the first release had.
+#[doc(hidden)]
+pub use explain::{ignored_objects as passed_over, pods_fixed_by_update as rescued_by_a_write};

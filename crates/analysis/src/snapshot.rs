@@ -141,18 +141,24 @@ impl Snapshot {
     }
 
     /// Says why objects of this kind may be missing. Returns `None` if they are all here.
-    pub fn gap_in(&self, kind: &str) -> Option<String> {
+    pub fn why_incomplete(&self, kind: &str) -> Option<String> {
         match self.missing_rights.get(kind) {
             Some(right) => Some(format!("you do not have permission to {right}")),
             None => (!self.whole_kinds.contains(kind)).then(|| format!("the inputs have no {kind}")),
         }
     }
 
-    /// Like `gap_in`, for one namespace.
+    #[deprecated = "renamed to `why_incomplete`"]
+    pub fn gap_in(&self, kind: &str) -> Option<String> {
+        self.why_incomplete(kind)
+    }
+
+    /// Like `why_incomplete`, for one namespace.
     pub fn gap_in_namespace(&self, kind: &str, namespace: &str) -> Option<String> {
         let is_listed = ["", namespace].iter().any(|it| self.listed.contains(&(kind.to_owned(), (*it).to_owned())));
-        (!is_listed)
-            .then(|| self.gap_in(kind).unwrap_or_else(|| format!("the inputs have no {kind} in namespace {namespace}")))
+        (!is_listed).then(|| {
+            self.why_incomplete(kind).unwrap_or_else(|| format!("the inputs have no {kind} in namespace {namespace}"))
+        })
     }
 
     /// The object's controller, which need not be in the snapshot.

@@ -102,12 +102,12 @@ pub struct Controller {
 /// The values under `controller` that limit the harm that the controller can do, and that keep it running.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct ControllerSafety {
+pub struct ControllerLimits {
     pub max_held: Option<CountOrPercent>,
     pub priority_class_name: Option<String>,
 }
 
-impl ControllerSafety {
+impl ControllerLimits {
     /// Reads the chart's values. An empty string means that the value is not set.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
         let known: Vec<_> =
@@ -138,7 +138,7 @@ impl ControllerSafety {
 impl Options {
     /// Reads every key of `values` except `pods` and `nodes`. The values are merged over the defaults, as Helm does.
     pub fn read(values: &Value) -> Result<Self, Diagnostic> {
-        ControllerSafety::read(values)?;
+        ControllerLimits::read(values)?;
         let mut merged = CHART_DEFAULTS.clone();
         json_patch::merge(&mut merged, values);
         let read_elsewhere = serde_json::json!({

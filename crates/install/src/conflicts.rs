@@ -63,11 +63,11 @@ fn rule_refused_by_guard(mutating: &Target, guarding: &Target, snapshot: &Snapsh
     let real = samples::of_workloads(snapshot).into_iter().flat_map(|sample| {
         entries.iter().filter_map(|it| it.made_from(&rules, &namespaces, &sample.object)).collect::<Vec<_>>()
     });
-    let made_up = namespaces
+    let synthetic = namespaces
         .0
         .iter()
         .flat_map(|namespace| pods_matching_rule_and_guard(mutating, guarding, &Namespaces(vec![namespace.clone()])));
-    real.chain(made_up).find_map(|object| refusal_after_mutation(mutating, guarding, &namespaces, &object))
+    real.chain(synthetic).find_map(|object| refusal_after_mutation(mutating, guarding, &namespaces, &object))
 }
 
 /// Returns a message if `guarding` admits the object as it is, but refuses the object after `mutating` has changed it.
@@ -112,12 +112,12 @@ fn with_namespaces_named_in(mut namespaces: Namespaces, settings: [&Settings<'_>
 
 /// Returns the probe Pod of each rule, both alone and merged with each guard's probe so that the guard matches too.
 fn pods_matching_rule_and_guard(mutating: &Target, guarding: &Target, namespaces: &Namespaces) -> Vec<Value> {
-    let made_up = |target: &Target, is_wanted: fn(&probes::Entry) -> bool| -> Vec<Value> {
+    let synthetic = |target: &Target, is_wanted: fn(&probes::Entry) -> bool| -> Vec<Value> {
         let entries = target.with(|it| probes::entries(it, namespaces)).into_iter().filter(is_wanted);
-        entries.flat_map(|entry| entry.made_up.unwrap_or_default()).filter(|it| it["kind"] == "Pod").collect()
+        entries.flat_map(|entry| entry.synthetic.unwrap_or_default()).filter(|it| it["kind"] == "Pod").collect()
     };
-    let of_rules = made_up(mutating, |entry| entry.role != Role::Guard);
-    let of_guards = made_up(guarding, |entry| entry.expected == Expectation::Refused);
+    let of_rules = synthetic(mutating, |entry| entry.role != Role::Guard);
+    let of_guards = synthetic(guarding, |entry| entry.expected == Expectation::Refused);
     let mut pods = of_rules.clone();
     for (for_rule, for_guard) in of_rules.iter().flat_map(|rule| of_guards.iter().map(move |guard| (rule, guard))) {
         let mut pod = for_guard.clone();

@@ -1,7 +1,7 @@
 //! Installs settings in a live cluster, and checks them there with dry runs. This crate prints nothing.
 //!
 //! Read the [`Inventory`], and then the [`Facts`]. A [`Plan`] is made from the facts with no I/O. Show its [`Preview`],
-//! and [`carry_out`] exactly that plan. [`health`] checks whether an installation works.
+//! and [`execute_plan`] exactly that plan. [`health`] checks whether an installation works.
 
 pub mod cluster;
 mod conflicts;
@@ -24,7 +24,7 @@ mod workloads;
 
 pub use connection::Connection;
 pub use deadline::Deadline;
-pub use execute::{News, Outcome, Placement, carry_out, wait_for_other_run};
+pub use execute::{Outcome, Placement, ProgressMessage, execute_plan, wait_for_other_run};
 pub use facts::{Facts, Inventory};
 pub use plan::{Changes, GateChanges, Plan, Preview};
 pub use target::Target;

@@ -156,7 +156,7 @@ impl<'a> Gates<'a> {
     }
 
     /// Makes the changes that were shown. Returns the gates whose hold admission has put back, normally none.
-    pub fn carry_out(&self, api: &Api, shown: &Release, deadline: Deadline) -> Result<Vec<String>> {
+    pub fn execute_plan(&self, api: &Api, shown: &Release, deadline: Deadline) -> Result<Vec<String>> {
         let mut release = self.plan(&shown.before);
         let attempt = || {
             let conflict = match api.write_difference(&release.before, &release.after) {

@@ -78,7 +78,7 @@ impl Target {
              and hyphens, and start and end with a letter or digit",
             self.name
         );
-        self.with(|it| if self.is_installed { it.objects_unrefused() } else { it.objects() })
+        self.with(|it| if self.is_installed { it.objects_without_checks() } else { it.objects() })
             .map_err(|refusals| anyhow!(refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")))
     }
 

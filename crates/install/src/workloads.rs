@@ -1,7 +1,7 @@
 //! What an installation means for the workloads that exist.
 
 use anyhow::Result;
-use policy_analysis::{Forecast, Identity, Progress, Remedy, Simulation, Snapshot, rescued_by_a_write};
+use policy_analysis::{Forecast, Identity, Progress, Remedy, Simulation, Snapshot, pods_fixed_by_update};
 use policy_core::Arena;
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub fn pending_pods_to_update(target: &Target, snapshot: &Snapshot, progress: &d
     let arena = Arena::new();
     let (admission, excluded_namespaces) = (&target.acting_settings(&arena), &target.unseen_namespaces());
     let simulation = Simulation { snapshot, admission, excluded_namespaces, new_nodes: false, progress };
-    Ok(rescued_by_a_write(&simulation)?.into_iter().map(snapshot::reference).collect())
+    Ok(pods_fixed_by_update(&simulation)?.into_iter().map(snapshot::reference).collect())
 }
 
 pub fn restarts(remedies: &[Remedy]) -> impl Iterator<Item = &Identity> {

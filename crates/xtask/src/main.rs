@@ -27,6 +27,8 @@ enum Task {
     Artifacthub { package: PathBuf, image: String },
     /// Write the controller's image as an OCI layout, from programs given as ARCHITECTURE=PATH
     Image { folder: PathBuf, programs: Vec<String> },
+    /// Draw a file of coloured terminal output as an SVG picture
+    Picture { terminal: PathBuf, picture: PathBuf },
     /// Print the krew manifest for the plugin's archives
     Krew { repository: String, archives: Vec<PathBuf> },
 }
@@ -41,6 +43,9 @@ fn main() -> Result<()> {
             println!("{}", json!({"$manifest": oci_annotations(&read_map(&metadata)?)}))
         }
         Task::Image { folder, programs } => image::write_layout(&folder, &programs)?,
+        Task::Picture { terminal, picture } => {
+            fs::write(picture, anstyle_svg::Term::new().render_svg(fs::read_to_string(terminal)?.trim_end()))?
+        }
         Task::Krew { repository, archives } => {
             print!("{}", kube_yaml::to_yaml(&krew::manifest(&repository, &archives)?))
         }

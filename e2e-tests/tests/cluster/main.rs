@@ -8,11 +8,9 @@ macro_rules! on_each_engine {
         on_each_engine![$($scenario),*];
         mod on_kyverno {$(
             #[test]
+            #[cfg_attr(not(has_kyverno), ignore = "SKIPPED: set KYVERNO and KYVERNO_CRDS")]
             fn $scenario() {
-                let engine = policy_engines::Engine::Kyverno;
-                if !e2e_tests::cluster::real::is_skipped(engine, stringify!($scenario)) {
-                    super::$scenario(engine);
-                }
+                super::$scenario(policy_engines::Engine::Kyverno);
             }
         )*}
     };

@@ -1,11 +1,11 @@
 //! The manual's commands, run as they are written.
 
-use std::process::Output;
+use std::process::{Command, Output};
 use std::{env, fs};
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Ended, eventually, workload};
-use e2e_tests::{files, merged, output, path, program, read};
+use e2e_tests::cluster::{ControlPlane, Ended, eventually, free_port, workload};
+use e2e_tests::{files, merged, output, path, program, read, run};
 use serde_json::json;
 
 use crate::what_if::TASK_PAGE;
@@ -75,7 +75,7 @@ fn every_command_of_the_manual_runs() {
                     let has_passed = ended.status.code() == Some(expected);
                     assert!(has_passed || tries.next().is_some(), "{}: {line}: {ended:?}", page.display());
                     if page.ends_with("README.md") && line.ends_with("apply -s placement.yaml") {
-                        Ended::from(ended).expect(0, &["1 of 1 Pods placed."]);
+                        Ended::from(ended).expect(0, &["1 of 1 Pods scheduled."]);
                         has_seen_outcome = true;
                     }
                     has_passed
@@ -94,4 +94,22 @@ fn every_command_of_the_manual_runs() {
     }
     assert!(count >= 30, "only {count} commands were found");
     assert!(has_seen_outcome);
+}
+
+#[test]
+fn the_readmes_picture_shows_todays_output() {
+    // The last five characters of the Pod's name are random.
+    let without_pod_name = |picture: String| {
+        let mut parts = picture.split("extension-agent-");
+        let before = parts.next().unwrap().to_owned();
+        before
+            + &parts.map(|rest| rest.trim_start_matches(|c: char| c.is_alphanumeric() || c == '-')).collect::<String>()
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let drawn = folder.path().join("picture.svg");
+    let ports = [free_port(), free_port(), free_port()].map(|port| port.to_string());
+    run(Command::new(path("scripts/picture")).arg(&drawn).args(ports), "");
+    let [drawn, committed] = [read(drawn), read("docs/fix-a-pending-pod.svg")].map(without_pod_name);
+    assert!(drawn.contains("1 of 1 Pods scheduled."), "{drawn}");
+    assert!(drawn == committed, "run `make picture`. The output is now:\n{drawn}");
 }

@@ -3,7 +3,6 @@
 use e2e_tests::cluster::real::{self, DEFAULT_FILTERS, RealKubewarden};
 use e2e_tests::cluster::{ControlPlane, pod};
 use e2e_tests::{files, items, merged, preset, read, yaml};
-use policy_engines::Engine;
 use serde_json::{Value, json};
 
 const APPLY: &str = "apply -s settings.yaml --yes --prune --timeout 3m";
@@ -54,10 +53,8 @@ fn oldest_kubernetes() -> ControlPlane {
 }
 
 #[test]
+#[cfg_attr(not(has_kubewarden), ignore = "SKIPPED: set KUBEWARDEN_CONTROLLER, POLICY_SERVER and KUBEWARDEN_CRDS")]
 fn kubewarden_takes_apply_status_a_move_and_uninstall() {
-    if real::is_skipped(Engine::Kubewarden, "the installer") {
-        return;
-    }
     let plane = ControlPlane::start();
     let (_kubewarden, engine) =
         (RealKubewarden::start(&plane), format!("--engine kubewarden --image {}", RealKubewarden::image()));
@@ -67,10 +64,8 @@ fn kubewarden_takes_apply_status_a_move_and_uninstall() {
 }
 
 #[test]
+#[cfg_attr(not(has_kyverno), ignore = "SKIPPED: set KYVERNO and KYVERNO_CRDS")]
 fn kyverno_takes_apply_status_a_move_and_uninstall() {
-    if real::is_skipped(Engine::Kyverno, "the installer") {
-        return;
-    }
     let plane = ControlPlane::start();
     let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
     expect_presets_to_be_taken(&plane, "--engine kyverno");
@@ -81,21 +76,17 @@ fn kyverno_takes_apply_status_a_move_and_uninstall() {
 }
 
 #[test]
+#[cfg_attr(not(has_kubewarden), ignore = "SKIPPED: set KUBEWARDEN_CONTROLLER, POLICY_SERVER and KUBEWARDEN_CRDS")]
 fn kubewarden_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
-    if !real::is_skipped(Engine::Kubewarden, "Kubernetes 1.31") {
-        let plane = oldest_kubernetes();
-        let _kubewarden = RealKubewarden::start(&plane);
-        plane
-            .placement(&format!("{APPLY} --image {}", RealKubewarden::image()), &preset("gpu"))
-            .expect(0, &["in force"]);
-    }
+    let plane = oldest_kubernetes();
+    let _kubewarden = RealKubewarden::start(&plane);
+    plane.placement(&format!("{APPLY} --image {}", RealKubewarden::image()), &preset("gpu")).expect(0, &["in force"]);
 }
 
 #[test]
+#[cfg_attr(not(has_kyverno), ignore = "SKIPPED: set KYVERNO and KYVERNO_CRDS")]
 fn kyverno_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
-    if !real::is_skipped(Engine::Kyverno, "Kubernetes 1.31") {
-        let plane = oldest_kubernetes();
-        let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
-        plane.placement(&format!("{APPLY} --engine kyverno"), &preset("gpu")).expect(0, &["in force"]);
-    }
+    let plane = oldest_kubernetes();
+    let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
+    plane.placement(&format!("{APPLY} --engine kyverno"), &preset("gpu")).expect(0, &["in force"]);
 }

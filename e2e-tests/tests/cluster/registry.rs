@@ -106,7 +106,10 @@ fn the_pushed_artifact_can_be_pulled_and_run() {
     let review = Policy::load(&pulled).unwrap().review(request, &preset("spot"), &Lookups::none()).unwrap();
     assert_eq!(review.applied(), Some("spot"));
 
-    let Some(kwctl) = Kwctl::from_environment("kwctl on the pushed artifact") else { return };
+    if !cfg!(has_kwctl) {
+        return e2e_tests::announce("SKIPPED: running the pushed artifact in kwctl; set KWCTL");
+    }
+    let kwctl = Kwctl::from_environment();
     let sources = folder.path().join("sources.yml");
     fs::write(&sources, json!({"insecure_sources": [address]}).to_string()).unwrap();
     let uri = format!("registry://{image}");

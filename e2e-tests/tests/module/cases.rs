@@ -76,8 +76,9 @@ fn the_command_answers_every_case_as_the_module_does() {
 }
 
 #[test]
+#[cfg_attr(not(has_kwctl), ignore = "SKIPPED: set KWCTL")]
 fn kwctl_answers_every_case_as_our_host_does() {
-    let Some(kwctl) = Kwctl::from_environment("the cases in kwctl") else { return };
+    let kwctl = Kwctl::from_environment();
     check_all("in kwctl", |case| {
         let request = case.request();
         if case.is_invalid() {

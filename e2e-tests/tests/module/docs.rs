@@ -1,6 +1,6 @@
 //! The manual is true of the module.
 
-use e2e_tests::{POLICY, files, merged, path, read, yaml};
+use e2e_tests::{POLICY, files, items, merged, path, read, yaml};
 
 use crate::schema::schema;
 
@@ -48,4 +48,14 @@ fn every_link_to_a_file_or_heading_leads_somewhere() {
             assert!(file.exists() && (heading.is_empty() || is_there()), "{}: {target}", page.display());
         }
     }
+}
+
+#[test]
+fn the_page_for_teams_shows_the_settings_that_its_cases_test() {
+    let page = read("docs/let-teams-choose-a-pool.md");
+    let shown: Vec<_> = page.split("```yaml\n").skip(1).map(|rest| yaml(rest.split("```").next().unwrap())).collect();
+    let cases = yaml(&read("e2e-tests/cases/teams.yaml"));
+    let mut tested: Vec<_> = items(&cases["cases"]).iter().map(|case| case["settings"].clone()).collect();
+    tested.dedup();
+    assert_eq!(shown, tested);
 }

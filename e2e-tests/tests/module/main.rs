@@ -2,6 +2,7 @@
 
 mod cases;
 mod docs;
+mod imports;
 mod limits;
 mod packaging;
 mod released;

@@ -35,8 +35,10 @@ impl<'s> Diagnoser<'_, 's> {
 
     fn judge_all(&self, pods: &[&Object], finding: &mut Finding<'s>) -> Result<()> {
         let snapshot = self.snapshot;
-        match (snapshot.gap_in("Node"), snapshot.gap_in("Pod").filter(|_| snapshot.missing_rights.contains_key("Pod")))
-        {
+        match (
+            snapshot.why_incomplete("Node"),
+            snapshot.why_incomplete("Pod").filter(|_| snapshot.missing_rights.contains_key("Pod")),
+        ) {
             (Some(gap), _) => finding.not_checked.push(format!("No node was checked, because {gap}.")),
             (_, Some(gap)) => finding.not_checked.push(format!(
                 "Pods in other namespaces were not checked, because {gap}. They may use resources and host ports, \
@@ -58,7 +60,7 @@ impl<'s> Diagnoser<'_, 's> {
                 self.scheduler.hosts.iter().filter(|host| target.as_ref().is_none_or(|name| *name == host.node.name));
             let hosts: Vec<_> = hosts.collect();
             if hosts.is_empty() {
-                let is_empty = snapshot.gap_in("Node").is_none();
+                let is_empty = snapshot.why_incomplete("Node").is_none();
                 finding.without_nodes = pod.scheduling_gates().chain(is_empty.then_some(Cause::NoNode)).collect();
             }
             let mut candidates = self.judge(&mut pod, &hosts, &mut finding.not_checked);
@@ -80,7 +82,7 @@ impl<'s> Diagnoser<'_, 's> {
             pod.placement.extend(class);
         }
         let name = pod.placement.runtime_class_name.clone().filter(|name| !name.is_empty());
-        let unknown = name.as_ref().zip(self.snapshot.gap_in("RuntimeClass"));
+        let unknown = name.as_ref().zip(self.snapshot.why_incomplete("RuntimeClass"));
         notes.extend(unknown.map(|(name, gap)| {
             format!("The nodeSelector and tolerations of RuntimeClass {name} were not checked, because {gap}.")
         }));

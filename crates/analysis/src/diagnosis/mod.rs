@@ -161,12 +161,14 @@ impl<'s> Diagnoser<'_, 's> {
             None => false,
         };
         let needed =
-            ["Node", "Pod"].into_iter().filter(|kind| !is_known(kind)).filter_map(|kind| snapshot.gap_in(kind));
+            ["Node", "Pod"].into_iter().filter(|kind| !is_known(kind)).filter_map(|kind| snapshot.why_incomplete(kind));
         let workloads = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "Job"];
         let kinds = workloads.into_iter().chain(["CronJob", "Event"]);
         let forbidden = kinds.filter(|kind| snapshot.missing_rights.contains_key(*kind) && !is_known(kind));
-        let mut gaps: Vec<_> = needed.chain(forbidden.filter_map(|kind| snapshot.gap_in(kind))).collect();
-        if workloads.iter().all(|kind| snapshot.gap_in(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
+        let mut gaps: Vec<_> = needed.chain(forbidden.filter_map(|kind| snapshot.why_incomplete(kind))).collect();
+        if workloads
+            .iter()
+            .all(|kind| snapshot.why_incomplete(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
         {
             gaps.push(
                 "the inputs have no workload, such as a Deployment, so Pods that were never created cannot be found"

@@ -29,7 +29,7 @@ pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: 
             placement.iter().flat_map(Placement::tolerations).any(|it| it == toleration)
         };
         let source = changes.iter().find(|it| it.action == Action::AddToleration(toleration)).map(|it| it.source);
-        let is_default = toleration.is_kubernetes_own(is_daemon)
+        let is_default = toleration.is_added_by_kubernetes(is_daemon)
             && (is_daemon
                 || toleration.effect != Some(Effect::NoExecute)
                 || toleration.seconds == Some(DEFAULT_TOLERATION_SECONDS));

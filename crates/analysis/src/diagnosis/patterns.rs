@@ -69,7 +69,7 @@ impl Diagnoser<'_, '_> {
             finding.situations.retain(|it| !matches!(it, Situation::PodsMissing { .. }));
         }
         if finding.situations.iter().any(|it| matches!(it, Situation::PodsMissing { .. })) {
-            let gap = self.snapshot.gap_in("Event");
+            let gap = self.snapshot.why_incomplete("Event");
             finding.not_checked.extend(gap.map(|gap| {
                 format!("The API server may have refused to create the Pods. This was not checked, because {gap}.")
             }));

@@ -6,15 +6,16 @@ use policy_core::settings::Gate;
 use serde::Serialize;
 
 use super::leftovers::find_leftovers;
-use super::{Difference, Explainer, Explanation, Keeper, LockOut, Remedy, compare};
-use crate::{Layer, Progress, Simulation, Snapshot, Together};
+use super::{Difference, Explainer, Explanation, Leftover, LockOut, Remedy, compare};
+use crate::{CombinedAdmission, Layer, Progress, Simulation, Snapshot};
 
 #[derive(Serialize)]
 pub struct Forecast {
     pub differences: Vec<Difference>,
     /// Whole sentences about the new settings.
     pub warnings: Vec<String>,
-    pub keepers: Vec<Keeper>,
+    #[serde(rename = "keepers")]
+    pub leftovers: Vec<Leftover>,
     /// The commands that apply the change to existing workloads.
     #[serde(skip)]
     pub remedies: Vec<Remedy>,
@@ -34,8 +35,8 @@ pub fn forecast(
     let (old_settings, new_settings) = (old.map_or(&none, |it| it.settings), new.map_or(&none, |it| it.settings));
     let retired = retired_gates(old_settings, new_settings);
     let retirement = old.map(|old| Layer { settings: &retired, ..old.clone() }).filter(|_| !retired.is_idle());
-    let before = Together::by_name(others.iter().cloned().chain(old.cloned()));
-    let after = Together::by_name(others.iter().cloned().chain(retirement).chain(new.cloned()));
+    let before = CombinedAdmission::by_name(others.iter().cloned().chain(old.cloned()));
+    let after = CombinedAdmission::by_name(others.iter().cloned().chain(retirement).chain(new.cloned()));
 
     let simulation = Simulation { snapshot, admission: &after, excluded_namespaces: &[], new_nodes: false, progress };
     let explainer = |settings| Explainer::new(settings).beside(others).in_change(old, new_settings);
@@ -44,7 +45,7 @@ pub fn forecast(
     Ok(Forecast {
         differences: compare(&was.report, &will_be.report),
         warnings: warnings(&will_be, snapshot),
-        keepers: old.map(|old| find_leftovers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
+        leftovers: old.map(|old| find_leftovers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
         remedies: will_be.report.workloads.into_iter().flat_map(|workload| workload.remedies).collect(),
     })
 }

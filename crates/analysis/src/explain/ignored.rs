@@ -8,7 +8,7 @@ use policy_core::{Arena, Json, NoCluster, Request, Settings, pods};
 use crate::{Object, Snapshot};
 
 /// Warns about objects that were clearly meant to be changed, but that the policy would ignore.
-pub fn passed_over(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
+pub fn ignored_objects(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
     let built_in = WorkloadKind::BUILT_IN.iter().map(|&(group, kind, ..)| (group, kind)).chain([("", "Node")]);
     let custom = settings.pods.custom_resources.iter().map(|custom| (custom.group, custom.kind));
     let known: Vec<_> = built_in.chain(custom).collect();

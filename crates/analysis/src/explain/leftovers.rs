@@ -14,7 +14,7 @@ use crate::{Identity, Layer, Object, Simulation, shell_word};
 /// A workload whose template has something that the old settings add and the new settings do not. The workload's own
 /// manifest may be the source too.
 #[derive(Debug, Serialize)]
-pub struct Keeper {
+pub struct Leftover {
     pub workload: Identity,
     /// Such as `toleration spot:NoSchedule`.
     pub kept: Vec<String>,
@@ -27,7 +27,7 @@ pub(crate) fn find_leftovers(
     simulation: &Simulation<'_>,
     old: &Layer<'_>,
     remaining: &[Layer<'_>],
-) -> Result<Vec<Keeper>> {
+) -> Result<Vec<Leftover>> {
     let search = Search {
         simulation,
         old,
@@ -57,7 +57,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn keeper(&self, object: &Object) -> Result<Option<Keeper>> {
+    fn keeper(&self, object: &Object) -> Result<Option<Leftover>> {
         let (request, surroundings) = (self.simulation.request(object), self.simulation.snapshot.surroundings(object));
         let (mut kept, mut patch) = (Vec::new(), Vec::new());
         for pointer in spec_pointers(object, &request["object"], &[self.old.settings]) {
@@ -74,7 +74,7 @@ impl Search<'_> {
             let new: Vec<_> = dropped.iter().map(ToString::to_string).filter(|it| !kept.contains(it)).collect();
             kept.extend(new);
         }
-        Ok((!kept.is_empty()).then(|| Keeper {
+        Ok((!kept.is_empty()).then(|| Leftover {
             workload: object.identity.clone(),
             kept,
             command: command(object, patch),

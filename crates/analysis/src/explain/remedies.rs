@@ -34,7 +34,7 @@ impl fmt::Display for Remedy {
 }
 
 /// The Pending Pods that an empty UPDATE would give tolerations.
-pub fn rescued_by_a_write<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Object>> {
+pub fn pods_fixed_by_update<'s>(simulation: &Simulation<'s>) -> Result<Vec<&'s Object>> {
     let mut rescued = Vec::new();
     for pod in simulation.snapshot.objects.iter().filter(|it| it.is_stored && it.is_unscheduled_pod()) {
         rescued.extend(simulation.verdict(pod, &simulation.empty_update(pod))?.changed.map(|_| pod));
@@ -64,7 +64,7 @@ pub(crate) fn remedies(
     if workload.is("apps", "DaemonSet") {
         return Ok(vec![restart]);
     }
-    let (mut remedies, has_pods) = (Vec::new(), simulation.snapshot.gap_in("Pod").is_none());
+    let (mut remedies, has_pods) = (Vec::new(), simulation.snapshot.why_incomplete("Pod").is_none());
     let mut is_outdated = group.pods.is_empty() && !(has_pods && group.own.is_some_and(|own| own.is_stored));
     let spec = group.own.map(|own| own.value()["spec"].take()).unwrap_or_default();
     let kind_in_apps = if workload.group == "apps" { workload.identity.kind.as_str() } else { "" };

@@ -48,7 +48,7 @@ impl<'f> Choice<'f> {
         if finding.situations.iter().any(|it| matches!(it, Situation::OldTemplate { .. })) {
             return Err(NoFix::NotByToleration);
         }
-        if let Some(gap) = fixer.snapshot.gap_in("Node").filter(|_| finding.nodes.is_empty()) {
+        if let Some(gap) = fixer.snapshot.why_incomplete("Node").filter(|_| finding.nodes.is_empty()) {
             return Err(NoFix::NodesUnknown { gap });
         }
         let (chooser, mut choice) = (Chooser::new(fixer, finding), Self::default());

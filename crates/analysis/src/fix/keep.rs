@@ -47,7 +47,7 @@ impl Fixer<'_> {
             return Ok(None);
         }
         if let Some(taint) = needed.iter().find(|taint| is_temporary_taint(&taint.key)) {
-            return Err(NoFix::PassingTaint((*taint).clone()));
+            return Err(NoFix::TemporaryTaint((*taint).clone()));
         }
         let tolerations: Vec<_> = needed.iter().map(ToString::to_string).collect();
         // An existing toleration with `tolerationSeconds` comes first and wins, unless the new toleration replaces it.

@@ -99,7 +99,7 @@ impl Fixer<'_> {
         let template = workload.as_ref().filter(|_| finding.workload.is_built_in()).map(|it| &template_in(it)["spec"]);
         let is_written = |(_, it): &(&Value, Toleration<'_>)| {
             !object.is_stored_pod()
-                || !it.is_kubernetes_own(object.is_daemon_pod())
+                || !it.is_added_by_kubernetes(object.is_daemon_pod())
                 || it.seconds.is_some_and(|it| it != DEFAULT_TOLERATION_SECONDS)
         };
         let had = items(&before.spec["tolerations"]);

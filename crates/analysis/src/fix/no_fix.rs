@@ -39,7 +39,7 @@ pub enum NoFix {
     UnknownPools(Vec<NodeTaint>),
     Reserved(NodeTaint),
     /// Such a taint marks a node that is leaving, or that is not ready.
-    PassingTaint(NodeTaint),
+    TemporaryTaint(NodeTaint),
     /// A rule changes only the Pods that are made after it.
     NoNextPod,
     EarlierRule {
@@ -115,7 +115,7 @@ impl fmt::Display for NoFix {
                 "no toleration would help, because {taint} is reserved: allow the workload in \
                  pods.reservedTaints, and write its rule by hand"
             ),
-            Self::PassingTaint(taint) => write!(
+            Self::TemporaryTaint(taint) => write!(
                 f,
                 "{taint} marks a node that is being removed or is not ready, so a permanent toleration would do \
                  harm. If you still want the toleration, write the rule by hand"

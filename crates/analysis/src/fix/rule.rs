@@ -61,7 +61,8 @@ impl Fixer<'_> {
         let workloads = found.map(|it| it.workloads).unwrap_or_default();
         // The next Job of a CronJob has another name.
         let is_of_job = self.snapshot.controller_of(object).is_some_and(|owner| owner.is("batch", "Job"));
-        let is_of_cron_job = is_of_job && (workload.is("batch", "CronJob") || self.snapshot.gap_in("Job").is_some());
+        let is_of_cron_job =
+            is_of_job && (workload.is("batch", "CronJob") || self.snapshot.why_incomplete("Job").is_some());
         let workload = if is_of_cron_job { workloads.last() } else { workloads.first() };
         workload
             .map(|(kind, name)| format!("{kind}/{name}"))

@@ -7,7 +7,7 @@ use policy_core::settings::{Gate, PodQuery};
 use serde_json::Value;
 
 use super::times::time_in;
-use super::{Awaited, Inquiry, name_of};
+use super::{Awaited, NodeDiagnoser, name_of};
 use crate::events::Events;
 use crate::messages::{some_of, with_message};
 use crate::pod_status::stuck_container;
@@ -42,7 +42,7 @@ fn selects(query: &PodQuery<'_>, owner: &Object, pod_or_template: &Value) -> boo
         && query.labels.first_unmet(|key| pod_or_template["metadata"]["labels"][key].as_str()).is_none()
 }
 
-impl<'i> Inquiry<'i> {
+impl<'i> NodeDiagnoser<'i> {
     fn agents(&self) -> &Agents<'i> {
         self.agents.get_or_init(|| Agents::of(self.snapshot))
     }

@@ -5,7 +5,7 @@ use policy_core::nodes::GateState;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Inquiry;
+use super::NodeDiagnoser;
 use super::times::written_at;
 use crate::gates::with_gate_states;
 use crate::scheduler::Node;
@@ -34,7 +34,7 @@ pub struct Barrier {
     pub advice: Option<Step>,
 }
 
-impl Inquiry<'_> {
+impl NodeDiagnoser<'_> {
     pub(super) fn barriers(&self, object: &Object, node: &Node, value: &Value) -> Vec<Barrier> {
         let mut barriers: Vec<_> = with_gate_states(self.snapshot, self.settings, object, |gates| {
             node.taints.iter().map(|taint| self.of_taint(taint, node, value, gates)).collect()

@@ -71,7 +71,7 @@ struct Awaited {
     step: Option<Step>,
 }
 
-pub struct Inquiry<'i> {
+pub struct NodeDiagnoser<'i> {
     snapshot: &'i Snapshot,
     settings: &'i [&'i Settings<'i>],
     now: Timestamp,
@@ -79,7 +79,7 @@ pub struct Inquiry<'i> {
     vocabulary: OnceLock<NodeVocabulary>,
 }
 
-impl<'i> Inquiry<'i> {
+impl<'i> NodeDiagnoser<'i> {
     /// `settings` are those of every installation.
     pub fn new(snapshot: &'i Snapshot, settings: &'i [&'i Settings<'i>], now: Timestamp) -> Self {
         Self { snapshot, settings, now, agents: OnceLock::new(), vocabulary: OnceLock::new() }
@@ -128,7 +128,7 @@ impl<'i> Inquiry<'i> {
         };
         with_gate_states(self.snapshot, self.settings, node, |gates| {
             let open = gates.iter().filter(|it| it.gate.mode == Mode::Continuous && knows_pods(it.gate));
-            open.filter_map(|state| Some((state.gate.name.to_owned(), state.pod_missing_on_open_node()?.to_string())))
+            open.filter_map(|state| Some((state.gate.name.to_owned(), state.missing_pod_on_unheld_node()?.to_string())))
                 .collect()
         })
     }

@@ -183,7 +183,7 @@ impl<'d> Devices<'d> {
         // A dump without ResourceSlices is ambiguous: the cluster has none, or the kind was left out. Assume the former
         // if the dump has DeviceClasses and the scheduler has refused the Pod.
         let was_dumped = !inventory.classes.is_empty() && !snapshot.missing_rights.contains_key("ResourceSlice");
-        let gap = snapshot.gap_in("ResourceSlice").filter(|_| !(was_dumped && pod.refusal.is_some()));
+        let gap = snapshot.why_incomplete("ResourceSlice").filter(|_| !(was_dumped && pod.refusal.is_some()));
         if let Some(gap) = gap.filter(|_| !devices.needs.is_empty()) {
             notes.push(format!("Free devices are not counted, because {gap}."));
             devices.needs.iter_mut().for_each(|need| need.alternatives.clear());
@@ -206,7 +206,7 @@ impl<'d> Devices<'d> {
             let alternatives = request["firstAvailable"].as_array().map_or(only, Vec::as_slice);
             let alternatives: Vec<_> = alternatives.iter().map(|it| self.request(it, notes)).collect();
             let is_unknown = |it: &&Request| !self.inventory.classes.contains_key(&it.class);
-            match alternatives.iter().find(is_unknown).filter(|_| snapshot.gap_in("DeviceClass").is_none()) {
+            match alternatives.iter().find(is_unknown).filter(|_| snapshot.why_incomplete("DeviceClass").is_none()) {
                 Some(unknown) => self.block(name, DeviceFault::NoSuchClass(unknown.class.clone())),
                 None => self.needs.push(Need { name: name.to_owned(), is_resource: false, alternatives }),
             }

@@ -117,7 +117,7 @@ impl<'s> Scheduler<'s> {
 
     /// Whether two Pods with claims can keep each other off a node.
     pub fn limits_claims(&self) -> bool {
-        ["CSINode", "ResourceSlice"].iter().any(|kind| self.snapshot.gap_in(kind).is_none())
+        ["CSINode", "ResourceSlice"].iter().any(|kind| self.snapshot.why_incomplete(kind).is_none())
     }
 }
 

@@ -139,7 +139,7 @@ impl Placement {
     /// Whether Kubernetes itself adds a toleration for the taint. For memory pressure, only DaemonSet Pods count,
     /// because other Pods get that toleration from an optional admission plugin.
     fn is_given_toleration_of(&self, taint: &Taint<'_>) -> bool {
-        Toleration::exists(taint.key, taint.effect).is_kubernetes_own(self.is_daemon)
+        Toleration::exists(taint.key, taint.effect).is_added_by_kubernetes(self.is_daemon)
             && (self.is_daemon || taint.effect == Some(Effect::NoExecute))
             && (self.host_network == Some(true) || taint.key != "node.kubernetes.io/network-unavailable")
     }

@@ -140,7 +140,7 @@ impl<'v> Volumes<'v> {
             }
         }
         volumes.waiting.sort_by_key(|it| it.size);
-        let unknown = scheduler.snapshot.gap_in("CSINode").filter(|_| !volumes.disks.is_empty());
+        let unknown = scheduler.snapshot.why_incomplete("CSINode").filter(|_| !volumes.disks.is_empty());
         notes.extend(
             unknown.map(|gap| format!("The nodes' limits on attached volumes were not checked, because {gap}.")),
         );
@@ -173,7 +173,8 @@ impl<'v> Volumes<'v> {
             let fault = user.map(|user| VolumeFault::InUse(user.object.identity.clone()));
             self.everywhere.extend(fault.map(|fault| Cause::Volume { claim: name.to_owned(), fault }));
         }
-        let missing = || snapshot.gap_in("PersistentVolume").map_or(Stop::Fault(VolumeFault::NoVolume), Stop::Unknown);
+        let missing =
+            || snapshot.why_incomplete("PersistentVolume").map_or(Stop::Fault(VolumeFault::NoVolume), Stop::Unknown);
         self.bound.push((name, storage.volumes.get(volume).ok_or_else(missing)?));
         Ok(())
     }
@@ -227,7 +228,7 @@ fn waiting<'v>(name: &'v str, object: &Object, pod: &Pod, scheduler: &'v Schedul
     };
     let Some(class) = snapshot.built_in("StorageClass", "", class_name).map(Object::value) else {
         return match snapshot
-            .gap_in("StorageClass")
+            .why_incomplete("StorageClass")
             .filter(|_| event.is_none_or(|it| !it.message.ends_with("not found")))
         {
             None => fault(VolumeFault::NoSuchClass(class_name.to_owned())),
@@ -248,8 +249,9 @@ fn waiting<'v>(name: &'v str, object: &Object, pod: &Pod, scheduler: &'v Schedul
             _ => VolumeFault::NotProvisioned { provisioner: driver, event: event.map(|it| it.message.clone()) },
         });
     }
-    let gap =
-        snapshot.gap_in("PersistentVolume").filter(|_| !pod.was_refused_with("find available persistent volumes"));
+    let gap = snapshot
+        .why_incomplete("PersistentVolume")
+        .filter(|_| !pod.was_refused_with("find available persistent volumes"));
     if let Some(gap) = gap.filter(|_| driver == NO_PROVISIONER) {
         return Err(Stop::Unknown(gap));
     }

@@ -143,7 +143,7 @@ impl<'s> Predictor<'s> {
         let needed = ["Pod", "DaemonSet"].into_iter().chain(is_drain.then_some("PodDisruptionBudget"));
         let forbidden = snapshot.missing_rights.keys().map(String::as_str);
         let kinds: BTreeSet<_> = needed.chain(forbidden).collect();
-        let gaps: Vec<_> = kinds.into_iter().filter_map(|kind| snapshot.gap_in(kind)).collect();
+        let gaps: Vec<_> = kinds.into_iter().filter_map(|kind| snapshot.why_incomplete(kind)).collect();
         self.prediction.not_checked.extend(gaps.into_iter().map(|gap| format!("effects may be missed, because {gap}")));
         let without_status = self.cluster.scheduler.hosts.iter().filter(|host| host.allocatable.is_none());
         let without_status: Vec<_> = without_status.map(|host| &host.node.name).collect();

@@ -61,7 +61,7 @@ fn a_custom_resource_does_not_stand_in_for_kubernetes_own() {
     assert_eq!(found[0].nodes[0].name, "spot", "the Pod on that node is another DaemonSet's");
 
     let longhorn = Snapshot::new(objects(&[object("longhorn.io/v1beta2 Node", "a", json!({}))]));
-    assert_eq!(longhorn.gap_in("Node").unwrap(), "the inputs have no Node");
+    assert_eq!(longhorn.why_incomplete("Node").unwrap(), "the inputs have no Node");
 
     let cron_job = object("batch/v1 CronJob", "train", yaml("jobTemplate: {spec: {template: {spec: {}}}}"));
     let snapshot = cluster(&[cron_job, pod("a", (VOLCANO_JOB, "train-29000000"), "nodeName: plain")]);

@@ -1,12 +1,12 @@
-use policy_analysis::Keeper;
+use policy_analysis::Leftover;
 
 use crate::*;
 
-fn keepers(object: &Value, others: &[Layer<'_>], old: &Layer<'_>, new: Option<&Layer<'_>>) -> Vec<Keeper> {
-    change(&cluster(std::slice::from_ref(object)), others, Some(old), new).keepers
+fn leftovers(object: &Value, others: &[Layer<'_>], old: &Layer<'_>, new: Option<&Layer<'_>>) -> Vec<Leftover> {
+    change(&cluster(std::slice::from_ref(object)), others, Some(old), new).leftovers
 }
 
-fn patched(mut object: Value, keeper: &Keeper) -> Option<Value> {
+fn patched(mut object: Value, keeper: &Leftover) -> Option<Value> {
     let patch = keeper.command.split_once(" -p ").unwrap().1.trim_matches('\'');
     json_patch::patch(&mut object, &serde_json::from_str::<json_patch::Patch>(patch).unwrap()).ok().map(|()| object)
 }
@@ -56,7 +56,7 @@ fn the_command_removes_what_was_dropped_and_nothing_else() {
         ),
     ] {
         let stored = workload(DAEMON_SET, "logs", stored);
-        let found = keepers(&stored, &[], &rule(old), new.map(rule).as_ref());
+        let found = leftovers(&stored, &[], &rule(old), new.map(rule).as_ref());
         assert_eq!(found[0].kept, kept);
         assert!(found[0].command.starts_with("kubectl patch daemonset/logs -n shop --type=json -p '["));
         let cleaned = workload(DAEMON_SET, "logs", cleaned);
@@ -79,11 +79,11 @@ fn only_a_stored_template_that_can_be_cleaned_is_a_keeper() {
         (pod("db-0", OF_OPERATOR, TOLERATES), 0),
         (manifest, 0),
     ] {
-        assert_eq!(keepers(&object, &[], &old, None).len(), count, "{object}");
+        assert_eq!(leftovers(&object, &[], &old, None).len(), count, "{object}");
     }
-    assert!(keepers(&daemon_set, &[Layer { installation: "twin", ..rule(SPOT) }], &old, None).is_empty());
-    assert!(keepers(&daemon_set, &[], &rule(&format!("match: {{workloads: Job}}, {SPOT}")), None).is_empty());
-    assert!(keepers(&daemon_set, &[], &Layer { unseen_namespaces: vec!["shop".to_owned()], ..old }, None).is_empty());
+    assert!(leftovers(&daemon_set, &[Layer { installation: "twin", ..rule(SPOT) }], &old, None).is_empty());
+    assert!(leftovers(&daemon_set, &[], &rule(&format!("match: {{workloads: Job}}, {SPOT}")), None).is_empty());
+    assert!(leftovers(&daemon_set, &[], &Layer { unseen_namespaces: vec!["shop".to_owned()], ..old }, None).is_empty());
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_custom_resource_is_named_with_its_group_and_quoted() {
         let tasks = format!("tasks: [{{template: {{spec: {{}}}}}}, {{template: {{spec: {{{spec}}}}}}}]");
         object("batch.volcano.sh/v1alpha1 Job", "a'; b", yaml(&tasks))
     };
-    let found = keepers(&job(TOLERATES), &[], &old, None);
+    let found = leftovers(&job(TOLERATES), &[], &old, None);
     assert!(found[0].command.starts_with(r"kubectl patch 'job.batch.volcano.sh/a'\''; b' -n shop "));
     assert_eq!(patched(job(TOLERATES), &found[0]), Some(job("tolerations: []")));
 }

@@ -1,10 +1,10 @@
-use policy_analysis::{Simulation, Together, Verdict};
+use policy_analysis::{CombinedAdmission, Simulation, Verdict};
 
 use crate::*;
 
 fn verdict(layers: &[&Layer<'static>]) -> Verdict {
     let snapshot = Snapshot::new(objects(&[object("v1 Pod", "web", json!({}))]));
-    let admission = &Together(layers.iter().copied().cloned().collect());
+    let admission = &CombinedAdmission(layers.iter().copied().cloned().collect());
     let simulation =
         Simulation { snapshot: &snapshot, admission, excluded_namespaces: &[], new_nodes: false, progress: &Silent };
     let pod = &snapshot.objects[0];

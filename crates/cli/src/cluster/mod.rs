@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 pub use base_settings::BaseSettings;
-use policy_analysis::{Admission, Snapshot, Together, shell_word};
+use policy_analysis::{Admission, CombinedAdmission, Snapshot, shell_word};
 use policy_core::{Arena, Settings};
 use policy_install::Connection;
 use policy_install::cluster::Api;
-use policy_install::cluster::snapshot::Gatherer;
+use policy_install::cluster::snapshot::SnapshotBuilder;
 use policy_install::installed::{self, Installed};
 pub use resource_name::ResourceName;
 
@@ -56,7 +56,7 @@ impl ClusterFlags {
         &self,
         connection: &Connection,
         installed_settings: InstalledSettings,
-        list: impl FnOnce(Gatherer<'_>, &Api, &[Settings<'_>]) -> Result<Snapshot>,
+        list: impl FnOnce(SnapshotBuilder<'_>, &Api, &[Settings<'_>]) -> Result<Snapshot>,
     ) -> Result<ClusterState> {
         ensure_one_stdin(&self.files, &self.settings)?;
         let given = (!self.settings.is_empty()).then(|| settings::load(&self.settings, None)).transpose()?;
@@ -74,7 +74,7 @@ impl ClusterFlags {
         let installed = if reads_installed { installed::policies(&api) } else { Ok(Vec::new()) };
         let loaded = all_settings(&given, &installed);
         let settings: Vec<_> = loaded.iter().filter_map(|it| it.read(&arena).ok()).collect();
-        let snapshot = list(Gatherer::new(&api, detail_for(loaded)), &api, &settings)?;
+        let snapshot = list(SnapshotBuilder::new(&api, detail_for(loaded)), &api, &settings)?;
         Ok(ClusterState { snapshot, api: Some(api), given, installed })
     }
 
@@ -111,7 +111,7 @@ impl ClusterState {
             (self.given.is_some() || !chosen.loaded.is_monitor()).then(|| chosen.loaded.read(&arena)).transpose()?;
         let others = chosen.others.iter().map(|other| other.loaded.read(&arena)).collect::<Result<Vec<_>>>()?;
         let layers = chosen.others.iter().zip(&others).map(|(other, settings)| other.layer(settings));
-        ask(&Together::by_name(layers.chain(own.iter().map(|own| chosen.layer(&chosen.loaded, own)))))
+        ask(&CombinedAdmission::by_name(layers.chain(own.iter().map(|own| chosen.layer(&chosen.loaded, own)))))
     }
 
     /// A warning, if the installed settings could not be read.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use policy_analysis::shell_word;
 use policy_install::cluster::Api;
 use policy_install::proof::Verdict;
-use policy_install::{Connection, Facts, Outcome, Placement, Plan, Preview, carry_out};
+use policy_install::{Connection, Facts, Outcome, Placement, Plan, Preview, execute_plan};
 
 use super::plan;
 use crate::flags::{Consent, Format, InstallFlags, InstallationFlag};
@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
             return Ok(status);
         }
     }
-    report(preview, &carry_out(api, &plan, consent.deadline(), &plan::print_progress, progress)?)
+    report(preview, &execute_plan(api, &plan, consent.deadline(), &plan::print_progress, progress)?)
         .map(|()| Status::Success)
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use policy_controller::{Config, Controller, Metrics};
 use policy_core::Arena;
 use policy_core::model::CountOrPercent;
-use policy_engines::options::ControllerSafety;
+use policy_engines::options::ControllerLimits;
 use policy_install::Connection;
 use tokio::net::TcpListener;
 
@@ -100,7 +100,7 @@ fn load(sources: &Sources) -> Result<Loaded> {
 }
 
 fn max_held_in(loaded: &Loaded) -> Result<Option<CountOrPercent>> {
-    Ok(ControllerSafety::read(&loaded.chart_values).map_err(|fault| anyhow!("{fault}"))?.max_held)
+    Ok(ControllerLimits::read(&loaded.chart_values).map_err(|fault| anyhow!("{fault}"))?.max_held)
 }
 
 /// The first address that can be bound is used. On Linux the IPv6 wildcard takes IPv4 too, but a kernel may lack IPv6.

@@ -1,12 +1,12 @@
 //! Prints the plan of `apply` or `uninstall`, and the progress while the plan is carried out.
 
 use anyhow::Result;
-use policy_analysis::Keeper;
+use policy_analysis::Leftover;
 use policy_analysis::fix::some_of;
 use policy_core::model::marks;
 use policy_install::cluster::Api;
 use policy_install::proof::{Proof, Verdict};
-use policy_install::{Changes, GateChanges, Inventory, News, Preview, wait_for_other_run};
+use policy_install::{Changes, GateChanges, Inventory, Preview, ProgressMessage, wait_for_other_run};
 
 use super::explain::add_differences;
 use crate::flags::{Consent, InstallationFlag};
@@ -27,12 +27,12 @@ pub fn read_inventory(
     Ok((name, inventory))
 }
 
-pub fn print_progress(news: News) {
+pub fn print_progress(news: ProgressMessage) {
     match news {
         // A run must not stop half-way because nobody reads its output.
-        News::Done(message) => drop(output::say(message)),
-        News::Waiting(message) => output::note(message),
-        News::Warning(message) => output::warn(message),
+        ProgressMessage::Done(message) => drop(output::say(message)),
+        ProgressMessage::Waiting(message) => output::note(message),
+        ProgressMessage::Warning(message) => output::warn(message),
     }
 }
 
@@ -52,7 +52,7 @@ pub fn show(preview: &Preview, server: &str) -> Result<()> {
     page.list("These Pending Pods will be updated to get the new tolerations:", &preview.rescues);
     let unless = if preview.rescues.is_empty() { "" } else { ", unless that update is enough" };
     page.list(&format!("Workloads to restart{unless}:"), &preview.restarts);
-    add_leftovers(&mut page, &preview.forecast.keepers);
+    add_leftovers(&mut page, &preview.forecast.leftovers);
     let sentences: Vec<_> = describe_gate_changes(&preview.gates).into_iter().chain(preview.notes.clone()).collect();
     if !sentences.is_empty() {
         page.gap();
@@ -89,8 +89,8 @@ fn add_changes(page: &mut Page, title: &str, changes: &Changes) {
     }
 }
 
-fn add_leftovers(page: &mut Page, keepers: &[Keeper]) {
-    if !keepers.is_empty() {
+fn add_leftovers(page: &mut Page, leftovers: &[Leftover]) {
+    if !leftovers.is_empty() {
         page.gap();
         page.line(
             BOLD,
@@ -98,7 +98,7 @@ fn add_leftovers(page: &mut Page, keepers: &[Keeper]) {
              afterwards:",
         );
     }
-    for Keeper { workload, kept, command } in keepers {
+    for Leftover { workload, kept, command } in leftovers {
         page.paragraph(PLAIN, 2, format_args!("{workload} keeps {}", kept.join(", ")));
         page.line(PLAIN, format_args!("    {command}"));
     }

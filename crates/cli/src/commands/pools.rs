@@ -34,7 +34,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Connection) -> Result<Status> {
     let cluster =
-        inputs.gather(connection, InstalledSettings::CountOthers, |gatherer, _, _| gather::for_pools(gatherer))?;
+        inputs.gather(connection, InstalledSettings::CountOthers, |builder, _, _| gather::for_pools(builder))?;
     let snapshot = &cluster.snapshot;
     ensure!(
         snapshot.of_core_kind("Node").next().is_some(),
@@ -45,7 +45,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
     if let Some(label) = by.as_ref().filter(|_| pools.iter().all(|pool| pool.name.is_none())) {
         bail!("--by takes a label's key. {}", no_such_label(snapshot, label));
     }
-    let gaps = ["Pod", "DaemonSet"].into_iter().filter_map(|kind| snapshot.gap_in(kind));
+    let gaps = ["Pod", "DaemonSet"].into_iter().filter_map(|kind| snapshot.why_incomplete(kind));
     let mut not_checked: Vec<_> = gaps.map(|gap| format!("the lists may be incomplete, because {gap}")).collect();
     if let Some(name) = name {
         pools = pools_named(pools, name)?;

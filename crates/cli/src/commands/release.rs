@@ -58,7 +58,8 @@ pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connecti
     let mut released = Vec::new();
     for &plan in &to_update {
         // If one node cannot be updated, the other nodes are still released.
-        match gates.carry_out(api, plan, consent.deadline()).with_context(|| format!("cannot release {}", plan.node)) {
+        match gates.execute_plan(api, plan, consent.deadline()).with_context(|| format!("cannot release {}", plan.node))
+        {
             Ok(held_again) if held_again.is_empty() => released.push(plan),
             Ok(held_again) => {
                 let (node, gates) = (&plan.node, held_again.join(", "));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use policy_install::cluster::Api;
-use policy_install::{Connection, Facts, Plan, carry_out};
+use policy_install::{Connection, Facts, Plan, execute_plan};
 
 use super::plan;
 use crate::flags::{Consent, InstallationFlag};
@@ -31,6 +31,6 @@ pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Co
     if let Some(status) = consent.ask("Uninstall?")? {
         return Ok(status);
     }
-    carry_out(api, &plan, consent.deadline(), &plan::print_progress, progress)?;
+    execute_plan(api, &plan, consent.deadline(), &plan::print_progress, progress)?;
     output::say(format_args!("The installation {name} is removed.")).map(|()| Status::Success)
 }

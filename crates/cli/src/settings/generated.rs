@@ -109,7 +109,7 @@ fn record_of(object: &Value) -> Option<[&str; 3]> {
 fn compile([name, engine, values]: &[&str; 3]) -> Option<(Target, Vec<Value>)> {
     let loaded = Loaded::from_values(&serde_json::from_str(values).ok()?);
     let target = Target::new(name, engine.parse::<Engine>().ok()?, loaded).ok()?;
-    let objects = target.with(|it| it.objects_unrefused()).ok()?;
+    let objects = target.with(|it| it.objects_without_checks()).ok()?;
     Some((target, objects))
 }
 

@@ -1,7 +1,7 @@
 //! Chooses the installation that a command is about, and finds the other installations that act in the same cluster.
 
 use anyhow::Result;
-use policy_analysis::{Admission, Layer, Surroundings, Together, Verdict};
+use policy_analysis::{Admission, CombinedAdmission, Layer, Surroundings, Verdict};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Target;
@@ -140,7 +140,7 @@ pub struct ModuleBesideOthers<'m> {
 
 impl Admission for ModuleBesideOthers<'_> {
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
-        let others = Together::by_name(self.others.iter().cloned());
+        let others = CombinedAdmission::by_name(self.others.iter().cloned());
         if self.unseen_namespaces.iter().any(|namespace| request["namespace"] == **namespace) {
             return others.admit(request, surroundings);
         }

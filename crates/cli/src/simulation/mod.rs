@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 pub use installations::Installations;
 use installations::{ModuleBesideOthers, OtherInstallation};
-use policy_analysis::{Admission, Detail, Layer, Object, Simulation, Snapshot, Together, Verdict, passed_over};
+use policy_analysis::{
+    Admission, CombinedAdmission, Detail, Layer, Object, Simulation, Snapshot, Verdict, ignored_objects,
+};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Connection;
@@ -150,7 +152,7 @@ fn read_cluster(api: &Api, all_settings: &[&Loaded], detail: Detail, namespace: 
         output::warn(format_args!("some objects are left out, because you do not have permission to {permission}"));
     }
     let is_absent =
-        |name: &&str| snapshot.gap_in("Namespace").is_none() && snapshot.find("Namespace", "", name).is_none();
+        |name: &&str| snapshot.why_incomplete("Namespace").is_none() && snapshot.find("Namespace", "", name).is_none();
     if let Some(name) = namespace.filter(is_absent) {
         output::warn(format_args!("there is no namespace {name}: check -n, or remove -n to look in all namespaces"));
     }
@@ -192,7 +194,7 @@ impl Scenario {
             (None, Ok(settings)) if others.is_empty() => Box::new(settings.clone()),
             (None, Ok(settings)) => {
                 let own = self.installations.layer(loaded, settings);
-                Box::new(Together::by_name(others.iter().cloned().chain([own])))
+                Box::new(CombinedAdmission::by_name(others.iter().cloned().chain([own])))
             }
             (None, Err(error)) => anyhow::bail!("{error:#}"),
         };
@@ -222,7 +224,7 @@ impl<'r> Run<'r> {
 
     pub fn warn_of_ignored_input(&self) {
         let Ok(settings) = self.settings else { return };
-        passed_over(self.simulation.snapshot, settings).into_iter().for_each(output::warn);
+        ignored_objects(self.simulation.snapshot, settings).into_iter().for_each(output::warn);
         if !settings.nodes.remove_taints.is_empty() && self.simulation.has_existing_nodes() {
             output::warn(
                 "removeTaints acts only when a node registers. To treat the existing nodes as new, add --new-nodes",

@@ -67,7 +67,7 @@ impl Watcher for View<'_> {
             && !self.history.braked.contains(gate.name)
     }
 
-    fn is_new_to(&self, gate: &Gate<'_>) -> bool {
+    fn has_not_seen_match(&self, gate: &Gate<'_>) -> bool {
         !self.history.matched.contains(gate.name)
     }
 
@@ -86,7 +86,7 @@ fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState
 /// The Pod that an unheld node lacks, if that Pod is the only reason for a continuous gate to hold the node.
 fn missing_pod<'s>(state: &'s GateState<'s>, index: &Index<'_>) -> Option<&'s Unmet<'s>> {
     let is_judged = state.gate.mode == Mode::Continuous && index.has_synced_pods_of(state.gate);
-    state.pod_missing_on_open_node().filter(|_| is_judged)
+    state.missing_pod_on_unheld_node().filter(|_| is_judged)
 }
 
 /// The time to wait before the next reconcile. The lower limit avoids a busy loop.

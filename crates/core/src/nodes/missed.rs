@@ -19,7 +19,7 @@ pub(super) fn should_start_hold<'a>(write: &Write<'a>, gate: &Gate<'a>) -> Resul
     if watcher.has_seen_start_of(gate) {
         return Ok(!write.has_timed_out(gate)?);
     }
-    Ok(watcher.is_new_to(gate)
+    Ok(watcher.has_not_seen_match(gate)
         && !write.node.names_in(marks::RELEASED_BY)?.contains(gate.name)
         && could_have_been_missed(write, gate, write.node.labels()?)?)
 }
@@ -46,7 +46,7 @@ pub(super) fn mark_releases<'a>(
             && !is_held(state, gate)?
             && could_have_been_missed(write, gate, state.labels())?
         {
-            let is_known_unheld = !watcher.is_new_to(gate) && can_check_readiness(*watcher, gate);
+            let is_known_unheld = !watcher.has_not_seen_match(gate) && can_check_readiness(*watcher, gate);
             if is_held(&before, gate)?
                 || (is_known_unheld
                     && readiness.first_unmet(gate, AwaitedPods::LookUp, &mut Decision::default())?.is_some())

@@ -46,7 +46,7 @@ pub trait Watcher {
     fn may_hold_for_pods(&self, gate: &Gate<'_>) -> bool;
 
     /// Whether the watcher has not yet seen this node match this gate.
-    fn is_new_to(&self, gate: &Gate<'_>) -> bool;
+    fn has_not_seen_match(&self, gate: &Gate<'_>) -> bool;
 
     /// Whether the watcher has just seen an ordinary write that made this node match this gate.
     fn has_seen_start_of(&self, _gate: &Gate<'_>) -> bool {
@@ -202,7 +202,7 @@ pub struct GateState<'a> {
 
 impl<'a> GateState<'a> {
     /// What a matching node lacks, if the gate does not hold the node and a Ready Pod would make it ready.
-    pub fn pod_missing_on_open_node(&self) -> Option<&Unmet<'a>> {
+    pub fn missing_pod_on_unheld_node(&self) -> Option<&Unmet<'a>> {
         self.unmet
             .as_ref()
             .filter(|unmet| self.matches && !self.is_marked && self.taint.is_none() && unmet.needs_only_a_pod())

@@ -36,7 +36,8 @@ impl<'t, 'a> OldTolerations<'t, 'a> {
             all
         });
         let next_longer = all.range(*toleration..).next().filter(|_| toleration.seconds.is_some());
-        all.contains(&toleration.untimed()) || next_longer.is_some_and(|old| old.untimed() == toleration.untimed())
+        all.contains(&toleration.without_seconds())
+            || next_longer.is_some_and(|old| old.without_seconds() == toleration.without_seconds())
     }
 }
 
@@ -56,7 +57,7 @@ impl<'a> Guards<'_, 'a> {
         }
         let mut judged = Vec::new();
         for toleration in result.iter() {
-            if !toleration.is_kubernetes_own(self.workload.is_daemon())
+            if !toleration.is_added_by_kubernetes(self.workload.is_daemon())
                 && !self.old_tolerations.had(toleration)
                 && !self.granting.covers(toleration)?
             {

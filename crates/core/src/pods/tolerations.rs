@@ -57,7 +57,7 @@ impl<'r, 'a> MatchingRules<'r, 'a> {
     }
 
     fn removed_by(self, toleration: &Toleration<'a>) -> Result<Option<Source<'a>>, Unreadable> {
-        let named = |listed: &Toleration<'a>| listed.untimed() == toleration.untimed();
+        let named = |listed: &Toleration<'a>| listed.without_seconds() == toleration.without_seconds();
         self.find(self.rules.iter(), toleration, |rule| &rule.remove_tolerations, named)
     }
 
@@ -142,12 +142,12 @@ impl<'a> Tolerations<'a> {
             return Ok(());
         }
         let mut spared = BTreeSet::new();
-        spared.extend(old.iter().map(|toleration| toleration.untimed()));
+        spared.extend(old.iter().map(|toleration| toleration.without_seconds()));
         for entry in std::mem::take(&mut self.entries) {
             let toleration = &entry.toleration;
             match matching.removed_by(toleration)? {
                 Some(source)
-                    if matching.listed_by(toleration)?.is_none() && !spared.contains(&toleration.untimed()) =>
+                    if matching.listed_by(toleration)?.is_none() && !spared.contains(&toleration.without_seconds()) =>
                 {
                     self.changes.push(Change { source, action: Action::RemoveToleration(*toleration) });
                 }

@@ -33,7 +33,8 @@ impl<'a> Map<'a> for PodMatch<'a> {
 
 impl PodMatch<'_> {
     pub(super) fn is_only_daemon_sets(&self) -> bool {
-        !self.workloads.is_empty() && self.workloads.iter().all(|workload| workload.kind.is_exactly("DaemonSet"))
+        !self.workloads.is_empty()
+            && self.workloads.iter().all(|workload| workload.kind.equals_ignoring_case("DaemonSet"))
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::engine::Engine;
 use crate::installation::Installation;
-use crate::options::{ControllerSafety, Mode};
+use crate::options::{ControllerLimits, Mode};
 use crate::record::{INSTANCE_LABEL, REVISION};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -125,7 +125,7 @@ fn controller(installation: &Installation<'_>) -> Vec<Value> {
 fn deployment_spec(installation: &Installation<'_>, may_write: bool) -> Value {
     let controller = &installation.options.controller;
     // `Options::read` has refused invalid values.
-    let safety = ControllerSafety::read(installation.values).unwrap_or_default();
+    let safety = ControllerLimits::read(installation.values).unwrap_or_default();
     let (port, brake) = (format!("--port={METRICS_PORT}"), safety.max_held.map(|limit| format!("--max-held={limit}")));
     let arguments = ["controller", "--settings=/settings/values.json", &port].into_iter().chain(brake.as_deref());
     let probe = |path| json!({"httpGet": {"path": path, "port": "metrics"}});

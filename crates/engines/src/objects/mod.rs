@@ -24,12 +24,12 @@ impl Installation<'_> {
         if !refusals.is_empty() {
             return Err(refusals);
         }
-        self.objects_unrefused()
+        self.objects_without_checks()
     }
 
     /// Like [`Self::objects`], but skips the engine's refusals. Use it for settings that are already installed, because
     /// an earlier release may have accepted settings that this release refuses.
-    pub fn objects_unrefused(&self) -> Result<Vec<Value>, Vec<Diagnostic>> {
+    pub fn objects_without_checks(&self) -> Result<Vec<Value>, Vec<Diagnostic>> {
         let mut objects = match self.engine {
             Engine::Kubewarden => kubewarden::objects(self),
             Engine::Native | Engine::Kyverno => cel_policies::objects(self),

@@ -40,7 +40,7 @@ pub struct Entry {
     pub name: String,
     pub expected: Expectation,
     /// The synthetic probes. The error says why no object could be built that the entry acts on.
-    pub made_up: Result<Vec<Value>, String>,
+    pub synthetic: Result<Vec<Value>, String>,
     path: String,
     additions: Additions,
     /// The tolerations that a Pod needs for the entry to remove or refuse them.
@@ -109,7 +109,7 @@ impl Entry {
             role,
             name,
             expected,
-            made_up: Ok(Vec::new()),
+            synthetic: Ok(Vec::new()),
             path,
             additions,
             needed_tolerations: Vec::new(),

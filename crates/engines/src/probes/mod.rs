@@ -54,7 +54,7 @@ pub fn is_settled(settings: &Settings<'_>, namespaces: &Namespaces, result: &Val
 /// The synthetic probes of every entry.
 pub fn probes(installation: &Installation<'_>, namespaces: &Namespaces) -> Vec<Probe> {
     let of_entry = |entry: Entry| {
-        let writes = match entry.made_up.clone() {
+        let writes = match entry.synthetic.clone() {
             Ok(objects) => objects.into_iter().map(|object| Ok((object, entry.expected))).collect(),
             Err(cause) => vec![Err(cause)],
         };
@@ -122,7 +122,7 @@ impl Prober<'_> {
             });
             found.extend(candidates.find(|object| entry.acts_on(self.installation.settings, self.namespaces, object)));
         }
-        entry.made_up = if found.is_empty() { Err(self.why_no_probe(matches, &unseen)) } else { Ok(found) };
+        entry.synthetic = if found.is_empty() { Err(self.why_no_probe(matches, &unseen)) } else { Ok(found) };
         entry.needed_tolerations = tolerations.iter().map(|it| json!(it.to_api())).collect();
         entry
     }
@@ -152,7 +152,7 @@ impl Prober<'_> {
         let taint = |it: &Taint<'_>| json!({"key": it.key, "effect": it.effect.map_or("NoSchedule", Effect::as_str)});
         let marks = json!({marks::WAITING_FOR: gate.map(|gate| gate.name)});
         entry.held = json!({"metadata": {"annotations": marks}, "spec": {"taints": taints.iter().map(taint).collect::<Value>()}});
-        entry.made_up = match self.installation.engine {
+        entry.synthetic = match self.installation.engine {
             Engine::Kyverno => {
                 Err("on Kyverno only the controller changes nodes, and a dry run cannot test the controller".to_owned())
             }

@@ -21,7 +21,7 @@ pub const RUNTIME_CLASSES: Kind<'_> = ("node.k8s.io/v1", "RuntimeClass");
 pub const WORKLOADS: [Kind<'_>; 5] =
     [DAEMON_SETS, ("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"), ("batch/v1", "CronJob")];
 
-pub struct Gatherer<'g> {
+pub struct SnapshotBuilder<'g> {
     api: &'g Api,
     detail: Detail,
     pub objects: Vec<Object>,
@@ -31,7 +31,7 @@ pub struct Gatherer<'g> {
     missing_rights: BTreeMap<String, String>,
 }
 
-impl<'g> Gatherer<'g> {
+impl<'g> SnapshotBuilder<'g> {
     pub fn new(api: &'g Api, detail: Detail) -> Self {
         let (objects, asked, listed, missing_rights) = Default::default();
         Self { api, detail, objects, asked, listed, missing_rights }
@@ -132,20 +132,20 @@ impl<'g> Gatherer<'g> {
 
 /// Lists the nodes, and every object that these settings could change.
 pub fn of_workloads(api: &Api, settings: &[&Settings<'_>], detail: Detail) -> Result<Snapshot> {
-    let mut gatherer = Gatherer::new(api, detail);
-    gatherer.add_workloads(settings, |gatherer, kind| gatherer.add_everywhere(kind))?;
-    Ok(gatherer.finish())
+    let mut builder = SnapshotBuilder::new(api, detail);
+    builder.add_workloads(settings, |builder, kind| builder.add_everywhere(kind))?;
+    Ok(builder.finish())
 }
 
 /// Like `of_workloads`, but for one namespace. The Pods that gates wait for are included from any namespace.
 pub fn of_namespace(api: &Api, settings: &[&Settings<'_>], detail: Detail, namespace: &str) -> Result<Snapshot> {
-    let mut gatherer = Gatherer::new(api, detail);
-    gatherer.add_workloads(settings, |gatherer, kind| gatherer.add(kind, namespace))?;
+    let mut builder = SnapshotBuilder::new(api, detail);
+    builder.add_workloads(settings, |builder, kind| builder.add(kind, namespace))?;
     let gates = settings.iter().flat_map(|settings| &settings.nodes.gates);
     for awaited in gates.flat_map(|gate| gate.readiness()).flat_map(|(_, readiness)| &readiness.pods) {
-        gatherer.add(PODS, awaited.namespace)?;
+        builder.add(PODS, awaited.namespace)?;
     }
-    Ok(gatherer.finish_with(|objects| Snapshot::of_namespace(objects, namespace)))
+    Ok(builder.finish_with(|objects| Snapshot::of_namespace(objects, namespace)))
 }
 
 /// Enough of an object to name it in a request.

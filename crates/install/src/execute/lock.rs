@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::News;
+use super::ProgressMessage;
 use crate::cluster::{Api, Refusal, Run, annotation, describe, escape_pointer_key, is_same_object, unless_refused};
 use crate::deadline::give_up;
 use crate::installed::journal::{HEARTBEAT, HOLDER, Journal, UNFINISHED, unlock_patch};
@@ -33,14 +33,14 @@ pub fn wait_for_other_run(
     mut inventory: Inventory,
     name: &str,
     deadline: Deadline,
-    tell: &dyn Fn(News),
+    tell: &dyn Fn(ProgressMessage),
 ) -> Result<Inventory> {
     let locks_in = |inventory: &Inventory| inventory.named(name).map(Installed::locks).unwrap_or_default();
     let (mut locks, mut since) = (locks_in(&inventory), Instant::now());
     if locks.is_empty() {
         return Ok(inventory);
     }
-    tell(News::Waiting(format!(
+    tell(ProgressMessage::Waiting(format!(
         "Another `apply` or `uninstall` has locked the installation {name}. Waiting for that command to finish."
     )));
     let look = || {

@@ -31,7 +31,7 @@ use crate::{Deadline, Plan};
 const POLICY_RELOAD: Duration = Duration::from_secs(2);
 
 /// A progress message for the user.
-pub enum News {
+pub enum ProgressMessage {
     Done(String),
     Waiting(String),
     Warning(String),
@@ -70,7 +70,7 @@ struct Execution<'e> {
     /// `None` if the plan changes nothing, or after a rollback has deleted the installation's last object.
     lock: Option<&'e Lock<'e>>,
     deadline: Deadline,
-    tell: &'e dyn Fn(News),
+    tell: &'e dyn Fn(ProgressMessage),
     progress: &'e dyn Progress,
     written: Vec<Written>,
     has_deleted: bool,
@@ -80,11 +80,11 @@ struct Execution<'e> {
     outcome: Outcome,
 }
 
-pub fn carry_out(
+pub fn execute_plan(
     api: &Api,
     plan: &Plan,
     deadline: Deadline,
-    tell: &dyn Fn(News),
+    tell: &dyn Fn(ProgressMessage),
     progress: &dyn Progress,
 ) -> Result<Outcome> {
     let lock = (!plan.preview.up_to_date).then(|| Lock::take(api, plan)).transpose()?;
@@ -134,7 +134,7 @@ impl Execution<'_> {
             }
         }
         for gate in &plan.preview.gates.retired {
-            (self.tell)(News::Done(format!("Gate {gate} is retired, and holds no node.")));
+            (self.tell)(ProgressMessage::Done(format!("Gate {gate} is retired, and holds no node.")));
         }
         match (self.lock, plan.facts.installed()) {
             (Some(lock), Some(installed)) => lock.clear_others(installed),

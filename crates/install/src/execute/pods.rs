@@ -11,7 +11,7 @@ use policy_core::Arena;
 use policy_engines::record::MANAGER;
 use serde_json::{Value, json};
 
-use super::{Execution, News};
+use super::{Execution, ProgressMessage};
 use crate::cluster::snapshot::PODS;
 use crate::cluster::{Refusal, Run, describe, text};
 use crate::workloads::{self, RESTARTED_FOR};
@@ -38,7 +38,7 @@ impl Execution<'_> {
             Err(error) if Refusal::code_of(&error).is_some() => Some(format!("the update was refused: {error}")),
             written => {
                 if written?.is_some() {
-                    (self.tell)(News::Done(format!(
+                    (self.tell)(ProgressMessage::Done(format!(
                         "Updated {}, so that the scheduler tries the Pod again.",
                         describe(pod)
                     )));
@@ -65,8 +65,8 @@ impl Execution<'_> {
             let patch = json!({"metadata": metadata, "spec": {"template": template}});
             self.ensure_lock()?;
             (self.tell)(match self.api.merge_patch(&object, MANAGER, &patch, Run::Real)? {
-                Some(_) => News::Done(format!("Restarted {workload}.")),
-                None => News::Warning(format!("{workload} was not restarted, because it no longer exists")),
+                Some(_) => ProgressMessage::Done(format!("Restarted {workload}.")),
+                None => ProgressMessage::Warning(format!("{workload} was not restarted, because it no longer exists")),
             });
         }
         Ok(())

@@ -8,7 +8,7 @@ use policy_engines::probes::{Entry, Role};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine, record};
 use serde_json::Value;
 
-use super::{Execution, News, POLICY_RELOAD, Stop};
+use super::{Execution, POLICY_RELOAD, ProgressMessage, Stop};
 use crate::cluster::snapshot::PODS;
 use crate::cluster::{annotation, describe, has_available_replica, is_running, items};
 use crate::deadline::give_up;
@@ -234,7 +234,7 @@ impl Execution<'_> {
         let wait = |prober: &mut Prober<'_>| self.wait_until_acting(interim, Section::Nodes, prober);
         if let Err(error) = self.with_prober((interim, &[]), |entry| entry.role == Role::Gate, wait) {
             let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
-            (self.tell)(News::Warning(format!(
+            (self.tell)(ProgressMessage::Warning(format!(
                 "the engine does not run the retired or changed gates, so this command updates the nodes \
                  itself: {cause}"
             )));

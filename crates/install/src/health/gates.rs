@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use policy_analysis::fix::some_of;
-use policy_analysis::{Detail, Hold, Inquiry, Object, Snapshot, open_without_pod_note, shell_word, with_gate_states};
+use policy_analysis::{
+    Detail, Hold, NodeDiagnoser, Object, Snapshot, open_without_pod_note, shell_word, with_gate_states,
+};
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
 use serde::Serialize;
@@ -30,17 +32,17 @@ pub struct HeldNode {
 pub fn held_nodes(api: &Api, snapshot: &Snapshot, settings: &Settings<'_>) -> Result<Vec<HeldNode>> {
     // A snapshot has no `managedFields`, which show when a hold began. So the held nodes are read again in full.
     let mut in_full = BTreeMap::new();
-    if snapshot.gap_in("Node").is_none() {
+    if snapshot.why_incomplete("Node").is_none() {
         api.for_each(NODES, "", marks::WAITING, |node| {
             let node = Object::new(&node, NODES, "", "in the cluster".to_owned(), Detail::Everything);
             in_full.insert(node.identity.name.clone(), node);
         })?;
     }
     let all_settings = [settings];
-    let (inquiry, mut held) = (Inquiry::new(snapshot, &all_settings, Timestamp::now()), Vec::new());
+    let (diagnoser, mut held) = (NodeDiagnoser::new(snapshot, &all_settings, Timestamp::now()), Vec::new());
     for node in snapshot.of_core_kind("Node") {
         let name = &node.identity.name;
-        let holds = inquiry.holds_on(in_full.get(name).unwrap_or(node)).into_iter();
+        let holds = diagnoser.holds_on(in_full.get(name).unwrap_or(node)).into_iter();
         held.extend(holds.filter(|hold| hold.mode.is_some()).map(|hold| HeldNode { node: name.clone(), hold }));
     }
     Ok(held)
@@ -49,10 +51,10 @@ pub fn held_nodes(api: &Api, snapshot: &Snapshot, settings: &Settings<'_>) -> Re
 /// Returns a note for each continuous gate that does not hold some nodes although their Pod is not Ready.
 pub fn open_without_pod(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
     let all_settings = [settings];
-    let (inquiry, mut by_gate) =
-        (Inquiry::new(snapshot, &all_settings, Timestamp::now()), BTreeMap::<_, Vec<_>>::new());
+    let (diagnoser, mut by_gate) =
+        (NodeDiagnoser::new(snapshot, &all_settings, Timestamp::now()), BTreeMap::<_, Vec<_>>::new());
     for node in snapshot.of_core_kind("Node") {
-        for key in inquiry.open_without_pod(node) {
+        for key in diagnoser.open_without_pod(node) {
             by_gate.entry(key).or_default().push(&node.identity.name);
         }
     }

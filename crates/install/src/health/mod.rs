@@ -160,7 +160,7 @@ impl HealthCheck<'_> {
         for deployment in down {
             health.problems.push(format!("the controller is not running. Check the Pods of {}", describe(deployment)));
         }
-        health.notes.extend(note_on_made_up_probes(&health.entries));
+        health.notes.extend(note_on_synthetic_probes(&health.entries));
         health.notes.extend(target.with(|it| it.caveats()));
         self.check_gates(target, health)
     }
@@ -298,10 +298,10 @@ impl HealthCheck<'_> {
 }
 
 /// Names the rules that acted only on made-up objects. Such a rule may match nothing in the cluster.
-fn note_on_made_up_probes(proof: &Proof) -> Option<String> {
+fn note_on_synthetic_probes(proof: &Proof) -> Option<String> {
     let rules = proof.with_verdict(Verdict::Shown).filter(|it| it.role == Role::Rule);
-    let made_up = rules.filter(|it| it.probes.iter().all(|probe| probe.made_from.is_none()));
-    let names: Vec<_> = made_up.map(|it| &it.entry).collect();
+    let synthetic = rules.filter(|it| it.probes.iter().all(|probe| probe.made_from.is_none()));
+    let names: Vec<_> = synthetic.map(|it| &it.entry).collect();
     (!names.is_empty()).then(|| {
 format!(
 "only made-up objects were tried for {}. To see what matches in the cluster: kubectl placement explain --live",

@@ -23,7 +23,7 @@ pub enum Verdict {
 /// One dry-run write. It prints like `a Pod in shop`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Trial {
+pub struct ProbeResult {
     pub kind: String,
     pub namespace: String,
     /// The real object that the probe was made from; `None` if it was made up.
@@ -60,7 +60,7 @@ impl Finding {
     }
 }
 
-impl fmt::Display for Trial {
+impl fmt::Display for ProbeResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a {}", self.kind)?;
         if self.namespace.is_empty() { Ok(()) } else { write!(f, " in {}", self.namespace) }
@@ -75,12 +75,12 @@ pub struct EntryProof {
     pub role: Role,
     #[serde(flatten)]
     pub finding: Finding,
-    pub probes: Vec<Trial>,
+    pub probes: Vec<ProbeResult>,
 }
 
 impl EntryProof {
-    fn new(entry: &Entry, mut probes: Vec<Trial>) -> Self {
-        let finding = conclude(&probes, entry.made_up.as_ref().err());
+    fn new(entry: &Entry, mut probes: Vec<ProbeResult>) -> Self {
+        let finding = conclude(&probes, entry.synthetic.as_ref().err());
         if finding.verdict == Verdict::Shown {
             // If the cluster refuses a made-up object, that says nothing about real objects.
             probes.retain(|it| it.made_from.is_some() || it.finding.verdict == Verdict::Shown);
@@ -91,7 +91,7 @@ impl EntryProof {
 
 /// Combines the findings of an entry's probes. What matters is that Pods are created, so if any Pod was tried, a
 /// DaemonSet that passes is not enough.
-fn conclude(probes: &[Trial], why_none: Option<&String>) -> Finding {
+fn conclude(probes: &[ProbeResult], why_none: Option<&String>) -> Finding {
     let refuted = probes.iter().map(|it| &it.finding).filter(|it| it.verdict == Verdict::Refuted);
     if let Some(worst) = refuted.min_by_key(|it| !it.does_harm) {
         return worst.clone();
@@ -119,7 +119,7 @@ impl Proof {
         !self.0.is_empty() && self.count(Verdict::Shown) == self.0.len()
     }
 
-    pub(crate) fn trials(&self) -> impl Iterator<Item = (&EntryProof, &Trial)> {
+    pub(crate) fn trials(&self) -> impl Iterator<Item = (&EntryProof, &ProbeResult)> {
         self.0.iter().flat_map(|entry| entry.probes.iter().map(move |trial| (entry, trial)))
     }
 
@@ -150,7 +150,7 @@ mod tests {
         for (probes, expected) in cases {
             let trial = |&(kind, verdict): &(&str, Verdict)| {
                 let finding = Finding { verdict, ..Finding::shown() };
-                Trial { kind: kind.into(), namespace: String::new(), made_from: None, finding }
+                ProbeResult { kind: kind.into(), namespace: String::new(), made_from: None, finding }
             };
             assert_eq!(conclude(&probes.iter().map(trial).collect::<Vec<_>>(), None).verdict, expected, "{probes:?}");
         }

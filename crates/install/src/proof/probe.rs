@@ -9,7 +9,7 @@ use policy_engines::probes::{Entry, Expectation, Namespaces};
 use policy_engines::record::{MANAGER, PROBE};
 use serde_json::{Value, json};
 
-use super::{Finding, Trial};
+use super::{Finding, ProbeResult};
 use crate::cluster::{Api, Refusal, Reply, Run, describe, snapshot, text, unless_refused};
 use crate::samples::{self, Sample};
 
@@ -34,14 +34,14 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn made_up(object: Value) -> Self {
+    pub fn synthetic(object: Value) -> Self {
         Self { object, write: Write::Create, made_from: None }
     }
 
-    pub fn trial(&self, finding: Finding) -> Trial {
+    pub fn trial(&self, finding: Finding) -> ProbeResult {
         let [kind, namespace] =
             [&self.object["kind"], &self.object["metadata"]["namespace"]].map(|it| text(it).to_owned());
-        Trial { kind, namespace, made_from: self.made_from.clone(), finding }
+        ProbeResult { kind, namespace, made_from: self.made_from.clone(), finding }
     }
 
     /// Sends the dry run. If `revision` is given, the policies of all other revisions ignore the request.
@@ -93,7 +93,7 @@ impl Chooser<'_> {
         for entry in entries {
             let can_do_harm = entry.expected == Expectation::Changed && !entry.role.is_for_nodes();
             let share = MIN_REAL_OBJECTS.max(if can_do_harm { REAL_OBJECTS / entries.len() } else { 0 });
-            let mut probes: Vec<_> = entry.made_up.iter().flatten().cloned().map(Probe::made_up).collect();
+            let mut probes: Vec<_> = entry.synthetic.iter().flatten().cloned().map(Probe::synthetic).collect();
             let fits = |Sample { source, object }: &&Sample<'_>| {
                 entry.made_from(self.settings, self.namespaces, object).is_some()
                     || (can_get_empty_update(source)

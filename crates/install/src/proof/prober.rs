@@ -72,7 +72,7 @@ impl<'p> Prober<'p> {
         for (entry, probes) in self.entries.iter_mut().filter(|(it, _)| it.expected != Expectation::Changed) {
             probes.retain(|(probe, _)| entry.acts_on(&settings, &self.namespaces, &probe.object));
         }
-        self.entries.retain(|(entry, probes)| !probes.is_empty() || entry.made_up.is_err());
+        self.entries.retain(|(entry, probes)| !probes.is_empty() || entry.synthetic.is_err());
         Ok(())
     }
 
@@ -118,7 +118,7 @@ impl<'p> Prober<'p> {
     /// Returns the message with which a guard of the subject refuses a Pod only because `mutating` has changed the Pod.
     pub fn refusal_of_pods_changed_by(&self, mutating: &Target) -> Result<Option<String>> {
         for pod in self.pods_changed_by(mutating)? {
-            let refusal = Probe::made_up(pod).send(self.api, Some(&self.subject.revision))?.err();
+            let refusal = Probe::synthetic(pod).send(self.api, Some(&self.subject.revision))?.err();
             if let Some(refusal) = refusal.filter(|it| self.is_ours(it)) {
                 return Ok(Some(refusal.message));
             }
@@ -137,7 +137,7 @@ impl<'p> Prober<'p> {
             let is_guarded = is_seen && pod["metadata"]["namespace"] != "kube-system";
             if is_guarded
                 && admit(&creation_of(&pod), &guards, &self.namespaces)?.rejection.is_some()
-                && Probe::made_up(pod).send(self.api, Some(&self.subject.revision))?.is_ok()
+                && Probe::synthetic(pod).send(self.api, Some(&self.subject.revision))?.is_ok()
             {
                 return Ok(true);
             }
@@ -151,7 +151,7 @@ impl<'p> Prober<'p> {
         let (rules, guards) = (mutating.acting_settings(&arena), self.subject.target.acting_settings(&arena));
         let entries = mutating.with(|it| probes::entries(it, &self.namespaces));
         let changing = entries.into_iter().filter(|it| it.expected == Expectation::Changed);
-        for pod in changing.filter_map(|it| it.made_up.ok()?.into_iter().find(|it| it["kind"] == "Pod")) {
+        for pod in changing.filter_map(|it| it.synthetic.ok()?.into_iter().find(|it| it["kind"] == "Pod")) {
             let verdict = |settings| admit(&creation_of(&pod), settings, &self.namespaces);
             if verdict(&guards)?.rejection.is_none() {
                 pods.extend(verdict(&rules)?.changed);

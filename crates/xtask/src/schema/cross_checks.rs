@@ -16,11 +16,13 @@ pub fn for_map(name: &str, keys: &[Key]) -> Vec<Value> {
     let checks = match name {
         "Rule" => {
             let actions = filled(&["tolerations", "removeTolerations", "nodeSelector", "requireNodes", "preferNodes"]);
-            vec![require(actions, "a rule that does something: add tolerations, say"), wildcard_is_allowed()]
+            vec![require(actions, "a rule that does something: for example, add tolerations"), wildcard_is_allowed()]
         }
         "Gate" => {
-            let holds =
-                require(any([filled(&["taints"]), is_on("cordon")]), "a gate that holds: add taints, or cordon: true");
+            let holds = require(
+                any([filled(&["taints"]), is_on("cordon")]),
+                "a gate that can hold a node: add taints, or cordon: true",
+            );
             [holds, eviction_is_allowed()].into_iter().chain(continuous_gate()).collect()
         }
         "TaintAddition" => vec![eviction_is_allowed()],
@@ -52,7 +54,7 @@ fn wildcard_is_allowed() -> Value {
             not(is_on("allowWildcard")),
             not(has("match", has("workloads", only_daemon_sets))),
         ]),
-        "for DaemonSets only, or have allowWildcard: true, since a toleration has no key",
+        "a rule with allowWildcard: true or for DaemonSets only, because a toleration has no key",
     )
 }
 
@@ -64,7 +66,10 @@ fn evicts() -> Value {
 }
 
 fn eviction_is_allowed() -> Value {
-    refuse(all([evicts(), not(is_on("allowEviction"))]), "given allowEviction: true, since a taint is NoExecute")
+    refuse(
+        all([evicts(), not(is_on("allowEviction"))]),
+        "an entry with allowEviction: true, because it has a NoExecute taint",
+    )
 }
 
 fn continuous_gate() -> [Value; 2] {
@@ -72,10 +77,10 @@ fn continuous_gate() -> [Value; 2] {
     let follows_an_agent = || any([has("pods", present()), has("maxAge", present())]);
     let ready_when = has("readyWhen", any([follows_an_agent(), has("anyOf", some_item(follows_an_agent()))]));
     [
-        refuse(all([is_continuous(), has("timeout", present())]), "without a timeout, since it is continuous"),
+        refuse(all([is_continuous(), has("timeout", present())]), "a gate without a timeout, because it is continuous"),
         refuse(
             all([is_continuous(), ready_when, evicts()]),
-            "without a NoExecute taint, since it is continuous and has pods or maxAge",
+            "a gate without a NoExecute taint, because it is continuous and has pods or maxAge",
         ),
     ]
 }
@@ -90,11 +95,11 @@ fn max_age() -> [Value; 2] {
     [
         refuse(
             all([has("maxAge", present()), not(has("conditions", present()))]),
-            "given the conditions that maxAge is about",
+            "a readyWhen with conditions, because maxAge is the age of those conditions",
         ),
         refuse(
             all([has("maxAge", is_short), has("conditions", of_kubelet)]),
-            "given a maxAge of 10m or more, for a kubelet's condition",
+            "a readyWhen with a maxAge of 10m or more, because the kubelet reports only every five minutes",
         ),
     ]
 }
@@ -102,7 +107,7 @@ fn max_age() -> [Value; 2] {
 /// Refuses a JSONPath into `fields`, which are the fields of `spec` that the policy can change under any settings.
 fn json_path_avoids(fields: &str) -> Value {
     let reads = text_with(&format!(r"^\s*\$\.spec\.(?:{fields})(?:[.\[]|\s*$)"));
-    refuse(has("jsonPath", some_item(reads)), "a match on something that the policy does not write")
+    refuse(has("jsonPath", some_item(reads)), "a match that does not read a field which the policy changes")
 }
 
 fn is_not_built_in() -> Value {

@@ -111,7 +111,7 @@ impl Text {
             _ => return None,
         };
         let mut refusals = match syntax {
-            Syntax::Duration => vec![refuse(text_with("^[^1-9]*$"), "longer than no time")],
+            Syntax::Duration => vec![refuse(text_with("^[^1-9]*$"), "a duration above zero")],
             Syntax::Toleration => toleration_refusals(),
             _ => managed_keys(syntax).into_iter().collect(),
         };
@@ -145,9 +145,9 @@ fn toleration_refusals() -> Vec<Value> {
     let keyless =
         format!(r"{START}(?:=[^,\s]*(?:\s+{lasting}\s[^,]*)?{END}|[:=][^,\s]*{})", grammar::operator(&["Equal"]));
     vec![
-        refuse(text_with(&timed), "NoExecute, since it has a duration"),
-        refuse(text_with(&valued), "without a value, since its operator is Exists"),
-        refuse(text_with(&keyless), "of operator Exists, since it has no key"),
+        refuse(text_with(&timed), "a toleration for NoExecute, because it has a duration"),
+        refuse(text_with(&valued), "a toleration without a value, because its operator is Exists"),
+        refuse(text_with(&keyless), "a toleration with the operator Exists, because it has no key"),
     ]
 }
 
@@ -157,7 +157,10 @@ fn managed_keys(syntax: Syntax) -> Option<Value> {
         Syntax::RemovedTaint => MANAGED_BY_KUBERNETES.to_owned(),
         _ => return None,
     };
-    Some(refuse(text_with(&format!("{START}(?:{prefixes})")), "under a key that the platform does not manage"))
+    Some(refuse(
+        text_with(&format!("{START}(?:{prefixes})")),
+        "a taint with a key that Kubernetes or AKS does not manage",
+    ))
 }
 
 /// A Kubernetes object with these fields, in any letter case.
@@ -188,15 +191,21 @@ fn toleration_object() -> Value {
         ("tolerationSeconds", json!({"type": ["integer", "null"]})),
     ];
     let checks = vec![
-        require(any([filled("key"), is("operator", &["Exists"])]), "of operator Exists, since it has no key"),
-        refuse(all([is("operator", &["Exists"]), filled("value")]), "without a value, since its operator is Exists"),
+        require(
+            any([filled("key"), is("operator", &["Exists"])]),
+            "a toleration with the operator Exists, because it has no key",
+        ),
+        refuse(
+            all([is("operator", &["Exists"]), filled("value")]),
+            "a toleration without a value, because its operator is Exists",
+        ),
         refuse(
             all([is("operator", &["Lt", "Gt"]), not(has_key_matching(&field("value"), number))]),
-            "given a whole number to compare with",
+            "a comparison with a whole number",
         ),
         refuse(
             all([has_key_matching(&field("tolerationSeconds"), present()), not(is("effect", &["NoExecute"]))]),
-            "NoExecute, since it has a duration",
+            "a toleration for NoExecute, because it has a duration",
         ),
     ];
     object(&fields, checks)
@@ -207,8 +216,9 @@ fn taint_object(syntax: Syntax) -> Value {
     let fields =
         [("key", key), ("value", text(&grammar::value(), "a label's value")), effect_field(), ("timeAdded", json!({}))];
     let needed = if syntax == Syntax::RemovedTaint { &["key"][..] } else { &["key", "effect"] };
-    let checks =
-        needed.iter().map(|name| require(has_key_matching(&field(name), not(blank())), &format!("given its {name}")));
+    let checks = needed
+        .iter()
+        .map(|name| require(has_key_matching(&field(name), not(blank())), &format!("a taint with the field {name}")));
     object(&fields, checks.collect())
 }
 
@@ -275,9 +285,9 @@ fn expression(subject: Subject) -> Value {
             "values": each(selector_value(subject)),
         },
         "allOf": [
-            refuse(all([is(&["Exists", "DoesNotExist"]), has_values.clone()]), "without values"),
-            refuse(all([is(&["In", "NotIn", "Gt", "Lt"]), not(has_values)]), "given values"),
-            refuse(all([is(&["Gt", "Lt"]), not(has("values", each(number)))]), "given a whole number to compare with"),
+            refuse(all([is(&["Exists", "DoesNotExist"]), has_values.clone()]), "an expression without values"),
+            refuse(all([is(&["In", "NotIn", "Gt", "Lt"]), not(has_values)]), "an expression with values"),
+            refuse(all([is(&["Gt", "Lt"]), not(has("values", each(number)))]), "a comparison with a whole number"),
         ],
     })
 }

@@ -13,26 +13,15 @@ use policy_engines::Engine;
 pub(super) use policy_servers::route_services;
 
 use super::{ControlPlane, Process};
-use crate::{announce, kwctl};
+use crate::kwctl;
 
-fn variables(engine: Engine) -> &'static [&'static str] {
-    match engine {
-        Engine::Kubewarden => &["KUBEWARDEN_CONTROLLER", "POLICY_SERVER", "KUBEWARDEN_CRDS"],
-        Engine::Kyverno => &["KYVERNO", "KYVERNO_CRDS"],
-        Engine::Native => &[],
-    }
-}
-
+/// `build.rs` lists the variables that each engine needs.
 pub fn is_at_hand(engine: Engine) -> bool {
-    variables(engine).iter().all(|variable| kwctl::binary(variable).is_some())
-}
-
-/// Says so, if the test cannot run.
-pub fn is_skipped(engine: Engine, test: &str) -> bool {
-    if !is_at_hand(engine) {
-        announce(&format!("SKIPPED: {test} on the real {engine}; set {}", variables(engine).join(", ")));
+    match engine {
+        Engine::Kubewarden => cfg!(has_kubewarden),
+        Engine::Kyverno => cfg!(has_kyverno),
+        Engine::Native => true,
     }
-    !is_at_hand(engine)
 }
 
 /// The program that a variable names, aimed at the control plane.

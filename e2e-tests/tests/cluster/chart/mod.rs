@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use e2e_tests::cluster::controller::with_controller;
 use e2e_tests::cluster::{ControlPlane, chart, eventually, pod, taint_keys};
-use e2e_tests::{POLICY, announce, files, items, merged, path, preset, read, run, yaml, yaml_documents};
+use e2e_tests::{POLICY, files, items, merged, path, preset, read, run, yaml, yaml_documents};
 use serde_json::{Value, json};
 
 /// One line for each manifest. A policy's line has its failure policy, its resources and the kinds that it may read.
@@ -185,12 +185,9 @@ fn the_aks_webhook_has_both_paths_and_the_named_namespaces() {
 }
 
 #[test]
+#[cfg_attr(not(has_kubewarden_crds), ignore = "SKIPPED: set KUBEWARDEN_CRDS")]
 fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
-    let Some(crds) = std::env::var("KUBEWARDEN_CRDS").ok().filter(|folder| !folder.is_empty()) else {
-        return announce(
-            "SKIPPED: the chart against Kubewarden's CRDs; set KUBEWARDEN_CRDS to a folder that holds them",
-        );
-    };
+    let crds = std::env::var("KUBEWARDEN_CRDS").unwrap();
     let mut plane = ControlPlane::start();
     run(plane.command("kubectl").args(["create", "-f", &crds]), "");
     plane.kubectl("wait --for=condition=Established crd --all --timeout=120s", "");

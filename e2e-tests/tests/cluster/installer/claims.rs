@@ -69,7 +69,7 @@ fn a_change_that_the_platform_refuses_is_rolled_back() {
 }
 
 #[test]
-fn probes_are_made_from_real_objects_where_made_up_ones_are_refused() {
+fn probes_are_made_from_real_objects_where_synthetic_ones_are_refused() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     let owned = json!({"metadata": {"labels": {"owner": "a"}}});

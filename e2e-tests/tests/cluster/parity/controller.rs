@@ -35,7 +35,7 @@ impl Watcher for ControllerView {
         true
     }
 
-    fn is_new_to(&self, _: &Gate<'_>) -> bool {
+    fn has_not_seen_match(&self, _: &Gate<'_>) -> bool {
         false
     }
 

@@ -41,9 +41,9 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let question = arguments.kubectl.read(&arguments.inputs.as_command_line())?;
     let file = arguments.write.as_deref().map(SettingsFile::read).transpose()?;
-    let cluster = arguments.inputs.gather(connection, InstalledSettings::CountOthers, |gatherer, api, _| {
-        gather::for_a_prediction(gatherer, api)
-    })?;
+    let cluster = arguments
+        .inputs
+        .gather(connection, InstalledSettings::CountOthers, |builder, api, _| gather::for_a_prediction(builder, api))?;
     let nodes: Vec<_> = cluster.snapshot.of_core_kind("Node").map(Object::value).collect();
     ensure!(
         !nodes.is_empty(),

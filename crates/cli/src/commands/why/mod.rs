@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use policy_analysis::fix::Fixer;
-use policy_analysis::{Scope, diagnose, passed_over};
+use policy_analysis::{Scope, diagnose, ignored_objects};
 use policy_core::{Arena, Settings};
 use policy_install::Connection;
 
@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let loaded: Vec<_> = cluster.all_settings().into_iter().chain(file.iter().flat_map(|it| &it.loaded)).collect();
     let settings = settings::read_all(&loaded, &arena);
     let settings: Vec<_> = settings.iter().collect();
-    passed_over(&cluster.snapshot, &Settings::default()).into_iter().for_each(output::warn);
+    ignored_objects(&cluster.snapshot, &Settings::default()).into_iter().for_each(output::warn);
     let mut diagnosis = diagnose(&cluster.snapshot, &settings, &scope, labels.as_ref())?;
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     // Each finding already says which objects the dump lacks for it, so general warnings would repeat that.
@@ -89,8 +89,8 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 fn cluster_and_scope(arguments: &Arguments, connection: &Connection) -> Result<(ClusterState, Scope)> {
     let target =
         arguments.target.as_deref().map(|text| ResourceName::parse(text, arguments.name.as_deref())).transpose()?;
-    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |gatherer, api, _| {
-        gather::for_workloads(gatherer, api, (!arguments.all_namespaces).then(|| api.namespace()), target.is_some())
+    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, api, _| {
+        gather::for_workloads(builder, api, (!arguments.all_namespaces).then(|| api.namespace()), target.is_some())
     })?;
     // In dumps, only -n chooses a namespace.
     let namespace = cluster.api.as_ref().map(|api| api.namespace().to_owned()).or(connection.namespace.clone());

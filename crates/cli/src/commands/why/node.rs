@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use policy_analysis::{Detail, Hold, Inquiry, NodeDiagnosis, Object, Step, choose_nodes};
+use policy_analysis::{Detail, Hold, NodeDiagnoser, NodeDiagnosis, Object, Step, choose_nodes};
 use policy_core::Arena;
 use policy_core::model::marks;
 use policy_install::Connection;
@@ -30,9 +30,9 @@ pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
 
 pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result<Status> {
     ensure!(!arguments.fix, "--fix works only for a workload. To release a node: kubectl placement release {name}");
-    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |gatherer, _, settings| {
-        gather::for_a_node(gatherer, settings)
-    })?;
+    let cluster = arguments
+        .inputs
+        .gather(connection, InstalledSettings::Ignore, |builder, _, settings| gather::for_a_node(builder, settings))?;
     let (ClusterState { snapshot, api, given, installed }, arena) = (&cluster, Arena::new());
     let settings = settings::read_all(&cluster.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
@@ -46,7 +46,7 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     // The node is fetched again because a snapshot drops `managedFields`, which show who set each field and when.
     let in_full = api.as_ref().map(|api| api.get(chosen)).transpose()?.flatten();
     let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
-    let mut diagnosis = Inquiry::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
+    let mut diagnosis = NodeDiagnoser::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     diagnosis.not_checked.iter().for_each(output::warn);
 

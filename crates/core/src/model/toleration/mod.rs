@@ -140,8 +140,13 @@ impl<'a> Toleration<'a> {
         })
     }
 
-    pub fn untimed(self) -> Self {
+    pub fn without_seconds(self) -> Self {
         Self { seconds: None, ..self }
+    }
+
+    #[deprecated = "renamed to `without_seconds`"]
+    pub fn untimed(self) -> Self {
+        self.without_seconds()
     }
 
     pub fn applies_to(&self, effect: Effect<'_>) -> bool {
@@ -193,9 +198,15 @@ impl<'a> Toleration<'a> {
 
     /// Whether Kubernetes itself adds this toleration to every Pod or, with `is_daemon`, to a DaemonSet's Pods. The
     /// duration is ignored.
+    pub fn is_added_by_kubernetes(&self, is_daemon: bool) -> bool {
+        let without_seconds = self.without_seconds();
+        Self::ADDED_TO_ANY_POD.contains(&without_seconds)
+            || (is_daemon && Self::ADDED_TO_DAEMONS.contains(&without_seconds))
+    }
+
+    #[deprecated = "renamed to `is_added_by_kubernetes`"]
     pub fn is_kubernetes_own(&self, is_daemon: bool) -> bool {
-        let untimed = self.untimed();
-        Self::ADDED_TO_ANY_POD.contains(&untimed) || (is_daemon && Self::ADDED_TO_DAEMONS.contains(&untimed))
+        self.is_added_by_kubernetes(is_daemon)
     }
 
     fn numbers(&self) -> Option<RangeInclusive<i64>> {

@@ -44,9 +44,9 @@ impl Layer<'_> {
 }
 
 /// Each layer changes the object once, in this order. Then the guards of every layer judge the result.
-pub struct Together<'a>(pub Vec<Layer<'a>>);
+pub struct CombinedAdmission<'a>(pub Vec<Layer<'a>>);
 
-impl<'a> Together<'a> {
+impl<'a> CombinedAdmission<'a> {
     /// Sorts the layers by name, which is the order in which the API server calls policies.
     pub fn by_name(layers: impl IntoIterator<Item = Layer<'a>>) -> Self {
         let mut layers: Vec<_> = layers.into_iter().collect();
@@ -55,7 +55,7 @@ impl<'a> Together<'a> {
     }
 }
 
-impl Admission for Together<'_> {
+impl Admission for CombinedAdmission<'_> {
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         let (mut verdict, mut changed_request) = (Verdict::default(), None);
         let (mut rejections, mut last_to_change) = (Vec::new(), 0);
