@@ -33,7 +33,7 @@ fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
     let untouched = specs(api, "other");
     let fix = |target: &str, flags: &str| {
         let settings =
-            plane.placement_hearing(&format!("why {target} -n shop --fix"), "").expect(0, &["lets it onto"]).out;
+            plane.placement_hearing(&format!("why {target} -n shop --fix"), "").expect(0, &["allows its Pods on"]).out;
         plane
             .placement(&format!("apply -s settings.yaml --yes{flags}"), &yaml(&settings))
             .expect(0, &["in force, on native"])
@@ -55,7 +55,7 @@ fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
     assert_eq!(api.wanted_by_daemon_set("shop", "logs"), 0);
     plane
         .placement_hearing("why ds/logs -n shop", "")
-        .expect(1, &["once the workload is next written", "rollout restart daemonset/logs"]);
+        .expect(1, &["when the workload is next updated", "rollout restart daemonset/logs"]);
     plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["Restarted DaemonSet shop/logs"]);
     ["system", "gpu"].iter().for_each(|node| drop(api.expect_on("shop", "logs", node)));
     plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["up to date"]);
@@ -120,9 +120,9 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
     });
     plane
         .placement_hearing(&format!("why {as_developer}"), "")
-        .expect(1, &["Job shop/a has 520 Pods Pending", "you lack the right to list nodes"]);
+        .expect(1, &["Job shop/a has 520 Pods Pending", "you do not have permission to list nodes"]);
     let report = plane.placement_hearing(&format!("why -o json {as_developer}"), "").expect(1, &[]).out;
-    assert!(yaml(&report)["notChecked"].to_string().contains("the right to list nodes"));
+    assert!(yaml(&report)["notChecked"].to_string().contains("permission to list nodes"));
     api.patch("Node", "", "gpu", &tainted("sku", "gpu"));
     plane.kubectl("create clusterrole nodes --verb=list --resource=nodes", "");
     plane.kubectl("create clusterrolebinding nodes --clusterrole=nodes --serviceaccount=shop:dev", "");

@@ -68,7 +68,7 @@ fn each_dump_gets_its_right_answer_live() {
         ("allowed-topologies", "needs topology.kubernetes.io/zone=zone-a"),
         ("attach-limit", "attach limit for disk.example.com is 1"),
         ("dra-no-device", "no ResourceSlice offers"),
-        ("fargate-daemonset", "It lands on fargate-1"),
+        ("fargate-daemonset", "The DaemonSet creates Pods for fargate-1"),
         ("gpu-chain", "gpu-labels/device-plugin, which selects no node"),
         ("kueue-suspended", "queued in research"),
         ("pool-at-zero", "didn't trigger scale-up"),

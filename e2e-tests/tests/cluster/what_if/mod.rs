@@ -248,7 +248,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     });
     let before = for_each(&clusters, |cluster| states(api, cluster));
     for (cluster, has_rolled_out) in clusters.iter().zip(&has_rolled_out) {
-        let words: &[_] = if *has_rolled_out { &["No workload would be touched"] } else { &[] };
+        let words: &[_] = if *has_rolled_out { &["No workload would be affected"] } else { &[] };
         plane.placement_hearing(&format!("what-if {}", cluster.command()), "").expect(0, words);
         plane.kubectl(&cluster.command(), "");
     }
