@@ -108,8 +108,9 @@ fn the_readmes_picture_shows_todays_output() {
     let folder = tempfile::tempdir().unwrap();
     let drawn = folder.path().join("picture.svg");
     let ports = [free_port(), free_port(), free_port()].map(|port| port.to_string());
-    run(Command::new(path("scripts/picture")).arg(&drawn).args(ports), "");
-    let [drawn, committed] = [read(drawn), read("docs/fix-a-pending-pod.svg")].map(without_pod_name);
+    run(Command::new(path("scripts/picture")).arg(&drawn).args(&ports), "");
+    let drawn = read(drawn).replace(&format!("127.0.0.1:{}", ports[0]), "127.0.0.1:16443");
+    let [drawn, committed] = [drawn, read("docs/fix-a-pending-pod.svg")].map(without_pod_name);
     assert!(drawn.contains("1 of 1 Pods scheduled."), "{drawn}");
     assert!(drawn == committed, "run `make picture`. The output is now:\n{drawn}");
 }
