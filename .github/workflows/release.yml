@@ -67,7 +67,7 @@ jobs:
         run: |
           oras login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           image="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
-          # Artifact Hub reads the file in Git, so the tagged commit must name this image already.
+          # Artifact Hub reads the file in Git, so the tagged commit must already name this image.
           make artifacthub IMAGE="$image"
           git diff --exit-code artifacthub-pkg.yml
           make push IMAGE="$image"

@@ -1,4 +1,4 @@
-# The benchmark's rule as a MutatingAdmissionPolicy. Kubernetes has given the Pod a list of tolerations by now.
+# The benchmark's rule as a MutatingAdmissionPolicy. The list of tolerations exists, because Kubernetes has already added its own.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata: {name: spot}

@@ -1,4 +1,4 @@
-# Every settings error, with its path and its help, and the written forms that no other case uses.
+# Tests the path and the help of every settings error, and the ways to write settings that no other case uses.
 parts:
   - &gate {name: a, readyWhen: {labels: ready}, taints: "a:NoSchedule"}
 cases:

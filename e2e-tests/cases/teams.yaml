@@ -1,4 +1,4 @@
-# What docs/let-teams-choose-a-pool.md promises. A test holds these settings equal to that page's.
+# Tests what docs/let-teams-choose-a-pool.md promises. Another test checks that the page shows the same settings.
 cases:
   - name: a Pod that selects an allowed pool gets the pool's toleration
     settings: &by-name

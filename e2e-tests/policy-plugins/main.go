@@ -1,9 +1,10 @@
-// Command policy-plugins sends writes through Kubernetes' own admission policy plugins, as k8s.io/apiserver has them.
+// Command policy-plugins sends requests through Kubernetes' own admission policy plugins, from k8s.io/apiserver.
 //
-// It stands in for the API servers that the tests cannot run. Its input is a JSON list of policies and bindings, and
+// It replaces the API servers that the tests cannot run. Its input is a JSON list of policies and bindings, and
 // then one AdmissionRequest after another. It answers each request with one line of JSON.
 //
-// The cluster of the kubeconfig in the only argument provides Namespaces and OpenAPI schemas, and is never written to.
+// The only argument is a kubeconfig. The command reads Namespaces and OpenAPI schemas from that cluster, and changes
+// nothing in it.
 package main
 
 import (
@@ -20,7 +21,7 @@ import (
 )
 
 func main() {
-	// The answers carry every error that matters.
+	// Discard the log, because the answers already contain every relevant error.
 	klog.SetLogger(logr.Discard())
 	if len(os.Args) != 2 {
 		log.Fatal("usage: policy-plugins KUBECONFIG")

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	// A field that v1 lacks must be an error.
+	// Decoding is strict, so that a field that does not exist in v1 is an error.
 	strictDecoder = serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
 
 	objectInterfaces = &admission.RuntimeObjectInterfaces{
@@ -48,7 +48,7 @@ func attributesOf(request *admissionv1.AdmissionRequest) (admission.Attributes, 
 		admission.Operation(request.Operation), nil, false, writer), errors.Join(objectErr, oldErr)
 }
 
-// oneVersion converts by copying, since the API server's internal types are not in a library.
+// oneVersion converts by copying, because no library has the API server's internal types.
 type oneVersion struct{ runtime.ObjectConvertor }
 
 func (oneVersion) Convert(in, out, _ any) error {

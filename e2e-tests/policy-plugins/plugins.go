@@ -43,7 +43,7 @@ func startPlugins(kubeconfig string, policies []json.RawMessage) (*plugins, erro
 		return nil, err
 	}
 	config.QPS = -1
-	// The cluster does not serve the v1 policies, so the plugins watch a store that has only those.
+	// The cluster does not serve the v1 policies, so the plugins watch a fake client that has only the policies.
 	store := fake.NewSimpleClientset()
 	for _, text := range policies {
 		policy, err := decode(text)
@@ -71,7 +71,7 @@ func startPlugins(kubeconfig string, policies []json.RawMessage) (*plugins, erro
 		}
 	}
 	factory.Start(never)
-	// Compiling the policies takes longer than one wait.
+	// Compiling the policies can take longer than the timeout of one WaitForReady.
 	for !mutator.WaitForReady() || !validator.WaitForReady() {
 	}
 	return &plugins{mutator, validator}, nil

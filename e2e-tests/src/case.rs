@@ -18,7 +18,7 @@ pub struct Case {
     pub spec: Value,
 }
 
-/// The case's `cluster`, which remembers what it was asked.
+/// The case's `cluster`. It records each query and its answer.
 pub struct RecordedCluster {
     objects: Option<Objects>,
     pub exchanges: Mutex<Vec<(Query, Option<Vec<Value>>)>>,
@@ -214,7 +214,7 @@ fn entry_of(text: &str, field: &str) -> Value {
     entry.into()
 }
 
-/// Drops the spellings of "nothing" that the API server treats alike.
+/// Removes the empty fields that the API server treats as absent.
 pub fn plain(value: &Value) -> Value {
     let Value::Object(members) = value else { return value.clone() };
     let is_nothing = |key: &str, member: &Value| {

@@ -1,4 +1,4 @@
-//! Kubewarden's own binaries, where `KWCTL` and `POLICY_SERVER` name them.
+//! Runs Kubewarden's own binaries, if `KWCTL` and `POLICY_SERVER` have their paths.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ pub fn binary(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// Without a trust file, both programs fetch Sigstore's from the internet. An empty one keeps them on this machine.
+/// Without a trust file, kwctl and policy-server download Sigstore's. An empty file prevents the download.
 pub fn stay_offline(command: &mut Command, folder: &Path) {
     fs::write(folder.join("trust.json"), "{}").unwrap();
     command.arg("--sigstore-trust-config").arg(folder.join("trust.json"));
@@ -39,7 +39,7 @@ impl Kwctl {
         command
     }
 
-    /// The AdmissionResponse, with look-ups answered as `cluster` answered them before.
+    /// Returns kwctl's AdmissionResponse. Look-ups get the answers that `cluster` has recorded.
     pub fn replay(
         &self,
         module: &Path,

@@ -1,4 +1,4 @@
-//! What the tests of the built module and the benchmark share. A helper that fails panics, as a test would.
+//! Helpers for the end-to-end tests and the benchmark. A helper panics when it fails.
 
 pub mod case;
 #[cfg(feature = "cluster")]
@@ -24,7 +24,7 @@ pub fn path(relative: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(relative)
 }
 
-/// A program that cargo has built beside the running one.
+/// The path of a program that cargo has built in the same target folder as the running test.
 pub fn program(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap().join(name)
@@ -47,7 +47,7 @@ pub fn yaml_documents(text: &str) -> Vec<Value> {
     kube_yaml::documents(text).unwrap().into_iter().map(|document| document.value).collect()
 }
 
-/// The files of a folder with that extension, by name.
+/// The files in a folder that have this extension, sorted by name.
 pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     let mut files: Vec<_> = fs::read_dir(path(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|found| found == extension));
@@ -64,7 +64,7 @@ pub fn captured(name: &str) -> Value {
     serde_json::from_str(&read(format!("e2e-tests/requests/{name}.json"))).unwrap()
 }
 
-/// The items of a list; none for an absent one.
+/// The items of a list. An absent list has no items.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -95,7 +95,7 @@ pub fn run(command: &mut Command, input: &str) -> String {
     try_run(command, input).unwrap_or_else(|error| panic!("{command:?} failed: {error}"))
 }
 
-/// Writes past the test harness's capture, so that a skip is seen even though the test passes.
+/// Prints a message that the test harness does not capture, so that it is visible when the test passes.
 pub fn announce(message: &str) {
     std::io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
 }

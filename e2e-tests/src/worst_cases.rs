@@ -1,4 +1,4 @@
-//! The costliest requests that we could think of within the limits. Add one when you add a loop over a list.
+//! The most expensive known requests within the limits. Add a request when you add a loop over a list.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{captured, merged};
 
-/// policy-server's cap on a request's body.
+/// policy-server's limit on the size of a request body.
 pub const MAX_BYTES: usize = 2 << 20;
 const ROOM: usize = MAX_BYTES - 30_000;
 
@@ -50,7 +50,7 @@ fn updated(mut request: Value) -> Value {
     merged(request, &json!({"operation": "UPDATE"}))
 }
 
-/// A held node whose agent is not ready, among that many agents.
+/// An update of a held node whose agent Pod is not Ready. The look-up returns `agents` Pods.
 pub fn look_up(agents: usize) -> WorstCase {
     let held = json!({"object": {"spec": {"taints": [{"key": "warm", "effect": "NoSchedule"}]}}, "userInfo": null});
     let (request, agent) = (updated(merged(captured("node-create"), &held)), captured("pod-create")["object"].take());

@@ -1,4 +1,5 @@
-//! Counts are deterministic, so passing a budget is a change in the code or the compiler, never noise.
+//! The counts are deterministic. A count over its budget comes from a change in the code or the compiler, never from
+//! noise.
 
 use std::fs;
 
@@ -8,12 +9,13 @@ use e2e_tests::{path, worst_cases};
 use crate::meter::Meter;
 use crate::workloads::Request::{Pod, StatusReport};
 
-/// Kubewarden's pod-ndots 1.0.12, built as it ships with Rust 1.95, on the same requests.
+/// The instructions that Kubewarden's pod-ndots 1.0.12 takes on the same requests. It was built as it ships, with Rust
+/// 1.95.
 const PEER_POD: u64 = 2_381_400;
 const PEER_STATUS_REPORT: u64 = 1_698_168;
-/// The host compiles the module once, so its size costs no request anything.
+/// The host compiles the module once, so the module's size does not slow down a request.
 const MAX_MODULE_BYTES: u64 = 620_000;
-/// docs/performance.md has the times that go with such counts.
+/// docs/performance.md shows how long this many instructions take.
 const FAR_FROM_THE_TIMEOUT: u64 = 2_000_000_000;
 
 pub fn run() -> Result<()> {

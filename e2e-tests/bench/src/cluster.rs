@@ -1,4 +1,5 @@
-//! Behind the real policy-server, and behind a real API server. Every loop is bounded, and all traffic is on loopback.
+//! Measures the module behind the real policy-server and a real API server. Every loop is bounded, and all traffic is
+//! on loopback.
 
 use std::process::Command;
 use std::thread;
@@ -53,7 +54,7 @@ fn served(name: &str, module: std::path::PathBuf, settings: Value) -> Served {
     Served { id: name.to_owned(), module, spec }
 }
 
-/// The times of each of `names`, which take turns so that the machine's noise falls on all alike.
+/// Returns the times of `work` for each name. The names take turns, so that the machine's noise affects all equally.
 pub fn alternate(names: &[&str], rounds: usize, work: impl Fn(&str)) -> Vec<Vec<Duration>> {
     let mut times = vec![Vec::new(); names.len()];
     for _ in 0..rounds {

@@ -1,4 +1,4 @@
-//! The command on a large dump.
+//! Measures the command on a large dump.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -51,7 +51,7 @@ pub fn run() -> Result<()> {
                 )
             };
             let (seconds, peak) = time(&program("policy-preview"), command);
-            // The first release has no why, so its explain stands in.
+            // The first release has no `why`, so the baseline runs `explain` instead.
             let baseline =
                 std::env::var_os("BASELINE").map(|old| time(old.as_ref(), &command.replace("why -f", "explain")));
             let beside = baseline.map_or("| |".to_owned(), |(old, peak)| {
@@ -84,7 +84,7 @@ fn beside_why(dump: &Path) {
         .for_each(|(words, seconds)| println!("| `{words}` | {seconds:.2} | {:.2} |", seconds / best[0]));
 }
 
-/// It leaves the dump at its full size.
+/// Measures `why` on a small dump and on a large dump. The large dump stays in the file for the other measurements.
 fn scaling(dump: &Path) -> Result<()> {
     println!("| Nodes | Pods | Problems | `why`, seconds | `why --fix`, seconds |\n|--:|--:|--:|--:|--:|");
     for (nodes, pods) in [(NODES / 10, PODS / 10), (NODES, PODS)] {

@@ -1,4 +1,4 @@
-//! The controller beside the waker's command, on nodes that `native` holds for an agent's Pod.
+//! Compares the controller with the waker's command, on nodes that `native` holds until an agent's Pod is Ready.
 
 use std::process::Stdio;
 use std::thread;
@@ -37,7 +37,7 @@ fn for_each(nodes: usize, step: impl Fn(&str) + Sync) {
     thread::scope(|scope| (0..LANES).for_each(|first| drop(scope.spawn(move || lane(first)))));
 }
 
-/// Each node has the captured one's status, and an agent that is not yet Ready.
+/// Starts a cluster of held nodes. Each has the status of the captured Node, and an agent Pod that is not yet Ready.
 fn held(nodes: usize) -> ControlPlane {
     let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]).on(Engine::Native);
     plane.install(&with_controller(&yaml(GATE)));

@@ -1,4 +1,4 @@
-//! What an installation costs the cluster's writes.
+//! Measures the latency that each engine adds to a request, and the share of requests that reach the webhook.
 
 use anyhow::Result;
 use e2e_tests::cluster::recorder::Recorder;
@@ -121,7 +121,7 @@ fn table(title: &str, names: &[&str], write: &dyn Fn(&str)) {
     }
 }
 
-/// Every preset's filters see the same writes, through webhooks that only count.
+/// Sends the same requests through the filters of every preset. The webhooks only count the requests.
 fn share_of_writes() {
     let plane = ControlPlane::start();
     let (api, recorder) = (&plane.api, Recorder::start(&plane));

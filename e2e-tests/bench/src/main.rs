@@ -46,7 +46,7 @@ fn main() -> Result<()> {
     }
 }
 
-/// In microseconds.
+/// Returns the percentile in microseconds.
 fn percentile(times: &mut [Duration], percent: usize) -> u128 {
     times.sort();
     times[(times.len() - 1) * percent / 100].as_micros()

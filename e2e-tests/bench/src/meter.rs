@@ -10,7 +10,7 @@ use wasmtime::{Caller, Config, Engine, Extern, InstancePre, Linker, Module, Stor
 
 pub struct Meter {
     pub bytes: usize,
-    /// Counting slows a module down, so time is taken on another compilation.
+    /// Counting instructions slows a module down, so the time is measured on a second compilation.
     counting: InstancePre<Exchange>,
     timing: InstancePre<Exchange>,
 }
@@ -41,7 +41,7 @@ impl Meter {
         Ok(Cost { instructions: u64::MAX - store.get_fuel()?, memory, reply: store.into_data().finish(status)? })
     }
 
-    /// From making the instance to dropping it.
+    /// Measures the time from creating the instance to dropping it.
     pub fn time(&self, payload: &[u8]) -> Result<Duration> {
         self.time_with(payload, Lookups::none())
     }

@@ -1,18 +1,18 @@
-//! What a process costs, from Linux's own accounts.
+//! Reads the memory and processor time of a process from Linux's `/proc`.
 
 use std::fs;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// The most that has been resident.
+/// The peak resident memory.
 pub fn peak_mebibytes(process: u32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
     Some(kibibytes.parse::<f64>().ok()? / 1024.0)
 }
 
-/// Of all its threads.
+/// The processor time of all threads of the process.
 pub fn processor_seconds(process: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
     let accounts = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());

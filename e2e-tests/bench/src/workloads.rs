@@ -59,7 +59,7 @@ impl Request {
         request
     }
 
-    /// `entries` rules or gates, of which the last matches.
+    /// Settings with `entries` rules or gates. Only the last entry matches the request.
     pub fn settings(self, entries: usize) -> Value {
         let spot = format!("{SPOT_KEY}=spot:NoSchedule");
         let rule = |matcher| json!({"match": matcher, "tolerations": [spot]});
@@ -74,7 +74,7 @@ impl Request {
         json!({"pods": {"rules": others.map(|name| json!({"namespaces": name})).chain([last]).map(rule).collect::<Value>()}})
     }
 
-    /// Counts a call of our module, and makes sure that it did the work.
+    /// Counts the instructions of one call of our module, and checks the module's answer.
     pub fn count(self, meter: &Meter, request: &Value, entries: usize) -> Result<Cost> {
         let cost = meter.count(&policy_host::payload(request, &self.settings(entries)))?;
         expect_change(&cost, request, self != Self::StatusReport).map(|()| cost)

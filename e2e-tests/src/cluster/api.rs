@@ -16,7 +16,7 @@ use crate::items;
 pub struct Api {
     agent: Agent,
     pub port: u16,
-    /// The user that this client speaks as, and that user's group.
+    /// The user that this client impersonates, and that user's group.
     user: Option<(String, &'static str)>,
 }
 
@@ -27,7 +27,7 @@ pub struct Refusal {
 }
 
 impl Api {
-    /// Also good for a webhook that has the same certificate.
+    /// The client also works for a webhook that has the same certificate.
     pub fn new(port: u16, certificate: &Path) -> Self {
         // ring builds quickly, and loopback needs no post-quantum key exchange.
         #[allow(deprecated)]

@@ -1,4 +1,4 @@
-//! Installing on Kubernetes' own policies or on Kyverno, without all else that `apply` does.
+//! Installs the policies of `native` or Kyverno directly, without the other steps of `apply`.
 
 use policy_engines::Engine;
 use serde_json::{Value, json};
@@ -18,7 +18,8 @@ impl ControlPlane {
         if self.engine == Engine::Kyverno { &["MutatingPolicy", "ValidatingPolicy"] } else { &NATIVE_KINDS }
     }
 
-    /// An engine takes policies in the order of their creation, so all act once the last do.
+    /// An engine loads policies in the order of their creation. So all policies act when the sentinels, created last,
+    /// act.
     pub(super) fn install_cel(&mut self, values: &Value) -> Vec<Value> {
         self.uninstall_cel();
         let values = merged(json!({"kyverno": {"hiddenNamespaces": []}}), values);

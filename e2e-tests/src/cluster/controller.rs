@@ -1,4 +1,4 @@
-//! The controller as a process, under the rights that `manifests` gives it.
+//! Runs the controller as a process, with the permissions that `manifests` gives it.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -37,7 +37,7 @@ impl ControlPlane {
         }
     }
 
-    /// It reaches the API server at `api_port`.
+    /// Starts a controller that connects to the API server at `api_port`. Does not wait until the controller is ready.
     pub fn spawn_controller(&self, api_port: u16, flags: &[&str]) -> Controller {
         let (kubeconfig, port) = (self.kubeconfig_of(NAMESPACE, NAMESPACE, api_port), free_port());
         let log = self.file(&format!("controller-{port}.log"));
@@ -59,7 +59,7 @@ impl ControlPlane {
 }
 
 impl Controller {
-    /// The whole HTTP response; empty if there is none.
+    /// Returns the whole HTTP response, or an empty string if the request fails.
     pub fn get(&self, path: &str) -> String {
         let mut response = String::new();
         let _ = TcpStream::connect(("127.0.0.1", self.port)).and_then(|mut stream| {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::chart::IMAGE;
 use crate::merged;
 
-/// `values` are the chart's. The error has the refusals.
+/// `values` are chart values. The error lists the reasons why the engine refuses them.
 pub fn compile(engine: Engine, name: &str, values: &Value) -> Result<Vec<Value>, String> {
     compile_for(34, engine, name, values)
 }

@@ -1,4 +1,4 @@
-//! Doing what Kubewarden's controller does: from ClusterAdmissionPolicies to a running webhook.
+//! Does the work of Kubewarden's controller: turns ClusterAdmissionPolicies into a running webhook.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use super::{ControlPlane, chart, eventually};
 use crate::{MODULE, items, merged, path};
 
 impl ControlPlane {
-    /// Installs what the chart renders for these values, in place of what was there. Returns the manifests.
+    /// Replaces the current policies with the policies for these chart values. Returns the manifests.
     pub fn install(&mut self, values: &Value) -> Vec<Value> {
         if self.engine != policy_engines::Engine::Kubewarden {
             return self.install_cel(values);
@@ -32,7 +32,8 @@ impl ControlPlane {
         self.serve(&served.collect::<Vec<_>>(), own_webhooks.cloned().collect());
     }
 
-    /// `own_webhooks` are those for AKS. With any, the others are kept from kube-system, as AKS would keep them.
+    /// `own_webhooks` are the chart's webhooks for AKS. If there are any, the other webhooks skip kube-system, as on
+    /// AKS.
     pub fn serve(&mut self, policies: &[Served], own_webhooks: Vec<Value>) -> u16 {
         self.uninstall();
         let server = Server::start(self, policies);
@@ -53,7 +54,8 @@ impl ControlPlane {
             own_webhooks.iter().map(|own| aimed(own.clone(), own["clientConfig"]["service"]["path"].as_str().unwrap())),
         );
 
-        // The API server takes a moment to use a configuration. This last webhook fails a probe once it does.
+        // The API server needs a moment to load a configuration. When this last webhook refuses a probe, all webhooks
+        // are loaded.
         self.installs += 1;
         let rule =
             json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
@@ -79,7 +81,8 @@ impl ControlPlane {
         self.stop_webhook();
     }
 
-    /// An outage: the configuration stays. `native` has none, so there the policies go.
+    /// Simulates an outage, and keeps the webhook configuration. `native` has no webhook, so its policies are deleted
+    /// instead.
     pub fn stop_webhook(&mut self) {
         if self.engine == policy_engines::Engine::Native {
             self.uninstall_cel();

@@ -1,4 +1,4 @@
-//! A server on loopback that passes the command's requests on to the API server, and can make any of them fail.
+//! A proxy on loopback between the command and the API server. A test can make any request fail.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -12,14 +12,14 @@ use super::{Api, ControlPlane};
 
 pub struct Request {
     pub method: String,
-    /// With its query.
+    /// The path, including the query.
     pub path: String,
     pub body: String,
     content_type: String,
 }
 
 impl Request {
-    /// Whether it changes the cluster, other than by the heartbeat of the command's lock.
+    /// Whether the request changes the cluster. A heartbeat of the command's lock does not count.
     pub fn is_write(&self) -> bool {
         let is_heartbeat = self.body.contains("lock-heartbeat") && !self.body.contains("unfinished");
         self.method != "GET" && !self.path.contains("dryRun=All") && !is_heartbeat
@@ -29,16 +29,17 @@ impl Request {
 pub enum Fate {
     Pass,
     Refuse(u16),
-    /// The API server carries it out, and the connection drops before the answer.
+    /// The API server executes the request, and the connection closes before the answer.
     LoseAnswer,
-    /// No answer ever comes.
+    /// The API server never gets the request, and the client never gets an answer.
     Hang,
-    /// The API server carries it out, the function is called, and no answer ever comes.
+    /// The API server executes the request and the function is called, but the client never gets an answer.
     PassAndHang(Box<dyn FnOnce()>),
 }
 
 impl ControlPlane {
-    /// Returns the flag that sends a command through `decide`, as the installer.
+    /// Starts a proxy that asks `decide` about each request. Returns the flag that makes a command use the proxy, as
+    /// the user `installer`.
     pub fn intercept(&self, decide: impl Fn(&Request) -> Fate + Send + Sync + 'static) -> String {
         let (listener, api, decide) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), self.api.as_user(INSTALLER), Arc::new(decide));

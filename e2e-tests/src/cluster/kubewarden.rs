@@ -1,4 +1,4 @@
-//! A stand-in for Kubewarden's controller, which gives each ClusterAdmissionPolicy a webhook as it comes and goes.
+//! A fake Kubewarden controller, which creates and deletes the webhook of each ClusterAdmissionPolicy.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub struct Kubewarden {
 }
 
 impl Kubewarden {
-    /// Its webhooks never see the `hidden` namespaces.
+    /// The webhooks never get requests from the `hidden` namespaces.
     pub fn start(plane: &ControlPlane, hidden: &'static [&'static str]) -> Self {
         add_crd(plane);
         plane.api.add_namespace("kubewarden", &json!({}));
@@ -45,13 +45,13 @@ impl Kubewarden {
         Self { port, is_rollout_stuck, _controller: controller, _running: running }
     }
 
-    /// While a rollout is stuck, webhooks follow their policies, and the old settings still serve.
+    /// While a rollout is stuck, webhooks are still updated, but the policy server keeps its old settings.
     pub fn stick_rollout(&self, is_stuck: bool) {
         self.is_rollout_stuck.store(is_stuck, Ordering::Relaxed);
     }
 }
 
-/// Kubewarden's own, where `KUBEWARDEN_CRDS` names them.
+/// Adds Kubewarden's real CRDs if `KUBEWARDEN_CRDS` is set, and otherwise a CRD without a schema.
 pub(super) fn add_crd(plane: &ControlPlane) {
     if let Some(folder) = std::env::var("KUBEWARDEN_CRDS").ok().filter(|folder| !folder.is_empty()) {
         run(plane.command("kubectl").args(["create", "-f", &folder]), "");

@@ -1,4 +1,4 @@
-//! Kyverno's kinds, and a stand-in for Kyverno that runs each of their policies as one of Kubernetes' own.
+//! Kyverno's CRDs, and a fake Kyverno that copies each Kyverno policy to a Kubernetes admission policy.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::merged;
 
 const VERBS: [&str; 2] = ["Mutating", "Validating"];
 
-/// After this, the cluster takes Kyverno's policies, and nothing runs them.
+/// Adds the CRDs. The cluster then accepts Kyverno's policies, but nothing runs them.
 pub fn add_kinds(plane: &ControlPlane) {
     for verb in VERBS {
         plane.add_kind("policies.kyverno.io", &format!("{verb}Policy"));

@@ -37,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(150);
 
 pub struct ControlPlane {
     pub api: Api,
-    /// What `install` uses: the chart, or the objects of another engine.
+    /// The engine that `install` uses. For Kubewarden, `install` uses the chart.
     pub engine: Engine,
     server: Option<server::Server>,
     real_kubewarden: Option<real::RealKubewarden>,
@@ -85,7 +85,7 @@ impl ControlPlane {
         plane
     }
 
-    /// Kubewarden is the real one where that is at hand. Kyverno must be, and gets no filters.
+    /// Uses the real Kubewarden if it is available. Kyverno must be available, and runs without resource filters.
     #[must_use]
     pub fn on(mut self, engine: Engine) -> Self {
         self.engine = engine;
@@ -95,7 +95,7 @@ impl ControlPlane {
         self
     }
 
-    /// Runs `kubectl placement`, with `arguments` split at spaces and with `settings.yaml` holding `settings`.
+    /// Writes `settings` to `settings.yaml`, and runs `kubectl placement`.
     pub fn placement(&self, arguments: &str, settings: &Value) -> Ended {
         std::fs::write(self.file("settings.yaml"), kube_yaml::to_yaml(settings)).unwrap();
         self.placement_hearing(arguments, "")
@@ -139,7 +139,8 @@ impl ControlPlane {
         self.folder.path().join(name)
     }
 
-    /// kubectl or helm, aimed at this control plane and keeping its caches in its folder.
+    /// A command, such as kubectl or helm, that uses this control plane and keeps its caches in the control plane's
+    /// folder.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env("KUBECONFIG", self.file("kubeconfig")).env("HOME", self.folder.path());
@@ -159,7 +160,7 @@ impl ControlPlane {
 impl Drop for ControlPlane {
     fn drop(&mut self) {
         (self.server, self.real_kubewarden, self.real_kyverno) = (None, None, None);
-        // Waiting closes the script's input, which ends it.
+        // `wait` closes the script's standard input, and the script then exits.
         self.script.wait().unwrap();
     }
 }
@@ -179,7 +180,7 @@ impl From<std::process::Output> for Ended {
 }
 
 impl Ended {
-    /// Words that neither output has.
+    /// Checks that none of the words is in standard output or standard error.
     #[track_caller]
     pub fn without(self, words: &[&str]) -> Self {
         let found = words.iter().find(|word| self.out.contains(*word) || self.err.contains(*word));
@@ -192,7 +193,7 @@ impl Ended {
         serde_json::from_str(&self.out).unwrap()
     }
 
-    /// The exit status, and words of either output.
+    /// Checks the exit status, and that each of the words is in standard output or standard error.
     #[track_caller]
     pub fn expect(self, status: i32, words: &[&str]) -> Self {
         let has_all = words.iter().all(|word| self.out.contains(word) || self.err.contains(word));
@@ -207,7 +208,7 @@ impl Ended {
     }
 }
 
-/// A child that is killed when the test ends, however it ends.
+/// A child process that is killed when the test ends, even if the test panics.
 pub struct Process(pub Child);
 
 impl Drop for Process {
@@ -216,7 +217,7 @@ impl Drop for Process {
     }
 }
 
-/// Work that a thread does again and again, until this is dropped.
+/// A thread that repeats a function until this value is dropped.
 pub struct Repeated(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Repeated {
@@ -240,7 +241,7 @@ impl Drop for Repeated {
     }
 }
 
-/// Below the range that outgoing connections use, so that none takes the port before its server has started.
+/// Returns a port below the ephemeral range, so that no outgoing connection takes the port before its server starts.
 pub fn free_port() -> u16 {
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let first = 20_000 + u16::try_from(std::process::id() % 100).unwrap() * 100;

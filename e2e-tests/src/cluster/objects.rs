@@ -1,4 +1,4 @@
-//! Making and watching the objects of a scenario. There is no kubelet, so these play its part.
+//! Creates and watches the objects of a test. The tests have no kubelet, so these helpers also do a kubelet's work.
 
 use std::thread;
 use std::time::UNIX_EPOCH;
@@ -31,7 +31,7 @@ pub fn workload(kind: &str, namespace: &str, name: &str, patch: &Value) -> Value
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
 }
 
-/// As Kubernetes writes a time.
+/// A time in the past, in the format of Kubernetes.
 pub fn seconds_ago(seconds: u64) -> String {
     let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
     Timestamp::from_second((now - seconds).cast_signed()).unwrap().to_string()
@@ -80,7 +80,7 @@ impl Api {
         });
     }
 
-    /// Puts a Pod of the app on a node, as its DaemonSet would. It is named after the node.
+    /// Creates a Pod of the app on a node, as a DaemonSet would. The Pod has the same name as the node.
     pub fn add_agent(&self, namespace: &str, app: &str, node: &str) {
         let own = json!({"metadata": {"labels": {"app": app}}, "spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}]}});
         self.create(&pod(namespace, node, &own));
@@ -100,7 +100,7 @@ impl Api {
         );
     }
 
-    /// From now on, reports each Pod as Ready once it has a node, and ends each one that is being deleted.
+    /// Starts a thread that reports each scheduled Pod as Ready, and finishes deleting each terminating Pod.
     pub fn run_pods(&self) {
         let (api, events) = (self.clone(), self.watch("Pod"));
         thread::spawn(move || {
@@ -109,7 +109,7 @@ impl Api {
         });
     }
 
-    /// Each write names the Pod's UID, so that it cannot reach a later Pod of that name.
+    /// Each request has the Pod's UID, so that it cannot affect a later Pod with the same name.
     fn follow_pod(&self, pod: &Value) {
         let (metadata, uid) = (&pod["metadata"], json!({"uid": pod["metadata"]["uid"]}));
         let Some((namespace, name)) = metadata["namespace"].as_str().zip(metadata["name"].as_str()) else { return };
@@ -123,7 +123,7 @@ impl Api {
         }
     }
 
-    /// How many times a Node, or its status, has been written.
+    /// The number of requests so far that create or update a Node or its status.
     pub fn node_writes(&self) -> u64 {
         let count = |verb| self.metric("apiserver_request_total", &["resource=\"nodes\"", &format!("verb=\"{verb}\"")]);
         ["POST", "PUT", "PATCH"].map(count).iter().sum()
@@ -159,7 +159,7 @@ impl Api {
         found.unwrap()
     }
 
-    /// How many nodes the DaemonSet controller wants a Pod on, once it has seen the latest template.
+    /// Returns `desiredNumberScheduled`, after the DaemonSet controller has seen the latest template.
     pub fn wanted_by_daemon_set(&self, namespace: &str, name: &str) -> u64 {
         let get = || self.get("DaemonSet", namespace, name);
         eventually("the DaemonSet is observed", || {

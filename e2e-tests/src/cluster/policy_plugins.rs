@@ -10,13 +10,13 @@ use super::{ControlPlane, Process};
 use crate::announce;
 
 pub struct PolicyPlugins {
-    /// That of its program, which ends with the version of Kubernetes.
+    /// The file name of the program, which ends with the version of Kubernetes.
     pub name: String,
     talk: Mutex<(Process, BufReader<ChildStdout>)>,
 }
 
 impl PolicyPlugins {
-    /// `policies` has the bindings too.
+    /// Starts one process for each program. `policies` must include the bindings.
     pub fn start_all(plane: &ControlPlane, policies: &[Value]) -> Vec<Self> {
         let Some(programs) = crate::kwctl::binary("POLICY_PLUGINS") else {
             announce("SKIPPED: the plugins of Kubernetes 1.36 and 1.37; run make e2e-tests, which sets POLICY_PLUGINS");

@@ -1,4 +1,4 @@
-//! A webhook that allows everything, and keeps what it was sent.
+//! A webhook that allows every request, and records the requests.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

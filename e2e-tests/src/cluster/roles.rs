@@ -7,10 +7,10 @@ use crate::{read, yaml};
 
 pub const DIAGNOSER: &str = "diagnoser";
 pub const INSTALLER: &str = "installer";
-/// As the roles' comments say, their user adds the custom resources.
+/// The comments in the roles tell users to add their custom resources. These are the API groups that the tests add.
 const CUSTOM_GROUPS: [&str; 3] = ["kubeflow.org", "batch.volcano.sh", "example.com"];
 
-/// `arguments` start with the command.
+/// Returns the user who runs a command. `arguments` must start with the command's name.
 pub fn user_for(arguments: &str) -> &'static str {
     if ["apply", "uninstall", "status", "release"].iter().any(|it| arguments.starts_with(it)) {
         INSTALLER

@@ -1,4 +1,4 @@
-//! The webhook: our host behind HTTPS or, with `POLICY_SERVER` set, Kubewarden's own.
+//! The webhook server: `policy-host` behind HTTPS, or Kubewarden's policy-server if `POLICY_SERVER` is set.
 
 use std::collections::HashMap;
 use std::fs;
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::{Api, ControlPlane, Process, eventually, free_port};
 use crate::{items, kwctl};
 
-/// A module under a name, with the `spec` of its ClusterAdmissionPolicy.
+/// A module, its policy ID, and the `spec` of its ClusterAdmissionPolicy.
 pub struct Served {
     pub id: String,
     pub module: PathBuf,
@@ -100,7 +100,7 @@ struct Hosted {
     lookups: Lookups,
 }
 
-/// Our stand-in for policy-server.
+/// A replacement for policy-server that runs modules in `policy-host`.
 #[derive(Clone)]
 pub(super) struct Host {
     api: Api,
@@ -133,7 +133,7 @@ impl Host {
 pub(super) fn listen(plane: &ControlPlane, router: Router, port: u16) -> tokio::runtime::Runtime {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(8).build().unwrap();
     let tls = runtime.block_on(RustlsConfig::from_pem_file(plane.file("tls.crt"), plane.file("tls.key"))).unwrap();
-    // The API server would choose HTTP/2, which this build does not speak.
+    // The API server would choose HTTP/2, which this build of the server does not support.
     let mut config = (*tls.get_inner()).clone();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let server =

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use certificates::Certificates;
 use servers::{Issuer, Proxy};
 
-/// One test, so that the cases share one control plane. Each runs even if an earlier one fails.
+/// The cases are one test so that they share a control plane. Each case runs even if an earlier case fails.
 #[test]
 fn connects_wherever_kubectl_does() {
     let certificates = Certificates::make();
@@ -167,7 +167,7 @@ impl Attempt<'_> {
         self.kubectl().unwrap_err();
     }
 
-    /// What the proxy is asked for by the plugin. kubectl must use the proxy in the same cases.
+    /// Returns the plugin's requests to the proxy. kubectl must use the proxy in the same cases.
     #[track_caller]
     fn heard_by(&self, proxy: &Proxy) -> String {
         self.why().expect(0, &[]);
@@ -271,7 +271,7 @@ fn server_certificates(bench: &Bench) {
     asking("signed", "signed").both_connect();
     asking("signed", "marked").both_fail(&["not signed by a trusted authority"]);
     asking("old", "ca").both_fail(&["X.509 version 1", "subjectAltName"]);
-    // kubectl takes this one, and the advice must work.
+    // kubectl accepts this certificate and the plugin does not, so the advice in the plugin's error must work.
     asking("issued", "ca").why().expect(2, &["marked as a CA", "make it the kubeconfig's certificate-authority"]);
     asking("issued", "issued").both_connect();
 
@@ -342,7 +342,7 @@ fn exec_plugins_run_once(bench: &Bench) {
     bench.as_user(json!({"exec": absent})).both_fail(&["Ask Ann."]);
 }
 
-/// The first certificate has no permissions, so the controller gets ready only on connections that show the second.
+/// The first certificate has no permissions, so the controller becomes ready only if it reconnects with the second.
 fn the_controller_renews_an_expired_certificate(bench: &Bench) {
     let expiry = json!({"expirationTimestamp": (Timestamp::now() + Duration::from_secs(5)).to_string()});
     let first = merged(bench.certificate_status("nobody"), &expiry);

@@ -1,4 +1,4 @@
-//! What `--live` reads: kinds of one name in two API groups, one namespace, and every installation.
+//! Tests that `--live` keeps apart API groups with the same kind name, respects `-n`, and reads every installation.
 
 use e2e_tests::cluster::{ControlPlane, pod, workload};
 use e2e_tests::{items, yaml};

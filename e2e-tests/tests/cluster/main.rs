@@ -2,7 +2,7 @@
 
 /// Makes two tests of each scenario: one with the chart and the module, and one on `native`.
 ///
-/// `and_kyverno:` adds a third. Kyverno has no part in what happens to Nodes.
+/// `and_kyverno:` adds a third. Use it only for Pod scenarios, because Kyverno does not change Nodes.
 macro_rules! on_each_engine {
     (and_kyverno: $($scenario:ident),* $(,)?) => {
         on_each_engine![$($scenario),*];

@@ -53,7 +53,7 @@ fn a_status_report_releases_a_node_and_nothing_is_bound_before(engine: Engine) {
     plane.install(&with_gate(condition_gate()));
     api.create(&pod("default", "waiting", &json!({})));
     api.add_node("node-1", &json!({}));
-    // A binding is for good, so a Pod that is unbound now was never bound.
+    // A Pod is never unbound from its node, so a Pod that is Pending now was never scheduled.
     api.create(&pod("default", "after-ready", &json!({})));
     api.expect_pending("default", "after-ready");
     api.expect_pending("default", "waiting");
@@ -130,7 +130,7 @@ fn mig_cordons_again_and_again_and_spares_an_administrators_cordon(engine: Engin
             plane.install_manifests(&yaml_documents(&read("deploy/nodes-policy.yaml")));
         }
         assert!(is_cordoned_in("pending"));
-        // The scheduler sees a cordon no later than the taint that follows it.
+        // Kubernetes adds a taint after a cordon. When the taint is visible, the scheduler has seen the cordon.
         eventually("the cordon is a taint", || {
             taint_keys(&api.node("gpu")).contains(&"node.kubernetes.io/unschedulable")
         });
@@ -160,7 +160,7 @@ fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing(engine: Eng
     api.add_node("during", &json!({}));
     assert!(is_unmarked_and_open(&api.node("during")));
 
-    // Simply removing the policy strands the node, even once it is ready.
+    // Removing the policy without retiring the gate leaves the node held, even after the node is ready.
     plane.uninstall();
     api.report_condition("before", "example.com/Warm", "True");
     let stranded = api.label_node("before", &json!({"any": "write"}));

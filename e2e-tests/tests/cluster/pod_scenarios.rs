@@ -44,7 +44,7 @@ fn a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing(engine: Engine
     plane.kubectl("apply --server-side --force-conflicts -f -", &manifest);
     assert_eq!(generation(), settled);
 
-    // The same re-apply is a real revert when nothing undoes it.
+    // Without the policy, the same `kubectl apply` does revert the template.
     plane.uninstall();
     plane.kubectl("apply --server-side --force-conflicts -f -", &manifest);
     assert_ne!(generation(), settled);
@@ -114,7 +114,7 @@ fn live_normal_lives(mut plane: ControlPlane) {
     api.add_node("node", &json!({}));
     let own = json!({"key": "team", "value": "a", "effect": "NoSchedule"});
     let spec = |tolerations: Value| json!({"spec": {"tolerations": tolerations, "containers": [{"name": "main", "image": "pause", "resources": {"requests": {"cpu": "10m"}}}]}});
-    // Whatever adds a toleration to a Job, its manifest can then no longer be applied.
+    // After anything adds a toleration to a Job, the Job's original manifest can no longer be applied.
     api.create(&workload("Job", "default", "old", &spec(json!([own, {"key": "added", "operator": "Exists"}]))));
     let refusal = plane.try_kubectl("apply -f -", &workload("Job", "default", "old", &spec(json!([own]))).to_string());
     assert!(refusal.unwrap_err().contains("field is immutable"));
@@ -151,7 +151,7 @@ fn live_normal_lives(mut plane: ControlPlane) {
         let name = api.expect_on("default", job, "node")["metadata"]["name"].as_str().unwrap().to_owned();
         api.patch("Pod", "default", &format!("{name}/status"), &json!({"status": {"phase": "Succeeded"}}));
         eventually("the Job is complete", || api.get("Job", "default", job)["status"]["completionTime"].is_string());
-        // Foreground deletion adds a finalizer, which must come off again.
+        // Foreground deletion adds a finalizer. The policy must allow the update that removes the finalizer.
         plane.kubectl(&format!("delete job {job} --cascade=foreground --timeout=120s"), "");
         assert_eq!(api.pods_of("default", job), Vec::<Value>::new());
     }
@@ -168,7 +168,7 @@ fn with_spot_another_namespace_does_not_wait_for_a_policy_server_that_hangs() {
     );
     let url = api.get("MutatingWebhookConfiguration", "", "policies")["webhooks"][0]["clientConfig"]["url"].take();
     plane.stop_webhook();
-    // It takes connections, and never answers.
+    // This listener accepts connections and never answers.
     let hanging = std::net::TcpListener::bind(url.as_str().unwrap().split('/').nth(2).unwrap()).unwrap();
     hanging.set_nonblocking(true).unwrap();
 

@@ -1,4 +1,4 @@
-//! policy-preview against the real thing: the DaemonSet controller, kubectl's YAML reader, and Helm.
+//! Compares policy-preview with the DaemonSet controller and with kubectl's YAML reader, and runs it from Helm.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

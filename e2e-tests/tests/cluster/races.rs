@@ -1,4 +1,4 @@
-//! `kubectl taint` writes the whole list of taints from the copy that it read, with no precondition.
+//! Tests races with `kubectl taint`, which reads a Node and then replaces all its taints without a precondition.
 
 use std::process::Stdio;
 use std::thread;
@@ -13,7 +13,8 @@ on_each_engine![kubectl_taint_neither_strands_a_node_nor_lets_one_go,];
 
 const GATE: &str = "{name: warm, match: {labels: gated}, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}";
 
-/// Each race is run this often, with and without AKS's label. The parity tests cover `native` further.
+/// How often each race runs, with and without AKS's label. `native` needs fewer rounds, because the parity tests cover
+/// it.
 fn rounds(engine: Engine) -> usize {
     std::env::var("RACE_ROUNDS")
         .map_or(if engine == Engine::Native { 20 } else { 200 }, |rounds| rounds.parse().unwrap())
@@ -28,7 +29,7 @@ fn kubectl_taint_neither_strands_a_node_nor_lets_one_go(engine: Engine) {
 
     for (node, labels) in [("plain", json!({})), ("aks", json!({"kubernetes.azure.com/cluster": "c"}))] {
         api.add_node(node, &json!({"metadata": {"labels": labels}}));
-        // The other write is sent at some point while kubectl runs.
+        // Measure how long kubectl runs, so that the other update can be sent at a random moment within that time.
         let start = Instant::now();
         plane.kubectl(&format!("taint node {node} first:NoSchedule"), "");
         let (run_time, mut random) = (start.elapsed(), fastrand::Rng::with_seed(1));
@@ -44,7 +45,7 @@ fn kubectl_taint_neither_strands_a_node_nor_lets_one_go(engine: Engine) {
                 assert!(kubectl.wait().unwrap().success());
                 expect(&api.node(node), is_held, "added", &format!("{node}, {race}, round {round}"));
 
-                // Timing decides whether kubectl's copy was stale. This one surely is.
+                // Timing decides whether kubectl's copy of the taints was stale. This copy is always stale.
                 let taints = [e2e_tests::items(&stale), &[json!({"key": "late", "effect": "NoSchedule"})]].concat();
                 let written = api.patch("Node", "", node, &json!({"spec": {"taints": taints}}));
                 expect(&written, is_held, "late", &format!("{node}, {race}, round {round}, surely stale"));

@@ -1,4 +1,4 @@
-//! The commands on Kubewarden and Kyverno themselves.
+//! Tests the commands with the real Kubewarden and the real Kyverno.
 
 use e2e_tests::cluster::real::{self, DEFAULT_FILTERS, RealKubewarden};
 use e2e_tests::cluster::{ControlPlane, pod};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 const APPLY: &str = "apply -s settings.yaml --yes --prune --timeout 3m";
 
-/// A rule for each key, with a guard that permits only what they give.
+/// Settings with a rule for each key, and a guard that allows only the tolerations of these rules.
 fn giving(keys: &[&str]) -> Value {
     let rule =
         |key| json!({"name": key, "match": {"namespaceLabels": "!spared"}, "tolerations": key, "preferNodes": key});
@@ -24,7 +24,7 @@ fn expect_given(plane: &ControlPlane, keys: &[&str]) {
     assert_eq!(plane.api.try_create(&intruder, "?dryRun=All").is_ok(), keys.is_empty());
 }
 
-/// Each command's claim is checked as soon as it ends.
+/// Checks the cluster immediately after each command, because a command must not report success too early.
 fn install_change_move_and_uninstall(plane: &ControlPlane, engine: &str, more: &Value) {
     let steps: [(&str, &[&str]); 5] =
         [(engine, &["a", "b"]), (engine, &["a"]), ("--engine native", &["a"]), (engine, &["a"]), (engine, &["c"])];
@@ -39,7 +39,7 @@ fn install_change_move_and_uninstall(plane: &ControlPlane, engine: &str, more: &
     plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
 }
 
-/// The engine's own checks see each preset that it does not refuse.
+/// Sends each preset that the engine supports through the engine's own validation.
 fn expect_presets_to_be_taken(plane: &ControlPlane, engine: &str) {
     for file in files("policy-settings", "yaml") {
         let ended = plane.placement(&format!("{APPLY} --dry-run {engine}"), &yaml(&read(&file)));
@@ -47,7 +47,7 @@ fn expect_presets_to_be_taken(plane: &ControlPlane, engine: &str) {
     }
 }
 
-/// An engine copies match conditions into webhooks, which such an API server checks with its older CEL.
+/// An engine copies match conditions into webhooks, and this API server checks them with an older version of CEL.
 fn oldest_kubernetes() -> ControlPlane {
     ControlPlane::start_with(&[("EMULATED_VERSION", "1.31")])
 }

@@ -10,7 +10,7 @@ use e2e_tests::{MODULE, module_bytes, path, preset, read, run, yaml};
 use policy_host::{Lookups, Policy};
 use serde_json::{Value, json};
 
-/// With its address.
+/// Returns the registry's process and address.
 fn start_registry(folder: &Path) -> (Process, String) {
     let address = format!("127.0.0.1:{}", free_port());
     let config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": folder.join("store")}}, "http": {"addr": address}});

@@ -1,4 +1,4 @@
-//! `why` against the real scheduler.
+//! Compares `why` with the real scheduler.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ const NODES: usize = 10;
 const PODS: usize = 500;
 const GATE: &str = "nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}}";
 
-/// Each is merged into a Pod's spec.
+/// Each constraint is merged into a Pod's spec.
 const CONSTRAINTS: [&str; 27] = [
     "containers: [{name: main, image: a, resources: {requests: {cpu: 1500m}}}]",
     "containers: [{name: main, image: a, resources: {limits: {memory: 3Gi}}}, {name: b, image: a, resources: {requests: {memory: 1e9}}}]",
@@ -117,7 +117,7 @@ fn any_pod(random: &mut Rng, name: &str) -> Value {
         json!({"spec": {"tolerations": some_of(random, 1, &["{operator: Exists}"])}})
     };
     let chosen = random.choose_multiple(CONSTRAINTS, 2).into_iter().map(spec).collect();
-    // One node in a selector tests that node's verdict alone.
+    // Selecting a single node tests the answer of `why` for that node alone.
     let pin = json!({"nodeSelector": {"kubernetes.io/hostname": random.bool().then(|| format!("node-{}", random.usize(..NODES)))}});
     own["spec"] = all_merged(vec![own["spec"].take(), all_merged(chosen), pin]);
     own["metadata"] = json!({"labels": {"role": random.choice(["web", "first", "other"])}});
@@ -168,7 +168,7 @@ fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
             .for_each(|it| *reasons.entry(it).or_default() += 1);
 
         let mut stored = api.create(manifest);
-        // The scheduler may still count the Pod before this one, and then tries again.
+        // The scheduler's cache may still have the previous Pod. The scheduler then tries again, so look twice.
         for patience in [0, 3] {
             std::thread::sleep(std::time::Duration::from_secs(patience));
             eventually("the scheduler has tried it", || {

@@ -1,6 +1,6 @@
-//! `why` against the real scheduler, for claims that wait for their Pod, topologies and attach limits.
+//! Compares `why` with the real scheduler on WaitForFirstConsumer claims, topologies and attach limits.
 //!
-//! Placed Pods stay, so that local volumes and attach limits run out.
+//! Scheduled Pods are not deleted, so that local volumes and attach limits run out.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 const NODES: usize = 6;
 const PODS: usize = 70;
 const DRIVER: &str = "disk.example.com";
-/// Each with its provisioner, and the zones that it allows.
+/// The name, provisioner and allowed zones of each StorageClass.
 const CLASSES: [(&str, &str, &[&str]); 4] = [
     ("any", DRIVER, &[]),
     ("z0", DRIVER, &["z0"]),
@@ -87,7 +87,7 @@ fn why_says_that_a_pods_volumes_fit_exactly_when_the_scheduler_places_it() {
         let volumes: Value =
             claims.iter().map(|it| json!({"name": it, "persistentVolumeClaim": {"claimName": it}})).collect();
         let pin = random.bool().then(|| json!({"kubernetes.io/hostname": format!("node-{}", random.usize(..NODES))}));
-        // The gate keeps the scheduler away until `why` has answered.
+        // The scheduling gate keeps the Pod unscheduled until `why` has answered.
         api.create(&pod(
             "default",
             name,

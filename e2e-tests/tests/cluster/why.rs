@@ -1,4 +1,4 @@
-//! From a Pending Pod to its fix, on a live cluster.
+//! Tests `why` and `why --fix` on Pending Pods in a live cluster.
 
 use std::collections::BTreeMap;
 
@@ -92,7 +92,7 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
                  "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
     }));
     let owned_by = |version: &str, kind: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": version, "kind": kind, "name": "a", "uid": "1", "controller": true}]}});
-    // Its own owner has no namespace, as an operator's resource often has not.
+    // The Fleet's owner is cluster-scoped, like the resources of many operators.
     let fleet = merged(
         json!({"apiVersion": "example.com/v1", "kind": "Fleet", "metadata": {"name": "a", "namespace": "shop"}}),
         &owned_by("node.k8s.io/v1", "RuntimeClass"),
@@ -137,7 +137,7 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
         ""
     );
 
-    // As kubelogin does.
+    // Authenticate with an exec plugin, such as kubelogin.
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "admin"}});
     let exec = json!({"exec": {"apiVersion": credential["apiVersion"], "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"}});
     let config =

@@ -1,10 +1,10 @@
-//! The dumps of `e2e-tests/pending`, set up again on a real control plane.
+//! Recreates each dump in `e2e-tests/pending` on a real control plane, and checks the answer of `why`.
 
 use e2e_tests::cluster::{ControlPlane, eventually, free_port, workload};
 use e2e_tests::{items, merged, read, yaml};
 use serde_json::{Value, json};
 
-/// Creates what the dump's maker did, and leaves the rest to the controllers. Returns its namespace.
+/// Creates the dump's objects, except those that controllers create. Returns the dump's namespace.
 fn set_up(plane: &ControlPlane, name: &str) -> String {
     let text = read(format!("e2e-tests/pending/{name}.yaml"));
     let dump = yaml(&text.replace("https://engine.example.com", &format!("https://127.0.0.1:{}", free_port())));
@@ -92,7 +92,8 @@ fn each_dump_gets_its_right_answer_live() {
                 );
                 api.create(&workload("Deployment", namespace, "looping", &timed));
             }
-            // Only an API server's configuration file can demand a quota for a PriorityClass, so a full quota stands in.
+            // Only the API server's configuration file can require a quota for a PriorityClass. The test uses a full
+            // quota instead.
             "critical-quota" => {
                 plane.kubectl(&format!("create quota none --hard=pods=0 -n {namespace}"), "");
                 eventually("the quota is counted", || {

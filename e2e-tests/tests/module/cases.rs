@@ -22,7 +22,7 @@ fn every_case_passes() {
     check_all("in our host", |case| case.check(&POLICY));
 }
 
-/// The case's cluster as `policy_core` asks it, with errors in our host's words.
+/// Answers the look-ups of `policy_core` from the case's cluster. Errors have the same text as in `policy-host`.
 struct Native(RecordedCluster);
 
 impl Native {
@@ -44,7 +44,7 @@ impl Cluster for Native {
     }
 }
 
-/// The module reads only the settings that a request needs, and the command all of them.
+/// The results could differ, because the module reads only the settings that a request needs and the command reads all.
 #[test]
 fn the_command_answers_every_case_as_the_module_does() {
     check_all("alike natively and in the module", |case| {

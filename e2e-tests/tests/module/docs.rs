@@ -1,4 +1,4 @@
-//! The manual is true of the module.
+//! Checks the manual's settings and links.
 
 use e2e_tests::{POLICY, files, items, merged, path, read, yaml};
 

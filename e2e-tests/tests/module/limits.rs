@@ -3,7 +3,7 @@ use e2e_tests::{POLICY, captured, merged};
 use policy_host::{Lookups, payload};
 use serde_json::{Value, json};
 
-/// `make budgets` bounds the instructions that they take.
+/// `make budgets` limits how many instructions these requests may take.
 #[test]
 fn the_costliest_requests_are_answered() {
     for case in worst_cases::all() {
@@ -20,7 +20,7 @@ fn the_costliest_requests_are_answered() {
     }
 }
 
-/// The reply as text: serde_json, like policy-server, cannot hold such an object.
+/// Returns the reply as text, because serde_json cannot parse such a deep object. Nor can policy-server.
 fn reply_for_nesting(levels: usize, json_path: &str) -> String {
     let request = merged(captured("pod-create"), &json!({"object": {"spec": {"deep": "DEEP"}}}));
     let settings = json!({"pods": {"rules": {"match": {"jsonPath": json_path}, "tolerations": "a"}}});

@@ -1,4 +1,4 @@
-//! The built module, in our host. These need nothing but Rust.
+//! Tests the built module in `policy-host`. These tests need only Rust.
 
 mod cases;
 mod docs;

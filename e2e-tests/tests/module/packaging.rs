@@ -1,4 +1,4 @@
-//! The files that describe the package say the same.
+//! The files that describe the package must agree with each other.
 
 use e2e_tests::{POLICY, items, merged, read, yaml};
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ fn the_artifact_hub_package_repeats_the_metadata_and_the_form() {
     assert!(package["createdAt"].is_string() && package["containersImages"][0]["name"] == "policy");
 }
 
-/// What Rancher's form gives when each question is left at its default, and each sequence has one item.
+/// The settings from Rancher's form when each question has its default answer and each sequence has one item.
 fn answers(questions: &Value) -> Value {
     items(questions).iter().fold(json!({}), |answers_so_far, question| {
         let value = question

@@ -1,4 +1,5 @@
-//! What users stored with an earlier release. The files in `e2e-tests/released` are never edited.
+//! Tests the settings and marks that users stored with an earlier release. Never edit the files in
+//! `e2e-tests/released`.
 
 use e2e_tests::{POLICY, captured, files, merged, read, yaml};
 use policy_host::Lookups;

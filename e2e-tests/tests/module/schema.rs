@@ -54,7 +54,7 @@ fn every_preset_points_to_it() {
     }
 }
 
-/// The JSON Pointer of each value, the top aside.
+/// Collects the JSON Pointer of each value except the root.
 fn pointers(value: &Value, at: &str, found: &mut Vec<String>) {
     let members = value.as_object().into_iter().flatten().map(|(key, member)| (key.replace('/', "~1"), member));
     let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (index.to_string(), item));
@@ -70,7 +70,7 @@ fn any_place(settings: &Value, random: &mut Rng) -> Option<String> {
     random.choice(found)
 }
 
-/// One slip: a mistyped text, a value of another kind, a value or a key from other settings, or a repeated item.
+/// Makes one mistake: a typo, a value of another type, a value or key from other settings, or a repeated item.
 fn slip(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> {
     #[rustfmt::skip]
     const TYPED: [&str; 22] = [
@@ -107,7 +107,7 @@ fn slip(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> 
     Some(())
 }
 
-/// docs/settings.md gives the share that this prints.
+/// docs/settings.md quotes the percentage that this test prints.
 #[test]
 fn it_refuses_nearly_all_slips_and_no_valid_settings() {
     let (validator, valid) = (jsonschema::validator_for(&schema()).unwrap(), valid_settings());

@@ -1,4 +1,4 @@
-//! Any bytes at all get an answer that the SDK can read.
+//! The module answers any bytes with a response that the SDK can read.
 
 use e2e_tests::{POLICY, captured, merged, preset};
 use kubewarden_policy_sdk::response::ValidationResponse;

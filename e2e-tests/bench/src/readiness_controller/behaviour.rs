@@ -1,4 +1,4 @@
-//! Whether the gates that `import` prints leave the same taints as the rules that they come from.
+//! Checks that the gates from `import` leave the same taints as the original rules.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -53,7 +53,7 @@ pub fn compare(theirs: &Contender) -> Result<()> {
     Ok(())
 }
 
-/// In each round the nodes have every pair of statuses between them, and each node has another pair than before.
+/// In each round, the nodes together cover every pair of statuses, and each node gets a different pair than before.
 fn taints_after_each_round(api: &Api) -> Vec<Vec<String>> {
     let mut states = Vec::new();
     for round in 0..ROUNDS {

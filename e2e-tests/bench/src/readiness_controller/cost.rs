@@ -1,4 +1,5 @@
-//! Nodes join at a steady rate, and each reports its condition a little later. A watch sees when each is open.
+//! Nodes join at a steady rate, and each reports its condition a little later. A watch records when each node is
+//! released.
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
@@ -15,9 +16,9 @@ const TAINT: &str = "readiness.k8s.io/network";
 const CONDITION: &str = "example.com/NetworkReady";
 const NODES_PER_SECOND: u32 = 20;
 const TIME_TO_TURN_READY: Duration = Duration::from_secs(5);
-/// A minute more than 5,000 nodes take to join and report.
+/// This is one minute longer than 5,000 nodes need to join and report.
 const LONGEST_RUN: Duration = Duration::from_secs(315);
-/// One node in this many joins without the taint. The kubelet of each other one sets it.
+/// One node in this many joins without the taint. The other nodes register with the taint.
 const UNTAINTED_EVERY: usize = 10;
 const LANES: usize = 8;
 
@@ -64,7 +65,7 @@ fn measure(contender: &Contender, nodes: usize) {
     }
 
     let seconds = start.elapsed().as_secs();
-    // Two writes to each node are its kubelet's.
+    // Subtract the two writes that each node's kubelet makes.
     let [to_nodes, to_all] = [0, 1].map(|at| (after[at] - before[at]) as f64 / nodes as f64 - 2.0);
     let (processor, peak) = (processor_seconds(process), peak_mebibytes(process).unwrap());
     let lives = lives.lock().unwrap();
@@ -132,7 +133,7 @@ fn follow(api: &Api, nodes: usize) -> Lives {
     lives
 }
 
-/// The writes to Nodes; and those with the writes of Events and of the rule's status.
+/// Returns two counts: the writes of Nodes, and the writes of Nodes, Events and rules together.
 fn writes(api: &Api) -> [u64; 2] {
     let count = |resource: &str| {
         let of_verb = |verb| {

@@ -1,4 +1,4 @@
-//! Our controller beside node-readiness-controller. Ours gets its settings from `import`, of the other's rules.
+//! Compares our controller with node-readiness-controller. `import` converts that controller's rules to our settings.
 
 mod behaviour;
 mod cost;
@@ -39,7 +39,7 @@ enum Contender {
     },
 }
 
-/// A contender at work on a control plane of its own.
+/// A running contender, with its own control plane.
 struct Running {
     process_id: u32,
     /// The process ends when this is dropped.

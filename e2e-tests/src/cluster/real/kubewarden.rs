@@ -19,7 +19,7 @@ pub struct RealKubewarden {
 }
 
 impl RealKubewarden {
-    /// For `--image`.
+    /// The value for `--image`.
     pub fn image() -> String {
         format!("file://{}", path(MODULE).display())
     }
@@ -41,7 +41,7 @@ impl RealKubewarden {
         add_its_webhooks(plane, port);
 
         let server = json!({"apiVersion": "policies.kubewarden.io/v1", "kind": "PolicyServer", "metadata": {"name": "default"}, "spec": {"image": "unused", "replicas": 1}});
-        // Its webhook gives a PolicyServer a finalizer.
+        // Kubewarden's webhook adds a finalizer to a PolicyServer.
         eventually("its webhooks are in use", || {
             plane
                 .try_kubectl("create --dry-run=server -o json -f -", &server.to_string())
@@ -82,7 +82,7 @@ fn add_certificates(plane: &ControlPlane) {
     openssl("req -x509 -key ca.key -days 400 -subj /CN=kubewarden -out ca.crt");
     let files = ["ca.crt", "ca.key"].map(|name| format!("--from-file={}", plane.file(name).display())).join(" ");
     plane.kubectl(&format!("create secret generic kubewarden-ca -n kubewarden {files}"), "");
-    // Where controller-runtime looks for the certificate of its webhooks.
+    // controller-runtime looks for the certificate of its webhooks in this folder.
     let folder = plane.file("k8s-webhook-server/serving-certs");
     fs::create_dir_all(&folder).unwrap();
     for name in ["tls.crt", "tls.key"] {

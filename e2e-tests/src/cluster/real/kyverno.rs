@@ -6,11 +6,11 @@ use super::{Logged, command_of};
 use crate::cluster::{ControlPlane, eventually, free_port};
 use crate::{kwctl, run};
 
-/// Those of its chart that bear on Pods and Nodes.
+/// The default resource filters of Kyverno's chart that affect Pods and Nodes.
 pub const DEFAULT_FILTERS: &str = "[*/*,kyverno,*] [Event,*,*] [*/*,kube-system,*] [*/*,kube-public,*] \
                                    [*/*,kube-node-lease,*] [Node,*,*] [Node/?*,*,*] [ReplicaSet,*,*] [ReplicaSet/?*,*,*]";
 
-/// It serves until the result is dropped.
+/// Kyverno runs until the result is dropped.
 pub fn start_kyverno(plane: &ControlPlane, resource_filters: &str) -> Logged {
     run(plane.command("kubectl").args(["create", "-R", "-f"]).arg(kwctl::binary("KYVERNO_CRDS").unwrap()), "");
     plane.kubectl("wait --for=condition=Established crd --all --timeout=120s", "");

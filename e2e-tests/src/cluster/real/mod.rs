@@ -1,4 +1,4 @@
-//! Kubewarden and Kyverno themselves, as local processes, where variables name their binaries.
+//! Runs the real Kubewarden and Kyverno as local processes, if environment variables have the paths of their binaries.
 
 mod kubewarden;
 mod kyverno;
@@ -24,14 +24,14 @@ pub fn is_at_hand(engine: Engine) -> bool {
     }
 }
 
-/// The program that a variable names, aimed at the control plane.
+/// A command for the program that `variable` names, configured to use the control plane.
 fn command_of(plane: &ControlPlane, variable: &str) -> Command {
     let mut command = plane.command(kwctl::binary(variable).unwrap().to_str().unwrap());
     command.current_dir(plane.file("")).env("TMPDIR", plane.file(""));
     command
 }
 
-/// A process whose last words are printed if the test fails.
+/// A process with a log file. If the test fails, the last lines of the log are printed.
 pub struct Logged {
     process: Process,
     log: std::path::PathBuf,

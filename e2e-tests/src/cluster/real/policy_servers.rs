@@ -1,4 +1,5 @@
-//! What a kubelet and a Service do for the policy server: each of its Pods is a process, and the newest ready one is called.
+//! Replaces the kubelet and the Service of the policy server. Each Pod is a local process, and requests go to the
+//! newest ready Pod.
 
 use std::collections::HashMap;
 use std::fs;
@@ -22,7 +23,7 @@ use crate::kwctl;
 const SOCKET: &str = "services.sock";
 const SERVER: &str = "policy-server-default";
 
-/// Returns the flag that makes the API server send its calls of Services to our socket.
+/// Returns the flag that makes the API server send its requests for Services to `SOCKET`.
 pub fn route_services(folder: &Path) -> String {
     let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": folder.join(SOCKET)}}});
     let selections = json!([{"name": "cluster", "connection": connection}]);
@@ -67,7 +68,7 @@ impl PolicyServers {
     }
 }
 
-/// Answers one CONNECT, whatever address it names, with the policy server.
+/// Connects one CONNECT request to the policy server. The requested address is ignored.
 fn tunnel(mut caller: UnixStream, port: u16) -> io::Result<()> {
     BufReader::new(&caller).lines().map_while(Result::ok).find(String::is_empty);
     let mut server = TcpStream::connect(("127.0.0.1", port))?;
@@ -117,7 +118,7 @@ impl Kubelet {
                 let _ = self.api.try_patch("Pod", "kubewarden", &format!("{name}/status"), &status);
             }
         }
-        // Ports are given out in rising order.
+        // `free_port` returns ports in increasing order, so the newest Pod has the highest port.
         let newest = self.pods.values().filter(|pod| pod.is_ready).map(|pod| pod.port).max();
         self.ready_port.store(newest.unwrap_or_default(), Ordering::Relaxed);
     }

@@ -238,8 +238,8 @@ fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
     );
 }
 
-/// With `failurePolicy: Ignore`, an expression that fails looks like one that is false. So each must also be seen to be
-/// true.
+/// With `failurePolicy: Ignore`, an expression that fails looks the same as an expression that is false. So the test
+/// also makes each expression true.
 #[test]
 fn only_the_status_reports_that_matter_reach_the_policy() {
     let mut plane = ControlPlane::start();

@@ -1,4 +1,4 @@
-//! Certificates from openssl, in the shapes that clusters have.
+//! Uses openssl to create the kinds of certificates that real clusters have.
 
 use std::process::Command;
 

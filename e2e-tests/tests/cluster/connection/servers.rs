@@ -1,4 +1,4 @@
-//! Stand-ins on loopback for a proxy and an OIDC issuer.
+//! A fake proxy and a fake OIDC issuer, both on loopback.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -12,7 +12,7 @@ use axum_server::tls_rustls::RustlsConfig;
 use e2e_tests::cluster::{ControlPlane, eventually, free_port};
 use serde_json::json;
 
-/// Speaks HTTP CONNECT and SOCKS5. Whatever it is asked for, it connects to one port on loopback.
+/// Supports HTTP CONNECT and SOCKS5. It ignores the requested address, and always connects to one port on loopback.
 pub struct Proxy {
     pub address: String,
     heard: Arc<Mutex<String>>,
@@ -35,7 +35,7 @@ impl Proxy {
         proxy
     }
 
-    /// What clients have asked for since the last call.
+    /// Returns the requests of clients since the last call.
     pub fn heard(&self) -> String {
         std::mem::take(&mut self.heard.lock().unwrap())
     }
@@ -86,7 +86,7 @@ fn socks_handshake(client: &mut TcpStream) -> io::Result<String> {
     Ok(format!("SOCKS {login}{host}"))
 }
 
-/// Takes each refresh token once: `refresh-0`, then `refresh-1`, and so on.
+/// Accepts each refresh token once: `refresh-0`, then `refresh-1`, and so on.
 pub struct Issuer {
     pub url: String,
     refreshes: Arc<Mutex<usize>>,
@@ -116,7 +116,7 @@ impl Issuer {
 
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let tls = runtime.block_on(RustlsConfig::from_pem_file(plane.file("tls.crt"), plane.file("tls.key"))).unwrap();
-        // kubectl would choose HTTP/2, which this build does not speak.
+        // kubectl would choose HTTP/2, which this build of the server does not support.
         let mut tls = (*tls.get_inner()).clone();
         tls.alpn_protocols.clear();
         let address = std::net::SocketAddr::from(([127, 0, 0, 1], port));

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{expect_event, expect_held, labelled, wait_for_updates_to_stop};
 
-/// A TCP proxy to the API server that can be disconnected. It has the open connections, or `None` while it is cut.
+/// A TCP proxy to the API server. It holds the open connections, or `None` while it is disconnected.
 #[derive(Clone)]
 struct Link(Arc<Mutex<Option<Vec<TcpStream>>>>);
 

@@ -28,7 +28,7 @@ fn start_agent(api: &Api, node: &str) {
     api.report_ready("default", node);
 }
 
-/// On Kyverno, the controller is all that acts on nodes, so `None` stands for that engine.
+/// On Kyverno only the controller acts on nodes, so `None` also covers that engine.
 #[test]
 fn a_returning_node_waits_for_a_new_pod_and_a_restart_does_not_hold_it_again() {
     let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);

@@ -1,4 +1,4 @@
-//! `apply` and `uninstall`.
+//! Tests `apply` and `uninstall`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -137,7 +137,7 @@ fn moving_between_engines_leaves_no_moment_without_a_policy() {
     api.label_node("held", &json!({"warm": "1"}));
     assert!(is_free(api, "held"));
 
-    // A gate that goes with the move is retired on the engine that has it.
+    // When the same command removes a gate and changes the engine, the gate is retired on the old engine.
     api.register("late", &json!({}));
     plane.placement(&format!("{APPLY} --prune --engine kubewarden"), &rule()).expect(0, &["Gate warm is retired"]);
     assert!(is_free(api, "late") && installed(&plane).is_empty());

@@ -1,4 +1,4 @@
-//! What `apply` and `status` say where the cluster's own policies, or another installation, are in the way.
+//! Tests `apply` and `status` when other policies, another installation or a broken engine conflict with the settings.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ fn a_rule_and_the_guard_of_another_installation_are_met_together() {
 fn a_change_that_the_platform_refuses_is_rolled_back() {
     let plane = api_server_only();
     let api = &plane.api;
-    // Only a real Pod of the namespace meets this policy.
+    // Only a probe that is made from a real Pod in this namespace triggers the platform's policy.
     api.add_namespace("shop", &json!({}));
     api.create(&pod("shop", "web", &json!({"spec": {"nodeName": "a"}})));
     let no_spot = "request.namespace != 'shop' || !object.spec.?tolerations.orValue([]).exists(it, it.key == 'spot')";
@@ -62,7 +62,7 @@ fn a_change_that_the_platform_refuses_is_rolled_back() {
     api.register("joins", &json!({}));
     assert!(is_free(api, "joins"));
 
-    // The platform's policy may also come later.
+    // The platform's policy can also be created after the installation.
     add_platform_policy(api, "no-a", "pods", &no_spot.replace("'spot'", "'a'"), &tolerating("shop", "a"));
     plane.placement_hearing("status", "").expect(1, &["the cluster refuses a Pod in shop", "no-a"]);
     plane.placement(APPLY, &giving("a")).expect(2, &["no-a", "still installed"]);
@@ -155,7 +155,7 @@ fn on_kubewarden_nothing_is_in_force_or_restarted_while_old_settings_serve() {
     plane.placement(&apply, &json!({"pods": {"rules": [kept, dropped]}})).expect(0, &["in force"]);
     api.create(&e2e_tests::cluster::workload("DaemonSet", "default", "agent", &json!({})));
 
-    // Every probe of the rule that is left passes with the old settings too.
+    // Every probe of the remaining rule also passes with the old settings.
     kubewarden.stick_rollout(true);
     let older = "still runs with older settings";
     plane
@@ -168,7 +168,7 @@ fn on_kubewarden_nothing_is_in_force_or_restarted_while_old_settings_serve() {
     assert!(!is_given(api, "default", "dropped"));
 
     kubewarden.stick_rollout(true);
-    // The stand-in may be in the middle of a round.
+    // Wait for the fake Kubewarden to finish a reconciliation that has already started.
     std::thread::sleep(Duration::from_secs(1));
     api.patch("ConfigMap", "kubewarden", "policy-server-default", &json!({"data": {"other": "2"}}));
     plane.placement_hearing("status", "").expect(1, &[older]);

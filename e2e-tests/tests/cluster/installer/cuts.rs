@@ -1,6 +1,6 @@
-//! `apply` and `uninstall`, killed after one of their writes.
+//! Kills `apply` and `uninstall` after one of their writes, and checks that a second run recovers.
 //!
-//! Every third write is tried, because trying all would take a quarter of an hour. `CUT_EVERY=1` tries each.
+//! The tests try every third write, because trying all takes a quarter of an hour. `CUT_EVERY=1` tries all.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::{
     KINDS, api_server_only, installed, is_free, is_given, keep_creating_pods, pretend_controller_runs, taints_of,
 };
 
-/// The runs mostly wait, so this many go side by side, each on an installation of its own.
+/// A command spends most of its time waiting, so this many run in parallel. Each has its own installation.
 const LANES: usize = 4;
 
 const FIRST: &str = "
@@ -49,7 +49,7 @@ fn in_a_move_from_kubewarden_a_second_run_recovers_from_each_cut() {
     cut_everywhere(&plane, ["--image a/b", "--engine native"], 1);
 }
 
-/// `flags` are those of the first `apply`, and of the second.
+/// `flags` has the flags of the first `apply` and the flags of the second.
 fn cut_everywhere(plane: &ControlPlane, flags: [&str; 2], lanes: usize) {
     let step = std::env::var("CUT_EVERY").map_or(3, |step| step.parse().unwrap());
     let (next, cuts) = (AtomicUsize::new(1), Default::default());
@@ -84,7 +84,7 @@ struct Scenario<'s> {
 }
 
 impl Scenario<'_> {
-    /// Returns whether any run had that many writes.
+    /// Returns whether any of the three commands had enough writes to be killed.
     fn play(&self, flags: [&str; 2], cuts: &[AtomicUsize; 3]) -> bool {
         let (api, name) = (&self.plane.api, &self.name);
         let apply = |settings: &str, flags: &str| {
@@ -108,7 +108,7 @@ impl Scenario<'_> {
 
         let uninstall = self.cut_and_recover("uninstall --yes", || {});
         assert!(is_free(api, &stays), "{}", api.node(&stays));
-        // A run that was cut after its last write did not wait for the API server.
+        // A command that was killed after its last write did not wait for the API server.
         eventually("the rule is gone", || !is_given(api, self.team, "new"));
         [stays, goes].iter().for_each(|node| api.delete("Node", "", node));
 
@@ -117,7 +117,7 @@ impl Scenario<'_> {
         were_cut.contains(&true)
     }
 
-    /// Returns whether the run was cut.
+    /// Returns whether the first run of the command was killed.
     fn cut_and_recover(&self, command: &str, check_in_between: impl Fn()) -> bool {
         let (plane, name) = (self.plane, &self.name);
         let (command, status) = (format!("{command} --name {name}"), format!("status --name {name}"));
@@ -127,8 +127,8 @@ impl Scenario<'_> {
         let between = plane.placement_hearing(&status, "").without(&["no installation runs"]);
         let before = self.checksums();
         let second = plane.placement_hearing(&format!("{command} --timeout 90s"), "").expect(0, &[]);
-        // Only the last write finishes the job. After it, a second run may still have the controller tolerate the
-        // gates that other lanes have installed since, which no checksum covers.
+        // The command is finished only after its last write. A second run may then still add tolerations to the
+        // controller, for the gates that other threads have installed meanwhile. No checksum covers those tolerations.
         if second.out.contains("is up to date") || between.status == 0 {
             between.expect(0, &["No problem was found."]);
             assert_eq!(self.checksums(), before, "{second:?}");

@@ -1,4 +1,4 @@
-//! Temporary failures between the command and the API server.
+//! Tests temporary failures between the command and the API server.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{APPLY, api_server_only, gated, installed, is_free, rule};
 
-/// Applies `fate` to the first try of each write, and of every tenth other request.
+/// Applies `failure` to the first attempt of each write, and of every tenth other request.
 fn once_each(fate: fn() -> Fate) -> impl Fn(&Request) -> Fate + Send + Sync {
     let (seen, count) = (Mutex::new(HashSet::new()), AtomicUsize::new(0));
     move |request| {

@@ -1,4 +1,4 @@
-//! A stuck node: what `status` and `why` say of it, and how `release` frees it.
+//! Tests what `status` and `why` report about a held node, and how `release` releases the node.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
@@ -42,7 +42,8 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         Process(command.stderr(Stdio::null()).spawn().unwrap())
     };
     for engine in ENGINES {
-        // Nothing here finishes deleting the controller's Namespace, so each engine has a name of its own.
+        // No controller manager finishes deleting the controller's Namespace, so each engine needs its own installation
+        // name.
         let apply = format!("{APPLY} --name {} --controller-image a/b --engine {engine}", &engine[..4]);
         plane.placement(&apply, &gates()).expect(0, &[]);
         pretend_controller_runs(api, &engine[..4]);

@@ -1,4 +1,4 @@
-//! Two runs on one installation.
+//! Tests two commands that change the same installation at the same time.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{APPLY, api_server_only, gated, installed, is_free, rule, taints_of};
 
 const ROUNDS: usize = 50;
-/// Rounds mostly wait, so this many run side by side, each on an installation of its own.
+/// A round spends most of its time waiting, so this many rounds run in parallel. Each thread has its own installation.
 const LANES: usize = 5;
 
 #[test]
@@ -61,7 +61,7 @@ fn of_two_runs_that_start_together_one_wins_and_no_node_is_stranded() {
     ));
 }
 
-/// Returns how many nodes joined. Every other round of a lane starts with nothing installed.
+/// Returns how many nodes joined. In each thread, every second round starts with nothing installed.
 fn race(plane: &ControlPlane, lane: usize, round: usize) -> usize {
     let (api, name) = (&plane.api, format!("lane-{lane}"));
     let apply = |side: &str, flags: &str, settings: &Value| {

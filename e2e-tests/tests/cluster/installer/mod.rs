@@ -1,4 +1,4 @@
-//! `apply`, `uninstall`, `status` and `get`.
+//! Tests `apply`, `uninstall`, `status`, `get` and `release`.
 
 mod apply;
 mod claims;
@@ -36,7 +36,7 @@ fn gated(taints: &str) -> Value {
     merged(rule(), &json!({"nodes": {"gates": gate}}))
 }
 
-/// The generation of each object of ours.
+/// The UID and generation of each object that belongs to an installation.
 fn installed(plane: &ControlPlane) -> BTreeMap<String, String> {
     let list = yaml(&plane.kubectl(&format!("get {KINDS} -A -l {OURS} -o json"), ""));
     let entry = |it: &Value| {
@@ -57,7 +57,7 @@ fn is_free(api: &Api, name: &str) -> bool {
     taints_of(&node).is_empty() && node["spec"]["unschedulable"].is_null() && !marks.contains("taints-and-tolerations")
 }
 
-/// Whether a new Pod in the namespace gets a toleration of that key. It must be admitted.
+/// Whether a new Pod in the namespace gets a toleration with this key. Panics if the Pod is refused.
 #[track_caller]
 fn is_given(api: &Api, namespace: &str, key: &str) -> bool {
     let result = api.try_create(&pod(namespace, "new", &json!({})), "?dryRun=All").unwrap();
@@ -70,7 +70,7 @@ fn keep_creating_pods(api: &Api, namespace: &str, pause: Duration) -> Repeated {
     Repeated::every(pause, move || drop(api.try_create(&pod, "?dryRun=All").unwrap()))
 }
 
-/// No kubelet runs the controller here.
+/// Reports the controller's Deployment as available. The tests have no kubelet to run its Pods.
 fn pretend_controller_runs(api: &Api, installation: &str) {
     let (name, status) =
         (format!("{installation}-controller"), json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}));
@@ -79,7 +79,7 @@ fn pretend_controller_runs(api: &Api, installation: &str) {
     }
 }
 
-/// Adds a policy of the cluster's own for `resource`, and waits until it refuses `offender`.
+/// Adds a policy for `resource` that belongs to no installation, and waits until the policy refuses `offender`.
 fn add_platform_policy(api: &Api, name: &str, resource: &str, expression: &str, offender: &Value) {
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": Vec::from_iter(resource.split(' '))});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]});
@@ -92,7 +92,8 @@ fn add_platform_policy(api: &Api, name: &str, resource: &str, expression: &str, 
     });
 }
 
-/// The API server takes a moment to act on a change.
+/// Repeats `status` until it has this exit status and these words, because the API server needs a moment to act on a
+/// change.
 #[track_caller]
 fn expect_status(plane: &ControlPlane, status: i32, words: &[&str]) {
     let start = std::time::Instant::now();

@@ -1,4 +1,4 @@
-//! What `apply` and `uninstall` say will happen to Pods, and what they say has happened.
+//! Tests what `apply` and `uninstall` predict for Pods, and what they report afterwards.
 
 use e2e_tests::cluster::{ControlPlane, pod, workload};
 use e2e_tests::{merged, run, yaml};

@@ -1,4 +1,4 @@
-//! Installations as the first release stored them, in `released/record-1`.
+//! Tests the commands on installations that the first release created. `released/record-1` has their objects.
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
 use e2e_tests::cluster::kyverno;
@@ -55,7 +55,7 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
                 .all(|it| api.list(it, "", "").is_empty())
         );
         api.delete("Node", "", "held");
-        // No controller manager is here to finish deleting the Namespace.
+        // This control plane has no controller manager to finish deleting the Namespace.
         let namespace =
             json!({"kind": "Namespace", "metadata": {"name": "placement-controller"}, "spec": {"finalizers": []}});
         let _ = api.send_json("PUT", "/api/v1/namespaces/placement-controller/finalize", Some(&namespace));

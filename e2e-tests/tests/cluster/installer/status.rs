@@ -1,4 +1,4 @@
-//! `status` on installations that are broken in ways that produce no error.
+//! Tests `status` on installations that are broken in ways that produce no error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e_tests::cluster::kubewarden::Kubewarden;
@@ -82,7 +82,7 @@ fn it_finds_what_breaks_the_charts_install_on_aks() {
 
     helm("image=a/b,aks.enabled=true");
     let ca = BASE64_STANDARD.encode(std::fs::read(plane.file("tls.crt")).unwrap());
-    // No Service can be reached here, so the webhooks get the server's address.
+    // The API server cannot reach a Service in these tests, so the webhooks get the policy server's address.
     let aim = |configuration: &str, id: &str, ca: &str| {
         let client = json!({"service": null, "url": format!("https://127.0.0.1:{}/validate/{id}", kubewarden.port), "caBundle": ca});
         let stored = plane.api.get(WEBHOOKS, "", configuration);

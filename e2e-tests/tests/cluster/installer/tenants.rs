@@ -1,4 +1,4 @@
-//! A tenant can copy every label and annotation of an installation. The copy must count for nothing.
+//! A tenant can copy every label and annotation of an installation. The commands must ignore the copy.
 
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};

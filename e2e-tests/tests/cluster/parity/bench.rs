@@ -36,7 +36,7 @@ pub struct Installed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    /// The API server refused the write before admission.
+    /// The API server refused the request before admission.
     NotSent,
     /// The Kubewarden engine's filters would not have sent the request to the module.
     FilteredOut,
@@ -65,7 +65,7 @@ impl Bench {
         Self { api: plane.api.clone(), recorder: Recorder::start(&plane), webhooks, stable_policies, plugins, plane }
     }
 
-    /// Installs the policies for `kinds`. They fail closed, since Ignore would hide an error in an expression.
+    /// Installs the policies for `kinds`. They fail closed, because Ignore would hide an error in an expression.
     pub fn install(&mut self, id: usize, settings: &Value, kinds: &[&str]) -> Installed {
         let is_extra = |kind: &&&str| !["Node", "PyTorchJob", "ConfigMap"].contains(kind);
         let extra: Vec<_> = kinds.iter().filter(is_extra).collect();
@@ -127,7 +127,7 @@ impl Bench {
         });
     }
 
-    /// Gives the outcome, and the object as the module leaves it.
+    /// Returns the module's outcome, and the object with the module's changes.
     pub fn compare(&self, installed: &Installed, api: &Api, verb: Verb, object: &Value) -> Result<(Outcome, Value)> {
         self.compare_by(installed, (api, verb, object), |(outcome, expected), result| {
             let missing = json_patch::diff(&comparable(result), expected);
@@ -256,7 +256,7 @@ pub fn write(api: &Api, verb: Verb, object: &Value, query: &str) -> Result<Value
     }
 }
 
-/// `object` as an UPDATE of `stored`.
+/// Returns `object` with the metadata that an UPDATE of `stored` must keep.
 pub fn updating(object: &Value, stored: &Value) -> Value {
     let kept = ["resourceVersion", "finalizers", "deletionTimestamp", "deletionGracePeriodSeconds"];
     merged(

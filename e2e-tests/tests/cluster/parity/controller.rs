@@ -13,10 +13,10 @@ use super::seed;
 
 const LIVES: usize = 60;
 
-/// What the controller knows after a write.
+/// What the controller knows after an update of a Node.
 struct ControllerView {
     agent: Option<Value>,
-    /// The gates that the write made the node match.
+    /// The gates that the node began to match with this update.
     started: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ impl ControllerView {
         gates.iter().filter(|it| it.matches).map(|it| it.gate.name.to_owned()).collect()
     }
 
-    /// The taints, the cordon and the marks, once the controller has written to the node.
+    /// The taints, the cordon and the marks after the controller has updated the node.
     fn final_state(&self, settings: &Value, node: &Value) -> Value {
         let arena = Arena::new();
         let settings = Settings::read(Json::from_value(settings, &arena).unwrap()).unwrap();

@@ -155,7 +155,7 @@ impl Generator {
         }})
     }
 
-    /// Something that a person, an agent or a stale writer does to a Node, as a merge patch.
+    /// A merge patch for a Node, as from a person, an agent or a client with a stale copy.
     pub fn node_edit(&mut self) -> Value {
         let keys = ["one", "two", "three", "spot", "own", "karpenter.sh/disrupted"];
         let taints: Vec<_> =

@@ -26,7 +26,7 @@ fn kyverno_apply_gives_the_modules_result_for_pod_cases() {
     assert!(faults.is_empty() && passed >= 70, "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
 
-/// Returns false for a case that the CLI cannot run. It supports only the creation of a readable, built-in kind.
+/// Returns false for a case that the CLI cannot run. The CLI supports only the creation of a valid, built-in kind.
 fn run(case: &Case) -> Result<bool> {
     let (mut request, kind, settings) = (case.request(), case.kind(), case.settings());
     let values = json!({"pods": settings["pods"], "nodes": settings["nodes"], "kinds": [kind], "controller": {"image": "unused"}, "kyverno": {"hiddenNamespaces": []}});
@@ -36,7 +36,7 @@ fn run(case: &Case) -> Result<bool> {
         return Ok(false);
     }
     let Ok(objects) = engines::compile(Engine::Kyverno, "case", &values) else { return Ok(false) };
-    // The command's YAML loses the digits of a long number.
+    // The YAML output of Kyverno's CLI loses digits of a long number.
     request["object"] = merged(with_required_fields(request["object"].take()), &json!({"spec": {"futureField": null}}));
     let review = case.review(&POLICY, &request)?.0;
     let is_unreadable = review.rejection.as_ref().is_some_and(|reason| reason.contains("cannot"));
@@ -52,7 +52,7 @@ fn run(case: &Case) -> Result<bool> {
         )
     };
     let namespaces = items(&case.spec["cluster"]).iter().filter(|it| it["kind"] == "Namespace");
-    // In a cluster the Namespace exists, also where the module has no need to look it up.
+    // In a cluster the Namespace always exists. A case lists the Namespace only if the module looks it up.
     let bare = json!({"kind": "Namespace", "metadata": {"name": request["namespace"]}});
     let is_listed = namespaces.clone().any(|it| it["metadata"]["name"] == request["namespace"]);
     let namespaces = namespaces.chain((!is_listed).then_some(&bare));

@@ -121,7 +121,8 @@ fn generated_pods_and_workloads_give_the_modules_result_on_native() {
         else {
             continue;
         };
-        // Most objects were created under these settings, and some before them. Most updates apply the manifest again.
+        // Most objects were created under these settings, and some before the settings existed. Most updates apply the
+        // manifest again.
         if random.chance(25) {
             created = object.clone();
         }

@@ -1,4 +1,4 @@
-//! Small clusters that share a control plane. Each has a namespace, and nodes that only its own workloads select.
+//! Generates small clusters that share a control plane. Each has a namespace, and nodes that only its workloads select.
 
 use std::iter::once;
 
@@ -32,7 +32,7 @@ pub enum Action {
 }
 
 pub struct Cluster {
-    /// Of its namespace too.
+    /// The name of the cluster and of its namespace.
     pub name: String,
     pub action: Action,
     /// The Deployments, DaemonSets, bare Pods and so on.
@@ -85,7 +85,7 @@ impl Cluster {
         self.nodes.iter().for_each(|(name, _)| api.delete("Node", "", name));
     }
 
-    /// For kubectl, and for `what-if`.
+    /// The arguments of the action. kubectl and `what-if` accept the same arguments.
     pub fn command(&self) -> String {
         let name = &self.name;
         match self.action {

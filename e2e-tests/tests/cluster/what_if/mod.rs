@@ -1,4 +1,4 @@
-//! `what-if` against the real thing: each taint and drain is then made.
+//! Asks `what-if` about a taint or drain, then runs the real command and compares the result.
 
 mod generate;
 
@@ -16,7 +16,7 @@ use crate::manual::run_line;
 
 pub const TASK_PAGE: &str = "docs/taint-or-drain-a-pool.md";
 const CLUSTERS_AT_ONCE: usize = 20;
-/// Longer than the scheduler's and a Job's first pauses before they try again.
+/// This is longer than the first back-off of the scheduler and of the Job controller.
 const CALM: Duration = Duration::from_secs(12);
 
 fn number_from(variable: &str, default: usize) -> usize {
@@ -36,7 +36,8 @@ fn for_each<T: Send>(clusters: &[Cluster], step: impl Fn(&Cluster) -> T + Sync) 
     })
 }
 
-/// Waits until no Pod has come, gone or started for a while. Those that tolerate the taint for seconds may go round for ever.
+/// Waits until no Pod has been created, deleted or started for a while. Ignores Pods with a short `tolerationSeconds`,
+/// because they can be in an eviction loop forever.
 fn settle(api: &Api) {
     let state = || {
         let pods = api
@@ -55,13 +56,13 @@ fn settle(api: &Api) {
     });
 }
 
-/// One workload, as the cluster has it.
+/// The state of one workload in the cluster.
 #[derive(Debug, Default)]
 struct State {
-    /// By UID, whether each Pod with a node is in the pool `a`.
+    /// For the UID of each scheduled Pod, whether the Pod's node is in the pool `a`.
     placed: BTreeMap<String, bool>,
     unplaced: usize,
-    /// For a DaemonSet.
+    /// The `desiredNumberScheduled` of a DaemonSet.
     wanted_nodes: u64,
 }
 
@@ -89,7 +90,7 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap().to_owned()
 }
 
-/// Runs the real command. Under NoSchedule, deleting the Pods that do not tolerate the taint stands for their rollouts.
+/// Runs the real command. After a NoSchedule taint, simulates rollouts by deleting the Pods that do not tolerate it.
 fn act(plane: &ControlPlane, cluster: &Cluster) {
     let result = plane.try_kubectl(&cluster.command(), "");
     assert!(result.is_ok() || cluster.action == Action::Drain, "{result:?}");
@@ -118,8 +119,9 @@ struct Score {
     harmed: usize,
     alarms: usize,
     false_alarms: usize,
-    /// Those without an alarm that were marked as depending on the order, and how many of them were harmed or evicted.
+    /// The workloads without an alarm whose result `what-if` marked as depending on the scheduling order.
     marked: usize,
+    /// The marked workloads that were harmed or evicted.
     marked_and_hit: usize,
     missed: Vec<String>,
 }
@@ -144,7 +146,7 @@ impl Score {
             false => {
                 let is_blocked = cluster.action == Action::Drain
                     && before.placed.iter().any(|(uid, is_drained)| *is_drained && after.placed.contains_key(uid));
-                // A Pod that goes round may be between two nodes just now.
+                // A Pod in an eviction loop may have no node at this moment.
                 is_blocked || (after.placed.len() < before.placed.len() && (!goes_round || is_alarm))
             }
         };
@@ -212,7 +214,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     let generated =
         (0..).map(|n| Cluster::any(&mut random, n)).filter(|it| [Action::Evict, Action::KeepOff].contains(&it.action));
     let mut clusters: Vec<_> = generated.take(number_from("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE) / 2).collect();
-    // A DaemonSet's new Pod could lose its room to others, with or without the taint.
+    // Other Pods could take the resources that a DaemonSet's new Pod needs, with or without the taint.
     clusters.iter_mut().for_each(Cluster::keep_only_daemon_sets);
     for_each(&clusters, |cluster| cluster.create(api));
     eventually("the DaemonSets are observed", || {
@@ -233,7 +235,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     restarts.iter().for_each(|daemon_set| drop(plane.kubectl(&format!("rollout restart {daemon_set}"), "")));
     settle(api);
 
-    // A Pod that was Pending already stalls its DaemonSet's rollout. The taint then replaces the older Pods.
+    // A Pod that was already Pending stalls its DaemonSet's rollout. The taint then evicts the older Pods.
     let has_rolled_out = for_each(&clusters, |cluster| {
         let daemon_sets = api.list("DaemonSet", &cluster.name, "");
         let mut stalled = daemon_sets

@@ -1,4 +1,4 @@
-//! The floor: what a policy costs before it has read anything.
+//! The lower bound: the cost of a policy that does not read the request.
 
 #![cfg(target_arch = "wasm32")]
 
