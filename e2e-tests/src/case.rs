@@ -129,7 +129,7 @@ impl Case {
 
     pub fn check(&self, policy: &Policy) -> Result<()> {
         match (policy.settings_problems(&self.settings())?, self.is_invalid()) {
-            (Some(problems), true) => return self.has_words("invalid", &problems),
+            (Some(problems), true) => return self.expect_words("invalid", &problems),
             (Some(problems), false) => bail!("the settings were refused: {problems}"),
             (None, true) => bail!("the settings were accepted"),
             (None, false) => {}
@@ -142,14 +142,14 @@ impl Case {
             queries.iter().all(|(query, _)| !format!("{query:?}").contains("node-1")),
             "a query names the node, which leaks a watch"
         );
-        self.has_words("warns", &review.warnings.join(" "))?;
+        self.expect_words("warns", &review.warnings.join(" "))?;
         let is_expected =
             |warning: &&String| items(&self.spec["warns"]).iter().any(|word| warning.contains(word.as_str().unwrap()));
         let unexpected = review.warnings.iter().find(|warning| !is_expected(warning));
         ensure!(unexpected.is_none(), "warned: {unexpected:?}");
         match (&review.rejection, self.spec.get("rejected")) {
             (Some(_), Some(_)) if review.code != Some(403) => bail!("rejected with code {:?}", review.code),
-            (Some(reason), Some(_)) => self.has_words("rejected", reason),
+            (Some(reason), Some(_)) => self.expect_words("rejected", reason),
             (Some(reason), None) => bail!("rejected: {reason}"),
             (None, Some(_)) => bail!("accepted"),
             (None, None) => self.check_result(policy, request, &review),
@@ -163,7 +163,7 @@ impl Case {
             (None, Some(_)) => bail!("unchanged"),
             (Some(result), Some(want)) => (result, self.edited(request["object"].clone(), want)),
         };
-        let missing = json_patch::diff(&plain(result), &plain(&want));
+        let missing = json_patch::diff(&without_empty_fields(result), &without_empty_fields(&want));
         ensure!(missing.is_empty(), "the result still needs {missing}");
         let applied = review.applied().unwrap_or_default();
         ensure!(
@@ -179,7 +179,7 @@ impl Case {
         Ok(())
     }
 
-    pub fn has_words(&self, key: &str, text: &str) -> Result<()> {
+    pub fn expect_words(&self, key: &str, text: &str) -> Result<()> {
         let missing = items(&self.spec[key]).iter().find(|word| !text.contains(word.as_str().unwrap()));
         missing.map_or(Ok(()), |word| bail!("{key}: no {word} in {text:?}"))
     }
@@ -215,15 +215,15 @@ fn entry_of(text: &str, field: &str) -> Value {
 }
 
 /// Removes the empty fields that the API server treats as absent.
-pub fn plain(value: &Value) -> Value {
+pub fn without_empty_fields(value: &Value) -> Value {
     let Value::Object(members) = value else { return value.clone() };
-    let is_nothing = |key: &str, member: &Value| {
+    let is_empty = |key: &str, member: &Value| {
         ["taints", "tolerations", "annotations", "labels", "unschedulable"].contains(&key)
             && [json!(null), json!(false), json!([]), json!({})].contains(member)
     };
     members
         .iter()
-        .filter(|(key, member)| !is_nothing(key, member))
-        .map(|(key, member)| (key.clone(), plain(member)))
+        .filter(|(key, member)| !is_empty(key, member))
+        .map(|(key, member)| (key.clone(), without_empty_fields(member)))
         .collect()
 }

@@ -99,3 +99,14 @@ pub fn run(command: &mut Command, input: &str) -> String {
 pub fn announce(message: &str) {
     std::io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
 }
+
+/// The number in an environment variable, or `default` if the variable is not set.
+pub fn number_from_env(variable: &str, default: usize) -> usize {
+    let Ok(text) = std::env::var(variable) else { return default };
+    text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}"))
+}
+
+/// The seed for generated tests. Set `SEED` to test other inputs.
+pub fn seed() -> u64 {
+    number_from_env("SEED", 1) as u64
+}

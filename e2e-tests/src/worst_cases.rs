@@ -9,7 +9,7 @@ use crate::{captured, merged};
 
 /// policy-server's limit on the size of a request body.
 pub const MAX_BYTES: usize = 2 << 20;
-const ROOM: usize = MAX_BYTES - 30_000;
+const USABLE_BYTES: usize = MAX_BYTES - 30_000;
 
 pub struct WorstCase {
     pub name: &'static str,
@@ -29,7 +29,7 @@ pub enum Outcome {
 }
 
 /// As many items as fit in `bytes`.
-fn filling(bytes: usize, item: impl Fn(usize) -> Value) -> Value {
+fn items_filling(bytes: usize, item: impl Fn(usize) -> Value) -> Value {
     let mut left = bytes;
     (0..)
         .map(item)
@@ -74,50 +74,50 @@ pub fn all() -> Vec<WorstCase> {
     let rules = |rules: Value| json!({"pods": {"rules": rules}});
     let one_rule = |matcher: Value| rules(json!({"match": matcher, "tolerations": "a"}));
     let adding = || rules(thousand(|n| json!({"tolerations": format!("rule-{n:04}:NoExecute")})));
-    let tolerating = |bytes| pod(json!({"tolerations": filling(bytes, |n| json!({"key": format!("own-{n:05}"), "operator": "Exists"}))}));
+    let tolerating = |bytes| pod(json!({"tolerations": items_filling(bytes, |n| json!({"key": format!("own-{n:05}"), "operator": "Exists"}))}));
     let long_key = |n: usize| format!("{}/{}{n:05}", "a".repeat(253), "b".repeat(58));
     let container = captured("pod-create")["object"]["spec"]["containers"][0].clone();
-    let containers = || pod(json!({"containers": filling(ROOM, |_| container.clone())}));
-    let labels: Value = (0..ROOM / 16).map(|n| (format!("l{n:07}"), json!("v"))).collect();
-    let resources: Value = (0..ROOM / 16).map(|n| (format!("r{n:07}"), json!("1"))).collect();
+    let containers = || pod(json!({"containers": items_filling(USABLE_BYTES, |_| container.clone())}));
+    let labels: Value = (0..USABLE_BYTES / 16).map(|n| (format!("l{n:07}"), json!("v"))).collect();
+    let resources: Value = (0..USABLE_BYTES / 16).map(|n| (format!("r{n:07}"), json!("1"))).collect();
     let gates = || json!({"nodes": {"gates": thousand(|n| {
         json!({"name": format!("g{n}"), "readyWhen": {"labels": "ready"}, "taints": format!("gate-{n:05}:NoSchedule"), "labels": {"waiting": {format!("w{n}"): "1"}}})
     })}});
     let node = |object: Value| merged(captured("node-create"), &json!({"object": object}));
-    let mut stale_copy = updated(node(json!({"spec": {"taints": filling(ROOM / 2, |n| json!({"key": format!("own-{n:06}")}))}})));
+    let mut stale_copy = updated(node(json!({"spec": {"taints": items_filling(USABLE_BYTES / 2, |n| json!({"key": format!("own-{n:06}")}))}})));
     stale_copy["userInfo"] = Value::Null;
     stale_copy["oldObject"]["spec"]["taints"][0] = json!({"key": "a", "effect": "NoSchedule"});
     stale_copy["object"]["spec"]["taints"].as_array_mut().unwrap().rotate_left(1);
-    let terms = filling(ROOM, |_| json!({"matchExpressions": [{"key": "a", "operator": "Exists"}]}));
-    let nested = (0..120).fold(filling(ROOM / 8, |_| json!({"a": 1})), |inner, _| json!({"a": inner}));
-    let templates: Value = (0..ROOM / 2 / 24).map(|n| (format!("t{n:06}"), json!({"spec": {}}))).collect();
+    let terms = items_filling(USABLE_BYTES, |_| json!({"matchExpressions": [{"key": "a", "operator": "Exists"}]}));
+    let nested = (0..120).fold(items_filling(USABLE_BYTES / 8, |_| json!({"a": 1})), |inner, _| json!({"a": inner}));
+    let templates: Value = (0..USABLE_BYTES / 2 / 24).map(|n| (format!("t{n:06}"), json!({"spec": {}}))).collect();
     let custom = json!({"kind": {"group": "example.com", "kind": "Fleet"}, "object": {"spec": templates}});
     vec![
         look_up(5000),
         case("2 MiB of containers", containers(), one_rule(json!({"requests": "cpu"})), Changed),
         case("2 MiB of containers, under a JSONPath", containers(), one_rule(json!({"jsonPath": "$..env[?(@.name == 'POD_NAME')]"})), Changed),
         case("2 MiB of containers, under 1,000 JSONPaths", containers(), rules(thousand(|n| json!({"match": {"jsonPath": format!("$..x{n}")}, "tolerations": "a"}))), TooCostly),
-        case("2 MiB of zeros, under a JSONPath", pod(json!({"x": filling(ROOM, |_| json!(0))})), one_rule(json!({"jsonPath": "$.spec.x[?(@ == 1)]"})), TooCostly),
+        case("2 MiB of zeros, under a JSONPath", pod(json!({"x": items_filling(USABLE_BYTES, |_| json!(0))})), one_rule(json!({"jsonPath": "$.spec.x[?(@ == 1)]"})), TooCostly),
         case("deep nesting, under two descents", pod(json!({"x": nested})), one_rule(json!({"jsonPath": "$..*..*"})), TooCostly),
         case("unions that multiply", pod(json!({"x": (0..40).fold(json!(1), |inner, _| json!([inner]))})), one_rule(json!({"jsonPath": format!("$.spec.x{}", "[0,0,0,0]".repeat(40))})), TooCostly),
-        case("a long name, under globs of stars", merged(pod(json!({})), &json!({"object": {"metadata": {"ownerReferences": null, "name": "a".repeat(ROOM)}}})), rules(thousand(|_| json!({"match": {"workloads": format!("Pod/{}b*", "*a".repeat(120))}, "tolerations": "a"}))), TooCostly),
+        case("a long name, under globs of stars", merged(pod(json!({})), &json!({"object": {"metadata": {"ownerReferences": null, "name": "a".repeat(USABLE_BYTES)}}})), rules(thousand(|_| json!({"match": {"workloads": format!("Pod/{}b*", "*a".repeat(120))}, "tolerations": "a"}))), TooCostly),
         case("2 MiB of labels, under 1,000 selectors", merged(pod(json!({})), &json!({"object": {"metadata": {"labels": labels}}})), rules(thousand(|n| json!({"match": {"labels": format!("x{n}")}, "tolerations": "a"}))), Unchanged),
-        case("a 2 MiB annotation of escapes, under 1,000 selectors", merged(pod(json!({})), &json!({"object": {"metadata": {"annotations": {"a": "\"".repeat(ROOM / 2)}}}})), rules(thousand(|_| json!({"match": {"annotations": "a=b"}, "tolerations": "a"}))), Unchanged),
+        case("a 2 MiB annotation of escapes, under 1,000 selectors", merged(pod(json!({})), &json!({"object": {"metadata": {"annotations": {"a": "\"".repeat(USABLE_BYTES / 2)}}}})), rules(thousand(|_| json!({"match": {"annotations": "a=b"}, "tolerations": "a"}))), Unchanged),
         case("1,000 rules that all add", pod(json!({})), adding(), Changed),
         case("1,000 rules that all prefer", pod(json!({})), rules(thousand(|n| json!({"preferNodes": format!("zone=z{n}")}))), Changed),
-        case("2 MiB of tolerations, under one rule", tolerating(ROOM), one_rule(json!({})), Changed),
-        case("2 MiB of tolerations, under 1,000 rules", tolerating(ROOM), adding(), TooCostly),
-        case("2 MiB of empty tolerations", pod(json!({"tolerations": filling(ROOM, |_| json!({}))})), one_rule(json!({})), TooCostly),
-        case("2 MiB of tolerations, under 1,000 guards", tolerating(ROOM), json!({"pods": {"reservedTaints": thousand(|n| json!({"taint": format!("r{n}=x:NoSchedule")}))}}), Rejected),
-        case("long keys that differ at the end", pod(json!({"tolerations": filling(ROOM, |n| json!({"key": long_key(n)}))})), rules(thousand(|n| json!({"tolerations": long_key(90_000 + n), "onConflict": "replace"}))), TooCostly),
-        case("an UPDATE with 1 MiB of tolerations on each side", updated(tolerating(ROOM / 2)), merged(adding(), &json!({"pods": {"rules": {"removeTolerations": "own-00001"}}})), TooCostly),
+        case("2 MiB of tolerations, under one rule", tolerating(USABLE_BYTES), one_rule(json!({})), Changed),
+        case("2 MiB of tolerations, under 1,000 rules", tolerating(USABLE_BYTES), adding(), TooCostly),
+        case("2 MiB of empty tolerations", pod(json!({"tolerations": items_filling(USABLE_BYTES, |_| json!({}))})), one_rule(json!({})), TooCostly),
+        case("2 MiB of tolerations, under 1,000 guards", tolerating(USABLE_BYTES), json!({"pods": {"reservedTaints": thousand(|n| json!({"taint": format!("r{n}=x:NoSchedule")}))}}), Rejected),
+        case("long keys that differ at the end", pod(json!({"tolerations": items_filling(USABLE_BYTES, |n| json!({"key": long_key(n)}))})), rules(thousand(|n| json!({"tolerations": long_key(90_000 + n), "onConflict": "replace"}))), TooCostly),
+        case("an UPDATE with 1 MiB of tolerations on each side", updated(tolerating(USABLE_BYTES / 2)), merged(adding(), &json!({"pods": {"rules": {"removeTolerations": "own-00001"}}})), TooCostly),
         case("2 MiB of affinity terms, under 1,000 rules", pod(json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})), rules(thousand(|n| json!({"requireNodes": format!("k{n}")}))), TooCostly),
         case("1,000 rules that each double the affinity terms", pod(json!({})), rules(thousand(|n| json!({"requireNodes": {"anyOf": [format!("a{n}"), format!("b{n}")]}}))), TooCostly),
         case("2 MiB of resources, under 1,000 globs", pod(json!({"containers": [{"resources": {"limits": resources}}]})), rules(thousand(|n| json!({"match": {"requests": format!("*x{n}")}, "tolerations": "a"}))), TooCostly),
-        case("2 MiB of tolerations, under 1,000 whitelists", tolerating(ROOM), json!({"pods": {"allowedTolerations": thousand(|_| json!({"match": {"namespaceLabels": "a"}, "tolerations": "op=Exists"}))}}), Rejected),
+        case("2 MiB of tolerations, under 1,000 whitelists", tolerating(USABLE_BYTES), json!({"pods": {"allowedTolerations": thousand(|_| json!({"match": {"namespaceLabels": "a"}, "tolerations": "op=Exists"}))}}), Rejected),
         case("an UPDATE of 40,000 templates", updated(merged(pod(json!({})), &custom)), merged(one_rule(json!({})), &json!({"pods": {"customResources": {"group": "example.com", "kind": "Fleet", "templates": "$.spec.*"}}})), TooCostly),
         case("a Node with 2 MiB of labels, under 1,000 gates", node(json!({"metadata": {"labels": labels}})), gates(), Changed),
         case("a stale copy of 1 MiB of taints", stale_copy, json!({"nodes": {"gates": {"name": "a", "adopt": true, "readyWhen": {"labels": "a"}, "taints": "a:NoSchedule"}}}), TooCostly),
-        case("a Node with 2 MiB of taints, under 1,000 gates", node(json!({"spec": {"taints": filling(ROOM, |n| json!({"key": format!("own-{n:06}")}))}})), gates(), TooCostly),
+        case("a Node with 2 MiB of taints, under 1,000 gates", node(json!({"spec": {"taints": items_filling(USABLE_BYTES, |n| json!({"key": format!("own-{n:06}")}))}})), gates(), TooCostly),
     ]
 }

@@ -15,8 +15,8 @@ const PEER_POD: u64 = 2_381_400;
 const PEER_STATUS_REPORT: u64 = 1_698_168;
 /// The host compiles the module once, so the module's size does not slow down a request.
 const MAX_MODULE_BYTES: u64 = 620_000;
-/// docs/performance.md shows how long this many instructions take.
-const FAR_FROM_THE_TIMEOUT: u64 = 2_000_000_000;
+/// This keeps a request far below the timeout. docs/performance.md shows how long such counts take.
+const MAX_INSTRUCTIONS: u64 = 2_000_000_000;
 
 pub fn run() -> Result<()> {
     let meter = Meter::new(&fs::read(path("policy.wasm"))?)?;
@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
     let report = |gates| StatusReport.count(&meter, &StatusReport.at_scale(1), gates);
     let look_up = |agents| meter.count_case(&worst_cases::look_up(agents));
     let rows = [
-        ("the costliest request: instructions", worst.unwrap_or(u64::MAX), FAR_FROM_THE_TIMEOUT),
+        ("the costliest request: instructions", worst.unwrap_or(u64::MAX), MAX_INSTRUCTIONS),
         ("Pod, one rule: instructions", pod(1, 1)?.instructions, PEER_POD / 12),
         ("status report, one gate: instructions", report(1)?.instructions, PEER_STATUS_REPORT / 7),
         ("a rule that misses: instructions", (pod(1, 101)?.instructions - pod(1, 1)?.instructions) / 100, 3000),

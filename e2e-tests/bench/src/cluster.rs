@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use e2e_tests::cluster::server::Served;
+use e2e_tests::cluster::server::ServedPolicy;
 use e2e_tests::cluster::{Api, ControlPlane, eventually};
 use e2e_tests::{MODULE, kwctl, merged, path, run as run_command};
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ fn namespace_of(module: &str) -> &str {
     if module == "ours" { "shop" } else { module }
 }
 
-fn served(name: &str, module: std::path::PathBuf, settings: Value) -> Served {
+fn served(name: &str, module: std::path::PathBuf, settings: Value) -> ServedPolicy {
     let spec = json!({
         "mutating": true,
         "settings": settings,
@@ -51,7 +51,7 @@ fn served(name: &str, module: std::path::PathBuf, settings: Value) -> Served {
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
         "namespaceSelector": {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace_of(name)]}]},
     });
-    Served { id: name.to_owned(), module, spec }
+    ServedPolicy { id: name.to_owned(), module, spec }
 }
 
 /// Returns the times of `work` for each name. The names take turns, so that the machine's noise affects all equally.

@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let dump = std::env::var_os("DUMP").map_or_else(|| folder.path().join("dump.yaml"), Into::into);
     scaling(&dump)?;
-    beside_why(&dump);
+    compare_with_why(&dump);
     let mebibytes = fs::metadata(&dump)?.len() as f64 / f64::from(1 << 20);
     println!("\n{NODES} nodes and {PODS} Pods: {mebibytes:.0} MiB of YAML\n");
     println!(
@@ -68,7 +68,7 @@ pub fn run() -> Result<()> {
 }
 
 /// The commands take turns, and the best of three counts.
-fn beside_why(dump: &Path) {
+fn compare_with_why(dump: &Path) {
     let commands =
         ["why", "what-if drain -l agentpool=p0", "what-if taint nodes -l agentpool=p0 sku=gpu:NoExecute", "pools"];
     let mut best = [f64::MAX; 4];

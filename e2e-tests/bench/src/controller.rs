@@ -32,14 +32,14 @@ fn name(n: usize) -> String {
 }
 
 fn for_each(nodes: usize, step: impl Fn(&str) + Sync) {
-    const LANES: usize = 4;
-    let lane = |first| (first..nodes).step_by(LANES).for_each(|n| step(&name(n)));
-    thread::scope(|scope| (0..LANES).for_each(|first| drop(scope.spawn(move || lane(first)))));
+    const THREADS: usize = 4;
+    let worker = |first| (first..nodes).step_by(THREADS).for_each(|n| step(&name(n)));
+    thread::scope(|scope| (0..THREADS).for_each(|first| drop(scope.spawn(move || worker(first)))));
 }
 
 /// Starts a cluster of held nodes. Each has the status of the captured Node, and an agent Pod that is not yet Ready.
 fn held(nodes: usize) -> ControlPlane {
-    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]).on(Engine::Native);
+    let mut plane = ControlPlane::start_api_server_only().on(Engine::Native);
     plane.install(&with_controller(&yaml(GATE)));
     plane.prepare_controller(&yaml(GATE));
     let (api, status) = (&plane.api, json!({"status": captured("node-status")["object"]["status"]}));

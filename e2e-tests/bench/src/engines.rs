@@ -28,7 +28,7 @@ fn latency() {
     let mut by_label = named.clone();
     by_label["pods"]["rules"][0]["match"] = json!({"labels": "app.kubernetes.io/name=web"});
     let start = |install: &dyn Fn(&mut ControlPlane)| {
-        let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+        let mut plane = ControlPlane::start_api_server_only();
         ["shop", "mutating-admission-policy"].iter().for_each(|name| plane.api.add_namespace(name, &json!({})));
         install(&mut plane);
         plane
@@ -92,20 +92,22 @@ fn many_rules() {
     let planes =
         [("no admission", Vec::new()), ("native, extend", rules("extend")), ("native, replace", rules("replace"))];
     let planes = planes.map(|(name, objects)| {
-        let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+        let plane = ControlPlane::start_api_server_only();
         plane.api.add_namespace("shop", &json!({}));
-        objects.iter().for_each(|it| drop(plane.api.create(it)));
+        for it in objects.iter() {
+            plane.api.create(it);
+        }
         (name, plane)
     });
     let web = web_pod().to_string();
-    let is_as_meant = |name: &str| {
+    let has_expected_result = |name: &str| {
         let (_, plane) = planes.iter().find(|(own, _)| *own == name).unwrap();
         let created = plane.api.send("POST", "/api/v1/namespaces/shop/pods?dryRun=All", &web).unwrap();
         created.contains("pool-99") == name.starts_with("native")
     };
     let names = planes.each_ref().map(|(name, _)| *name);
-    names.iter().for_each(|name| eventually("the policy acts", || is_as_meant(name)));
-    table("A Pod under 100 rules", &names, &|name| assert!(is_as_meant(name)));
+    names.iter().for_each(|name| eventually("the policy acts", || has_expected_result(name)));
+    table("A Pod under 100 rules", &names, &|name| assert!(has_expected_result(name)));
 }
 
 fn web_pod() -> Value {
@@ -218,5 +220,7 @@ fn make_traffic(api: &Api) {
         api.get("Job", "shop", "batch")["status"]["completionTime"].is_string()
     });
     let heartbeat = json!({"conditions": [{"type": "Ready", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]});
-    (0..NODES).for_each(|n| drop(api.report(&format!("node-{n}"), &heartbeat)));
+    for n in 0..NODES {
+        api.report(&format!("node-{n}"), &heartbeat);
+    }
 }

@@ -18,7 +18,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
-    /// Instructions, memory and time, on a fresh instance a call
+    /// Instructions, memory and time, with a new instance for each call
     Module,
     /// Fail if an instruction count, the size or the memory is over its budget
     Budgets,

@@ -31,7 +31,9 @@ impl ControlPlane {
             .iter()
             .chain(&sentinel)
             .filter(|object| self.policy_kinds().iter().any(|kind| object["kind"] == *kind));
-        policies.for_each(|object| drop(self.api.create(object)));
+        for object in policies {
+            self.api.create(object);
+        }
         eventually("the policies act", || self.sentinels() == [true; 2]);
         objects
     }

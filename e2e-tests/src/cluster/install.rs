@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::server::{Served, Server};
+use super::server::{ServedPolicy, Server};
 use super::{ControlPlane, chart, eventually};
 use crate::{MODULE, items, merged, path};
 
@@ -22,7 +22,7 @@ impl ControlPlane {
         if let Some(kubewarden) = &self.real_kubewarden {
             return kubewarden.install(manifests);
         }
-        let served = chart::of_kind(manifests, "ClusterAdmissionPolicy").map(|policy| Served {
+        let served = chart::of_kind(manifests, "ClusterAdmissionPolicy").map(|policy| ServedPolicy {
             id: format!("clusterwide-{}", policy["metadata"]["name"].as_str().unwrap()),
             module: path(MODULE),
             spec: policy["spec"].clone(),
@@ -34,13 +34,13 @@ impl ControlPlane {
 
     /// `own_webhooks` are the chart's webhooks for AKS. If there are any, the other webhooks skip kube-system, as on
     /// AKS.
-    pub fn serve(&mut self, policies: &[Served], own_webhooks: Vec<Value>) -> u16 {
+    pub fn serve(&mut self, policies: &[ServedPolicy], own_webhooks: Vec<Value>) -> u16 {
         self.uninstall();
         let server = Server::start(self, policies);
         let port = server.port;
         self.server = Some(server);
         let ca_bundle = BASE64_STANDARD.encode(std::fs::read(self.file("tls.crt")).unwrap());
-        let aimed = |webhook: Value, path: &str| {
+        let with_local_url = |webhook: Value, path: &str| {
             let client =
                 json!({"service": null, "url": format!("https://127.0.0.1:{port}{path}"), "caBundle": ca_bundle});
             merged(webhook, &json!({"clientConfig": client, "admissionReviewVersions": ["v1"], "sideEffects": "None"}))
@@ -48,10 +48,12 @@ impl ControlPlane {
         let hidden = if own_webhooks.is_empty() { vec!["kubewarden"] } else { vec!["kubewarden", "kube-system"] };
         let mut webhooks: Vec<_> = policies
             .iter()
-            .map(|served| aimed(webhook(served, &hidden), &format!("/validate/{}", served.id)))
+            .map(|served| with_local_url(webhook(served, &hidden), &format!("/validate/{}", served.id)))
             .collect();
         webhooks.extend(
-            own_webhooks.iter().map(|own| aimed(own.clone(), own["clientConfig"]["service"]["path"].as_str().unwrap())),
+            own_webhooks
+                .iter()
+                .map(|own| with_local_url(own.clone(), own["clientConfig"]["service"]["path"].as_str().unwrap())),
         );
 
         // The API server needs a moment to load a configuration. When this last webhook refuses a probe, all webhooks
@@ -60,7 +62,7 @@ impl ControlPlane {
         let rule =
             json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
         let sentinel = json!({"name": "sentinel.e2e.test", "rules": [rule], "objectSelector": {"matchLabels": self.probe_labels()}});
-        webhooks.push(aimed(sentinel, "/nowhere"));
+        webhooks.push(with_local_url(sentinel, "/nowhere"));
         let (version, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
         self.api.create(
             &json!({"apiVersion": version, "kind": kind, "metadata": {"name": "policies"}, "webhooks": webhooks}),
@@ -108,7 +110,7 @@ impl ControlPlane {
     }
 }
 
-pub(super) fn webhook(Served { id, spec, .. }: &Served, hidden_namespaces: &[&str]) -> Value {
+pub(super) fn webhook(ServedPolicy { id, spec, .. }: &ServedPolicy, hidden_namespaces: &[&str]) -> Value {
     let mut expressions =
         vec![json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": hidden_namespaces})];
     expressions.extend_from_slice(items(&spec["namespaceSelector"]["matchExpressions"]));

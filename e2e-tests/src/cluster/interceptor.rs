@@ -26,7 +26,7 @@ impl Request {
     }
 }
 
-pub enum Fate {
+pub enum Handling {
     Pass,
     Refuse(u16),
     /// The API server executes the request, and the connection closes before the answer.
@@ -40,7 +40,7 @@ pub enum Fate {
 impl ControlPlane {
     /// Starts a proxy that asks `decide` about each request. Returns the flag that makes a command use the proxy, as
     /// the user `installer`.
-    pub fn intercept(&self, decide: impl Fn(&Request) -> Fate + Send + Sync + 'static) -> String {
+    pub fn intercept(&self, decide: impl Fn(&Request) -> Handling + Send + Sync + 'static) -> String {
         let (listener, api, decide) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), self.api.as_user(INSTALLER), Arc::new(decide));
         let address = listener.local_addr().unwrap();
@@ -62,7 +62,7 @@ impl ControlPlane {
     }
 }
 
-fn serve(mut client: &TcpStream, api: &Api, decide: &dyn Fn(&Request) -> Fate) -> io::Result<()> {
+fn serve(mut client: &TcpStream, api: &Api, decide: &dyn Fn(&Request) -> Handling) -> io::Result<()> {
     let mut reader = BufReader::new(client);
     while let Some(request) = read_request(&mut reader)? {
         let pass = || match api.send_as(&request.content_type, &request.method, &request.path, &request.body) {
@@ -70,16 +70,16 @@ fn serve(mut client: &TcpStream, api: &Api, decide: &dyn Fn(&Request) -> Fate) -
             Err(refusal) => (refusal.code, refusal.message),
         };
         let (code, body) = match decide(&request) {
-            Fate::Pass => pass(),
-            Fate::Refuse(code) => {
+            Handling::Pass => pass(),
+            Handling::Refuse(code) => {
                 (code, json!({"kind": "Status", "code": code, "message": "a passing fault"}).to_string())
             }
-            Fate::LoseAnswer => {
+            Handling::LoseAnswer => {
                 pass();
                 break;
             }
-            Fate::Hang => return io::copy(&mut reader, &mut io::sink()).map(drop),
-            Fate::PassAndHang(then) => {
+            Handling::Hang => return io::copy(&mut reader, &mut io::sink()).map(drop),
+            Handling::PassAndHang(then) => {
                 pass();
                 then();
                 return io::copy(&mut reader, &mut io::sink()).map(drop);

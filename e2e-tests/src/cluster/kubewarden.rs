@@ -8,8 +8,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::server::{Host, Served};
-use super::{Api, ControlPlane, Repeated, collection, free_port, install, pod};
+use super::server::{Host, ServedPolicy};
+use super::{Api, BackgroundLoop, ControlPlane, collection, free_port, install, pod};
 use crate::{MODULE, merged, path, run};
 
 const POLICY: &str = "ClusterAdmissionPolicy";
@@ -19,7 +19,7 @@ const WEBHOOKS: &str = "MutatingWebhookConfiguration";
 pub struct Kubewarden {
     pub port: u16,
     is_rollout_stuck: Arc<AtomicBool>,
-    _controller: Repeated,
+    _controller: BackgroundLoop,
     _running: tokio::runtime::Runtime,
 }
 
@@ -39,14 +39,16 @@ impl Kubewarden {
         let client = json!({"url": format!("https://127.0.0.1:{port}"), "caBundle": BASE64_STANDARD.encode(std::fs::read(certificate).unwrap())});
         let is_rollout_stuck = Arc::<AtomicBool>::default();
         let (api, is_stuck) = (plane.api.clone(), is_rollout_stuck.clone());
-        let mut controller = Controller { api, host, client, hidden, hooked: HashMap::new(), served: HashMap::new() };
-        let controller =
-            Repeated::every(Duration::from_millis(200), move || controller.reconcile(is_stuck.load(Ordering::Relaxed)));
+        let mut controller =
+            Controller { api, host, client, hidden, webhook_specs: HashMap::new(), served_specs: HashMap::new() };
+        let controller = BackgroundLoop::every(Duration::from_millis(200), move || {
+            controller.reconcile(is_stuck.load(Ordering::Relaxed))
+        });
         Self { port, is_rollout_stuck, _controller: controller, _running: running }
     }
 
     /// While a rollout is stuck, webhooks are still updated, but the policy server keeps its old settings.
-    pub fn stick_rollout(&self, is_stuck: bool) {
+    pub fn set_rollout_stuck(&self, is_stuck: bool) {
         self.is_rollout_stuck.store(is_stuck, Ordering::Relaxed);
     }
 }
@@ -67,9 +69,9 @@ struct Controller {
     client: Value,
     hidden: &'static [&'static str],
     /// The spec that each policy's webhook was made from.
-    hooked: HashMap<String, Value>,
+    webhook_specs: HashMap<String, Value>,
     /// The spec that each policy is served with.
-    served: HashMap<String, Value>,
+    served_specs: HashMap<String, Value>,
 }
 
 impl Controller {
@@ -77,10 +79,10 @@ impl Controller {
         let policies = self.api.list(POLICY, "", "");
         let to_serve = |policy: &Value| {
             let id = format!("clusterwide-{}", policy["metadata"]["name"].as_str().unwrap());
-            Served { id, module: path(MODULE), spec: policy["spec"].clone() }
+            ServedPolicy { id, module: path(MODULE), spec: policy["spec"].clone() }
         };
         let wanted: Vec<_> = policies.iter().map(to_serve).collect();
-        for (id, _) in self.hooked.extract_if(|id, _| wanted.iter().all(|policy| policy.id != *id)) {
+        for (id, _) in self.webhook_specs.extract_if(|id, _| wanted.iter().all(|policy| policy.id != *id)) {
             self.api.delete(WEBHOOKS, "", &id);
         }
         let version = self.configure(&wanted);
@@ -88,7 +90,7 @@ impl Controller {
             self.roll_out(&wanted, &version);
         }
         for policy in &wanted {
-            if self.hooked.insert(policy.id.clone(), policy.spec.clone()).as_ref() != Some(&policy.spec) {
+            if self.webhook_specs.insert(policy.id.clone(), policy.spec.clone()).as_ref() != Some(&policy.spec) {
                 self.write_webhook(policy);
             }
         }
@@ -101,17 +103,17 @@ impl Controller {
     }
 
     /// Returns the ConfigMap's version.
-    fn configure(&self, policies: &[Served]) -> Value {
-        let entry = |Served { id, spec, .. }: &Served| {
+    fn configure(&self, policies: &[ServedPolicy]) -> Value {
+        let entry = |ServedPolicy { id, spec, .. }: &ServedPolicy| {
             (id.clone(), json!({"module": spec["module"], "policyMode": spec["mode"], "settings": spec["settings"]}))
         };
         let data = json!({"data": {"policies.yml": policies.iter().map(entry).collect::<Value>().to_string()}});
         self.api.patch("ConfigMap", "kubewarden", SERVER, &data)["metadata"]["resourceVersion"].take()
     }
 
-    fn roll_out(&mut self, policies: &[Served], version: &Value) {
+    fn roll_out(&mut self, policies: &[ServedPolicy], version: &Value) {
         for policy in policies {
-            if self.served.insert(policy.id.clone(), policy.spec.clone()).as_ref() != Some(&policy.spec) {
+            if self.served_specs.insert(policy.id.clone(), policy.spec.clone()).as_ref() != Some(&policy.spec) {
                 self.host.serve(policy);
             }
         }
@@ -126,7 +128,7 @@ impl Controller {
         }
     }
 
-    fn write_webhook(&self, policy: &Served) {
+    fn write_webhook(&self, policy: &ServedPolicy) {
         let url = format!("{}/validate/{}", self.client["url"].as_str().unwrap(), policy.id);
         let client = merged(self.client.clone(), &json!({"url": url}));
         let calling = json!({"clientConfig": client, "admissionReviewVersions": ["v1"], "sideEffects": "None"});

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Api, ControlPlane, Repeated};
+use super::{Api, BackgroundLoop, ControlPlane};
 use crate::merged;
 
 const VERBS: [&str; 2] = ["Mutating", "Validating"];
@@ -17,9 +17,9 @@ pub fn add_kinds(plane: &ControlPlane) {
     }
 }
 
-pub fn start(plane: &ControlPlane) -> Repeated {
+pub fn start(plane: &ControlPlane) -> BackgroundLoop {
     let (api, mut copied) = (plane.api.clone(), HashMap::new());
-    Repeated::every(Duration::from_millis(200), move || reconcile(&api, &mut copied))
+    BackgroundLoop::every(Duration::from_millis(200), move || reconcile(&api, &mut copied))
 }
 
 /// `copied` has the spec of each policy that has a copy.

@@ -26,14 +26,14 @@ use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Refusal, collection};
-pub use objects::{pod, seconds_ago, taint_keys, workload};
+pub use objects::{namespaced_crd, pod, seconds_ago, taint_keys, workload};
 
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
 use crate::{output, path, program};
 
-const PATIENCE: Duration = Duration::from_secs(150);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub struct ControlPlane {
     pub api: Api,
@@ -41,7 +41,7 @@ pub struct ControlPlane {
     pub engine: Engine,
     server: Option<server::Server>,
     real_kubewarden: Option<real::RealKubewarden>,
-    real_kyverno: Option<real::Logged>,
+    real_kyverno: Option<real::LoggedProcess>,
     installs: usize,
     script: Child,
     folder: tempfile::TempDir,
@@ -52,13 +52,18 @@ impl ControlPlane {
         Self::start_with(&[])
     }
 
+    /// Starts no controller manager and no scheduler, so only the test changes objects.
+    pub fn start_api_server_only() -> Self {
+        Self::start_with(&[("API_ONLY", "1")])
+    }
+
     /// `environment` is for `scripts/control-plane`.
     pub fn start_with(environment: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let ports = [free_port(), free_port(), free_port()];
         let mut command = Command::new(path("scripts/control-plane"));
         command.arg(folder.path()).args(ports.map(|port| port.to_string())).envs(environment.iter().copied());
-        if real::is_at_hand(Engine::Kubewarden) {
+        if real::is_available(Engine::Kubewarden) {
             let given = environment.iter().find(|(name, _)| *name == "APISERVER_FLAGS").map_or("", |(_, flags)| flags);
             command.env("APISERVER_FLAGS", format!("{given} {}", real::route_services(folder.path())));
         }
@@ -90,18 +95,24 @@ impl ControlPlane {
     pub fn on(mut self, engine: Engine) -> Self {
         self.engine = engine;
         self.real_kubewarden =
-            (engine == Engine::Kubewarden && real::is_at_hand(engine)).then(|| real::RealKubewarden::start(&self));
+            (engine == Engine::Kubewarden && real::is_available(engine)).then(|| real::RealKubewarden::start(&self));
         self.real_kyverno = (engine == Engine::Kyverno).then(|| real::start_kyverno(&self, ""));
         self
     }
 
     /// Writes `settings` to `settings.yaml`, and runs `kubectl placement`.
-    pub fn placement(&self, arguments: &str, settings: &Value) -> Ended {
+    pub fn placement_with_settings(&self, arguments: &str, settings: &Value) -> CommandOutput {
         std::fs::write(self.file("settings.yaml"), kube_yaml::to_yaml(settings)).unwrap();
-        self.placement_hearing(arguments, "")
+        self.placement(arguments)
     }
 
-    pub fn placement_hearing(&self, arguments: &str, input: &str) -> Ended {
+    /// Runs `kubectl placement`. `arguments` are split at spaces.
+    pub fn placement(&self, arguments: &str) -> CommandOutput {
+        self.placement_with_input(arguments, "")
+    }
+
+    /// Runs `kubectl placement` with `input` on its standard input.
+    pub fn placement_with_input(&self, arguments: &str, input: &str) -> CommandOutput {
         output(&mut self.placement_command(arguments), input).into()
     }
 
@@ -128,8 +139,8 @@ impl ControlPlane {
     /// Writes a kubeconfig for a ServiceAccount, and returns its name.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str, port: u16) -> String {
         let token = self.kubectl(&format!("create token {account} -n {namespace}"), "");
-        let admins = std::fs::read_to_string(self.file("kubeconfig")).unwrap();
-        let own = admins.replace("token: admin", &format!("token: {}", token.trim()));
+        let admin_config = std::fs::read_to_string(self.file("kubeconfig")).unwrap();
+        let own = admin_config.replace("token: admin", &format!("token: {}", token.trim()));
         let name = format!("kubeconfig-{account}-{port}");
         std::fs::write(self.file(&name), own.replace(&format!(":{}", self.api.port), &format!(":{port}"))).unwrap();
         name
@@ -166,43 +177,43 @@ impl Drop for ControlPlane {
 }
 
 #[derive(Debug)]
-pub struct Ended {
+pub struct CommandOutput {
     pub status: i32,
-    pub out: String,
-    pub err: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-impl From<std::process::Output> for Ended {
-    fn from(ended: std::process::Output) -> Self {
+impl From<std::process::Output> for CommandOutput {
+    fn from(result: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: ended.status.code().unwrap(), out: text(ended.stdout), err: text(ended.stderr) }
+        Self { status: result.status.code().unwrap(), stdout: text(result.stdout), stderr: text(result.stderr) }
     }
 }
 
-impl Ended {
+impl CommandOutput {
     /// Checks that none of the words is in standard output or standard error.
     #[track_caller]
-    pub fn without(self, words: &[&str]) -> Self {
-        let found = words.iter().find(|word| self.out.contains(*word) || self.err.contains(*word));
-        assert!(found.is_none(), "did not want {found:?}:\n{}{}", self.out, self.err);
+    pub fn expect_absent(self, words: &[&str]) -> Self {
+        let found = words.iter().find(|word| self.stdout.contains(*word) || self.stderr.contains(*word));
+        assert!(found.is_none(), "did not want {found:?}:\n{}{}", self.stdout, self.stderr);
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap()
+        serde_json::from_str(&self.stdout).unwrap()
     }
 
     /// Checks the exit status, and that each of the words is in standard output or standard error.
     #[track_caller]
     pub fn expect(self, status: i32, words: &[&str]) -> Self {
-        let has_all = words.iter().all(|word| self.out.contains(word) || self.err.contains(word));
+        let has_all = words.iter().all(|word| self.stdout.contains(word) || self.stderr.contains(word));
         assert!(
             self.status == status && has_all,
             "wanted {status} and {words:?}, got {}:\n{}{}",
             self.status,
-            self.out,
-            self.err
+            self.stdout,
+            self.stderr
         );
         self
     }
@@ -218,25 +229,25 @@ impl Drop for Process {
 }
 
 /// A thread that repeats a function until this value is dropped.
-pub struct Repeated(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct BackgroundLoop(Option<(Sender<()>, JoinHandle<()>)>);
 
-impl Repeated {
+impl BackgroundLoop {
     pub fn every(pause: Duration, mut work: impl FnMut() + Send + 'static) -> Self {
-        let (is_wanted, has_ended) = mpsc::channel();
+        let (stop_sender, stop_receiver) = mpsc::channel();
         let thread = thread::spawn(move || {
             work();
-            while has_ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            while stop_receiver.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 work();
             }
         });
-        Self(Some((is_wanted, thread)))
+        Self(Some((stop_sender, thread)))
     }
 }
 
-impl Drop for Repeated {
+impl Drop for BackgroundLoop {
     fn drop(&mut self) {
-        let (is_wanted, thread) = self.0.take().unwrap();
-        drop(is_wanted);
+        let (stop_sender, thread) = self.0.take().unwrap();
+        drop(stop_sender);
         assert!(thread.join().is_ok() || thread::panicking(), "the repeated work failed");
     }
 }
@@ -250,10 +261,10 @@ pub fn free_port() -> u16 {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+    while !condition() {
+        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
         sleep((start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(100)));
     }
 }

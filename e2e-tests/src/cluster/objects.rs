@@ -1,7 +1,7 @@
 //! Creates and watches the objects of a test. The tests have no kubelet, so these helpers also do a kubelet's work.
 
 use std::thread;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -29,6 +29,19 @@ pub fn workload(kind: &str, namespace: &str, name: &str, patch: &Value) -> Value
     };
     let spec = merged(spec, &json!({"template": merged(template(name), patch)}));
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+}
+
+/// A CustomResourceDefinition for a namespaced kind that accepts any content.
+pub fn namespaced_crd(group: &str, version: &str, kind: &str) -> Value {
+    let plural = kind.to_lowercase() + "s";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": version, "served": true, "storage": true, "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
 }
 
 /// A time in the past, in the format of Kubernetes.
@@ -127,6 +140,15 @@ impl Api {
     pub fn node_writes(&self) -> u64 {
         let count = |verb| self.metric("apiserver_request_total", &["resource=\"nodes\"", &format!("verb=\"{verb}\"")]);
         ["POST", "PUT", "PATCH"].map(count).iter().sum()
+    }
+
+    /// Waits until no Node is created or updated for a whole `period`.
+    pub fn wait_for_no_node_writes(&self, period: Duration) {
+        eventually("the updates of Nodes stop", || {
+            let before = self.node_writes();
+            thread::sleep(period);
+            self.node_writes() == before
+        });
     }
 
     pub fn label_node(&self, name: &str, labels: &Value) -> Value {

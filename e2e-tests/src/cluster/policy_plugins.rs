@@ -12,7 +12,7 @@ use crate::announce;
 pub struct PolicyPlugins {
     /// The file name of the program, which ends with the version of Kubernetes.
     pub name: String,
-    talk: Mutex<(Process, BufReader<ChildStdout>)>,
+    session: Mutex<(Process, BufReader<ChildStdout>)>,
 }
 
 impl PolicyPlugins {
@@ -30,7 +30,7 @@ impl PolicyPlugins {
             let answers = BufReader::new(child.stdout.take().unwrap());
             Self {
                 name: program.file_name().unwrap().display().to_string(),
-                talk: Mutex::new((Process(child), answers)),
+                session: Mutex::new((Process(child), answers)),
             }
         };
         std::env::split_paths(&programs).map(start).collect()
@@ -38,7 +38,7 @@ impl PolicyPlugins {
 
     /// The answer has `object` unless a mutation failed, and `code` and `refusal` if the write is refused.
     pub fn admit(&self, request: &Value) -> Value {
-        let ((process, answers), mut line) = (&mut *self.talk.lock().unwrap(), String::new());
+        let ((process, answers), mut line) = (&mut *self.session.lock().unwrap(), String::new());
         send(&mut process.0, request);
         answers.read_line(&mut line).unwrap();
         serde_json::from_str(&line).expect("the plugins answer")

@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::server::{Served, listen};
+use super::server::{ServedPolicy, listen};
 use super::{ControlPlane, free_port, install};
 use crate::merged;
 
@@ -32,7 +32,7 @@ impl Recorder {
 
     /// A webhook that records under `id` what Kubewarden would send to a policy with this `spec`.
     pub fn webhook(&self, id: &str, spec: &Value) -> Value {
-        let served = Served { id: id.to_owned(), module: Default::default(), spec: spec.clone() };
+        let served = ServedPolicy { id: id.to_owned(), module: Default::default(), spec: spec.clone() };
         let client = json!({"url": format!("https://127.0.0.1:{}/{id}", self.port), "caBundle": self.ca_bundle});
         let own = json!({"clientConfig": client, "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail"});
         merged(install::webhook(&served, &["kubewarden"]), &own)

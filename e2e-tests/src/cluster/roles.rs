@@ -35,9 +35,9 @@ impl ControlPlane {
                 "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name}, "subjects": subjects,
             }));
         }
-        let admins = std::fs::read_to_string(self.file("kubeconfig")).unwrap();
+        let admin_config = std::fs::read_to_string(self.file("kubeconfig")).unwrap();
         for user in both {
-            let own = admins.replace("token: admin", &format!("token: admin, as: {user}"));
+            let own = admin_config.replace("token: admin", &format!("token: admin, as: {user}"));
             std::fs::write(self.file(&format!("kubeconfig-{user}")), own).unwrap();
         }
         eventually("the roles are in force", || self.api.as_user(INSTALLER).try_list("ConfigMap", "", "").is_ok());

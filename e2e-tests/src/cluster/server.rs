@@ -20,7 +20,7 @@ use super::{Api, ControlPlane, Process, eventually, free_port};
 use crate::{items, kwctl};
 
 /// A module, its policy ID, and the `spec` of its ClusterAdmissionPolicy.
-pub struct Served {
+pub struct ServedPolicy {
     pub id: String,
     pub module: PathBuf,
     pub spec: Value,
@@ -33,7 +33,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(plane: &ControlPlane, policies: &[Served]) -> Self {
+    pub fn start(plane: &ControlPlane, policies: &[ServedPolicy]) -> Self {
         let port = free_port();
         let running: Box<dyn Send + Sync> = match kwctl::binary("POLICY_SERVER") {
             Some(binary) => Box::new(policy_server(binary, plane, policies, port)),
@@ -54,8 +54,8 @@ fn wait_for_port(port: u16, mut is_running: impl FnMut() -> bool) {
     });
 }
 
-fn policy_server(binary: PathBuf, plane: &ControlPlane, policies: &[Served], port: u16) -> Process {
-    let entry = |Served { id, module, spec }: &Served| {
+fn policy_server(binary: PathBuf, plane: &ControlPlane, policies: &[ServedPolicy], port: u16) -> Process {
+    let entry = |ServedPolicy { id, module, spec }: &ServedPolicy| {
         let entry = json!({
             "module": format!("file://{}", module.display()),
             "policyMode": spec["mode"].as_str().unwrap_or("protect"),
@@ -94,7 +94,7 @@ fn policy_server(binary: PathBuf, plane: &ControlPlane, policies: &[Served], por
     process
 }
 
-struct Hosted {
+struct LoadedPolicy {
     policy: Policy,
     settings: Value,
     lookups: Lookups,
@@ -104,7 +104,7 @@ struct Hosted {
 #[derive(Clone)]
 pub(super) struct Host {
     api: Api,
-    policies: Arc<Mutex<HashMap<String, Arc<Hosted>>>>,
+    policies: Arc<Mutex<HashMap<String, Arc<LoadedPolicy>>>>,
 }
 
 impl Host {
@@ -112,7 +112,7 @@ impl Host {
         Self { api, policies: Arc::default() }
     }
 
-    pub fn serve(&self, Served { id, module, spec }: &Served) {
+    pub fn serve(&self, ServedPolicy { id, module, spec }: &ServedPolicy) {
         let policy = Policy::load(&fs::read(module).unwrap()).unwrap();
         assert!(policy.metadata().unwrap().is_some(), "policy-server refuses a module without metadata");
         assert_eq!(policy.settings_problems(&spec["settings"]).unwrap(), None);
@@ -121,7 +121,7 @@ impl Host {
         self.policies
             .lock()
             .unwrap()
-            .insert(id.clone(), Arc::new(Hosted { policy, settings: spec["settings"].clone(), lookups }));
+            .insert(id.clone(), Arc::new(LoadedPolicy { policy, settings: spec["settings"].clone(), lookups }));
     }
 
     pub fn listen(&self, plane: &ControlPlane, port: u16) -> tokio::runtime::Runtime {
@@ -154,7 +154,7 @@ async fn validate(
     Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
 }
 
-impl Hosted {
+impl LoadedPolicy {
     fn respond(&self, request: &Value) -> Value {
         let review = match self.policy.review(request, &self.settings, &self.lookups) {
             Ok(review) => review,

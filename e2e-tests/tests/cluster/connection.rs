@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use e2e_tests::cluster::{ControlPlane, Ended, Process, eventually, free_port};
+use e2e_tests::cluster::{CommandOutput, ControlPlane, Process, eventually, free_port};
 use e2e_tests::{merged, output};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ fn connects_wherever_kubectl_does() {
     fs::write(certificates.path("tokens.csv"), tokens).unwrap();
     let flags = format!("{} --token-auth-file {}", certificates.api_server_flags(), certificates.path("tokens.csv"));
     let plane = ControlPlane::start_with(&[("API_ONLY", "1"), ("APISERVER_FLAGS", &flags)]);
-    let bench = Bench { plane, certificates };
+    let fixture = Fixture { plane, certificates };
     let cases = [
         proxies_of_the_environment,
         the_proxy_of_the_kubeconfig,
@@ -41,14 +41,14 @@ fn connects_wherever_kubectl_does() {
         the_controller_renews_a_refused_token,
         timeouts,
     ];
-    let failed = cases.iter().filter(|case| catch_unwind(AssertUnwindSafe(|| case(&bench))).is_err()).count();
+    let failed = cases.iter().filter(|case| catch_unwind(AssertUnwindSafe(|| case(&fixture))).is_err()).count();
     assert_eq!(failed, 0, "cases failed; see above");
 }
 
 const FAR_FUTURE: u64 = 4_000_000_000;
 const CONFIG: &str = "connection.yaml";
 
-struct Bench {
+struct Fixture {
     plane: ControlPlane,
     certificates: Certificates,
 }
@@ -60,7 +60,7 @@ struct Attempt<'a> {
     variables: Vec<(String, String)>,
 }
 
-impl Bench {
+impl Fixture {
     /// Writes `CONFIG`. `cluster` is merged into the control plane's entry.
     fn with(&self, cluster: Value, user: Value) -> Attempt<'_> {
         let server = format!("https://127.0.0.1:{}", self.plane.api.port);
@@ -74,7 +74,7 @@ impl Bench {
             "current-context": "it",
         });
         self.write(CONFIG, &format!("# Mine.\n{}", kube_yaml::to_yaml(&config)));
-        self.again()
+        self.attempt()
     }
 
     fn as_admin(&self, cluster: Value) -> Attempt<'_> {
@@ -85,7 +85,7 @@ impl Bench {
         self.with(json!({}), user)
     }
 
-    fn again(&self) -> Attempt<'_> {
+    fn attempt(&self) -> Attempt<'_> {
         Attempt { plane: &self.plane, flags: Vec::new(), variables: Vec::new() }
     }
 
@@ -145,10 +145,8 @@ impl Attempt<'_> {
         command
     }
 
-    fn why(&self) -> Ended {
-        let ended = output(&mut self.prepare(self.plane.placement_command("why -A")), "");
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ended { status: ended.status.code().unwrap(), out: text(ended.stdout), err: text(ended.stderr) }
+    fn why(&self) -> CommandOutput {
+        output(&mut self.prepare(self.plane.placement_command("why -A")), "").into()
     }
 
     fn kubectl(&self) -> Result<String, String> {
@@ -169,12 +167,12 @@ impl Attempt<'_> {
 
     /// Returns the plugin's requests to the proxy. kubectl must use the proxy in the same cases.
     #[track_caller]
-    fn heard_by(&self, proxy: &Proxy) -> String {
+    fn requests_to(&self, proxy: &Proxy) -> String {
         self.why().expect(0, &[]);
-        let heard = proxy.heard();
+        let requests = proxy.requests();
         self.kubectl().unwrap();
-        assert_eq!(heard.is_empty(), proxy.heard().is_empty(), "kubectl differs with {:?}", self.variables);
-        heard
+        assert_eq!(requests.is_empty(), proxy.requests().is_empty(), "kubectl differs with {:?}", self.variables);
+        requests
     }
 
     #[track_caller]
@@ -199,47 +197,49 @@ fn id_token(expiry: u64) -> String {
     format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": expiry}).to_string()))
 }
 
-fn proxies_of_the_environment(bench: &Bench) {
-    let (port, proxy) = (bench.plane.api.port, Proxy::to(bench.plane.api.port));
+fn proxies_of_the_environment(fixture: &Fixture) {
+    let (port, proxy) = (fixture.plane.api.port, Proxy::to(fixture.plane.api.port));
     let address = &proxy.address;
     // 0.0.0.0 leads to this machine, but does not count as loopback.
     let remote =
-        || bench.as_admin(json!({"server": format!("https://0.0.0.0:{port}"), "tls-server-name": "localhost"}));
+        || fixture.as_admin(json!({"server": format!("https://0.0.0.0:{port}"), "tls-server-name": "localhost"}));
     let through = |url: &str| remote().variable("HTTPS_PROXY", url);
 
-    assert!(through(address).heard_by(&proxy).starts_with(&format!("CONNECT 0.0.0.0:{port} ")));
-    assert!(through(&format!("{address}/")).heard_by(&proxy).starts_with("CONNECT"));
-    assert!(through("").variable("https_proxy", address).heard_by(&proxy).starts_with("CONNECT"));
+    assert!(through(address).requests_to(&proxy).starts_with(&format!("CONNECT 0.0.0.0:{port} ")));
+    assert!(through(&format!("{address}/")).requests_to(&proxy).starts_with("CONNECT"));
+    assert!(through("").variable("https_proxy", address).requests_to(&proxy).starts_with("CONNECT"));
     assert!(
-        through(&format!("http://me:p%40ss@{address}")).heard_by(&proxy).contains(&BASE64_STANDARD.encode("me:p@ss"))
+        through(&format!("http://me:p%40ss@{address}"))
+            .requests_to(&proxy)
+            .contains(&BASE64_STANDARD.encode("me:p@ss"))
     );
-    assert!(through(&format!("socks5://{address}")).heard_by(&proxy).starts_with("SOCKS [0, 0, 0, 0]"));
+    assert!(through(&format!("socks5://{address}")).requests_to(&proxy).starts_with("SOCKS [0, 0, 0, 0]"));
 
     let with_port = format!("a.test, 0.0.0.0:{port}");
     for (name, list) in [("NO_PROXY", "*"), ("NO_PROXY", &with_port), ("no_proxy", "0.0.0.0/8")] {
-        assert_eq!(through(address).variable(name, list).heard_by(&proxy), "");
+        assert_eq!(through(address).variable(name, list).requests_to(&proxy), "");
     }
-    assert_ne!(through(address).variable("NO_PROXY", "0.0.0.0:1,10.0.0.0/8").heard_by(&proxy), "");
-    assert_eq!(bench.as_admin(json!({})).variable("HTTPS_PROXY", address).heard_by(&proxy), "");
+    assert_ne!(through(address).variable("NO_PROXY", "0.0.0.0:1,10.0.0.0/8").requests_to(&proxy), "");
+    assert_eq!(fixture.as_admin(json!({})).variable("HTTPS_PROXY", address).requests_to(&proxy), "");
 
     let closed = format!("127.0.0.1:{}", free_port());
-    let ended = through(&format!("http://me:secret@{closed}")).why().expect(2, &[&closed, "HTTPS_PROXY", "refused"]);
-    assert!(!ended.err.contains("secret"));
+    let result = through(&format!("http://me:secret@{closed}")).why().expect(2, &[&closed, "HTTPS_PROXY", "refused"]);
+    assert!(!result.stderr.contains("secret"));
     through(&format!("socks4://{address}")).why().expect(2, &["HTTPS_PROXY must be"]);
 }
 
-fn the_proxy_of_the_kubeconfig(bench: &Bench) {
-    let (port, proxy) = (bench.plane.api.port, Proxy::to(bench.plane.api.port));
+fn the_proxy_of_the_kubeconfig(fixture: &Fixture) {
+    let (port, proxy) = (fixture.plane.api.port, Proxy::to(fixture.plane.api.port));
     let url = format!("socks5://me:secret@{}", proxy.address);
-    let attempt = bench.as_admin(json!({"server": format!("https://localhost:{port}"), "proxy-url": url}));
+    let attempt = fixture.as_admin(json!({"server": format!("https://localhost:{port}"), "proxy-url": url}));
     let attempt = attempt.variable("HTTPS_PROXY", &format!("127.0.0.1:{}", free_port())).variable("NO_PROXY", "*");
-    assert!(attempt.heard_by(&proxy).starts_with("SOCKS me:secret@localhost"));
+    assert!(attempt.requests_to(&proxy).starts_with("SOCKS me:secret@localhost"));
 }
 
-fn lists_of_kubeconfigs(bench: &Bench) {
-    bench.write("blank", "apiVersion: v1\nkind: Config\ncurrent-context: \"\"\n");
-    bench.write("broken", "clusters: [");
-    let list = |list: &str| bench.as_admin(json!({})).variable("KUBECONFIG", list);
+fn lists_of_kubeconfigs(fixture: &Fixture) {
+    fixture.write("blank", "apiVersion: v1\nkind: Config\ncurrent-context: \"\"\n");
+    fixture.write("broken", "clusters: [");
+    let list = |list: &str| fixture.as_admin(json!({})).variable("KUBECONFIG", list);
     list(&format!("absent::blank:{CONFIG}:absent/too")).both_connect();
     list(&format!("absent:{CONFIG}")).flags("--context it").both_connect();
     list(&format!("broken:{CONFIG}")).both_fail(&["cannot read broken"]);
@@ -247,74 +247,77 @@ fn lists_of_kubeconfigs(bench: &Bench) {
     list("absent:blank").why().expect(2, &["no current context in absent, blank"]);
 }
 
-fn impersonation(bench: &Bench) {
-    let admin = || bench.as_admin(json!({}));
+fn impersonation(fixture: &Fixture) {
+    let admin = || fixture.as_admin(json!({}));
     admin().flags("--as ann").both_fail(&["you do not have permission to list pods"]);
     admin().flags("--as ann --as-group a --as-group system:masters --as-group b").both_connect();
     admin().flags("--as-group system:masters").both_fail(&["add --as USER"]);
-    let master = || bench.as_user(json!({"token": "admin", "as": "ann", "as-groups": ["system:masters"]}));
+    let master = || fixture.as_user(json!({"token": "admin", "as": "ann", "as-groups": ["system:masters"]}));
     master().both_connect();
     master().flags("--as-group a").both_fail(&["you do not have permission"]);
 }
 
-fn server_certificates(bench: &Bench) {
-    let asking = |name: &str, trusted: &str| {
-        let authority = bench.certificates.path(&format!("{trusted}.crt"));
-        bench.as_admin(json!({"tls-server-name": format!("{name}.test"), "certificate-authority": authority}))
+fn server_certificates(fixture: &Fixture) {
+    let connecting_to = |name: &str, trusted: &str| {
+        let authority = fixture.certificates.path(&format!("{trusted}.crt"));
+        fixture.as_admin(json!({"tls-server-name": format!("{name}.test"), "certificate-authority": authority}))
     };
-    asking("marked", "marked").both_connect();
-    asking("misnamed", "misnamed").both_fail(&["another name", "elsewhere.test", "tls-server-name"]);
-    asking("expired", "expired").both_fail(&["has expired"]);
-    asking("marked", "other").both_fail(&["marked as a CA", "certificate-authority"]);
+    connecting_to("marked", "marked").both_connect();
+    connecting_to("misnamed", "misnamed").both_fail(&["another name", "elsewhere.test", "tls-server-name"]);
+    connecting_to("expired", "expired").both_fail(&["has expired"]);
+    connecting_to("marked", "other").both_fail(&["marked as a CA", "certificate-authority"]);
 
-    asking("signed", "ca").both_connect();
-    asking("signed", "signed").both_connect();
-    asking("signed", "marked").both_fail(&["not signed by a trusted authority"]);
-    asking("old", "ca").both_fail(&["X.509 version 1", "subjectAltName"]);
+    connecting_to("signed", "ca").both_connect();
+    connecting_to("signed", "signed").both_connect();
+    connecting_to("signed", "marked").both_fail(&["not signed by a trusted authority"]);
+    connecting_to("old", "ca").both_fail(&["X.509 version 1", "subjectAltName"]);
     // kubectl accepts this certificate and the plugin does not, so the advice in the plugin's error must work.
-    asking("issued", "ca").why().expect(2, &["marked as a CA", "make it the kubeconfig's certificate-authority"]);
-    asking("issued", "issued").both_connect();
+    connecting_to("issued", "ca")
+        .why()
+        .expect(2, &["marked as a CA", "make it the kubeconfig's certificate-authority"]);
+    connecting_to("issued", "issued").both_connect();
 
-    bench.as_admin(json!({"certificate-authority": null, "insecure-skip-tls-verify": true})).both_connect();
-    let system = |file: &str| bench.as_admin(json!({"certificate-authority": null})).variable("SSL_CERT_FILE", file);
+    fixture.as_admin(json!({"certificate-authority": null, "insecure-skip-tls-verify": true})).both_connect();
+    let system = |file: &str| fixture.as_admin(json!({"certificate-authority": null})).variable("SSL_CERT_FILE", file);
     if cfg!(target_os = "linux") {
-        system(&bench.certificates.path("ca.crt")).both_fail(&["not signed by a trusted authority"]);
+        system(&fixture.certificates.path("ca.crt")).both_fail(&["not signed by a trusted authority"]);
         system("tls.crt").both_connect();
     }
 }
 
-fn client_certificates(bench: &Bench) {
-    let showing = |certificate, key| {
-        let (file, key) = (bench.certificates.path(certificate), BASE64_STANDARD.encode(bench.certificates.read(key)));
-        bench.as_user(json!({"client-certificate": file, "client-key-data": key}))
+fn client_certificates(fixture: &Fixture) {
+    let with_client_certificate = |certificate, key| {
+        let (file, key) =
+            (fixture.certificates.path(certificate), BASE64_STANDARD.encode(fixture.certificates.read(key)));
+        fixture.as_user(json!({"client-certificate": file, "client-key-data": key}))
     };
-    showing("client.crt", "client.key").both_connect();
-    showing("old.crt", "old.key").both_connect();
-    showing("client.crt", "old.key").both_fail(&["does not belong to the client certificate"]);
-    showing("client.crt", "p521.key").why().expect(2, &["client key's type or size", "P-256"]);
+    with_client_certificate("client.crt", "client.key").both_connect();
+    with_client_certificate("old.crt", "old.key").both_connect();
+    with_client_certificate("client.crt", "old.key").both_fail(&["does not belong to the client certificate"]);
+    with_client_certificate("client.crt", "p521.key").why().expect(2, &["client key's type or size", "P-256"]);
 }
 
-fn token_files(bench: &Bench) {
-    bench.write("token", "admin\n");
-    bench.as_user(json!({"tokenFile": "token"})).both_connect();
-    bench.as_user(json!({"tokenFile": "absent"})).both_fail(&["cannot read the token file"]);
+fn token_files(fixture: &Fixture) {
+    fixture.write("token", "admin\n");
+    fixture.as_user(json!({"tokenFile": "token"})).both_connect();
+    fixture.as_user(json!({"tokenFile": "absent"})).both_fail(&["cannot read the token file"]);
 }
 
-fn oidc(bench: &Bench) {
-    let issuer = Issuer::start(&bench.plane, id_token(FAR_FUTURE));
+fn oidc(fixture: &Fixture) {
+    let issuer = Issuer::start(&fixture.plane, id_token(FAR_FUTURE));
     let with = |settings: Value| {
         let common =
             json!({"idp-issuer-url": issuer.url, "idp-certificate-authority": "tls.crt", "client-id": "public"});
-        bench.as_user(json!({"auth-provider": {"name": "oidc", "config": merged(common, &settings)}}))
+        fixture.as_user(json!({"auth-provider": {"name": "oidc", "config": merged(common, &settings)}}))
     };
     with(json!({"id-token": id_token(FAR_FUTURE)})).both_connect();
     assert_eq!(issuer.refreshes(), 0);
 
     // The second run and kubectl find the saved token.
     with(json!({"id-token": id_token(1), "refresh-token": "refresh-0"})).why().expect(0, &[]);
-    bench.again().both_connect();
+    fixture.attempt().both_connect();
     assert_eq!(issuer.refreshes(), 1);
-    let saved = bench.read(CONFIG);
+    let saved = fixture.read(CONFIG);
     assert!(saved.starts_with("# Mine.\n") && saved.contains("refresh-1"), "{saved}");
 
     with(json!({"client-id": "private", "client-secret": "secret", "refresh-token": "refresh-1"})).both_connect();
@@ -323,44 +326,48 @@ fn oidc(bench: &Bench) {
     with(json!({"id-token": id_token(1)})).both_fail(&["no refresh-token"]);
 }
 
-fn exec_plugins_run_once(bench: &Bench) {
+fn exec_plugins_run_once(fixture: &Fixture) {
     let expiring = |time: Timestamp| json!({"token": "admin", "expirationTimestamp": time.to_string()});
     let (soon, past) = (expiring(Timestamp::now() + Duration::from_secs(50)), expiring(Timestamp::UNIX_EPOCH));
-    for status in [json!({"token": "admin"}), soon, past, bench.certificate_status("client")] {
-        bench.with_plugin(&status, &status).why().expect(0, &[]);
-        assert_eq!(bench.plugin_runs(), 1, "{status}");
+    for status in [json!({"token": "admin"}), soon, past, fixture.certificate_status("client")] {
+        fixture.with_plugin(&status, &status).why().expect(0, &[]);
+        assert_eq!(fixture.plugin_runs(), 1, "{status}");
     }
-    let told: Value = serde_json::from_str(&bench.read("runs")).unwrap();
-    assert_eq!((&told["spec"]["interactive"], &told["spec"]["cluster"]["proxy-url"]), (&json!(false), &Value::Null));
-    assert!(told["spec"]["cluster"]["server"].is_string());
+    let exec_info: Value = serde_json::from_str(&fixture.read("runs")).unwrap();
+    assert_eq!(
+        (&exec_info["spec"]["interactive"], &exec_info["spec"]["cluster"]["proxy-url"]),
+        (&json!(false), &Value::Null)
+    );
+    assert!(exec_info["spec"]["cluster"]["server"].is_string());
 
-    bench.with_plugin(&json!({"token": "wrong"}), &json!({})).why().expect(2, &["log in again"]);
-    assert_eq!(bench.plugin_runs(), 1);
-    bench.with_plugin(&json!({}), &json!({})).both_fail(&["plugin sh failed", "neither a token nor a certificate"]);
+    fixture.with_plugin(&json!({"token": "wrong"}), &json!({})).why().expect(2, &["log in again"]);
+    assert_eq!(fixture.plugin_runs(), 1);
+    fixture.with_plugin(&json!({}), &json!({})).both_fail(&["plugin sh failed", "neither a token nor a certificate"]);
     let absent =
         json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "./absent", "installHint": "Ask Ann."});
-    bench.as_user(json!({"exec": absent})).both_fail(&["Ask Ann."]);
+    fixture.as_user(json!({"exec": absent})).both_fail(&["Ask Ann."]);
 }
 
 /// The first certificate has no permissions, so the controller becomes ready only if it reconnects with the second.
-fn the_controller_renews_an_expired_certificate(bench: &Bench) {
+fn the_controller_renews_an_expired_certificate(fixture: &Fixture) {
     let expiry = json!({"expirationTimestamp": (Timestamp::now() + Duration::from_secs(5)).to_string()});
-    let first = merged(bench.certificate_status("nobody"), &expiry);
-    bench.with_plugin(&first, &bench.certificate_status("client")).controller_gets_ready();
-    assert_eq!(bench.plugin_runs(), 2);
+    let first = merged(fixture.certificate_status("nobody"), &expiry);
+    fixture.with_plugin(&first, &fixture.certificate_status("client")).controller_gets_ready();
+    assert_eq!(fixture.plugin_runs(), 2);
 }
 
-fn the_controller_renews_a_refused_token(bench: &Bench) {
-    bench.with_plugin(&json!({"token": "revoked"}), &json!({"token": "admin"})).controller_gets_ready();
-    assert_eq!(bench.plugin_runs(), 2);
+fn the_controller_renews_a_refused_token(fixture: &Fixture) {
+    fixture.with_plugin(&json!({"token": "revoked"}), &json!({"token": "admin"})).controller_gets_ready();
+    assert_eq!(fixture.plugin_runs(), 2);
 }
 
-fn timeouts(bench: &Bench) {
-    bench.as_admin(json!({})).flags("--request-timeout 0").both_connect();
+fn timeouts(fixture: &Fixture) {
+    fixture.as_admin(json!({})).flags("--request-timeout 0").both_connect();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, start) = (silent.local_addr().unwrap(), Instant::now());
-    let hurried = |cluster| bench.as_admin(cluster).flags("--request-timeout 300ms").why();
-    hurried(json!({"server": format!("https://{address}")})).expect(2, &["no connection after"]);
-    hurried(json!({"proxy-url": format!("http://{address}")})).expect(2, &["no connection through the proxy"]);
+    let with_short_timeout = |cluster| fixture.as_admin(cluster).flags("--request-timeout 300ms").why();
+    with_short_timeout(json!({"server": format!("https://{address}")})).expect(2, &["no connection after"]);
+    with_short_timeout(json!({"proxy-url": format!("http://{address}")}))
+        .expect(2, &["no connection through the proxy"]);
     assert!(start.elapsed() < Duration::from_secs(25));
 }

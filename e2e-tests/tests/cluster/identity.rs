@@ -1,6 +1,6 @@
 //! Tests that `--live` keeps apart API groups with the same kind name, respects `-n`, and reads every installation.
 
-use e2e_tests::cluster::{ControlPlane, pod, workload};
+use e2e_tests::cluster::{ControlPlane, namespaced_crd, pod, workload};
 use e2e_tests::{items, yaml};
 use serde_json::{Value, json};
 
@@ -14,13 +14,7 @@ nodes:
 ";
 
 fn add_volcano_job(plane: &ControlPlane, name: &str) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    plane.api.create(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "jobs.batch.volcano.sh"},
-        "spec": {"group": "batch.volcano.sh", "scope": "Namespaced", "names": {"kind": "Job", "plural": "jobs"},
-                 "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}]},
-    }));
+    plane.api.create(&namespaced_crd("batch.volcano.sh", "v1alpha1", "Job"));
     plane.kubectl("wait --for condition=Established crd/jobs.batch.volcano.sh", "");
     let spec = json!({"tasks": [{"template": {"spec": {"containers": []}}}]});
     let job = json!({"apiVersion": VOLCANO, "kind": "Job", "metadata": {"name": name}, "spec": spec});
@@ -40,7 +34,7 @@ fn names(list: &Value) -> Vec<String> {
 
 #[test]
 fn live_commands_keep_groups_scope_and_installations_apart() {
-    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
     ["shop", "infra"].iter().for_each(|name| api.add_namespace(name, &json!({})));
     for node in ["cold", "warm"] {
@@ -52,7 +46,9 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     api.create(&workload("Job", "shop", "train", &json!({})));
     add_volcano_job(&plane, "train");
     let json = |arguments: &str, status| {
-        yaml(&plane.placement(&format!("{arguments} -o json"), &yaml(SETTINGS)).expect(status, &[]).out)
+        yaml(
+            &plane.placement_with_settings(&format!("{arguments} -o json"), &yaml(SETTINGS)).expect(status, &[]).stdout,
+        )
     };
 
     let jobs = ["shop/Job.batch/train", "shop/Job.batch.volcano.sh/train"];
@@ -71,14 +67,14 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     assert_eq!(names(&json("why job.batch.volcano.sh/train -n shop", 1)["problems"]), jobs[1..]);
 
     let rule = yaml("pods: {rules: {name: spot, match: {namespaces: shop}, tolerations: 'spot:NoSchedule'}}");
-    plane.placement("apply -s settings.yaml --yes --name rules", &rule).expect(0, &[]);
+    plane.placement_with_settings("apply -s settings.yaml --yes --name rules", &rule).expect(0, &[]);
     let served = api.create(&pod("shop", "db-0", &owned_by("example.com/v1", "Database", "db")));
     assert!(items(&served["spec"]["tolerations"]).iter().any(|it| it["key"] == "spot"));
     plane
-        .placement("explain --live -s settings.yaml --fail-on no-nodes", &json!({}))
+        .placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &json!({}))
         .expect(1, &["Database shop/db loses 2 nodes, and has no node left"]);
     let guard = yaml("pods: {reservedTaints: {taint: 'spot:NoSchedule'}}");
     plane
-        .placement("diff --live -s settings.yaml --name guards -n shop", &guard)
+        .placement_with_settings("diff --live -s settings.yaml --name guards -n shop", &guard)
         .expect(3, &["rejected: Job shop/train (in the cluster): installation guards: "]);
 }

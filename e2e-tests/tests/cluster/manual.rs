@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 use std::{env, fs};
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Ended, eventually, free_port, workload};
+use e2e_tests::cluster::{CommandOutput, ControlPlane, eventually, free_port, workload};
 use e2e_tests::{files, merged, output, path, program, read, run};
 use serde_json::json;
 
@@ -57,7 +57,9 @@ fn every_command_of_the_manual_runs() {
         }
         if text.contains("placement release") {
             let gate = json!({"name": "warm", "readyWhen": {"labels": "warm"}, "taints": "example.com/warm:NoSchedule", "mode": "continuous"});
-            plane.placement("apply -s settings.yaml --yes", &json!({"nodes": {"gates": gate}})).expect(0, &[]);
+            plane
+                .placement_with_settings("apply -s settings.yaml --yes", &json!({"nodes": {"gates": gate}}))
+                .expect(0, &[]);
             api.label_node("spare", &json!({"written": "once"}));
         }
         for (language, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
@@ -75,7 +77,7 @@ fn every_command_of_the_manual_runs() {
                     let has_passed = ended.status.code() == Some(expected);
                     assert!(has_passed || tries.next().is_some(), "{}: {line}: {ended:?}", page.display());
                     if page.ends_with("README.md") && line.ends_with("apply -s placement.yaml") {
-                        Ended::from(ended).expect(0, &["1 of 1 Pods scheduled."]);
+                        CommandOutput::from(ended).expect(0, &["1 of 1 Pods scheduled."]);
                         has_seen_outcome = true;
                     }
                     has_passed

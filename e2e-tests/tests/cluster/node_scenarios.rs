@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 on_each_engine![
     a_status_report_releases_a_node_and_nothing_is_bound_before,
-    mig_cordons_again_and_again_and_spares_an_administrators_cordon,
+    mig_cordons_repeatedly_and_keeps_an_administrators_cordon,
     nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing,
     a_node_that_joins_tainted_in_an_outage_is_released_by_its_report,
     two_hundred_nodes_are_released_with_few_writes,
@@ -114,7 +114,7 @@ fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
     api.expect_on("games", "game", "node-1");
 }
 
-fn mig_cordons_again_and_again_and_spares_an_administrators_cordon(engine: Engine) {
+fn mig_cordons_repeatedly_and_keeps_an_administrators_cordon(engine: Engine) {
     let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     let is_cordoned_in =
@@ -206,12 +206,12 @@ fn two_hundred_nodes_are_released_with_few_writes(engine: Engine) {
     let writes = || api.node_writes();
     let for_all = |step: &(dyn Fn(&str) + Sync)| {
         thread::scope(|scope| {
-            (0..10).for_each(|lane| {
-                drop(scope.spawn(move || (lane..NODES).step_by(10).for_each(|n| step(&format!("node-{n}")))))
+            (0..10).for_each(|worker| {
+                drop(scope.spawn(move || (worker..NODES).step_by(10).for_each(|n| step(&format!("node-{n}")))))
             })
         });
     };
-    let rush = |is_gated: bool| {
+    let join_all_nodes = |is_gated: bool| {
         let before = writes();
         for_all(&|name| assert_eq!(is_held(&api.register(name, &json!({}))), is_gated));
         for_all(&|name| drop(api.report_condition(name, "Ready", "True")));
@@ -223,17 +223,13 @@ fn two_hundred_nodes_are_released_with_few_writes(engine: Engine) {
                 .count()
                 == NODES
         });
-        eventually("the writes stop", || {
-            let so_far = writes();
-            thread::sleep(Duration::from_secs(2));
-            writes() == so_far
-        });
+        api.wait_for_no_node_writes(Duration::from_secs(2));
         writes() - before
     };
-    let ungated = rush(false);
+    let ungated = join_all_nodes(false);
     api.delete_all("Node", "");
     plane.install(&with_gate(condition_gate()));
-    let gated = rush(true);
+    let gated = join_all_nodes(true);
     announce(&format!("On {engine}, {NODES} nodes took {gated} Node writes with the gate, and {ungated} without"));
     assert!(gated <= ungated + 3 * NODES as u64);
 }

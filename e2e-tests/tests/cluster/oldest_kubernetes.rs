@@ -6,7 +6,7 @@ use policy_engines::Engine;
 use serde_json::{Value, json};
 
 #[test]
-fn kubernetes_1_31_takes_the_match_conditions_of_every_preset_and_case() {
+fn kubernetes_1_31_accepts_the_match_conditions_of_every_preset_and_case() {
     let plane = ControlPlane::start_with(&[("API_ONLY", "1"), ("EMULATED_VERSION", "1.31")]);
     let try_out = |conditions: &Value| {
         let webhook = json!({

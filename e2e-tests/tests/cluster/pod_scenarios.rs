@@ -9,8 +9,8 @@ on_each_engine![and_kyverno:
     a_daemon_set_reaches_a_tainted_node_and_a_revert_rolls_nothing,
     an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not,
     a_namespace_reaches_spot_nodes_by_rule_and_by_annotation,
-    workloads_live_normal_lives,
-    workloads_live_normal_lives_under_pod_toleration_restriction,
+    workloads_can_be_applied_run_and_deleted,
+    workloads_can_be_applied_run_and_deleted_with_pod_toleration_restriction,
 ];
 
 const SPOT: &str = "kubernetes.azure.com/scalesetpriority";
@@ -101,15 +101,17 @@ fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation(engine: Engine) {
     api.expect_pending("default", "other");
 }
 
-fn workloads_live_normal_lives(engine: Engine) {
-    live_normal_lives(ControlPlane::start().on(engine));
+fn workloads_can_be_applied_run_and_deleted(engine: Engine) {
+    apply_run_and_delete_workloads(ControlPlane::start().on(engine));
 }
 
-fn workloads_live_normal_lives_under_pod_toleration_restriction(engine: Engine) {
-    live_normal_lives(ControlPlane::start_with(&[("ADMISSION_PLUGINS", "PodTolerationRestriction")]).on(engine));
+fn workloads_can_be_applied_run_and_deleted_with_pod_toleration_restriction(engine: Engine) {
+    apply_run_and_delete_workloads(
+        ControlPlane::start_with(&[("ADMISSION_PLUGINS", "PodTolerationRestriction")]).on(engine),
+    );
 }
 
-fn live_normal_lives(mut plane: ControlPlane) {
+fn apply_run_and_delete_workloads(mut plane: ControlPlane) {
     let api = plane.api.clone();
     api.add_node("node", &json!({}));
     let own = json!({"key": "team", "value": "a", "effect": "NoSchedule"});
@@ -159,7 +161,7 @@ fn live_normal_lives(mut plane: ControlPlane) {
 
 #[test]
 fn with_spot_another_namespace_does_not_wait_for_a_policy_server_that_hangs() {
-    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let mut plane = ControlPlane::start_api_server_only();
     let api = plane.api.clone();
     api.add_namespace("kubeflow", &json!({}));
     plane.install_manifests(

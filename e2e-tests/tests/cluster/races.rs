@@ -5,22 +5,21 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use e2e_tests::cluster::{ControlPlane, taint_keys};
-use e2e_tests::{announce, yaml};
+use e2e_tests::{announce, number_from_env, yaml};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
-on_each_engine![kubectl_taint_neither_strands_a_node_nor_lets_one_go,];
+on_each_engine![kubectl_taint_neither_strands_nor_releases_a_node,];
 
 const GATE: &str = "{name: warm, match: {labels: gated}, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}";
 
 /// How often each race runs, with and without AKS's label. `native` needs fewer rounds, because the parity tests cover
 /// it.
 fn rounds(engine: Engine) -> usize {
-    std::env::var("RACE_ROUNDS")
-        .map_or(if engine == Engine::Native { 20 } else { 200 }, |rounds| rounds.parse().unwrap())
+    number_from_env("RACE_ROUNDS", if engine == Engine::Native { 20 } else { 200 })
 }
 
-fn kubectl_taint_neither_strands_a_node_nor_lets_one_go(engine: Engine) {
+fn kubectl_taint_neither_strands_nor_releases_a_node(engine: Engine) {
     let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     plane.install(&json!({"nodes": {"gates": yaml(GATE)}}));
@@ -53,7 +52,7 @@ fn kubectl_taint_neither_strands_a_node_nor_lets_one_go(engine: Engine) {
         }
     }
     announce(&format!(
-        "On {engine}, {} rounds of each race, with and without AKS's label, left no node stranded or let go",
+        "On {engine}, {} rounds of each race, with and without AKS's label, left no node stranded or released too early",
         rounds(engine)
     ));
 }

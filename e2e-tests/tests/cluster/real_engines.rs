@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 const APPLY: &str = "apply -s settings.yaml --yes --prune --timeout 3m";
 
 /// Settings with a rule for each key, and a guard that allows only the tolerations of these rules.
-fn giving(keys: &[&str]) -> Value {
+fn rules_for(keys: &[&str]) -> Value {
     let rule =
         |key| json!({"name": key, "match": {"namespaceLabels": "!spared"}, "tolerations": key, "preferNodes": key});
     let allowed = json!({"match": {"namespaces": "default"}, "tolerations": "listed"});
     json!({"pods": {"rules": keys.iter().map(rule).collect::<Value>(), "allowedTolerations": allowed}})
 }
 
-fn expect_given(plane: &ControlPlane, keys: &[&str]) {
+fn expect_tolerations(plane: &ControlPlane, keys: &[&str]) {
     let created = plane.api.try_create(&pod("default", "new", &json!({})), "?dryRun=All").unwrap();
     let given = items(&created["spec"]["tolerations"]).iter().map(|it| it["key"].as_str().unwrap());
     assert_eq!(Vec::from_iter(given.filter(|key| !key.contains('/'))), keys);
@@ -29,21 +29,23 @@ fn install_change_move_and_uninstall(plane: &ControlPlane, engine: &str, more: &
     let steps: [(&str, &[&str]); 5] =
         [(engine, &["a", "b"]), (engine, &["a"]), ("--engine native", &["a"]), (engine, &["a"]), (engine, &["c"])];
     for (engine, keys) in steps {
-        plane.placement(&format!("{APPLY} {engine}"), &merged(giving(keys), more)).expect(0, &["in force"]);
-        expect_given(plane, keys);
-        plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
+        plane
+            .placement_with_settings(&format!("{APPLY} {engine}"), &merged(rules_for(keys), more))
+            .expect(0, &["in force"]);
+        expect_tolerations(plane, keys);
+        plane.placement("status").expect(0, &["No problem was found."]);
     }
-    plane.placement_hearing(APPLY, "").expect(0, &["up to date"]);
-    plane.placement_hearing("uninstall --yes", "").expect(0, &["removed"]);
-    expect_given(plane, &[]);
-    plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
+    plane.placement(APPLY).expect(0, &["up to date"]);
+    plane.placement("uninstall --yes").expect(0, &["removed"]);
+    expect_tolerations(plane, &[]);
+    plane.placement("status").expect(1, &["Nothing is installed"]);
 }
 
 /// Sends each preset that the engine supports through the engine's own validation.
-fn expect_presets_to_be_taken(plane: &ControlPlane, engine: &str) {
+fn expect_presets_to_be_accepted(plane: &ControlPlane, engine: &str) {
     for file in files("policy-settings", "yaml") {
-        let ended = plane.placement(&format!("{APPLY} --dry-run {engine}"), &yaml(&read(&file)));
-        assert!(ended.status == 0 || ended.err.contains("cannot do this"), "{}: {ended:?}", file.display());
+        let result = plane.placement_with_settings(&format!("{APPLY} --dry-run {engine}"), &yaml(&read(&file)));
+        assert!(result.status == 0 || result.stderr.contains("cannot do this"), "{}: {result:?}", file.display());
     }
 }
 
@@ -54,23 +56,23 @@ fn oldest_kubernetes() -> ControlPlane {
 
 #[test]
 #[cfg_attr(not(has_kubewarden), ignore = "SKIPPED: set KUBEWARDEN_CONTROLLER, POLICY_SERVER and KUBEWARDEN_CRDS")]
-fn kubewarden_takes_apply_status_a_move_and_uninstall() {
+fn apply_status_an_engine_change_and_uninstall_work_on_kubewarden() {
     let plane = ControlPlane::start();
     let (_kubewarden, engine) =
         (RealKubewarden::start(&plane), format!("--engine kubewarden --image {}", RealKubewarden::image()));
-    expect_presets_to_be_taken(&plane, &engine);
+    expect_presets_to_be_accepted(&plane, &engine);
     let gate = json!({"name": "warm", "readyWhen": {"labels": "warm"}, "taints": "warm:NoSchedule"});
     install_change_move_and_uninstall(&plane, &engine, &json!({"nodes": {"gates": gate}}));
 }
 
 #[test]
 #[cfg_attr(not(has_kyverno), ignore = "SKIPPED: set KYVERNO and KYVERNO_CRDS")]
-fn kyverno_takes_apply_status_a_move_and_uninstall() {
+fn apply_status_an_engine_change_and_uninstall_work_on_kyverno() {
     let plane = ControlPlane::start();
     let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
-    expect_presets_to_be_taken(&plane, "--engine kyverno");
+    expect_presets_to_be_accepted(&plane, "--engine kyverno");
     plane
-        .placement(&format!("{APPLY} --engine kyverno"), &preset("system-daemonsets"))
+        .placement_with_settings(&format!("{APPLY} --engine kyverno"), &preset("system-daemonsets"))
         .expect(2, &["kube-system", "filters"]);
     install_change_move_and_uninstall(&plane, "--engine kyverno", &json!({}));
 }
@@ -80,7 +82,9 @@ fn kyverno_takes_apply_status_a_move_and_uninstall() {
 fn kubewarden_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
     let plane = oldest_kubernetes();
     let _kubewarden = RealKubewarden::start(&plane);
-    plane.placement(&format!("{APPLY} --image {}", RealKubewarden::image()), &preset("gpu")).expect(0, &["in force"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} --image {}", RealKubewarden::image()), &preset("gpu"))
+        .expect(0, &["in force"]);
 }
 
 #[test]
@@ -88,5 +92,5 @@ fn kubewarden_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
 fn kyverno_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
     let plane = oldest_kubernetes();
     let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
-    plane.placement(&format!("{APPLY} --engine kyverno"), &preset("gpu")).expect(0, &["in force"]);
+    plane.placement_with_settings(&format!("{APPLY} --engine kyverno"), &preset("gpu")).expect(0, &["in force"]);
 }

@@ -25,7 +25,7 @@ fn start_registry(folder: &Path) -> (Process, String) {
 
 #[test]
 fn the_controllers_image_can_be_pulled_unpacked_and_run() {
-    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let plane = ControlPlane::start_api_server_only();
     let (_registry, address) = start_registry(&plane.file(""));
     let image = format!("{address}/controller:v0");
     let profile = format!("CONTROLLER_PROFILE={}", std::env::var("CONTROLLER_PROFILE").unwrap_or("dev".into()));
@@ -55,7 +55,7 @@ fn the_controllers_image_can_be_pulled_unpacked_and_run() {
     let program = plane.file("kubectl-placement");
     assert!(
         !fs::read(&program).unwrap().windows(9).take(4096).any(|bytes| bytes == b"/ld-linux" || bytes == b"/ld-musl-"),
-        "it is not static"
+        "the controller is not statically linked"
     );
 
     plane.prepare_controller(&preset("mig"));
@@ -67,7 +67,7 @@ fn the_controllers_image_can_be_pulled_unpacked_and_run() {
     let mut command = Command::new(program);
     command.env_clear().current_dir(plane.file("")).args(["controller", "-s", SETTINGS, "--kubeconfig", &kubeconfig]);
     let _controller = Process(command.stderr(Stdio::null()).spawn().unwrap());
-    eventually("it cordons the node", || plane.api.node("gpu")["spec"]["unschedulable"] == true);
+    eventually("the controller cordons the node", || plane.api.node("gpu")["spec"]["unschedulable"] == true);
 }
 
 #[test]

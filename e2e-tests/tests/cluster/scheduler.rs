@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use e2e_tests::cluster::{Api, ControlPlane, eventually, pod};
-use e2e_tests::{announce, items, merged, yaml};
+use e2e_tests::{announce, items, merged, seed, yaml};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ fn add_nodes(api: &Api, random: &mut Rng) {
         let open = json!({"spec": (n % 2 == 0).then(|| json!({"taints": (n == 6).then(|| yaml("[{key: warm, effect: NoSchedule}]")), "unschedulable": n == 8})).unwrap_or(json!({}))});
         api.add_node(&format!("node-{n}"), &merged(merged(any_node(random), &own), &open));
     }
-    let residents = [
+    let existing_pods = [
         (
             0,
             "db",
@@ -75,7 +75,7 @@ fn add_nodes(api: &Api, random: &mut Rng) {
         (4, "web", "{}"),
         (4, "other", "{}"),
     ];
-    for (index, (node, role, own)) in residents.into_iter().enumerate() {
+    for (index, (node, role, own)) in existing_pods.into_iter().enumerate() {
         let own =
             merged(spec(own), &json!({"nodeName": format!("node-{node}"), "tolerations": [{"operator": "Exists"}]}));
         api.create(&pod(
@@ -126,8 +126,7 @@ fn any_pod(random: &mut Rng, name: &str) -> Value {
 
 #[test]
 fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
-    let (plane, mut random) =
-        (ControlPlane::start(), Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())));
+    let (plane, mut random) = (ControlPlane::start(), Rng::with_seed(seed()));
     let api = &plane.api;
     add_nodes(api, &mut random);
     add_volumes_and_class(api);
@@ -146,7 +145,9 @@ fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
         .kubectl("get nodes,namespaces,pods,persistentvolumes,persistentvolumeclaims,runtimeclasses -A -o yaml", "");
     dump.extend(pods.iter().map(|(as_stored, _)| format!("---\n{}", kube_yaml::to_yaml(as_stored))));
     std::fs::write(plane.file("dump.yaml"), dump).unwrap();
-    let report = yaml(&plane.placement("why -f dump.yaml -s settings.yaml -o json", &yaml(GATE)).expect(1, &[]).out);
+    let report = yaml(
+        &plane.placement_with_settings("why -f dump.yaml -s settings.yaml -o json", &yaml(GATE)).expect(1, &[]).stdout,
+    );
 
     let (mut placed, mut reasons, mut faults) = (0, BTreeMap::<_, usize>::new(), Vec::new());
     for (_, manifest) in &pods {
@@ -169,9 +170,9 @@ fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
 
         let mut stored = api.create(manifest);
         // The scheduler's cache may still have the previous Pod. The scheduler then tries again, so look twice.
-        for patience in [0, 3] {
-            std::thread::sleep(std::time::Duration::from_secs(patience));
-            eventually("the scheduler has tried it", || {
+        for delay in [0, 3] {
+            std::thread::sleep(std::time::Duration::from_secs(delay));
+            eventually("the scheduler has tried the Pod", || {
                 stored = api.get("Pod", "default", name);
                 stored["status"]["conditions"][0]["type"] == "PodScheduled"
             });

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use e2e_tests::cluster::{Api, ControlPlane, eventually, pod};
-use e2e_tests::{announce, items, merged, yaml};
+use e2e_tests::{announce, items, merged, seed, yaml};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -74,8 +74,7 @@ fn new_claim(api: &Api, name: String, random: &mut Rng) -> String {
 
 #[test]
 fn why_says_that_a_pods_volumes_fit_exactly_when_the_scheduler_places_it() {
-    let (plane, mut random) =
-        (ControlPlane::start(), Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())));
+    let (plane, mut random) = (ControlPlane::start(), Rng::with_seed(seed()));
     let api = &plane.api;
     add_storage(&plane, &mut random);
     let (mut bound, mut placed, mut causes) = (Vec::new(), 0, BTreeMap::<_, usize>::new());
@@ -93,7 +92,7 @@ fn why_says_that_a_pods_volumes_fit_exactly_when_the_scheduler_places_it() {
             name,
             &json!({"spec": {"volumes": volumes, "nodeSelector": pin, "schedulingGates": [{"name": "wait"}]}}),
         ));
-        let report = yaml(&plane.placement_hearing(&format!("why {name} -n default -o json"), "").expect(1, &[]).out);
+        let report = yaml(&plane.placement(&format!("why {name} -n default -o json")).expect(1, &[]).stdout);
         let obstacles: Vec<_> =
             items(&report["problems"][0]["obstacles"]).iter().filter(|it| it["reason"] != "schedulingGate").collect();
         let nodes = (0..NODES).map(|n| json!(format!("node-{n}")));

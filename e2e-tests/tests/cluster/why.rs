@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use e2e_tests::cluster::{Api, ControlPlane, eventually, pod, workload};
+use e2e_tests::cluster::{Api, ControlPlane, eventually, namespaced_crd, pod, workload};
 use e2e_tests::{items, merged, yaml};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ fn specs(api: &Api, namespace: &str) -> BTreeMap<String, Value> {
 }
 
 #[test]
-fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
+fn why_and_apply_get_a_deployment_a_stateful_set_and_a_daemon_set_scheduled() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     api.add_node("system", &tainted("CriticalAddonsOnly", "system"));
@@ -33,64 +33,59 @@ fn two_commands_place_a_deployment_a_stateful_set_and_a_daemon_set() {
     let untouched = specs(api, "other");
     let fix = |target: &str, flags: &str| {
         let settings =
-            plane.placement_hearing(&format!("why {target} -n shop --fix"), "").expect(0, &["allows its Pods on"]).out;
+            plane.placement(&format!("why {target} -n shop --fix")).expect(0, &["allows its Pods on"]).stdout;
         plane
-            .placement(&format!("apply -s settings.yaml --yes{flags}"), &yaml(&settings))
+            .placement_with_settings(&format!("apply -s settings.yaml --yes{flags}"), &yaml(&settings))
             .expect(0, &["in force, on native"])
     };
 
     plane
-        .placement_hearing("why -n shop", "")
+        .placement("why -n shop")
         .expect(1, &["Deployment shop/web has 1 Pod Pending", "taint CriticalAddonsOnly=x", "The scheduler says"]);
-    assert!(!fix("deployment/web", "").out.contains("rollout restart"));
+    assert!(!fix("deployment/web", "").stdout.contains("rollout restart"));
     let web = api.expect_on("shop", "web", "system")["metadata"]["name"].take();
     fix("db-0", "");
     api.expect_on("shop", "db", "system");
 
     api.add_node("gpu", &tainted("sku", "gpu"));
-    plane
-        .placement_hearing("why deploy/web-2 -n shop --fix", "")
-        .expect(1, &["--to agentpool=gpu", "--to agentpool=system"]);
+    plane.placement("why deploy/web-2 -n shop --fix").expect(1, &["--to agentpool=gpu", "--to agentpool=system"]);
     fix("ds/logs", "").expect(0, &["kubectl rollout restart daemonset/logs -n shop"]);
     assert_eq!(api.wanted_by_daemon_set("shop", "logs"), 0);
     plane
-        .placement_hearing("why ds/logs -n shop", "")
+        .placement("why ds/logs -n shop")
         .expect(1, &["when the workload is next updated", "rollout restart daemonset/logs"]);
-    plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["Restarted DaemonSet shop/logs"]);
-    ["system", "gpu"].iter().for_each(|node| drop(api.expect_on("shop", "logs", node)));
-    plane.placement_hearing("apply -s settings.yaml --yes --restart", "").expect(0, &["up to date"]);
+    plane.placement("apply -s settings.yaml --yes --restart").expect(0, &["Restarted DaemonSet shop/logs"]);
+    for node in ["system", "gpu"] {
+        api.expect_on("shop", "logs", node);
+    }
+    plane.placement("apply -s settings.yaml --yes --restart").expect(0, &["up to date"]);
 
     assert_eq!(specs(api, "other"), untouched);
     api.expect_pending("shop", "web-2");
     assert_eq!(api.get("Deployment", "shop", "web")["metadata"]["generation"], 1);
     plane
-        .placement_hearing(&format!("why {} -n shop", web.as_str().unwrap()), "")
+        .placement(&format!("why {} -n shop", web.as_str().unwrap()))
         .expect(0, &["Nothing is wrong", "rule web", "Kubernetes"]);
-    plane.placement_hearing("why -n shopp", "").expect(2, &["there is no namespace shopp"]);
-    plane.placement_hearing("why deployment/web -n shop --fix", "").expect(0, &["nothing to fix", "name: logs"]);
-    plane.placement_hearing("why deployment/gone -n shop", "").expect(2, &["there is no deployment gone"]);
-    plane.placement_hearing("status", "").expect(0, &["rule logs acts on a Pod in shop, a DaemonSet in shop"]);
+    plane.placement("why -n shopp").expect(2, &["there is no namespace shopp"]);
+    plane.placement("why deployment/web -n shop --fix").expect(0, &["nothing to fix", "name: logs"]);
+    plane.placement("why deployment/gone -n shop").expect(2, &["there is no deployment gone"]);
+    plane.placement("status").expect(0, &["rule logs acts on a Pod in shop, a DaemonSet in shop"]);
 
-    let report = yaml(&plane.placement_hearing("explain --live -o json", "").expect(0, &[]).out);
+    let report = yaml(&plane.placement("explain --live -o json").expect(0, &[]).stdout);
     assert_eq!((&report["unmatched"], &report["restartCommands"]), (&json!([]), &json!([])));
     let all = yaml("pods: {rules: {match: {namespaces: other}, tolerations: sku}}");
     plane
-        .placement("diff --live -s settings.yaml", &all)
+        .placement_with_settings("diff --live -s settings.yaml", &all)
         .expect(1, &["DaemonSet other/logs (in the cluster)", "key: sku"]);
 }
 
 #[test]
-fn it_pages_follows_custom_owners_and_names_a_missing_right() {
-    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+fn why_reads_all_pages_follows_custom_owners_and_names_a_missing_permission() {
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
     api.register("gpu", &tainted("sku", "gpu"));
     api.add_namespace("shop", &json!({}));
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    api.create(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "fleets.example.com"},
-        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Fleet", "plural": "fleets"},
-                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
-    }));
+    api.create(&namespaced_crd("example.com", "v1", "Fleet"));
     let owned_by = |version: &str, kind: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": version, "kind": kind, "name": "a", "uid": "1", "controller": true}]}});
     // The Fleet's owner is cluster-scoped, like the resources of many operators.
     let fleet = merged(
@@ -99,9 +94,11 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
     );
     eventually("the kind is served", || plane.try_kubectl("create -f -", &fleet.to_string()).is_ok());
     api.create(&merged(workload("Job", "shop", "a", &json!({})), &owned_by("example.com/v1", "Fleet")));
-    (0..520).for_each(|n| drop(api.create(&pod("shop", &format!("pod-{n}"), &owned_by("batch/v1", "Job")))));
+    for n in 0..520 {
+        api.create(&pod("shop", &format!("pod-{n}"), &owned_by("batch/v1", "Job")));
+    }
 
-    let problems = yaml(&plane.placement_hearing("why -A -o json", "").expect(1, &[]).out)["problems"].take();
+    let problems = yaml(&plane.placement("why -A -o json").expect(1, &[]).stdout)["problems"].take();
     assert_eq!(
         (items(&problems).len(), &problems[0]["kind"], items(&problems[0]["pods"]).len()),
         (1, &json!("RuntimeClass"), 520)
@@ -119,21 +116,21 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
         plane.try_kubectl("auth can-i list pods -n shop --as system:serviceaccount:shop:dev", "").is_ok()
     });
     plane
-        .placement_hearing(&format!("why {as_developer}"), "")
+        .placement(&format!("why {as_developer}"))
         .expect(1, &["Job shop/a has 520 Pods Pending", "you do not have permission to list nodes"]);
-    let report = plane.placement_hearing(&format!("why -o json {as_developer}"), "").expect(1, &[]).out;
+    let report = plane.placement(&format!("why -o json {as_developer}")).expect(1, &[]).stdout;
     assert!(yaml(&report)["notChecked"].to_string().contains("permission to list nodes"));
     api.patch("Node", "", "gpu", &tainted("sku", "gpu"));
     plane.kubectl("create clusterrole nodes --verb=list --resource=nodes", "");
     plane.kubectl("create clusterrolebinding nodes --clusterrole=nodes --serviceaccount=shop:dev", "");
-    eventually("a patch needs no right to read policies", || {
-        plane.placement_hearing(&format!("why --fix --patch {as_developer}"), "").out.contains("key: sku")
+    eventually("a patch needs no permission to read policies", || {
+        plane.placement(&format!("why --fix --patch {as_developer}")).stdout.contains("key: sku")
     });
     assert_eq!(
         plane
-            .placement_hearing(&format!("why --fix {as_developer}"), "")
+            .placement(&format!("why --fix {as_developer}"))
             .expect(2, &["cannot read what is installed", "forbidden"])
-            .out,
+            .stdout,
         ""
     );
 
@@ -143,5 +140,5 @@ fn it_pages_follows_custom_owners_and_names_a_missing_right() {
     let config =
         std::fs::read_to_string(plane.file("kubeconfig")).unwrap().replace("{token: admin}", &exec.to_string());
     std::fs::write(plane.file("exec"), config).unwrap();
-    plane.placement_hearing("why -n shop --kubeconfig exec", "").expect(1, &["taint sku=x:NoSchedule"]);
+    plane.placement("why -n shop --kubeconfig exec").expect(1, &["taint sku=x:NoSchedule"]);
 }

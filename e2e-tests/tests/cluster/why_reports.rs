@@ -49,7 +49,7 @@ fn set_up(plane: &ControlPlane, name: &str) -> String {
 fn expect_answer(plane: &ControlPlane, namespace: &str, words: &str) {
     let mut tries = 0..150;
     eventually(words, || {
-        let answer = plane.placement_hearing(&format!("why -n {namespace} -o json"), "").out;
+        let answer = plane.placement(&format!("why -n {namespace} -o json")).stdout;
         assert!(answer.contains(words) || tries.next().is_some(), "no {words:?} in {answer}");
         answer.contains(words)
     });

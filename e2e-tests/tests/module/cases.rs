@@ -23,15 +23,15 @@ fn every_case_passes() {
 }
 
 /// Answers the look-ups of `policy_core` from the case's cluster. Errors have the same text as in `policy-host`.
-struct Native(RecordedCluster);
+struct CaseCluster(RecordedCluster);
 
-impl Native {
+impl CaseCluster {
     fn find(&self, query: Value) -> Result<Vec<Value>, String> {
         self.0.find(&serde_json::from_value(query).unwrap()).map_err(|error| format!("Host error: {error}"))
     }
 }
 
-impl Cluster for Native {
+impl Cluster for CaseCluster {
     fn namespace(&self, name: &str) -> Result<Metadata, String> {
         let found = self.find(json!({"api_version": "v1", "kind": "Namespace", "name": name}))?.pop();
         let mut namespace = found.ok_or(format!("Host error: cannot find Namespace {name}"))?;
@@ -56,7 +56,7 @@ fn the_command_answers_every_case_as_the_module_does() {
         ensure!(errors == POLICY.settings_problems(&case.settings())?, "natively: {errors:?}");
         let Ok(settings) = settings else { return Ok(()) };
 
-        let (request, cluster) = (case.request(), Native(case.cluster()));
+        let (request, cluster) = (case.request(), CaseCluster(case.cluster()));
         let (review, asked) = case.review(&POLICY, &request)?;
         let applied = review.applied().into_iter().flat_map(|names| names.split(',')).map(str::to_owned).collect();
         let expected =
@@ -84,7 +84,7 @@ fn kwctl_answers_every_case_as_our_host_does() {
         if case.is_invalid() {
             let refusal = kwctl.replay(&path(MODULE), &request, &case.settings(), None).err();
             return case
-                .has_words("invalid", &refusal.ok_or(anyhow!("the settings were accepted"))?.replace("\\\"", "\""));
+                .expect_words("invalid", &refusal.ok_or(anyhow!("the settings were accepted"))?.replace("\\\"", "\""));
         }
         let (ours, cluster) = case.review(&POLICY, &request)?;
         let theirs =

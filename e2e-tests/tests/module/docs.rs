@@ -15,8 +15,8 @@ fn every_settings_snippet_is_valid() {
     for text in pages().into_iter().map(read).chain([usage]) {
         for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             let settings = yaml(block);
-            let around = ["/0/settings", "/spec/values", "/spec/source/helm/valuesObject"];
-            let settings = around.iter().find_map(|pointer| settings.pointer(pointer)).unwrap_or(&settings);
+            let wrappers = ["/0/settings", "/spec/values", "/spec/source/helm/valuesObject"];
+            let settings = wrappers.iter().find_map(|pointer| settings.pointer(pointer)).unwrap_or(&settings);
             let settings = &merged(settings.clone(), &serde_json::json!({"image": null}));
             assert_eq!(POLICY.settings_problems(settings).unwrap(), None, "{block}");
             assert!(jsonschema::is_valid(&schema(), settings), "{block}");

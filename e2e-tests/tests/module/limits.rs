@@ -42,7 +42,7 @@ fn nesting_past_128_levels_is_unreadable_only_where_a_json_path_must_read_it() {
 }
 
 #[test]
-fn a_thousand_entries_are_the_most() {
+fn settings_may_have_at_most_a_thousand_entries() {
     let settings = |rules| json!({"pods": {"rules": vec![json!({"tolerations": "a"}); rules]}, "nodes": {"removeTaints": {"taints": "b"}}});
     assert_eq!(POLICY.settings_problems(&settings(999)).unwrap(), None);
     assert!(POLICY.settings_problems(&settings(1000)).unwrap().unwrap().contains("the limit is 1,000"));

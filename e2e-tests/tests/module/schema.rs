@@ -1,4 +1,4 @@
-use e2e_tests::{announce, case, files, read, yaml};
+use e2e_tests::{announce, case, files, number_from_env, read, yaml};
 use fastrand::Rng;
 use policy_core::{Arena, Json, Settings};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn valid_settings() -> Vec<Value> {
 }
 
 #[test]
-fn it_accepts_every_preset_and_every_valid_case() {
+fn the_schema_accepts_every_preset_and_every_valid_case() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
     for settings in valid_settings() {
         assert_eq!(validator.validate(&settings).map_err(|error| error.to_string()), Ok(()), "{settings}");
@@ -25,7 +25,7 @@ fn it_accepts_every_preset_and_every_valid_case() {
 }
 
 #[test]
-fn it_refuses_typos_and_wrong_types() {
+fn the_schema_refuses_typos_and_wrong_types() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
     for text in [
         "pod: {}",
@@ -44,7 +44,7 @@ fn it_refuses_typos_and_wrong_types() {
 }
 
 #[test]
-fn every_preset_points_to_it() {
+fn every_preset_points_to_the_schema() {
     for file in files("policy-settings", "yaml") {
         assert!(
             read(&file).starts_with("# yaml-language-server: $schema=../settings.schema.json\n"),
@@ -64,27 +64,27 @@ fn pointers(value: &Value, at: &str, found: &mut Vec<String>) {
     }
 }
 
-fn any_place(settings: &Value, random: &mut Rng) -> Option<String> {
+fn random_pointer(settings: &Value, random: &mut Rng) -> Option<String> {
     let mut found = Vec::new();
     pointers(settings, "", &mut found);
     random.choice(found)
 }
 
 /// Makes one mistake: a typo, a value of another type, a value or key from other settings, or a repeated item.
-fn slip(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> {
+fn add_mistake(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> {
     #[rustfmt::skip]
-    const TYPED: [&str; 22] = [
+    const TYPOS: [&str; 22] = [
         "", " ", ",", ":", "=", "!", "*", "/", "-", ".", "(", ")", "A", "e", "0", ">3", ":NoExecute", " for 5m",
         " op=Exists", " op=Equal", " op=Gt", "kubernetes.azure.com/",
     ];
     let other = random.choice(others)?;
-    let borrowed_from = any_place(other, random)?;
+    let borrowed_from = random_pointer(other, random)?;
     let borrowed = other.pointer(&borrowed_from)?.clone();
-    let target = settings.pointer_mut(&any_place(settings, random)?)?;
+    let target = settings.pointer_mut(&random_pointer(settings, random)?)?;
     match (random.usize(..6), &mut *target) {
         (0..3, Value::String(text)) if text.is_ascii() => {
             let at = [0, text.len(), random.usize(..=text.len())][random.usize(..3)];
-            text.replace_range(at..text.len().min(at + random.usize(..2)), random.choice(TYPED)?);
+            text.replace_range(at..text.len().min(at + random.usize(..2)), random.choice(TYPOS)?);
         }
         (0..3, Value::Object(members)) => {
             drop(members.insert(borrowed_from.rsplit('/').next()?.replace("~1", "/"), borrowed))
@@ -109,14 +109,14 @@ fn slip(settings: &mut Value, others: &[Value], random: &mut Rng) -> Option<()> 
 
 /// docs/settings.md quotes the percentage that this test prints.
 #[test]
-fn it_refuses_nearly_all_slips_and_no_valid_settings() {
+fn the_schema_refuses_nearly_all_mistakes_and_no_valid_settings() {
     let (validator, valid) = (jsonschema::validator_for(&schema()).unwrap(), valid_settings());
-    let mut random = Rng::with_seed(std::env::var("PROPERTY_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let mut random = Rng::with_seed(number_from_env("PROPERTY_SEED", 1) as u64);
     let (mut accepted, mut invalid, mut caught) = (0, 0, 0);
     for _ in 0..20_000 {
         let mut settings = random.choice(&valid).unwrap().clone();
         for _ in 0..random.usize(1..3) {
-            slip(&mut settings, &valid, &mut random);
+            add_mistake(&mut settings, &valid, &mut random);
         }
         let arena = Arena::new();
         match Settings::read(Json::from_value(&settings, &arena).unwrap()) {

@@ -1,10 +1,9 @@
 //! Checks that the gates from `import` leave the same taints as the original rules.
 
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use e2e_tests::cluster::{Api, eventually};
+use e2e_tests::cluster::Api;
 use e2e_tests::{items, merged, yaml};
 use serde_json::{Value, json};
 
@@ -72,11 +71,7 @@ fn taints_after_each_round(api: &Api) -> Vec<Vec<String>> {
                     .unwrap();
             }
         }
-        eventually("the writes stop", || {
-            let so_far = api.node_writes();
-            sleep(Duration::from_secs(3));
-            api.node_writes() == so_far
-        });
+        api.wait_for_no_node_writes(Duration::from_secs(3));
         states.extend(api.list("Node", "", "").iter().map(readiness_taints));
     }
     states

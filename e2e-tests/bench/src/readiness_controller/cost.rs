@@ -20,16 +20,16 @@ const TIME_TO_TURN_READY: Duration = Duration::from_secs(5);
 const LONGEST_RUN: Duration = Duration::from_secs(315);
 /// One node in this many joins without the taint. The other nodes register with the taint.
 const UNTAINTED_EVERY: usize = 10;
-const LANES: usize = 8;
+const THREADS: usize = 8;
 
 #[derive(Clone, Default)]
-struct Life {
+struct Timeline {
     was_open_too_early: bool,
     reported: Option<Instant>,
     released: Option<Instant>,
 }
 
-type Lives = Arc<Mutex<Vec<Life>>>;
+type Timelines = Arc<Mutex<Vec<Timeline>>>;
 
 pub fn compare(theirs: &Contender) {
     println!(
@@ -49,13 +49,13 @@ fn measure(contender: &Contender, nodes: usize) {
     });
     let running = contender.start(&[rule("network", spec)]);
     let (api, process) = (&running.plane.api, running.process_id);
-    let (lives, before, start) = (follow(api, nodes), writes(api), Instant::now());
+    let (timelines, before, start) = (watch_nodes(api, nodes), writes(api), Instant::now());
     thread::scope(|scope| {
         scope.spawn(|| at_a_steady_rate(nodes, start, |n| join(api, n)));
-        at_a_steady_rate(nodes, start + TIME_TO_TURN_READY, |n| report(api, n, &lives));
+        at_a_steady_rate(nodes, start + TIME_TO_TURN_READY, |n| report(api, n, &timelines));
     });
     let end = start + LONGEST_RUN;
-    while Instant::now() < end && lives.lock().unwrap().iter().any(|life| life.released.is_none()) {
+    while Instant::now() < end && timelines.lock().unwrap().iter().any(|timeline| timeline.released.is_none()) {
         sleep(Duration::from_millis(100));
     }
     // Events and the rule's status can lag behind.
@@ -68,16 +68,16 @@ fn measure(contender: &Contender, nodes: usize) {
     // Subtract the two writes that each node's kubelet makes.
     let [to_nodes, to_all] = [0, 1].map(|at| (after[at] - before[at]) as f64 / nodes as f64 - 2.0);
     let (processor, peak) = (processor_seconds(process), peak_mebibytes(process).unwrap());
-    let lives = lives.lock().unwrap();
-    let tainted = lives.iter().enumerate().filter(|(n, _)| n % UNTAINTED_EVERY != 0);
+    let timelines = timelines.lock().unwrap();
+    let tainted = timelines.iter().enumerate().filter(|(n, _)| n % UNTAINTED_EVERY != 0);
     let mut waits: Vec<_> =
         tainted.map(|(_, it)| it.released.zip(it.reported).map(|(end, start)| end - start)).collect();
     waits.sort_by_key(|wait| wait.unwrap_or(Duration::MAX));
     let [median, slow] = [50, 99].map(|percent| {
         waits[(waits.len() - 1) * percent / 100].map_or("not released".to_owned(), |wait| wait.as_millis().to_string())
     });
-    let still_held = lives.iter().filter(|life| life.released.is_none()).count();
-    let open = lives.iter().filter(|life| life.was_open_too_early).count();
+    let still_held = timelines.iter().filter(|timeline| timeline.released.is_none()).count();
+    let open = timelines.iter().filter(|timeline| timeline.was_open_too_early).count();
     println!(
         "| {nodes} | {} | {median} | {slow} | {still_held} | {open} | {to_nodes:.2} | {to_all:.2} | {processor:.2} | {peak:.0} | {seconds} |",
         contender.name()
@@ -85,14 +85,14 @@ fn measure(contender: &Contender, nodes: usize) {
 }
 
 fn at_a_steady_rate(nodes: usize, start: Instant, step: impl Fn(usize) + Sync) {
-    let lane = |first| {
-        for n in (first..nodes).step_by(LANES) {
+    let worker = |first| {
+        for n in (first..nodes).step_by(THREADS) {
             let due = start + Duration::from_secs(n as u64) / NODES_PER_SECOND;
             sleep(due.saturating_duration_since(Instant::now()));
             step(n);
         }
     };
-    thread::scope(|scope| (0..LANES).for_each(|first| drop(scope.spawn(move || lane(first)))));
+    thread::scope(|scope| (0..THREADS).for_each(|first| drop(scope.spawn(move || worker(first)))));
 }
 
 fn join(api: &Api, n: usize) {
@@ -101,12 +101,12 @@ fn join(api: &Api, n: usize) {
     api.register(&format!("node-{n}"), &merged(status, &json!({"spec": {"taints": taints}})));
 }
 
-fn report(api: &Api, n: usize, lives: &Lives) {
+fn report(api: &Api, n: usize, timelines: &Timelines) {
     let (name, status) =
         (format!("node-{n}"), json!({"status": {"conditions": [{"type": CONDITION, "status": "True"}]}}));
     // Under load, the node may not have joined yet.
     loop {
-        lives.lock().unwrap()[n].reported = Some(Instant::now());
+        timelines.lock().unwrap()[n].reported = Some(Instant::now());
         match api.as_kubelet(&name).try_patch("Node", "", &format!("{name}/status"), &status) {
             Ok(_) => return,
             Err(refusal) => assert_eq!(refusal.code, 404, "{}", refusal.message),
@@ -116,21 +116,21 @@ fn report(api: &Api, n: usize, lives: &Lives) {
 }
 
 /// The watch ends with the API server.
-fn follow(api: &Api, nodes: usize) -> Lives {
-    let (lives, events) = (Arc::new(Mutex::new(vec![Life::default(); nodes])), api.watch("Node"));
-    let own = Arc::clone(&lives);
+fn watch_nodes(api: &Api, nodes: usize) -> Timelines {
+    let (timelines, events) = (Arc::new(Mutex::new(vec![Timeline::default(); nodes])), api.watch("Node"));
+    let own = Arc::clone(&timelines);
     thread::spawn(move || {
         for line in events {
             let node = serde_json::from_str::<Value>(&line).unwrap()["object"].take();
             let n: usize = node["metadata"]["name"].as_str().expect(&line).trim_start_matches("node-").parse().unwrap();
             let is_open = !node["spec"]["taints"].to_string().contains(TAINT);
             let is_ready = node["status"]["conditions"].to_string().contains(CONDITION);
-            let life = &mut own.lock().unwrap()[n];
-            life.was_open_too_early |= is_open && !is_ready;
-            life.released = life.released.or((is_open && is_ready).then(Instant::now));
+            let timeline = &mut own.lock().unwrap()[n];
+            timeline.was_open_too_early |= is_open && !is_ready;
+            timeline.released = timeline.released.or((is_open && is_ready).then(Instant::now));
         }
     });
-    lives
+    timelines
 }
 
 /// Returns two counts: the writes of Nodes, and the writes of Nodes, Events and rules together.

@@ -57,10 +57,10 @@ impl Contender {
     }
 
     fn start(&self, rules: &[Value]) -> Running {
-        let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]).on(Engine::Native);
+        let mut plane = ControlPlane::start_api_server_only().on(Engine::Native);
         let Self::Theirs { program, crd } = self else {
             let list = json!({"apiVersion": "v1", "kind": "List", "items": rules});
-            let values = yaml(&plane.placement_hearing("import -", &list.to_string()).expect(0, &[]).out);
+            let values = yaml(&plane.placement_with_input("import -", &list.to_string()).expect(0, &[]).stdout);
             plane.install(&with_controller(&values));
             plane.prepare_controller(&values);
             let is_dry = values["mode"] == "monitor";
@@ -72,8 +72,10 @@ impl Contender {
         let mut command = plane.command(program.to_str().unwrap());
         command.arg("--health-probe-bind-address=0").stderr(File::create(plane.file("theirs.log")).unwrap());
         let process = Process(command.spawn().unwrap());
-        rules.iter().for_each(|rule| drop(plane.api.create(rule)));
-        eventually("it has taken up the rules", || {
+        for rule in rules.iter() {
+            plane.api.create(rule);
+        }
+        eventually("node-readiness-controller has seen the rules", || {
             let stored = plane.api.list("NodeReadinessRule", "", "");
             stored.iter().all(|rule| !items(&rule["metadata"]["finalizers"]).is_empty() && !rule["status"].is_null())
         });

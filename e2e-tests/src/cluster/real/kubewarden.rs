@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::policy_servers::PolicyServers;
-use super::{Logged, command_of};
+use super::{LoggedProcess, command_of};
 use crate::cluster::{Api, ControlPlane, chart, eventually, free_port, kubewarden};
 use crate::{MODULE, items, merged, path, run};
 
@@ -15,7 +15,7 @@ const POLICY: &str = "ClusterAdmissionPolicy";
 pub struct RealKubewarden {
     api: Api,
     pub servers: PolicyServers,
-    _controller: Logged,
+    _controller: LoggedProcess,
 }
 
 impl RealKubewarden {
@@ -36,9 +36,9 @@ impl RealKubewarden {
             "--health-probe-bind-address=0",
         ]);
         let mut controller =
-            Logged::spawn(command.arg(format!("--webhook-server-port={port}")), plane.file("kubewarden.log"));
+            LoggedProcess::spawn(command.arg(format!("--webhook-server-port={port}")), plane.file("kubewarden.log"));
         eventually("Kubewarden's controller listens", || controller.listens_on(port));
-        add_its_webhooks(plane, port);
+        add_controller_webhooks(plane, port);
 
         let server = json!({"apiVersion": "policies.kubewarden.io/v1", "kind": "PolicyServer", "metadata": {"name": "default"}, "spec": {"image": "unused", "replicas": 1}});
         // Kubewarden's webhook adds a finalizer to a PolicyServer.
@@ -90,7 +90,7 @@ fn add_certificates(plane: &ControlPlane) {
     }
 }
 
-fn add_its_webhooks(plane: &ControlPlane, port: u16) {
+fn add_controller_webhooks(plane: &ControlPlane, port: u16) {
     let ca = BASE64_STANDARD.encode(fs::read(plane.file("tls.crt")).unwrap());
     for (kind, verb) in [("MutatingWebhookConfiguration", "mutate"), ("ValidatingWebhookConfiguration", "validate")] {
         let webhook = |(singular, plural): (&str, &str)| {

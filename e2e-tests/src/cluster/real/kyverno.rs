@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Logged, command_of};
+use super::{LoggedProcess, command_of};
 use crate::cluster::{ControlPlane, eventually, free_port};
 use crate::{kwctl, run};
 
@@ -11,7 +11,7 @@ pub const DEFAULT_FILTERS: &str = "[*/*,kyverno,*] [Event,*,*] [*/*,kube-system,
                                    [*/*,kube-node-lease,*] [Node,*,*] [Node/?*,*,*] [ReplicaSet,*,*] [ReplicaSet/?*,*,*]";
 
 /// Kyverno runs until the result is dropped.
-pub fn start_kyverno(plane: &ControlPlane, resource_filters: &str) -> Logged {
+pub fn start_kyverno(plane: &ControlPlane, resource_filters: &str) -> LoggedProcess {
     run(plane.command("kubectl").args(["create", "-R", "-f"]).arg(kwctl::binary("KYVERNO_CRDS").unwrap()), "");
     plane.kubectl("wait --for=condition=Established crd --all --timeout=120s", "");
     plane.api.add_namespace("kyverno", &json!({}));
@@ -40,7 +40,7 @@ pub fn start_kyverno(plane: &ControlPlane, resource_filters: &str) -> Logged {
         "--backgroundServiceAccountName=system:serviceaccount:kyverno:background",
         "--reportsServiceAccountName=system:serviceaccount:kyverno:reports",
     ]);
-    let mut kyverno = Logged::spawn(&mut command, plane.file("kyverno.log"));
+    let mut kyverno = LoggedProcess::spawn(&mut command, plane.file("kyverno.log"));
     eventually("Kyverno checks new policies", || {
         let broken = json!({"apiVersion": "policies.kyverno.io/v1", "kind": "ValidatingPolicy", "metadata": {"name": "broken"}, "spec": {"validations": [{"expression": "("}]}});
         kyverno.listens_on(port)

@@ -16,7 +16,7 @@ use super::{ControlPlane, Process};
 use crate::kwctl;
 
 /// `build.rs` lists the variables that each engine needs.
-pub fn is_at_hand(engine: Engine) -> bool {
+pub fn is_available(engine: Engine) -> bool {
     match engine {
         Engine::Kubewarden => cfg!(has_kubewarden),
         Engine::Kyverno => cfg!(has_kyverno),
@@ -32,12 +32,12 @@ fn command_of(plane: &ControlPlane, variable: &str) -> Command {
 }
 
 /// A process with a log file. If the test fails, the last lines of the log are printed.
-pub struct Logged {
+pub struct LoggedProcess {
     process: Process,
     log: std::path::PathBuf,
 }
 
-impl Logged {
+impl LoggedProcess {
     fn spawn(command: &mut Command, log: std::path::PathBuf) -> Self {
         let file = File::create(&log).unwrap();
         Self { process: Process(command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap()), log }
@@ -50,7 +50,7 @@ impl Logged {
     }
 }
 
-impl Drop for Logged {
+impl Drop for LoggedProcess {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = std::fs::read_to_string(&self.log).unwrap_or_default();

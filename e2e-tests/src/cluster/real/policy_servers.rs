@@ -16,8 +16,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::Logged;
-use crate::cluster::{Api, ControlPlane, Repeated, free_port};
+use super::LoggedProcess;
+use crate::cluster::{Api, BackgroundLoop, ControlPlane, free_port};
 use crate::kwctl;
 
 const SOCKET: &str = "services.sock";
@@ -35,7 +35,7 @@ pub fn route_services(folder: &Path) -> String {
 pub struct PolicyServers {
     is_running: Arc<AtomicBool>,
     ready_port: Arc<AtomicU16>,
-    _kubelet: Repeated,
+    _kubelet: BackgroundLoop,
 }
 
 impl PolicyServers {
@@ -55,8 +55,9 @@ impl PolicyServers {
             pods: HashMap::new(),
         };
         let is_wanted = is_running.clone();
-        let kubelet =
-            Repeated::every(Duration::from_millis(200), move || kubelet.reconcile(is_wanted.load(Ordering::Relaxed)));
+        let kubelet = BackgroundLoop::every(Duration::from_millis(200), move || {
+            kubelet.reconcile(is_wanted.load(Ordering::Relaxed))
+        });
         Self { is_running, ready_port, _kubelet: kubelet }
     }
 
@@ -84,11 +85,11 @@ struct Kubelet {
     api: Api,
     folder: PathBuf,
     ready_port: Arc<AtomicU16>,
-    pods: HashMap<String, Running>,
+    pods: HashMap<String, RunningPod>,
 }
 
-struct Running {
-    process: Logged,
+struct RunningPod {
+    process: LoggedProcess,
     port: u16,
     is_ready: bool,
 }
@@ -123,7 +124,7 @@ impl Kubelet {
         self.ready_port.store(newest.unwrap_or_default(), Ordering::Relaxed);
     }
 
-    fn run(&self, pod: &str) -> Running {
+    fn run(&self, pod: &str) -> RunningPod {
         let (folder, port) = (self.folder.join(pod), free_port());
         fs::create_dir_all(&folder).unwrap();
         let policies = self.api.get("ConfigMap", "kubewarden", SERVER)["data"]["policies.yml"].take();
@@ -142,6 +143,6 @@ impl Kubelet {
         ]);
         command.args([format!("--port={port}"), format!("--readiness-probe-port={}", free_port())]);
         kwctl::stay_offline(&mut command, &folder);
-        Running { process: Logged::spawn(&mut command, folder.join("log")), port, is_ready: false }
+        RunningPod { process: LoggedProcess::spawn(&mut command, folder.join("log")), port, is_ready: false }
     }
 }

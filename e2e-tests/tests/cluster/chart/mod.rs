@@ -33,7 +33,7 @@ fn outline(values: &Value) -> Vec<String> {
 }
 
 #[test]
-fn it_renders_only_what_the_settings_need() {
+fn the_chart_renders_only_what_the_settings_need() {
     const PODS: &str = "Ignore pods,daemonsets";
     let gate = |text| json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule', readyWhen: {labels: a}}"), &yaml(text))}});
     for (values, expected) in [

@@ -15,18 +15,18 @@ use serde_json::json;
 /// Supports HTTP CONNECT and SOCKS5. It ignores the requested address, and always connects to one port on loopback.
 pub struct Proxy {
     pub address: String,
-    heard: Arc<Mutex<String>>,
+    requests: Arc<Mutex<String>>,
 }
 
 impl Proxy {
     pub fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap().to_string(), heard: Arc::default() };
-        let heard = proxy.heard.clone();
+        let proxy = Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let requests = proxy.requests.clone();
         thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
                 let Ok(request) = handshake(&mut client) else { continue };
-                heard.lock().unwrap().push_str(&request);
+                requests.lock().unwrap().push_str(&request);
                 let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
                 pipe(client.try_clone().unwrap(), server.try_clone().unwrap());
                 pipe(server, client);
@@ -36,8 +36,8 @@ impl Proxy {
     }
 
     /// Returns the requests of clients since the last call.
-    pub fn heard(&self) -> String {
-        std::mem::take(&mut self.heard.lock().unwrap())
+    pub fn requests(&self) -> String {
+        std::mem::take(&mut self.requests.lock().unwrap())
     }
 }
 

@@ -38,9 +38,9 @@ impl Link {
         link
     }
 
-    fn set_cut(&self, is_cut: bool) {
+    fn set_disconnected(&self, is_disconnected: bool) {
         let mut open = self.0.lock().unwrap();
-        if is_cut {
+        if is_disconnected {
             open.take().into_iter().flatten().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
         } else {
             open.get_or_insert_default();
@@ -49,24 +49,25 @@ impl Link {
 }
 
 #[test]
-fn killed_cut_off_and_run_twice_it_loses_nothing_and_comes_to_rest() {
+fn two_replicas_that_are_killed_and_disconnected_lose_nothing_and_converge() {
     const NODES: usize = 12;
-    let (plane, mut random, port) =
-        (ControlPlane::start_with(&[("API_ONLY", "1")]), fastrand::Rng::with_seed(1), free_port());
+    let (plane, mut random, port) = (ControlPlane::start_api_server_only(), fastrand::Rng::with_seed(1), free_port());
     let (api, link) = (&plane.api, Link::open(port, plane.api.port));
     plane.prepare_controller(&yaml(
         "nodes: {gates: {name: agent, mode: continuous, readyWhen: {pods: {namespace: default, labels: app=agent}}, taints: 'agent:NoSchedule', cordon: true}}",
     ));
     let name = |n: usize| format!("node-{n}");
     let is_cordoned_by_hand = |n: usize| n.is_multiple_of(4);
-    (0..NODES).for_each(|n| drop(api.register(&name(n), &json!({"spec": {"unschedulable": is_cordoned_by_hand(n)}}))));
+    for n in 0..NODES {
+        api.register(&name(n), &json!({"spec": {"unschedulable": is_cordoned_by_hand(n)}}));
+    }
     let mut replicas = [port, api.port].map(|port| plane.spawn_controller(port, &[]));
     let (mut has_agent, mut foreign_taints) = ([false; NODES], [0; NODES]);
     for step in 0..400 {
         let n = random.usize(..NODES);
         match random.u8(..40) {
             0 | 1 => replicas[step % 2] = plane.spawn_controller([port, api.port][step % 2], &[]),
-            2 | 3 => link.set_cut(random.bool()),
+            2 | 3 => link.set_disconnected(random.bool()),
             4..20 => eventually("somebody's taint is added", || {
                 let node = api.node(&name(n));
                 let taints = [
@@ -86,7 +87,7 @@ fn killed_cut_off_and_run_twice_it_loses_nothing_and_comes_to_rest() {
         }
         thread::sleep(Duration::from_millis(random.u64(..60)));
     }
-    link.set_cut(false);
+    link.set_disconnected(false);
     for n in 0..NODES {
         expect_held(api, &name(n), "agent", !has_agent[n]);
         let node = api.node(&name(n));
@@ -103,16 +104,16 @@ fn killed_cut_off_and_run_twice_it_loses_nothing_and_comes_to_rest() {
     // A single disconnected replica reports that it is not ready, and catches up after it reconnects.
     let [cut_off, other] = replicas;
     drop(other);
-    link.set_cut(true);
-    eventually("it is not ready", || !cut_off.is_ready());
+    link.set_disconnected(true);
+    eventually("the disconnected replica is not ready", || !cut_off.is_ready());
     api.register("late", &json!({}));
-    link.set_cut(false);
+    link.set_disconnected(false);
     expect_held(api, "late", "agent", true);
 }
 
 #[test]
-fn against_a_policy_with_other_settings_it_backs_off_and_says_why() {
-    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]).on(Engine::Native);
+fn against_a_policy_with_other_settings_the_controller_backs_off_and_says_why() {
+    let mut plane = ControlPlane::start_api_server_only().on(Engine::Native);
     let api = plane.api.clone();
     let waiting_for = |label: &str| json!({"nodes": {"gates": {"name": "warm", "mode": "continuous", "readyWhen": {"labels": label}, "taints": "warm:NoSchedule"}}});
     plane.install(&waiting_for("theirs"));

@@ -1,7 +1,7 @@
 //! Tests the controller with the permissions that it is shipped with.
 
 mod chaos;
-mod harm;
+mod safety;
 
 use std::process::Command;
 use std::time::Duration;
@@ -45,7 +45,7 @@ fn expect_event(api: &Api, node: &str, reason: &str, words: &str) {
 }
 
 #[test]
-fn it_releases_holds_again_and_times_out_under_each_admission_and_none() {
+fn the_controller_releases_holds_again_and_times_out_with_each_engine_and_with_none() {
     let mut plane = ControlPlane::start();
     let api = plane.api.clone();
     plane.prepare_controller(&gates());
@@ -91,7 +91,7 @@ fn it_releases_holds_again_and_times_out_under_each_admission_and_none() {
 }
 
 #[test]
-fn after_an_outage_all_is_as_it_would_have_been() {
+fn after_an_outage_the_controller_makes_the_missed_changes() {
     let mut plane = ControlPlane::start();
     let api = plane.api.clone();
     let settings = merged(gates(), &yaml("pods: {rules: {match: {labels: app}, tolerations: 'spot:NoSchedule'}}"));
@@ -103,24 +103,25 @@ fn after_an_outage_all_is_as_it_would_have_been() {
     plane.prepare_controller(&settings);
     plane.install(&with_controller(&settings));
     let controller = plane.start_controller(&[]);
-    let lives = ["warms", "breaks", "joins", "warms-at-once", "spot"];
-    let join = |twin: &str, life: &str, label: &str| api.add_node(&format!("{twin}-{life}"), &labelled(label));
-    for twin in ["seen", "unseen"] {
-        join(twin, "warms", "gated");
-        join(twin, "breaks", "watched");
+    let scenarios = ["warms", "breaks", "joins", "warms-at-once", "spot"];
+    let join =
+        |group: &str, scenario: &str, label: &str| api.add_node(&format!("{group}-{scenario}"), &labelled(label));
+    for group in ["seen", "unseen"] {
+        join(group, "warms", "gated");
+        join(group, "breaks", "watched");
     }
-    let live = |twin: &str| {
-        api.report_condition(&format!("{twin}-warms"), "Warm", "True");
-        api.report_condition(&format!("{twin}-breaks"), "Broken", "True");
+    let run_scenarios = |group: &str| {
+        api.report_condition(&format!("{group}-warms"), "Warm", "True");
+        api.report_condition(&format!("{group}-breaks"), "Broken", "True");
         [("joins", "gated"), ("warms-at-once", "gated"), ("spot", "spot")]
             .iter()
-            .for_each(|(life, label)| join(twin, life, label));
-        api.report_condition(&format!("{twin}-warms-at-once"), "Warm", "True");
-        api.create(&pod("default", twin, &json!({"spec": {"nodeSelector": {"spot": "later"}}})));
+            .for_each(|(scenario, label)| join(group, scenario, label));
+        api.report_condition(&format!("{group}-warms-at-once"), "Warm", "True");
+        api.create(&pod("default", group, &json!({"spec": {"nodeSelector": {"spot": "later"}}})));
     };
-    let state = |twin: &str| {
-        let of_node = |life| {
-            let node = api.node(&format!("{twin}-{life}"));
+    let state = |group: &str| {
+        let of_node = |scenario| {
+            let node = api.node(&format!("{group}-{scenario}"));
             let ours: Vec<_> = taint_keys(&node).into_iter().filter(|key| !key.contains('/')).collect();
             json!([
                 ours,
@@ -128,25 +129,28 @@ fn after_an_outage_all_is_as_it_would_have_been() {
                 node["metadata"]["annotations"]["taints-and-tolerations/waiting-for"]
             ])
         };
-        json!([lives.map(of_node), api.get("Pod", "default", twin)["spec"]["tolerations"]])
+        json!([scenarios.map(of_node), api.get("Pod", "default", group)["spec"]["tolerations"]])
     };
-    live("seen");
+    run_scenarios("seen");
     expect_held(&api, "seen-breaks", "sound", true);
     ["seen-warms", "seen-warms-at-once"].iter().for_each(|node| expect_held(&api, node, "warm", false));
 
     drop(controller);
     plane.stop_webhook();
-    live("unseen");
+    run_scenarios("unseen");
     let (seen, missed) = (state("seen"), state("unseen"));
-    assert!([0, 1, 2, 4].iter().all(|life| seen[0][life] != missed[0][life]) && seen[1] != missed[1], "{missed}");
+    assert!(
+        [0, 1, 2, 4].iter().all(|scenario| seen[0][scenario] != missed[0][scenario]) && seen[1] != missed[1],
+        "{missed}"
+    );
     let _controller = plane.start_controller(&[]);
     eventually("the controller has caught up", || state("unseen") == seen);
     assert_eq!(state("seen"), seen);
 }
 
 #[test]
-fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
-    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+fn the_controller_reloads_its_settings_never_locks_out_the_agent_and_exits_cleanly() {
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
     plane.prepare_controller(&gates());
     api.register("young", &labelled("gated"));
@@ -178,7 +182,7 @@ fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
     expect_held(api, "served", "agent", true);
 
     std::fs::write(plane.file(SETTINGS), "nodes: {gates: {name: broken}}").unwrap();
-    eventually("it refuses the settings", || controller.metric(&["placement_invalid_settings"]) == 1.0);
+    eventually("the controller refuses the settings", || controller.metric(&["placement_invalid_settings"]) == 1.0);
     api.register("later", &labelled("gated"));
     expect_held(api, "later", "warm", true);
     let mut retired = gates();
@@ -193,20 +197,18 @@ fn it_follows_its_settings_spares_the_agent_and_ends_cleanly() {
 
 /// Waits until no Node has been updated for a while.
 fn wait_for_updates_to_stop(api: &Api) {
-    eventually("the writes stop", || {
-        let so_far = api.node_writes();
-        std::thread::sleep(Duration::from_secs(4));
-        api.node_writes() == so_far
-    });
+    api.wait_for_no_node_writes(Duration::from_secs(4));
 }
 
 #[test]
-fn it_leaves_an_excluded_namespace_alone_when_namespaces_are_listed() {
-    let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+fn an_excluded_namespace_is_not_changed_when_namespaces_are_listed() {
+    let plane = ControlPlane::start_api_server_only();
     plane.prepare_controller(&yaml(
         "{excludeNamespaces: [default], pods: {rules: {match: {namespaceLabels: '!a'}, tolerations: spot}}}",
     ));
-    ["default", "kube-system"].iter().for_each(|namespace| drop(plane.api.create(&pod(namespace, "a", &json!({})))));
+    for namespace in ["default", "kube-system"] {
+        plane.api.create(&pod(namespace, "a", &json!({})));
+    }
     let _controller = plane.start_controller(&[]);
     let is_changed = |namespace| plane.api.get("Pod", namespace, "a")["spec"].to_string().contains("spot");
     plane.kubectl("label namespaces --all b=c", "");
@@ -218,7 +220,7 @@ fn it_leaves_an_excluded_namespace_alone_when_namespaces_are_listed() {
 #[test]
 fn a_busy_node_that_begins_to_match_ends_as_the_module_would_leave_it() {
     for engine in [Some(Engine::Native), None] {
-        let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]).on(Engine::Native);
+        let mut plane = ControlPlane::start_api_server_only().on(Engine::Native);
         let api = plane.api.clone();
         let gate = |name: &str, matcher: Value, more: Value| {
             let agent = json!({"pods": {"namespace": "default", "labels": "app=agent"}});
@@ -232,7 +234,9 @@ fn a_busy_node_that_begins_to_match_ends_as_the_module_would_leave_it() {
             gate("unserved", json!({"labels": "unserved"}), json!({})),
         ]}});
         let names = ["old", "served", "reported", "unserved"];
-        names.iter().for_each(|name| drop(api.register(name, &json!({}))));
+        for name in names.iter() {
+            api.register(name, &json!({}));
+        }
         api.add_agent("default", "agent", "served");
         api.report_ready("default", "served");
         if engine.is_some() {

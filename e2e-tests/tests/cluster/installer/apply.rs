@@ -5,81 +5,83 @@ use std::thread;
 use std::time::Duration;
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Repeated, eventually, pod, taint_keys};
+use e2e_tests::cluster::{BackgroundLoop, ControlPlane, eventually, pod, taint_keys};
 use e2e_tests::{files, merged, path, preset, read, run, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, api_server_only, gated, installed, is_free, rule, taints_of};
+use super::{APPLY, gated, installed, is_free, rule, taints_of};
 
 #[test]
-fn it_shows_asks_refuses_and_changes_nothing_the_second_time() {
-    let plane = api_server_only();
+fn apply_shows_a_plan_asks_first_and_changes_nothing_the_second_time() {
+    let plane = ControlPlane::start_api_server_only();
     plane
-        .placement("apply -s settings.yaml --dry-run", &rule())
+        .placement_with_settings("apply -s settings.yaml --dry-run", &rule())
         .expect(0, &["+ rule spot", "+ MutatingAdmissionPolicy placement-pods"]);
-    plane.placement_hearing("apply -s settings.yaml", "").expect(2, &["pass --yes"]);
-    plane.placement_hearing("apply -s settings.yaml", "n\n").expect(1, &["Nothing was changed"]);
-    plane.placement(APPLY, &json!({})).expect(2, &["empty"]);
-    plane.placement(APPLY, &preset("image-warmer")).expect(2, &["nodes.gates[0].timeout", "--controller-image"]);
-    plane.placement(&format!("{APPLY} --image a/b"), &rule()).expect(2, &["install Kubewarden"]);
-    plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
+    plane.placement("apply -s settings.yaml").expect(2, &["pass --yes"]);
+    plane.placement_with_input("apply -s settings.yaml", "n\n").expect(1, &["Nothing was changed"]);
+    plane.placement_with_settings(APPLY, &json!({})).expect(2, &["empty"]);
+    plane
+        .placement_with_settings(APPLY, &preset("image-warmer"))
+        .expect(2, &["nodes.gates[0].timeout", "--controller-image"]);
+    plane.placement_with_settings(&format!("{APPLY} --image a/b"), &rule()).expect(2, &["install Kubewarden"]);
+    plane.placement("status").expect(1, &["Nothing is installed"]);
 
-    plane.placement(&format!("{APPLY} --dry-run"), &gated("warm:NoSchedule")).expect(0, &[]);
-    plane.placement_hearing("apply -s settings.yaml", "y\n").expect(0, &["+ gate warm", "in force"]);
+    plane.placement_with_settings(&format!("{APPLY} --dry-run"), &gated("warm:NoSchedule")).expect(0, &[]);
+    plane.placement_with_input("apply -s settings.yaml", "y\n").expect(0, &["+ gate warm", "in force"]);
     assert!(plane.api.create(&pod("default", "at-once", &json!({})))["spec"].to_string().contains("spot"));
     let before = installed(&plane);
-    plane.placement_hearing(APPLY, "").expect(0, &["up to date"]);
-    plane.placement(APPLY, &rule()).expect(2, &["- gate warm", "--prune"]);
+    plane.placement(APPLY).expect(0, &["up to date"]);
+    plane.placement_with_settings(APPLY, &rule()).expect(2, &["- gate warm", "--prune"]);
     let other = "--name other";
     plane
-        .placement(&format!("{APPLY} {other}"), &gated("other:NoSchedule"))
+        .placement_with_settings(&format!("{APPLY} {other}"), &gated("other:NoSchedule"))
         .expect(2, &["placement also has a gate named warm"]);
     let renamed = merged(gated("warm:NoSchedule"), &json!({"nodes": {"gates": {"name": "b"}}}));
-    plane.placement(&format!("{APPLY} {other}"), &renamed).expect(2, &["also uses the taint warm:NoSchedule"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} {other}"), &renamed)
+        .expect(2, &["also uses the taint warm:NoSchedule"]);
     assert_eq!(installed(&plane), before);
 
     // The controller of one installation must start while another holds every node.
     plane
-        .placement(&format!("{APPLY} {other} --controller-image a/b"), &rule())
+        .placement_with_settings(&format!("{APPLY} {other} --controller-image a/b"), &rule())
         .expect(0, &["+ Deployment other-controller/other-controller"]);
     let tolerations =
         plane.api.get("Deployment", "other-controller", "other-controller")["spec"]["template"]["spec"]["tolerations"]
             .to_string();
     assert!(tolerations.contains("\"warm\"") && tolerations.contains("unschedulable"), "{tolerations}");
-    plane.placement(&format!("{APPLY} {other}"), &rule()).expect(0, &["up to date"]);
-    plane.placement_hearing(&format!("uninstall {other}"), "yes\n").expect(0, &["removed"]);
+    plane.placement_with_settings(&format!("{APPLY} {other}"), &rule()).expect(0, &["up to date"]);
+    plane.placement_with_input(&format!("uninstall {other}"), "yes\n").expect(0, &["removed"]);
     assert_eq!(installed(&plane), before);
 
     plane.kubectl("label mutatingadmissionpolicy placement-pods kustomize.toolkit.fluxcd.io/name=apps", "");
-    [APPLY, "uninstall --yes"]
-        .iter()
-        .for_each(|command| drop(plane.placement_hearing(command, "").expect(2, &["Flux manages"])));
+    [APPLY, "uninstall --yes"].iter().for_each(|command| drop(plane.placement(command).expect(2, &["Flux manages"])));
 }
 
 #[test]
-fn it_says_what_a_cluster_without_an_engine_lacks() {
+fn apply_says_what_a_cluster_without_an_engine_lacks() {
     let plane = ControlPlane::start_with(&[("API_ONLY", "1"), ("NATIVE_POLICIES", "false")]);
-    plane.placement(APPLY, &rule()).expect(2, &["MutatingAdmissionPolicy", "Kyverno", "--image"]);
+    plane.placement_with_settings(APPLY, &rule()).expect(2, &["MutatingAdmissionPolicy", "Kyverno", "--image"]);
     plane
-        .placement(&format!("{APPLY} --engine native"), &rule())
+        .placement_with_settings(&format!("{APPLY} --engine native"), &rule())
         .expect(2, &["enable the MutatingAdmissionPolicy feature gate"]);
 }
 
 #[test]
 fn a_dropped_gate_frees_its_nodes_and_a_changed_gate_keeps_them() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let (api, pruning) = (&plane.api, format!("{APPLY} --prune"));
-    plane.placement(APPLY, &gated("a:NoSchedule, kept:NoSchedule")).expect(0, &[]);
+    plane.placement_with_settings(APPLY, &gated("a:NoSchedule, kept:NoSchedule")).expect(0, &[]);
     api.register("cold", &json!({}));
     api.register("warm", &json!({"metadata": {"labels": {"warm": "1"}}}));
 
     let watcher = api.clone();
-    let always_held = Repeated::every(Duration::from_millis(10), move || {
+    let always_held = BackgroundLoop::every(Duration::from_millis(10), move || {
         assert!(!taints_of(&watcher.node("cold")).is_empty());
     });
     for taint in ["kept", "other"] {
         plane
-            .placement(APPLY, &gated(&format!("{taint}:NoSchedule")))
+            .placement_with_settings(APPLY, &gated(&format!("{taint}:NoSchedule")))
             .expect(0, &["keeps holding 1 node: cold", "in force"]);
         assert_eq!(taints_of(&api.node("cold")), [taint]);
         assert!(is_free(api, "warm"));
@@ -91,22 +93,24 @@ fn a_dropped_gate_frees_its_nodes_and_a_changed_gate_keeps_them() {
     for (node, command, settings) in
         [("a", &pruning, rule()), ("b", &format!("{APPLY} --monitor"), gated("a:NoSchedule"))]
     {
-        plane.placement(APPLY, &gated("a:NoSchedule")).expect(0, &[]);
+        plane.placement_with_settings(APPLY, &gated("a:NoSchedule")).expect(0, &[]);
         assert_eq!(taints_of(&api.register(node, &json!({}))), ["a"]);
-        plane.placement(command, &settings).expect(0, &[&format!("retires gate warm, and releases 1 node: {node}")]);
+        plane
+            .placement_with_settings(command, &settings)
+            .expect(0, &[&format!("retires gate warm, and releases 1 node: {node}")]);
         assert!(is_free(api, node), "{}", api.node(node));
-        plane.placement_hearing(command, "").expect(0, &["up to date"]);
-        plane.placement_hearing("status", "").expect(0, &["rule spot"]);
+        plane.placement(command).expect(0, &["up to date"]);
+        plane.placement("status").expect(0, &["rule spot"]);
     }
 }
 
 #[test]
 fn moving_between_engines_leaves_no_moment_without_a_policy() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let (api, _kubewarden) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]));
     let settings = merged(gated("warm:NoSchedule"), &yaml("pods: {reservedTaints: {taint: 'kept:NoSchedule'}}"));
-    plane.placement(&format!("{APPLY} --image a/b"), &settings).expect(0, &["on kubewarden"]);
-    plane.placement_hearing(APPLY, "").expect(0, &["up to date, on kubewarden"]);
+    plane.placement_with_settings(&format!("{APPLY} --image a/b"), &settings).expect(0, &["on kubewarden"]);
+    plane.placement(APPLY).expect(0, &["up to date, on kubewarden"]);
     api.register("held", &json!({}));
 
     let is_over = AtomicBool::new(false);
@@ -126,11 +130,11 @@ fn moving_between_engines_leaves_no_moment_without_a_policy() {
             };
             (0..).take_while(round).count()
         });
-        let moves = ["native", "kubewarden", "native"]
-            .map(|engine| plane.placement_hearing(&format!("{APPLY} --engine {engine}"), ""));
+        let moves =
+            ["native", "kubewarden", "native"].map(|engine| plane.placement(&format!("{APPLY} --engine {engine}")));
         thread::sleep(Duration::from_secs(2));
         is_over.store(true, Ordering::Relaxed);
-        moves.into_iter().for_each(|ended| drop(ended.expect(0, &["in force"])));
+        moves.into_iter().for_each(|result| drop(result.expect(0, &["in force"])));
         writer.join().unwrap()
     });
     assert!(writes > 10 && !is_free(api, "held") && api.list("ClusterAdmissionPolicy", "", "").is_empty());
@@ -139,15 +143,17 @@ fn moving_between_engines_leaves_no_moment_without_a_policy() {
 
     // When the same command removes a gate and changes the engine, the gate is retired on the old engine.
     api.register("late", &json!({}));
-    plane.placement(&format!("{APPLY} --prune --engine kubewarden"), &rule()).expect(0, &["Gate warm is retired"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} --prune --engine kubewarden"), &rule())
+        .expect(0, &["Gate warm is retired"]);
     assert!(is_free(api, "late") && installed(&plane).is_empty());
-    plane.placement_hearing("uninstall --yes", "").expect(0, &[]);
+    plane.placement("uninstall --yes").expect(0, &[]);
     eventually("nothing is left", || api.list("MutatingWebhookConfiguration", "", "").is_empty());
 }
 
 #[test]
 fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let _kubewarden = Kubewarden::start(&plane, &["kubewarden"]);
     plane
         .api
@@ -155,11 +161,11 @@ fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
     for file in files("policy-settings", "yaml") {
         let name = file.file_stem().unwrap().display().to_string();
         let compiles = |flags: &str| {
-            let ended = plane.placement_hearing(&format!("manifests --preset {name} --kube-version 1.34 {flags}"), "");
-            if ended.status == 0 && !flags.contains("kyverno") {
-                plane.kubectl("apply --dry-run=server --validate=strict --warnings-as-errors -f -", &ended.out);
+            let result = plane.placement(&format!("manifests --preset {name} --kube-version 1.34 {flags}"));
+            if result.status == 0 && !flags.contains("kyverno") {
+                plane.kubectl("apply --dry-run=server --validate=strict --warnings-as-errors -f -", &result.stdout);
             }
-            ended.status == 0
+            result.status == 0
         };
         assert!(compiles("--image a/b --aks --set aks.caBundle=Cg=="));
         let cell = |engine| match [format!("--engine {engine}"), format!("--engine {engine} --controller-image a/b")]
@@ -181,31 +187,34 @@ fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
             .args(["-f", "-"]),
         &rule().to_string(),
     );
-    plane.placement(APPLY, &rule()).expect(2, &["Helm manages the installation release"]);
+    plane.placement_with_settings(APPLY, &rule()).expect(2, &["Helm manages the installation release"]);
     plane.api.register("gpu", &json!({"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}}));
     plane.api.patch("Node", "", "gpu", &json!({"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}}));
     plane.api.create(&pod("default", "web", &json!({})));
     let values = plane
-        .placement_hearing("why web --fix", "")
+        .placement("why web --fix")
         .expect(0, &["managed by Helm", "timeoutSeconds: 7", "name: spot", "name: web"])
-        .out;
+        .stdout;
     run(plane.command("helm").args(["upgrade", "release"]).arg(path("deploy/chart")).args(["-f", "-"]), &values);
 }
 
 #[test]
-fn it_takes_over_what_kubectl_applied_and_removes_what_is_broken() {
-    let plane = api_server_only();
+fn apply_adopts_what_kubectl_applied_and_uninstall_removes_a_broken_installation() {
+    let plane = ControlPlane::start_api_server_only();
     let (api, kubewarden) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]));
     let guarded = merged(gated("warm:NoSchedule"), &yaml("pods: {reservedTaints: {taint: 'kept:NoSchedule'}}"));
-    plane.kubectl("apply -f -", &plane.placement("manifests -s settings.yaml --image a/b", &guarded).out);
+    plane.kubectl(
+        "apply -f -",
+        &plane.placement_with_settings("manifests -s settings.yaml --image a/b", &guarded).stdout,
+    );
     plane
-        .placement(&format!("{APPLY} --prune"), &gated("warm:NoSchedule"))
+        .placement_with_settings(&format!("{APPLY} --prune"), &gated("warm:NoSchedule"))
         .expect(0, &["- reservedTaints kept:NoSchedule"]);
     assert_eq!(
         api.get("ClusterAdmissionPolicy", "", "placement-pods")["spec"]["settings"]["pods"]["reservedTaints"],
         Value::Null
     );
-    plane.placement_hearing(APPLY, "").expect(0, &["up to date"]);
+    plane.placement(APPLY).expect(0, &["up to date"]);
 
     api.register("held", &json!({}));
     drop(kubewarden);
@@ -213,6 +222,6 @@ fn it_takes_over_what_kubectl_applied_and_removes_what_is_broken() {
         r#"patch clusteradmissionpolicy placement-pods --type merge -p {"spec":{"settings":{"pods":{"typo":1}}}}"#,
         "",
     );
-    plane.placement_hearing("uninstall --yes --timeout 2s", "").expect(0, &["gate warm does not act", "removed"]);
+    plane.placement("uninstall --yes --timeout 2s").expect(0, &["gate warm does not act", "removed"]);
     assert!(is_free(api, "held"));
 }

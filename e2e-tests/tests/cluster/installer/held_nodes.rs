@@ -5,11 +5,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Ended, Process, eventually, kyverno, seconds_ago, workload};
+use e2e_tests::cluster::{CommandOutput, ControlPlane, Process, eventually, kyverno, seconds_ago, workload};
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, api_server_only, expect_status, is_free, pretend_controller_runs, taints_of};
+use super::{APPLY, expect_status, is_free, pretend_controller_runs, taints_of};
 
 const ENGINES: [&str; 3] = ["native", "kubewarden --image a/b", "kyverno"];
 
@@ -33,10 +33,10 @@ fn expect_taints(plane: &ControlPlane, node: &str, taints: &[&str]) {
 
 #[test]
 fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     kyverno::add_kinds(&plane);
     let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
-    let placement = |arguments: &str| plane.placement_hearing(arguments, "");
+    let placement = |arguments: &str| plane.placement(arguments);
     let start_controller = || {
         let mut command = plane.placement_command("controller -s settings.yaml --kubeconfig kubeconfig");
         Process(command.stderr(Stdio::null()).spawn().unwrap())
@@ -45,7 +45,7 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         // No controller manager finishes deleting the controller's Namespace, so each engine needs its own installation
         // name.
         let apply = format!("{APPLY} --name {} --controller-image a/b --engine {engine}", &engine[..4]);
-        plane.placement(&apply, &gates()).expect(0, &[]);
+        plane.placement_with_settings(&apply, &gates()).expect(0, &[]);
         pretend_controller_runs(api, &engine[..4]);
         let controller = start_controller();
         [("gpu-1", &["gpu"][..]), ("both", &["gpu", "net"])]
@@ -61,19 +61,19 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         let container = json!({"name": "main", "image": "pause", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": waiting}});
         api.patch("Pod", "default", "gpu-1/status", &json!({"status": {"containerStatuses": [container]}}));
         let cause = "Pod default/gpu-1 is not Ready. Its container main is in ImagePullBackOff: no such image";
-        placement("status").expect(0, &[cause, "kubectl placement why node/"]).without(&["No problem"]);
+        placement("status").expect(0, &[cause, "kubectl placement why node/"]).expect_absent(&["No problem"]);
         let why = placement("why node gpu-1")
             .expect(1, &[cause, "This taint belongs to gate driver", "kubectl describe pod/gpu-1 -n default"]);
-        assert!(why.out.ends_with("kubectl placement release gpu-1\n"), "{}", why.out);
+        assert!(why.stdout.ends_with("kubectl placement release gpu-1\n"), "{}", why.stdout);
 
         let writes = api.node_writes();
         plane
-            .placement_hearing("release gpu-1", "n\n")
+            .placement_with_input("release gpu-1", "n\n")
             .expect(1, &["remove the taint driver:NoSchedule", "Nothing was changed"]);
         placement("release gpu-1 gpu-2 --yes").expect(2, &["there is no node gpu-2. Did you mean gpu-1?"]);
         placement("release both --gate network --yes").expect(1, &["would also end the hold of gate driver"]);
         drop(controller);
-        placement("release node/gpu-1 --yes").expect(0, &["Released 1 node: gpu-1"]).without(&["skip"]);
+        placement("release node/gpu-1 --yes").expect(0, &["Released 1 node: gpu-1"]).expect_absent(&["skip"]);
         assert_eq!(api.node_writes(), writes + 1);
         placement("release gpu-1 --yes").expect(0, &["No gate holds gpu-1", "Nothing was changed"]);
 
@@ -85,7 +85,7 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         placement("status").expect(0, &["are skipped, so no gate or addTaints acts on them: both", undo]);
         plane.kubectl(undo, "");
         eventually("the gate holds it again", || taints_of(&api.node("both")).contains(&"network"));
-        placement("why node/gpu-1").expect(0, &[]).without(&["gate driver"]);
+        placement("why node/gpu-1").expect(0, &[]).expect_absent(&["gate driver"]);
 
         drop(controller);
         placement("uninstall --yes")
@@ -98,11 +98,13 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
 
 #[test]
 fn release_writes_only_what_it_has_shown() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
     let gate = |name: &str| json!({"name": name, "match": {"labels": name}, "readyWhen": {"labels": "ready"}, "taints": format!("{name}:NoSchedule")});
-    plane.placement(APPLY, &json!({"nodes": {"gates": [gate("one"), gate("two")]}})).expect(0, &[]);
-    ["harmless", "held-anew"].iter().for_each(|name| drop(api.register(name, &labelled(&["one"]))));
+    plane.placement_with_settings(APPLY, &json!({"nodes": {"gates": [gate("one"), gate("two")]}})).expect(0, &[]);
+    for name in ["harmless", "held-anew"] {
+        api.register(name, &labelled(&["one"]));
+    }
 
     let mut command = plane.placement_command("release -l one");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -110,7 +112,7 @@ fn release_writes_only_what_it_has_shown() {
     plane.kubectl("taint node harmless mine:NoSchedule", "");
     api.label_node("held-anew", &json!({"two": "1"}));
     child.stdin.take().unwrap().write_all(b"y\n").unwrap();
-    Ended::from(child.wait_with_output().unwrap())
+    CommandOutput::from(child.wait_with_output().unwrap())
         .expect(2, &["cannot release held-anew: the node has changed", "Released 1 node"]);
     expect_taints(&plane, "harmless", &["mine"]);
     expect_taints(&plane, "held-anew", &["one", "two"]);
@@ -118,11 +120,11 @@ fn release_writes_only_what_it_has_shown() {
 
 #[test]
 fn status_fails_on_a_node_past_its_timeout_and_on_a_pool_that_has_long_been_held() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
     let mut settings = gates();
     settings["nodes"]["gates"][0]["timeout"] = "1s".into();
-    plane.placement(&format!("{APPLY} --controller-image a/b"), &settings).expect(0, &[]);
+    plane.placement_with_settings(&format!("{APPLY} --controller-image a/b"), &settings).expect(0, &[]);
     pretend_controller_runs(api, "placement");
     let fail = |name: &str, minutes: u64| {
         let condition = json!({"type": "Network", "status": "False", "lastTransitionTime": seconds_ago(minutes * 60)});
@@ -151,7 +153,7 @@ fn status_fails_on_a_node_past_its_timeout_and_on_a_pool_that_has_long_been_held
 
 #[test]
 fn on_each_engine_apply_stops_before_a_gate_would_evict_from_every_node() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     kyverno::add_kinds(&plane);
     let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
     for name in ["a", "b"] {
@@ -165,26 +167,28 @@ fn on_each_engine_apply_stops_before_a_gate_would_evict_from_every_node() {
     let misspelt = gate("pool=web", "example.com/NetwrokReady");
     for engine in ENGINES {
         let apply = format!("{APPLY} --controller-image a/b --engine {engine}");
-        plane.placement(&apply, &misspelt).expect(
+        plane.placement_with_settings(&apply, &misspelt).expect(
             2,
             &["Did you mean example.com/NetworkReady?", "on every node that it matches, 2 in all", "add --force"],
         );
-        plane.placement_hearing("status", "").expect(1, &["Nothing is installed"]);
+        plane.placement("status").expect(1, &["Nothing is installed"]);
     }
-    plane.placement(&format!("{APPLY} --dry-run"), &gate("pol=web", "Ready")).expect(0, &["Did you mean pool=web?"]);
-    plane.placement(&format!("{APPLY} --monitor"), &misspelt).expect(0, &["No node has the condition"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} --dry-run"), &gate("pol=web", "Ready"))
+        .expect(0, &["Did you mean pool=web?"]);
+    plane.placement_with_settings(&format!("{APPLY} --monitor"), &misspelt).expect(0, &["No node has the condition"]);
 
     api.report_condition("b", "example.com/NetworkReady", "False");
     plane
-        .placement(APPLY, &gate("pool=web", "example.com/NetworkReady"))
+        .placement_with_settings(APPLY, &gate("pool=web", "example.com/NetworkReady"))
         .expect(0, &[])
-        .without(&["No node has", "--force"]);
-    plane.placement(&format!("{APPLY} --force"), &misspelt).expect(0, &["in force"]);
+        .expect_absent(&["No node has", "--force"]);
+    plane.placement_with_settings(&format!("{APPLY} --force"), &misspelt).expect(0, &["in force"]);
 }
 
 #[test]
 fn import_reads_the_other_tools_from_the_cluster() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     plane.add_kind("readiness.node.x-k8s.io", "NodeReadinessRule");
     plane.api.create(&workload("DaemonSet", "kube-system", "kiam", &json!({})));
     let objects = "
@@ -199,11 +203,11 @@ metadata: {name: nidhogg, namespace: kube-system}
 data: {config.json: '{\"daemonsets\": [{\"name\": \"kiam\", \"namespace\": \"kube-system\"}]}'}";
     plane.kubectl("apply -f -", objects);
     plane
-        .placement_hearing("import --live", "")
+        .placement("import --live")
         .expect(0, &["name: cni", "you do not have permission to list ConfigMaps"])
-        .without(&["kiam"]);
-    let settings = plane.placement_hearing("import --live --kubeconfig kubeconfig", "").expect(0, &["app=kiam"]).out;
-    plane.placement(&format!("{APPLY} --controller-image a/b"), &yaml(&settings)).expect(0, &[]);
+        .expect_absent(&["kiam"]);
+    let settings = plane.placement("import --live --kubeconfig kubeconfig").expect(0, &["app=kiam"]).stdout;
+    plane.placement_with_settings(&format!("{APPLY} --controller-image a/b"), &yaml(&settings)).expect(0, &[]);
     assert_eq!(
         taints_of(&plane.api.register("new", &json!({}))),
         ["readiness.k8s.io/cni", "nidhogg.uswitch.com/kube-system.kiam"]

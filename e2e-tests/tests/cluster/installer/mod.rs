@@ -1,10 +1,10 @@
 //! Tests `apply`, `uninstall`, `status`, `get` and `release`.
 
 mod apply;
-mod claims;
-mod cuts;
+mod conflicts;
 mod faults;
 mod held_nodes;
+mod interruptions;
 mod locks;
 mod outcomes;
 mod released;
@@ -14,18 +14,14 @@ mod tenants;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use e2e_tests::cluster::{Api, ControlPlane, Repeated, eventually, pod, taint_keys};
+use e2e_tests::cluster::{Api, BackgroundLoop, ControlPlane, eventually, pod, taint_keys};
 use e2e_tests::{items, merged, yaml};
 use serde_json::{Value, json};
 
 const APPLY: &str = "apply -s settings.yaml --yes";
-const OURS: &str = "app.kubernetes.io/name=taints-and-tolerations-policy";
+const INSTALLATION_SELECTOR: &str = "app.kubernetes.io/name=taints-and-tolerations-policy";
 const KINDS: &str = "mutatingadmissionpolicies,mutatingadmissionpolicybindings,validatingadmissionpolicies,validatingadmissionpolicybindings,\
                      clusterroles,clusterrolebindings,serviceaccounts,configmaps,deployments,cronjobs,poddisruptionbudgets";
-
-fn api_server_only() -> ControlPlane {
-    ControlPlane::start_with(&[("API_ONLY", "1")])
-}
 
 fn rule() -> Value {
     yaml("pods: {rules: {name: spot, match: {namespaces: default}, tolerations: 'spot:NoSchedule'}}")
@@ -38,7 +34,7 @@ fn gated(taints: &str) -> Value {
 
 /// The UID and generation of each object that belongs to an installation.
 fn installed(plane: &ControlPlane) -> BTreeMap<String, String> {
-    let list = yaml(&plane.kubectl(&format!("get {KINDS} -A -l {OURS} -o json"), ""));
+    let list = yaml(&plane.kubectl(&format!("get {KINDS} -A -l {INSTALLATION_SELECTOR} -o json"), ""));
     let entry = |it: &Value| {
         let metadata = &it["metadata"];
         (format!("{} {}", it["kind"], metadata["name"]), format!("{} {}", metadata["uid"], metadata["generation"]))
@@ -59,15 +55,15 @@ fn is_free(api: &Api, name: &str) -> bool {
 
 /// Whether a new Pod in the namespace gets a toleration with this key. Panics if the Pod is refused.
 #[track_caller]
-fn is_given(api: &Api, namespace: &str, key: &str) -> bool {
+fn gets_toleration(api: &Api, namespace: &str, key: &str) -> bool {
     let result = api.try_create(&pod(namespace, "new", &json!({})), "?dryRun=All").unwrap();
     items(&result["spec"]["tolerations"]).iter().any(|it| it["key"] == key)
 }
 
 /// Fails the test if the cluster ever refuses a plain Pod in the namespace.
-fn keep_creating_pods(api: &Api, namespace: &str, pause: Duration) -> Repeated {
+fn keep_creating_pods(api: &Api, namespace: &str, pause: Duration) -> BackgroundLoop {
     let (api, pod) = (api.clone(), pod(namespace, "new", &json!({})));
-    Repeated::every(pause, move || drop(api.try_create(&pod, "?dryRun=All").unwrap()))
+    BackgroundLoop::every(pause, move || drop(api.try_create(&pod, "?dryRun=All").unwrap()))
 }
 
 /// Reports the controller's Deployment as available. The tests have no kubelet to run its Pods.
@@ -97,9 +93,13 @@ fn add_platform_policy(api: &Api, name: &str, resource: &str, expression: &str, 
 #[track_caller]
 fn expect_status(plane: &ControlPlane, status: i32, words: &[&str]) {
     let start = std::time::Instant::now();
-    eventually("status says so", || {
-        let ended = plane.placement_hearing("status", "");
-        let says_so = ended.status == status && words.iter().all(|word| ended.out.contains(word));
-        says_so || (start.elapsed().as_secs() > 30 && ended.expect(status, words).status == status)
+    eventually("status has the expected output", || {
+        let result = plane.placement("status");
+        if start.elapsed().as_secs() > 30 {
+            // This is the last attempt. If it fails, `expect` prints the output.
+            result.expect(status, words);
+            return true;
+        }
+        result.status == status && words.iter().all(|word| result.stdout.contains(word))
     });
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{APPLY, gated, rule};
 
 #[test]
-fn apply_ends_with_the_pods_that_were_placed_and_names_who_would_lose_their_nodes() {
+fn apply_reports_scheduled_pods_and_workloads_that_would_lose_their_nodes() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     api.add_node("cheap", &json!({"spec": {"taints": [{"key": "spot", "effect": "NoSchedule"}]}}));
@@ -21,66 +21,64 @@ fn apply_ends_with_the_pods_that_were_placed_and_names_who_would_lose_their_node
     let typos = yaml(
         "pods: {rules: [{name: typo, match: {namespaces: defualt}, tolerations: a}, {name: b, tolerations: [sopt, spot]}]}",
     );
-    plane.placement("apply -s settings.yaml", &merged(gated("warm:NoSchedule"), &typos)).expect(
+    plane.placement_with_settings("apply -s settings.yaml", &merged(gated("warm:NoSchedule"), &typos)).expect(
         2,
         &["typo (pods.rules[0]) matches nothing", "tolerates sopt", "locks out DaemonSet default/agent", "pass --yes"],
     );
-    let plan = plane.placement("apply -s settings.yaml --dry-run -o json", &rule()).expect(0, &[]).json();
+    let plan = plane.placement_with_settings("apply -s settings.yaml --dry-run -o json", &rule()).expect(0, &[]).json();
     assert_eq!(plan["rescues"], json!(["Pod default/orders-0", "Pod default/picky"]));
-    plane.placement_hearing(&format!("{APPLY} -o json"), "").expect(2, &["add --dry-run"]);
+    plane.placement(&format!("{APPLY} -o json")).expect(2, &["add --dry-run"]);
 
-    plane.placement_hearing(&format!("{APPLY} --restart"), "").expect(
+    plane.placement(&format!("{APPLY} --restart")).expect(
         0,
         &["in force", "1 of 2 Pods scheduled.", "Pod default/picky is not scheduled: on node cheap", "disk=ssd"],
     );
     api.expect_on("default", "orders-0", "cheap");
-    std::fs::write(plane.file("got.yaml"), plane.placement_hearing("get", "").expect(0, &[]).out).unwrap();
-    plane.placement_hearing("apply -s got.yaml", "").expect(0, &["up to date"]);
+    std::fs::write(plane.file("got.yaml"), plane.placement("get").expect(0, &[]).stdout).unwrap();
+    plane.placement("apply -s got.yaml").expect(0, &["up to date"]);
 
     let (other, loss) = (
         yaml("pods: {rules: {name: other, tolerations: a}}"),
         "Database default/orders loses 1 node, and has no node left",
     );
-    plane.placement("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, &[loss]);
-    plane.placement_hearing(&format!("{APPLY} --dry-run"), "").expect(0, &[loss]);
-    let ended = plane
-        .placement_hearing("uninstall --yes", "")
-        .expect(0, &[loss, "DaemonSet default/agent keeps toleration spot"]);
-    assert!(!super::is_given(api, "default", "spot"));
-    let cleaning = ended.out.lines().find(|line| line.contains("kubectl patch")).unwrap();
+    plane.placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, &[loss]);
+    plane.placement(&format!("{APPLY} --dry-run")).expect(0, &[loss]);
+    let result = plane.placement("uninstall --yes").expect(0, &[loss, "DaemonSet default/agent keeps toleration spot"]);
+    assert!(!super::gets_toleration(api, "default", "spot"));
+    let cleaning = result.stdout.lines().find(|line| line.contains("kubectl patch")).unwrap();
     run(plane.command("sh").args(["-c", cleaning]), "");
     assert!(!api.get("DaemonSet", "default", "agent")["spec"].to_string().contains("spot"));
-    plane.placement_hearing("get", "").expect(1, &["There is no installation placement"]);
+    plane.placement("get").expect(1, &["There is no installation placement"]);
 }
 
 #[test]
-fn typos_are_named_and_a_hold_that_the_new_settings_end_is_ended() {
-    let plane = super::api_server_only();
+fn apply_reports_typos_and_releases_nodes_that_the_new_settings_do_not_hold() {
+    let plane = ControlPlane::start_api_server_only();
     let (api, monitor) = (&plane.api, "in monitor mode");
     let misspelt = merged(gated("warm:NoSchedule"), &yaml("pods: {rules: {match: {workloads: Deploymnet/web}}}"));
     plane
-        .placement(&format!("{APPLY} --monitor"), &misspelt)
+        .placement_with_settings(&format!("{APPLY} --monitor"), &misspelt)
         .expect(0, &[monitor, "Deployment"])
-        .without(&["in force"]);
+        .expect_absent(&["in force"]);
     plane
-        .placement_hearing("status -n shop", "")
+        .placement("status -n shop")
         .expect(0, &[monitor, "gate warm would act", "only made-up objects were tried for rule spot", "use --name"]);
-    assert_eq!(plane.placement_hearing("status -o json", "").json()["installations"][0]["mode"], "monitor");
-    plane.placement_hearing("status --name placment", "").expect(1, &["use --name placement"]);
-    plane.placement("apply -s settings.yaml --dry-run --name placment", &rule()).expect(0, &["beside placement"]);
-    plane.placement_hearing("apply settings.yaml", "").expect(2, &["-s settings.yaml"]);
+    assert_eq!(plane.placement("status -o json").json()["installations"][0]["mode"], "monitor");
+    plane.placement("status --name placment").expect(1, &["use --name placement"]);
     plane
-        .placement_hearing(&format!("{APPLY} --prune --kubeconfig kubeconfig-diagnoser"), "")
-        .expect(2, &["placement-installer"]);
+        .placement_with_settings("apply -s settings.yaml --dry-run --name placment", &rule())
+        .expect(0, &["beside placement"]);
+    plane.placement("apply settings.yaml").expect(2, &["-s settings.yaml"]);
+    plane.placement(&format!("{APPLY} --prune --kubeconfig kubeconfig-diagnoser")).expect(2, &["placement-installer"]);
 
     let narrowed =
         merged(gated("warm:NoSchedule"), &yaml("nodes: {gates: {match: {labels: '!left'}, readyWhen: {labels: ok}}}"));
     plane
-        .placement(APPLY, &gated("warm:NoSchedule"))
+        .placement_with_settings(APPLY, &gated("warm:NoSchedule"))
         .expect(0, &["mode: monitor -> protect (the policy will start to change objects)"]);
     for label in ["left", "ok", "cold"] {
         api.register(label, &json!({"metadata": {"labels": {label: "1"}}}));
     }
-    plane.placement(APPLY, &narrowed).expect(0, &["no longer matches: left, ok."]);
+    plane.placement_with_settings(APPLY, &narrowed).expect(0, &["no longer matches: left, ok."]);
     assert_eq!(["left", "ok", "cold"].map(|node| super::is_free(api, node)), [true, true, false]);
 }

@@ -1,15 +1,15 @@
 //! Tests the commands on installations that the first release created. `released/record-1` has their objects.
 
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::kyverno;
+use e2e_tests::cluster::{ControlPlane, kyverno};
 use e2e_tests::{items, read, yaml};
 use serde_json::json;
 
-use super::{api_server_only, expect_status, installed, is_free, pretend_controller_runs};
+use super::{expect_status, installed, is_free, pretend_controller_runs};
 
 #[test]
 fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     kyverno::add_kinds(&plane);
     let (api, _kubewarden, _kyverno) = (&plane.api, Kubewarden::start(&plane, &["kubewarden"]), kyverno::start(&plane));
     let settings = yaml(&read("e2e-tests/released/record-1/settings.yaml"));
@@ -30,11 +30,11 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
             ],
         );
 
-        let got = plane.placement_hearing("get", "").expect(0, &[]).out;
+        let got = plane.placement("get").expect(0, &[]).stdout;
         assert_eq!(yaml(&got)["pods"]["rules"][0]["name"], settings["pods"]["rules"][0]["name"]);
         std::fs::write(plane.file("got.yaml"), got).unwrap();
-        let original = plane.placement("apply -s settings.yaml --dry-run -o json", &settings).json();
-        let plan = plane.placement_hearing("apply -s got.yaml --dry-run -o json", "").json();
+        let original = plane.placement_with_settings("apply -s settings.yaml --dry-run -o json", &settings).json();
+        let plan = plane.placement("apply -s got.yaml --dry-run -o json").json();
         let none = json!({"added": [], "changed": [], "dropped": []});
         assert_eq!([&original["settings"], &plan["settings"], &plan["imagesAndRights"]], [&none; 3]);
         // The first release gave the controller no disruption budget.
@@ -43,11 +43,11 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
         );
         assert_eq!(plan["objects"]["dropped"], json!([]));
         if is_applied_again {
-            plane.placement_hearing("apply -s got.yaml --yes", "").expect(0, &[]);
-            plane.placement_hearing("status", "").expect(0, &["held  warm"]).without(&["earlier release"]);
+            plane.placement("apply -s got.yaml --yes").expect(0, &[]);
+            plane.placement("status").expect(0, &["held  warm"]).expect_absent(&["earlier release"]);
         }
 
-        plane.placement_hearing("uninstall --yes", "").expect(0, &["releases 1 node: held"]);
+        plane.placement("uninstall --yes").expect(0, &["releases 1 node: held"]);
         assert!(is_free(api, "held") && installed(&plane).is_empty());
         assert!(
             ["ClusterAdmissionPolicy", "MutatingPolicy", "ValidatingPolicy"]

@@ -2,17 +2,17 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::workload;
+use e2e_tests::cluster::{ControlPlane, workload};
 use e2e_tests::{merged, path, preset, run, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, api_server_only, expect_status, gated, is_free, rule};
+use super::{APPLY, expect_status, gated, is_free, rule};
 
 const WEBHOOKS: &str = "MutatingWebhookConfiguration";
 
 #[test]
-fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
-    let plane = api_server_only();
+fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
+    let plane = ControlPlane::start_api_server_only();
     let settings = yaml(
         "pods:
            rules: [{name: all, tolerations: a}, {name: nowhere, match: {namespaces: absent}, tolerations: b}]
@@ -20,7 +20,7 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
     );
     let settings =
         merged(settings, &yaml("nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}}"));
-    plane.placement("apply -s settings.yaml --yes", &settings).expect(0, &["could not try rule nowhere"]);
+    plane.placement_with_settings("apply -s settings.yaml --yes", &settings).expect(0, &["could not try rule nowhere"]);
     plane.api.register("cold", &json!({}));
     let proven = [
         "rule all acts on a Pod in default, a DaemonSet in default, a Pod in kube-system, a DaemonSet in kube-system",
@@ -32,7 +32,7 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
         "It is installed, and proven in part: 4 of 5 entries passed the dry runs.",
     ];
     expect_status(&plane, 0, &proven);
-    let report = plane.placement_hearing("status -o json", "").expect(0, &[]).json();
+    let report = plane.placement("status -o json").expect(0, &[]).json();
     let [all, nowhere] = [0, 1].map(|index| &report["installations"][0]["entries"][index]);
     assert_eq!([&report["verdict"], &all["verdict"], &nowhere["verdict"]], ["notChecked", "shown", "notChecked"]);
     assert_eq!(report["installations"][0]["heldNodes"][0]["node"], "cold");
@@ -45,21 +45,21 @@ fn it_proves_each_entry_on_native_and_finds_a_deleted_binding() {
             "the binding MutatingAdmissionPolicyBinding placement-workloads is missing",
         ],
     );
-    plane.placement_hearing("apply -s settings.yaml --yes", "").expect(0, &["+ MutatingAdmissionPolicyBinding"]);
-    plane.placement_hearing("status", "").expect(0, &[]);
+    plane.placement("apply -s settings.yaml --yes").expect(0, &["+ MutatingAdmissionPolicyBinding"]);
+    plane.placement("status").expect(0, &[]);
 
     plane.api.add_namespace("games", &json!({}));
     plane.api.create(&workload("DaemonSet", "games", "image-warmer", &json!({})));
     let restart = "kubectl rollout restart daemonset/image-warmer -n games";
     plane
-        .placement("apply -s settings.yaml --yes --prune --controller-image a/b", &preset("image-warmer"))
+        .placement_with_settings("apply -s settings.yaml --yes --prune --controller-image a/b", &preset("image-warmer"))
         .expect(0, &[restart]);
-    plane.placement_hearing("status", "").expect(1, &[restart, "the controller is not running"]);
+    plane.placement("status").expect(1, &[restart, "the controller is not running"]);
 }
 
 #[test]
-fn it_finds_what_breaks_the_charts_install_on_aks() {
-    let plane = api_server_only();
+fn status_finds_what_breaks_the_charts_install_on_aks() {
+    let plane = ControlPlane::start_api_server_only();
     let kubewarden = Kubewarden::start(&plane, &["kubewarden", "kube-system"]);
     let helm = |values: &str| {
         let mut helm = plane.command("helm");
@@ -83,7 +83,7 @@ fn it_finds_what_breaks_the_charts_install_on_aks() {
     helm("image=a/b,aks.enabled=true");
     let ca = BASE64_STANDARD.encode(std::fs::read(plane.file("tls.crt")).unwrap());
     // The API server cannot reach a Service in these tests, so the webhooks get the policy server's address.
-    let aim = |configuration: &str, id: &str, ca: &str| {
+    let point_webhook = |configuration: &str, id: &str, ca: &str| {
         let client = json!({"service": null, "url": format!("https://127.0.0.1:{}/validate/{id}", kubewarden.port), "caBundle": ca});
         let stored = plane.api.get(WEBHOOKS, "", configuration);
         let webhooks: Value = e2e_tests::items(&stored["webhooks"])
@@ -93,14 +93,14 @@ fn it_finds_what_breaks_the_charts_install_on_aks() {
         plane.api.patch(WEBHOOKS, "", configuration, &json!({"webhooks": webhooks}));
     };
     let (id, stale) = ("clusterwide-placement-pods", BASE64_STANDARD.encode("an older certificate"));
-    aim("placement-kube-system", id, &ca);
+    point_webhook("placement-kube-system", id, &ca);
     expect_status(&plane, 0, &["a DaemonSet in kube-system"]);
     for configuration in ["placement-kube-system", id] {
-        aim(configuration, "renamed", &ca);
+        point_webhook(configuration, "renamed", &ca);
         expect_status(&plane, 1, &["does not act", &format!("{configuration} calls the wrong path")]);
-        aim(configuration, id, &stale);
+        point_webhook(configuration, id, &stale);
         expect_status(&plane, 1, &["does not act", &format!("{configuration} has a stale CA")]);
-        aim(configuration, id, &ca);
+        point_webhook(configuration, id, &ca);
     }
     // The chart's first release left no record on its policies.
     plane.kubectl("annotate clusteradmissionpolicies --all taints-and-tolerations/values-", "");
@@ -110,15 +110,15 @@ fn it_finds_what_breaks_the_charts_install_on_aks() {
 }
 
 #[test]
-fn it_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
-    let plane = api_server_only();
+fn status_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
-    plane.placement(APPLY, &gated("warm:NoSchedule")).expect(0, &[]);
-    plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
+    plane.placement_with_settings(APPLY, &gated("warm:NoSchedule")).expect(0, &[]);
+    plane.placement("status").expect(0, &["No problem was found."]);
     plane
-        .placement_hearing("status --kubeconfig kubeconfig-diagnoser", "")
+        .placement("status --kubeconfig kubeconfig-diagnoser")
         .expect(0, &["could not be tried", "installed, not proven"])
-        .without(&["No problem"]);
+        .expect_absent(&["No problem"]);
 
     // Every probe still passes after this edit.
     let condition = json!({"name": "mine", "expression": "object.metadata.?name.orValue('') != 'spared'"});
@@ -126,25 +126,23 @@ fn it_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
     for annotations in [json!({}), json!({"taints-and-tolerations/checksum": null})] {
         let edit = json!({"metadata": {"annotations": annotations}, "spec": {"matchConditions": [condition]}});
         api.patch("MutatingAdmissionPolicy", "", "placement-pods", &edit);
-        plane.placement_hearing("status", "").expect(1, &edited);
-        plane.placement_hearing(APPLY, "").expect(0, &["~ MutatingAdmissionPolicy placement-pods"]);
-        plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
+        plane.placement("status").expect(1, &edited);
+        plane.placement(APPLY).expect(0, &["~ MutatingAdmissionPolicy placement-pods"]);
+        plane.placement("status").expect(0, &["No problem was found."]);
     }
 
     api.register("orphan", &json!({}));
     plane.kubectl("delete mutatingadmissionpolicies,mutatingadmissionpolicybindings --all", "");
     let unknown = "gate warm has marked orphan, but no installation runs that gate";
-    plane.placement_hearing("status", "").expect(1, &["Nothing is installed", unknown]);
-    plane.placement(APPLY, &rule()).expect(0, &[]);
-    plane.placement_hearing("status", "").expect(1, &[unknown]).without(&["No problem"]);
+    plane.placement("status").expect(1, &["Nothing is installed", unknown]);
+    plane.placement_with_settings(APPLY, &rule()).expect(0, &[]);
+    plane.placement("status").expect(1, &[unknown]).expect_absent(&["No problem"]);
     // This is the command that `status` suggests.
     let release = "release -l taints-and-tolerations/waiting --gate warm";
-    plane.placement_hearing("status", "").expect(1, &[release]);
-    plane
-        .placement_hearing("why node/orphan", "")
-        .expect(1, &["No installation has this gate", "placement release orphan"]);
-    plane.placement_hearing(release, "y\n").expect(0, &["uncordon the node", "The node keeps warm:NoSchedule"]);
+    plane.placement("status").expect(1, &[release]);
+    plane.placement("why node/orphan").expect(1, &["No installation has this gate", "placement release orphan"]);
+    plane.placement_with_input(release, "y\n").expect(0, &["uncordon the node", "The node keeps warm:NoSchedule"]);
     plane.kubectl("taint node orphan warm:NoSchedule-", "");
     assert!(is_free(api, "orphan"));
-    plane.placement_hearing("status", "").expect(0, &["No problem was found."]);
+    plane.placement("status").expect(0, &["No problem was found."]);
 }

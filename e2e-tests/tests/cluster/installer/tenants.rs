@@ -1,9 +1,10 @@
 //! A tenant can copy every label and annotation of an installation. The commands must ignore the copy.
 
+use e2e_tests::cluster::ControlPlane;
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, api_server_only, pretend_controller_runs};
+use super::{APPLY, pretend_controller_runs};
 
 const VALUES: &str = "taints-and-tolerations/values";
 
@@ -13,9 +14,11 @@ fn rule(toleration: &str) -> Value {
 
 #[test]
 fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
-    let plane = api_server_only();
+    let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;
-    plane.placement(&format!("{APPLY} --controller-image good/image"), &rule("a")).expect(0, &["good/image"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} --controller-image good/image"), &rule("a"))
+        .expect(0, &["good/image"]);
     let ours = api.get("ConfigMap", "placement-controller", "placement-controller")["metadata"].take();
     let copy = |kind: &str, namespace: Option<&str>, name: &str, values: &str| {
         let annotations = json!({VALUES: values, "taints-and-tolerations/revision": "ffffffff"});
@@ -31,13 +34,20 @@ fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
     copy("ConfigMap", Some("tenant"), "broken", "{");
 
     pretend_controller_runs(api, "placement");
-    plane.placement(APPLY, &rule("b")).expect(0, &["in force"]).without(&["evil", "tenant/", "Images and permissions"]);
-    plane.placement_hearing("get", "").expect(0, &["good/image"]);
+    plane.placement_with_settings(APPLY, &rule("b")).expect(0, &["in force"]).expect_absent(&[
+        "evil",
+        "tenant/",
+        "Images and permissions",
+    ]);
+    plane.placement("get").expect(0, &["good/image"]);
     let controller = api.get("Deployment", "placement-controller", "placement-controller");
     assert_eq!(controller["spec"]["template"]["spec"]["containers"][0]["image"], "good/image");
 
     plane
-        .placement(&format!("{APPLY} --dry-run --controller-image new/image"), &super::gated("warm:NoSchedule"))
+        .placement_with_settings(
+            &format!("{APPLY} --dry-run --controller-image new/image"),
+            &super::gated("warm:NoSchedule"),
+        )
         .expect(
             0,
             &[
@@ -50,11 +60,11 @@ fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
     copy("Namespace", None, "other-controller", &forged);
     plane.kubectl("annotate --overwrite namespace other-controller taints-and-tolerations/installation=other", "");
     plane
-        .placement_hearing(&format!("{APPLY} --name other --controller-image good/image"), "")
+        .placement(&format!("{APPLY} --name other --controller-image good/image"))
         .expect(2, &["Namespace other-controller already exists", "did not create it"]);
     assert!(api.list("ServiceAccount", "other-controller", "").is_empty());
 
-    plane.placement_hearing("uninstall --yes", "").expect(0, &["removed"]);
+    plane.placement("uninstall --yes").expect(0, &["removed"]);
     assert_eq!(api.list("ConfigMap", "tenant", "").len(), 2);
     assert_eq!(api.get("Namespace", "", "tenant")["status"]["phase"], "Active");
 }

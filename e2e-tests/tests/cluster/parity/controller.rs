@@ -1,17 +1,16 @@
 //! Tests gates that CEL cannot evaluate. With the controller, `native` and the module must reach the same final state.
 
 use anyhow::{Context, Result, ensure};
-use e2e_tests::{announce, items, merged};
+use e2e_tests::{announce, items, merged, seed};
 use policy_core::nodes::{self, Watcher};
 use policy_core::settings::Gate;
 use policy_core::{Arena, Cluster, Json, Metadata, Pod, Request, Settings};
 use serde_json::{Value, json};
 
-use super::bench::{Bench, Outcome, Verb, comparable, write};
 use super::generate::Generator;
-use super::seed;
+use super::harness::{Harness, Outcome, Verb, comparable, write};
 
-const LIVES: usize = 60;
+const NODES: usize = 60;
 
 /// What the controller knows after an update of a Node.
 struct ControllerView {
@@ -86,16 +85,16 @@ fn evicting(node: &Value) -> impl Iterator<Item = &Value> {
 
 #[test]
 fn with_the_controller_native_ends_as_the_module_does_and_never_evicts_in_doubt() {
-    let (mut bench, mut random) = (Bench::start(), Generator(fastrand::Rng::with_seed(seed())));
+    let (mut harness, mut random) = (Harness::start(), Generator(fastrand::Rng::with_seed(seed())));
     let mut install = |id| {
         let gates = ["one", "two"].map(|name| gate_needing_controller(&mut random, name));
-        bench.install(id, &json!({"nodes": {"gates": gates}, "controller": {"image": "a/b"}}), &["Node"])
+        harness.install(id, &json!({"nodes": {"gates": gates}, "controller": {"image": "a/b"}}), &["Node"])
     };
-    let installed: Vec<_> = (0..LIVES / 2).map(&mut install).collect();
-    bench.activate();
-    let api = &bench.api;
-    let join = |life| {
-        let name = format!("node-{life}");
+    let installed: Vec<_> = (0..NODES / 2).map(&mut install).collect();
+    harness.activate();
+    let api = &harness.api;
+    let join = |number| {
+        let name = format!("node-{number}");
         let node = api.register(&name, &random.status());
         let agent = random.chance(50).then(|| {
             api.add_agent("default", "agent", &name);
@@ -104,7 +103,7 @@ fn with_the_controller_native_ends_as_the_module_does_and_never_evicts_in_doubt(
         });
         (node, agent)
     };
-    let nodes: Vec<_> = (0..LIVES).map(join).collect();
+    let nodes: Vec<_> = (0..NODES).map(join).collect();
     // Every node is then older than the short timeout.
     std::thread::sleep(std::time::Duration::from_secs(3));
 
@@ -127,7 +126,7 @@ fn with_the_controller_native_ends_as_the_module_does_and_never_evicts_in_doubt(
                 left_to_controller += usize::from(comparable(result) != *expected);
                 Ok(())
             };
-            let (_, result) = bench.compare_by(installed, (api, Verb::Update, &request), check)?;
+            let (_, result) = harness.compare_by(installed, (api, Verb::Update, &request), check)?;
             (node, writes) = (write(api, Verb::Update, &result, "").ok().context("the write is refused")?, writes + 1);
             Ok(())
         };

@@ -5,13 +5,13 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use e2e_tests::case::{self, Case, plain};
+use e2e_tests::case::{self, Case, without_empty_fields};
 use e2e_tests::cluster::engines;
 use e2e_tests::{POLICY, announce, items, merged, output, yaml_documents};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
-use super::bench::with_required_fields;
+use super::harness::with_required_fields;
 
 #[test]
 fn kyverno_apply_gives_the_modules_result_for_pod_cases() {
@@ -101,8 +101,10 @@ fn run(case: &Case) -> Result<bool> {
         yaml_documents(&result).into_iter().rfind(Value::is_object).unwrap_or_else(|| request["object"].clone());
     let is_refused = apply("ValidatingPolicy", &result)?.is_some_and(|text| !text.contains("fail: 0"));
     ensure!(is_refused == review.rejection.is_some(), "refused: {is_refused}");
-    let missing =
-        json_patch::diff(&plain(&result), &plain(review.mutated_object.as_ref().unwrap_or(&request["object"])));
+    let missing = json_patch::diff(
+        &without_empty_fields(&result),
+        &without_empty_fields(review.mutated_object.as_ref().unwrap_or(&request["object"])),
+    );
     ensure!(is_refused || missing.is_empty(), "the result still needs {missing}");
     Ok(true)
 }

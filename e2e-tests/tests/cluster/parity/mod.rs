@@ -1,18 +1,18 @@
 //! Compares the other engines with the module, and checks that Kubewarden's filters skip nothing that the module acts
 //! on.
 
-mod bench;
 mod controller;
 mod generate;
+mod harness;
 mod kyverno;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use bench::{Bench, Installed, Outcome, Verb, updating, with_required_fields, write};
 use e2e_tests::cluster::{engines, pod};
-use e2e_tests::{announce, case, items, merged};
+use e2e_tests::{announce, case, items, merged, seed};
 use generate::{Generator, KINDS, NAMESPACES};
+use harness::{Harness, Installed, Outcome, Verb, as_update_of, with_required_fields, write};
 use policy_engines::{Engine, MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn note(&mut self, name: &str, installed: &Installed, result: Result<(Outcome, Value)>) -> Option<Value> {
+    fn record(&mut self, name: &str, installed: &Installed, result: Result<(Outcome, Value)>) -> Option<Value> {
         let (outcome, object) = result
             .map_err(|fault| self.faults.push(format!("{name}: {fault:#}\n    under {}", installed.settings)))
             .ok()?;
@@ -47,7 +47,7 @@ impl Tally {
 
 #[test]
 fn every_case_gives_the_modules_result_on_native() {
-    let (mut bench, mut tally) = (Bench::start(), Tally::default());
+    let (mut harness, mut tally) = (Harness::start(), Tally::default());
     let is_a_write = |request: &Value| {
         let is_plain = [json!("CREATE"), json!("UPDATE")].contains(&request["operation"])
             && request["object"]["metadata"].is_object();
@@ -56,45 +56,45 @@ fn every_case_gives_the_modules_result_on_native() {
     let cases: Vec<_> =
         case::all().into_iter().filter(|case| !case.is_invalid() && is_a_write(&case.request())).collect();
     let installed: Vec<_> =
-        cases.iter().enumerate().map(|(id, case)| bench.install(id, &case.settings(), &[case.kind()])).collect();
-    bench.activate();
+        cases.iter().enumerate().map(|(id, case)| harness.install(id, &case.settings(), &[case.kind()])).collect();
+    harness.activate();
     for (case, installed) in cases.iter().zip(&installed) {
         let request = case.request();
         if let Some(name) = request["namespace"].as_str() {
             let found = items(&case.spec["cluster"]).iter().find(|it| it["metadata"]["name"] == name);
-            set_namespace(&bench, name, &found.map(|it| it["metadata"].clone()).unwrap_or_default());
+            set_namespace(&harness, name, &found.map(|it| it["metadata"].clone()).unwrap_or_default());
         }
         let mut object = with_required_fields(request["object"].clone());
         let verb = match (request["operation"] == "CREATE", request["subResource"] == "status") {
             (true, _) => Verb::Create,
             (false, is_status) => {
-                let Some(stored) = bench.store(&with_required_fields(request["oldObject"].clone())) else {
-                    tally.note(&case.name, installed, Ok((Outcome::NotSent, object)));
+                let Some(stored) = harness.store(&with_required_fields(request["oldObject"].clone())) else {
+                    tally.record(&case.name, installed, Ok((Outcome::NotSent, object)));
                     continue;
                 };
-                object = updating(&object, &stored);
+                object = as_update_of(&object, &stored);
                 if is_status { Verb::Status } else { Verb::Update }
             }
         };
         if verb == Verb::Create {
-            bench.forget(&object);
+            harness.delete_if_stored(&object);
         }
-        let api = if case.spec["kubelet"] == true { bench.api.as_kubelet("node-1") } else { bench.api.clone() };
-        tally.note(&case.name, installed, bench.compare(installed, &api, verb, &object));
+        let api = if case.spec["kubelet"] == true { harness.api.as_kubelet("node-1") } else { harness.api.clone() };
+        tally.record(&case.name, installed, harness.compare(installed, &api, verb, &object));
     }
     tally.check("cases", 150);
 }
 
-fn set_namespace(bench: &Bench, name: &str, metadata: &Value) {
+fn set_namespace(harness: &Harness, name: &str, metadata: &Value) {
     let labels = merged(
         json!({"kubernetes.io/metadata.name": name}),
         &json!(metadata["labels"].as_object().cloned().unwrap_or_default()),
     );
     let wanted = json!({"name": name, "labels": labels, "annotations": metadata["annotations"]});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": wanted});
-    let stored = bench.api.try_get("Namespace", "", name).ok();
+    let stored = harness.api.try_get("Namespace", "", name).ok();
     if stored.as_ref().is_none_or(|it| ["labels", "annotations"].iter().any(|key| it["metadata"][key] != wanted[key])) {
-        let _ = write(&bench.api, if stored.is_some() { Verb::Update } else { Verb::Create }, &namespace, "");
+        let _ = write(&harness.api, if stored.is_some() { Verb::Update } else { Verb::Create }, &namespace, "");
         // Admission reads Namespaces from a cache, and the test cannot see when that cache is updated.
         std::thread::sleep(std::time::Duration::from_millis(300));
     }
@@ -102,22 +102,22 @@ fn set_namespace(bench: &Bench, name: &str, metadata: &Value) {
 
 #[test]
 fn generated_pods_and_workloads_give_the_modules_result_on_native() {
-    let (mut bench, mut tally, mut random) =
-        (Bench::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
-    NAMESPACES.iter().for_each(|(name, tier)| bench.api.add_namespace(name, &json!({"labels": {"tier": tier}})));
+    let (mut harness, mut tally, mut random) =
+        (Harness::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
+    NAMESPACES.iter().for_each(|(name, tier)| harness.api.add_namespace(name, &json!({"labels": {"tier": tier}})));
     let mut install = |id: usize| {
         let kinds = ["Pod", KINDS[id % KINDS.len()]];
-        (bench.install(id, &random.pod_settings(), &kinds), kinds)
+        (harness.install(id, &random.pod_settings(), &kinds), kinds)
     };
     let installed: Vec<_> = (0..48).map(&mut install).collect();
-    bench.activate();
+    harness.activate();
     for (round, (installed, kinds)) in installed.iter().cycle().take(installed.len() * 15).enumerate() {
         let kind = kinds[usize::from(random.chance(35))];
         let (object, pointer) = random.workload(kind);
         let (object, name) = (with_required_fields(object), format!("round {round}"));
-        bench.forget(&object);
+        harness.delete_if_stored(&object);
         let Some(mut created) =
-            tally.note(&name, installed, bench.compare(installed, &bench.api, Verb::Create, &object))
+            tally.record(&name, installed, harness.compare(installed, &harness.api, Verb::Create, &object))
         else {
             continue;
         };
@@ -131,14 +131,14 @@ fn generated_pods_and_workloads_give_the_modules_result_on_native() {
         if random.chance(30) && object["kind"] == "Pod" {
             created["spec"]["nodeName"] = "node-1".into();
         }
-        let Some(stored) = bench.store(&created) else { continue };
+        let Some(stored) = harness.store(&created) else { continue };
         for edits in [json!({}), random.placement(), json!({"tolerations": random.placement()["tolerations"]})] {
-            let mut update = updating(if random.chance(20) { &stored } else { &object }, &stored);
+            let mut update = as_update_of(if random.chance(20) { &stored } else { &object }, &stored);
             let spec = update.pointer_mut(pointer).unwrap();
             *spec =
                 merged(merged(spec.take(), &edits), &json!({"nodeName": stored.pointer(pointer).unwrap()["nodeName"]}));
             if edits == json!({}) || random.chance(30) {
-                tally.note(&name, installed, bench.compare(installed, &bench.api, Verb::Update, &update));
+                tally.record(&name, installed, harness.compare(installed, &harness.api, Verb::Update, &update));
             }
         }
     }
@@ -146,18 +146,18 @@ fn generated_pods_and_workloads_give_the_modules_result_on_native() {
 }
 
 #[test]
-fn generated_node_lives_give_the_modules_result_on_native() {
-    let (mut bench, mut tally, mut random) =
-        (Bench::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
-    let installed: Vec<_> = (0..40).map(|id| bench.install(id, &random.node_settings(), &["Node"])).collect();
-    bench.activate();
+fn generated_node_updates_give_the_modules_result_on_native() {
+    let (mut harness, mut tally, mut random) =
+        (Harness::start(), Tally::default(), Generator(fastrand::Rng::with_seed(seed())));
+    let installed: Vec<_> = (0..40).map(|id| harness.install(id, &random.node_settings(), &["Node"])).collect();
+    harness.activate();
     let ttl = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": "0"}}});
-    for (life, installed) in installed.iter().cycle().take(80).enumerate() {
-        let (name, api) = (format!("node-{life}"), &bench.api);
+    for (number, installed) in installed.iter().cycle().take(80).enumerate() {
+        let (name, api) = (format!("node-{number}"), &harness.api);
         let mut node =
             merged(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}), &random.status());
         (0..3).for_each(|_| node = merged(node.take(), &random.node_edit()));
-        let Some(created) = tally.note(&name, installed, bench.compare(installed, api, Verb::Create, &node)) else {
+        let Some(created) = tally.record(&name, installed, harness.compare(installed, api, Verb::Create, &node)) else {
             continue;
         };
         node = api.create(&created);
@@ -166,7 +166,8 @@ fn generated_node_lives_give_the_modules_result_on_native() {
                 if random.chance(30) { (Verb::Status, random.status()) } else { (Verb::Update, random.node_edit()) };
             let writer = if random.chance(10) { api.as_kubelet(&name) } else { api.clone() };
             let request = merged(merged(node.clone(), &edit), &if random.chance(90) { ttl.clone() } else { json!({}) });
-            let Some(result) = tally.note(&name, installed, bench.compare(installed, &writer, verb, &request)) else {
+            let Some(result) = tally.record(&name, installed, harness.compare(installed, &writer, verb, &request))
+            else {
                 break;
             };
             // Sometimes a request is stored unchanged, as during an outage of admission.
@@ -176,14 +177,9 @@ fn generated_node_lives_give_the_modules_result_on_native() {
     tally.check("generated Node lives", 900);
 }
 
-/// Set `SEED` to search further.
-fn seed() -> u64 {
-    std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())
-}
-
 #[test]
 fn a_hundred_rules_run_within_the_cost_limits_and_more_than_fits_is_refused() {
-    let mut bench = Bench::start();
+    let mut harness = Harness::start();
     let rules = |count: usize| {
         let rule = |n: usize| {
             let tolerations = format!("a{n}=x:NoSchedule, b{n}:NoExecute for {n}s, c{n}");
@@ -198,22 +194,22 @@ fn a_hundred_rules_run_within_the_cost_limits_and_more_than_fits_is_refused() {
     let refusal = engines::compile(Engine::Native, "many", &rules(most + 1)).unwrap_err();
     assert!(refusal.contains("cost limit") && refusal.contains("pods.rules"), "{refusal}");
 
-    let installed = bench.install(0, &rules(most), &["Pod"]);
-    bench.activate();
+    let installed = harness.install(0, &rules(most), &["Pod"]);
+    harness.activate();
     let own = json!([{"key": "c1", "value": "other"}, {"key": "b2", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]);
     let manifest = pod("default", "web", &json!({"spec": {"tolerations": own}}));
-    let (outcome, created) = bench.compare(&installed, &bench.api, Verb::Create, &manifest).unwrap();
+    let (outcome, created) = harness.compare(&installed, &harness.api, Verb::Create, &manifest).unwrap();
     assert!(installed.is_native && outcome == Outcome::Changed && items(&created["spec"]["tolerations"]).len() > 290);
-    let stored = bench.store(&created).unwrap();
+    let stored = harness.store(&created).unwrap();
     assert_eq!(
-        bench.compare(&installed, &bench.api, Verb::Update, &updating(&manifest, &stored)).unwrap().0,
+        harness.compare(&installed, &harness.api, Verb::Update, &as_update_of(&manifest, &stored)).unwrap().0,
         Outcome::Changed
     );
 }
 
 #[test]
 fn a_guard_judges_up_to_its_limit_and_above_it_refuses_no_update_that_adds_nothing() {
-    let mut bench = Bench::start();
+    let mut harness = Harness::start();
     let many = |count: usize| -> Value {
         (0..count).map(|n| json!({"key": format!("k{n}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60})).collect()
     };
@@ -221,25 +217,25 @@ fn a_guard_judges_up_to_its_limit_and_above_it_refuses_no_update_that_adds_nothi
     let rules: Value = (0..100).map(|n| json!({"tolerations": format!("given{n}=x:NoExecute for 5s")})).collect();
     let allowed = json!({"tolerations": "op=Exists"});
     let settings = json!({"pods": {"rules": rules, "reservedTaints": {"taint": "kept:NoSchedule"}, "allowedTolerations": allowed}, "podFailurePolicy": "Fail"});
-    let installed = bench.install(0, &settings, &["Pod"]);
-    bench.activate();
+    let installed = harness.install(0, &settings, &["Pod"]);
+    harness.activate();
     // Kubernetes adds two tolerations, and the rules add a hundred.
     let manifest = tolerating(many(MAX_TOLERATIONS_OF_A_POD - 102));
-    let created = bench.send_to_native(&installed, Verb::Create, &manifest).unwrap();
-    let stored = bench.store(&tolerating(created["spec"]["tolerations"].clone())).unwrap();
-    let applied_again = bench.send_to_native(&installed, Verb::Update, &updating(&manifest, &stored)).unwrap();
+    let created = harness.send_to_native(&installed, Verb::Create, &manifest).unwrap();
+    let stored = harness.store(&tolerating(created["spec"]["tolerations"].clone())).unwrap();
+    let applied_again = harness.send_to_native(&installed, Verb::Update, &as_update_of(&manifest, &stored)).unwrap();
     assert_eq!(
         [created, applied_again].map(|it| items(&it["spec"]["tolerations"]).len()),
         [MAX_TOLERATIONS_OF_A_POD; 2]
     );
 
     for count in [MAX_TOLERATIONS_OF_A_POD - 1, 3000] {
-        bench.forget(&manifest);
-        let refusal = bench.send_to_native(&installed, Verb::Create, &tolerating(many(count))).unwrap_err();
+        harness.delete_if_stored(&manifest);
+        let refusal = harness.send_to_native(&installed, Verb::Create, &tolerating(many(count))).unwrap_err();
         assert!(refusal.code == 403 && refusal.message.contains("cannot judge more than"), "{refusal:?}");
-        let mut stored = bench.store(&tolerating(many(count))).unwrap();
+        let mut stored = harness.store(&tolerating(many(count))).unwrap();
         stored["spec"]["tolerations"].as_array_mut().unwrap().reverse();
         stored["spec"]["tolerations"][5]["tolerationSeconds"] = 1.into();
-        bench.send_to_native(&installed, Verb::Update, &stored).unwrap();
+        harness.send_to_native(&installed, Verb::Update, &stored).unwrap();
     }
 }

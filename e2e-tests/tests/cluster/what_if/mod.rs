@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use e2e_tests::cluster::{Api, ControlPlane, Ended, eventually, workload};
-use e2e_tests::{announce, items, read, yaml};
+use e2e_tests::cluster::{Api, CommandOutput, ControlPlane, eventually, workload};
+use e2e_tests::{announce, items, number_from_env, read, seed, yaml};
 use fastrand::Rng;
 use generate::{Action, Cluster, HIGH};
 use serde_json::{Value, json};
@@ -17,16 +17,12 @@ use crate::manual::run_line;
 pub const TASK_PAGE: &str = "docs/taint-or-drain-a-pool.md";
 const CLUSTERS_AT_ONCE: usize = 20;
 /// This is longer than the first back-off of the scheduler and of the Job controller.
-const CALM: Duration = Duration::from_secs(12);
-
-fn number_from(variable: &str, default: usize) -> usize {
-    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
-}
+const QUIET_PERIOD: Duration = Duration::from_secs(12);
 
 fn start() -> (ControlPlane, Rng) {
     let plane = ControlPlane::start();
     plane.api.create(&json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": HIGH}, "value": 1000}));
-    (plane, Rng::with_seed(number_from("SEED", 1) as u64))
+    (plane, Rng::with_seed(seed()))
 }
 
 fn for_each<T: Send>(clusters: &[Cluster], step: impl Fn(&Cluster) -> T + Sync) -> Vec<T> {
@@ -52,7 +48,7 @@ fn settle(api: &Api) {
         if std::mem::replace(&mut last, state()) != last {
             since = Instant::now();
         }
-        since.elapsed() > CALM
+        since.elapsed() > QUIET_PERIOD
     });
 }
 
@@ -60,8 +56,8 @@ fn settle(api: &Api) {
 #[derive(Debug, Default)]
 struct State {
     /// For the UID of each scheduled Pod, whether the Pod's node is in the pool `a`.
-    placed: BTreeMap<String, bool>,
-    unplaced: usize,
+    scheduled: BTreeMap<String, bool>,
+    pending: usize,
     /// The `desiredNumberScheduled` of a DaemonSet.
     wanted_nodes: u64,
 }
@@ -75,8 +71,8 @@ fn states(api: &Api, cluster: &Cluster) -> BTreeMap<String, State> {
     {
         let state = all.entry(text(&pod["metadata"]["labels"]["app"])).or_default();
         match pod["spec"]["nodeName"].as_str() {
-            Some(_) => drop(state.placed.insert(text(&pod["metadata"]["uid"]), cluster.has_in_pool_a(pod))),
-            None => state.unplaced += 1,
+            Some(_) => drop(state.scheduled.insert(text(&pod["metadata"]["uid"]), cluster.has_in_pool_a(pod))),
+            None => state.pending += 1,
         }
     }
     for daemon_set in api.list("DaemonSet", &cluster.name, "") {
@@ -91,7 +87,7 @@ fn text(value: &Value) -> String {
 }
 
 /// Runs the real command. After a NoSchedule taint, simulates rollouts by deleting the Pods that do not tolerate it.
-fn act(plane: &ControlPlane, cluster: &Cluster) {
+fn run_action(plane: &ControlPlane, cluster: &Cluster) {
     let result = plane.try_kubectl(&cluster.command(), "");
     assert!(result.is_ok() || cluster.action == Action::Drain, "{result:?}");
     let tolerates = |it: &Value| it["key"].is_null() || (it["key"] == "sku" && it["effect"] != "NoExecute");
@@ -128,26 +124,28 @@ struct Score {
 
 impl Score {
     fn add(&mut self, cluster: &Cluster, answer: &Value, workload: &Value, [before, after]: [&State; 2]) {
-        let is_its = |it: &&Value| it["namespace"] == cluster.name && it["name"] == workload["metadata"]["name"];
-        let entries: Vec<_> = items(&answer["workloads"]).iter().filter(is_its).collect();
+        let is_this_workload =
+            |it: &&Value| it["namespace"] == cluster.name && it["name"] == workload["metadata"]["name"];
+        let entries: Vec<_> = items(&answer["workloads"]).iter().filter(is_this_workload).collect();
         let has = |effects: &[&str]| entries.iter().any(|it| effects.iter().any(|effect| it["effect"] == *effect));
         let is_alarm = has(&["pending", "lost", "missesNodes", "blocksDrain"]);
         let is_marked = entries.iter().any(|it| it["dependsOnOrder"] == true)
-            || items(&answer["mayBePreempted"]).iter().any(|it| is_its(&it));
+            || items(&answer["mayBePreempted"]).iter().any(|it| is_this_workload(&it));
 
-        let was_evicted = before.placed.keys().any(|uid| !after.placed.contains_key(uid));
-        let goes_round = workload.to_string().contains("tolerationSeconds") && cluster.action == Action::Evict;
+        let was_evicted = before.scheduled.keys().any(|uid| !after.scheduled.contains_key(uid));
+        let may_loop = workload.to_string().contains("tolerationSeconds") && cluster.action == Action::Evict;
         let is_harmed = match workload["kind"] == "DaemonSet" {
             true => {
-                after.wanted_nodes < before.wanted_nodes
-                    || after.unplaced > before.unplaced
-                    || (goes_round && was_evicted)
+                after.wanted_nodes < before.wanted_nodes || after.pending > before.pending || (may_loop && was_evicted)
             }
             false => {
                 let is_blocked = cluster.action == Action::Drain
-                    && before.placed.iter().any(|(uid, is_drained)| *is_drained && after.placed.contains_key(uid));
+                    && before
+                        .scheduled
+                        .iter()
+                        .any(|(uid, is_drained)| *is_drained && after.scheduled.contains_key(uid));
                 // A Pod in an eviction loop may have no node at this moment.
-                is_blocked || (after.placed.len() < before.placed.len() && (!goes_round || is_alarm))
+                is_blocked || (after.scheduled.len() < before.scheduled.len() && (!may_loop || is_alarm))
             }
         };
         let is_surprise = !is_alarm && (is_harmed || (was_evicted && !has(&["moves"])));
@@ -175,17 +173,17 @@ fn what_if_never_calls_a_workload_safe_that_ends_pending_or_evicted() {
     let api = &plane.api;
     api.run_pods();
     let all: Vec<_> =
-        (0..number_from("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE)).map(|n| Cluster::any(&mut random, n)).collect();
+        (0..number_from_env("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE)).map(|n| Cluster::any(&mut random, n)).collect();
     for clusters in all.chunks(CLUSTERS_AT_ONCE) {
         for_each(clusters, |cluster| cluster.create(api));
         settle(api);
         let ask = |cluster: &Cluster| {
-            let ended = plane.placement_hearing(&format!("what-if {} -o json", cluster.command()), "");
-            assert!(ended.status < 2 && ended.err.is_empty(), "{ended:?}");
-            (ended.json(), states(api, cluster))
+            let result = plane.placement(&format!("what-if {} -o json", cluster.command()));
+            assert!(result.status < 2 && result.stderr.is_empty(), "{result:?}");
+            (result.json(), states(api, cluster))
         };
         let answers: Vec<_> = clusters.iter().map(ask).collect();
-        for_each(clusters, |cluster| act(&plane, cluster));
+        for_each(clusters, |cluster| run_action(&plane, cluster));
         settle(api);
         for (cluster, (answer, before)) in clusters.iter().zip(answers) {
             let (after, none) = (states(api, cluster), State::default());
@@ -213,7 +211,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     api.run_pods();
     let generated =
         (0..).map(|n| Cluster::any(&mut random, n)).filter(|it| [Action::Evict, Action::KeepOff].contains(&it.action));
-    let mut clusters: Vec<_> = generated.take(number_from("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE) / 2).collect();
+    let mut clusters: Vec<_> = generated.take(number_from_env("WHAT_IF_CLUSTERS", CLUSTERS_AT_ONCE) / 2).collect();
     // Other Pods could take the resources that a DaemonSet's new Pod needs, with or without the taint.
     clusters.iter_mut().for_each(Cluster::keep_only_daemon_sets);
     for_each(&clusters, |cluster| cluster.create(api));
@@ -223,16 +221,19 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
 
     let mut restarts = Vec::new();
     for cluster in &clusters {
-        let fix = plane
-            .placement_hearing(&format!("what-if {} --fix --write fix.yaml", cluster.command()), "")
-            .expect(0, &[]);
+        let fix = plane.placement(&format!("what-if {} --fix --write fix.yaml", cluster.command())).expect(0, &[]);
         restarts.extend(
-            fix.err.lines().filter_map(|line| line.trim().strip_prefix("kubectl rollout restart ")).map(str::to_owned),
+            fix.stderr
+                .lines()
+                .filter_map(|line| line.trim().strip_prefix("kubectl rollout restart "))
+                .map(str::to_owned),
         );
     }
     assert!(restarts.len() >= clusters.len() / 2, "{restarts:?}");
-    plane.placement_hearing("apply -s fix.yaml --yes", "").expect(0, &[]);
-    restarts.iter().for_each(|daemon_set| drop(plane.kubectl(&format!("rollout restart {daemon_set}"), "")));
+    plane.placement("apply -s fix.yaml --yes").expect(0, &[]);
+    for daemon_set in restarts.iter() {
+        plane.kubectl(&format!("rollout restart {daemon_set}"), "");
+    }
     settle(api);
 
     // A Pod that was already Pending stalls its DaemonSet's rollout. The taint then evicts the older Pods.
@@ -251,14 +252,19 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     let before = for_each(&clusters, |cluster| states(api, cluster));
     for (cluster, has_rolled_out) in clusters.iter().zip(&has_rolled_out) {
         let words: &[_] = if *has_rolled_out { &["No workload would be affected"] } else { &[] };
-        plane.placement_hearing(&format!("what-if {}", cluster.command()), "").expect(0, words);
+        plane.placement(&format!("what-if {}", cluster.command())).expect(0, words);
         plane.kubectl(&cluster.command(), "");
     }
     settle(api);
     for ((cluster, before), has_rolled_out) in clusters.iter().zip(before).zip(&has_rolled_out) {
         for (old, new) in before.values().zip(states(api, cluster).values()) {
-            assert_eq!((new.wanted_nodes, new.placed.len()), (old.wanted_nodes, old.placed.len()), "{}", cluster.name);
-            assert!(!has_rolled_out || new.placed == old.placed, "a Pod of {} was replaced", cluster.name);
+            assert_eq!(
+                (new.wanted_nodes, new.scheduled.len()),
+                (old.wanted_nodes, old.scheduled.len()),
+                "{}",
+                cluster.name
+            );
+            assert!(!has_rolled_out || new.scheduled == old.scheduled, "a Pod of {} was replaced", cluster.name);
         }
     }
     announce(&format!(
@@ -270,7 +276,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
 }
 
 #[test]
-fn the_commands_of_the_task_page_keep_the_pool_at_work() {
+fn the_commands_of_the_task_page_keep_the_pods_running() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     api.run_pods();
@@ -300,7 +306,7 @@ fn the_commands_of_the_task_page_keep_the_pool_at_work() {
         if line.starts_with("kubectl taint") {
             kept = on_gpu();
         }
-        Ended::from(run_line(&plane, line)).expect(i32::from(line.contains("what-if") && !is_fixed), &[]);
+        CommandOutput::from(run_line(&plane, line)).expect(i32::from(line.contains("what-if") && !is_fixed), &[]);
     }
     api.expect_on("shop", "ledger", "general-1");
     assert!(kept.len() == 2 && on_gpu() == kept);

@@ -8,18 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use e2e_tests::cluster::interceptor::Fate;
+use e2e_tests::cluster::interceptor::Handling;
 use e2e_tests::cluster::kubewarden::Kubewarden;
 use e2e_tests::cluster::{ControlPlane, Process, eventually};
-use e2e_tests::{announce, yaml};
+use e2e_tests::{announce, number_from_env, yaml};
 use serde_json::json;
 
-use super::{
-    KINDS, api_server_only, installed, is_free, is_given, keep_creating_pods, pretend_controller_runs, taints_of,
-};
+use super::{KINDS, gets_toleration, installed, is_free, keep_creating_pods, pretend_controller_runs, taints_of};
 
 /// A command spends most of its time waiting, so this many run in parallel. Each has its own installation.
-const LANES: usize = 4;
+const THREADS: usize = 4;
 
 const FIRST: &str = "
 pods:
@@ -37,41 +35,47 @@ nodes:
   gates: {name: NAME-stays, match: {labels: NAME-stays}, readyWhen: {labels: warm}, taints: 'NAME-new:NoSchedule'}";
 
 #[test]
-fn on_native_with_the_controller_a_second_run_recovers_from_each_cut() {
-    cut_everywhere(&api_server_only(), ["--controller-image a/b", "--engine native"], LANES);
+fn on_native_with_the_controller_a_second_run_recovers_from_each_interruption() {
+    interrupt_after_each_write(
+        &ControlPlane::start_api_server_only(),
+        ["--controller-image a/b", "--engine native"],
+        THREADS,
+    );
 }
 
 #[test]
-fn in_a_move_from_kubewarden_a_second_run_recovers_from_each_cut() {
-    let plane = api_server_only();
+fn in_a_move_from_kubewarden_a_second_run_recovers_from_each_interruption() {
+    let plane = ControlPlane::start_api_server_only();
     let _kubewarden = Kubewarden::start(&plane, &["kubewarden"]);
     // Installations share the policy server, and `status` fails while a change to any of them rolls it out.
-    cut_everywhere(&plane, ["--image a/b", "--engine native"], 1);
+    interrupt_after_each_write(&plane, ["--image a/b", "--engine native"], 1);
 }
 
 /// `flags` has the flags of the first `apply` and the flags of the second.
-fn cut_everywhere(plane: &ControlPlane, flags: [&str; 2], lanes: usize) {
-    let step = std::env::var("CUT_EVERY").map_or(3, |step| step.parse().unwrap());
-    let (next, cuts) = (AtomicUsize::new(1), Default::default());
+fn interrupt_after_each_write(plane: &ControlPlane, flags: [&str; 2], threads: usize) {
+    let step = number_from_env("CUT_EVERY", 3);
+    let (next, interruptions) = (AtomicUsize::new(1), Default::default());
     thread::scope(|scope| {
-        for lane in 0..lanes {
-            let (next, cuts, team) = (&next, &cuts, format!("team-{lane}"));
+        for worker in 0..threads {
+            let (next, interruptions, team) = (&next, &interruptions, format!("team-{worker}"));
             scope.spawn(move || {
                 plane.api.add_namespace(&team, &json!({}));
                 let _pods = keep_creating_pods(&plane.api, &team, Duration::from_millis(100));
                 loop {
                     let writes = next.fetch_add(step, Ordering::Relaxed);
-                    if !(Scenario { plane, name: format!("cut-{writes}"), team: &team, writes }).play(flags, cuts) {
+                    if !(Scenario { plane, name: format!("cut-{writes}"), team: &team, writes })
+                        .run(flags, interruptions)
+                    {
                         break;
                     }
                 }
             });
         }
     });
-    let [install, change, uninstall] = cuts.map(AtomicUsize::into_inner);
+    let [install, change, uninstall] = interruptions.map(AtomicUsize::into_inner);
     assert!(install * step > 2 && change * step > 8 && uninstall * step > 8 && installed(plane).is_empty());
     announce(&format!(
-        "With {flags:?}, a second run recovered from {install} cuts of an install, {change} of a change and {uninstall} of an uninstall"
+        "With {flags:?}, a second run recovered from {install} interruptions of an install, {change} of a change and {uninstall} of an uninstall"
     ));
 }
 
@@ -85,7 +89,7 @@ struct Scenario<'s> {
 
 impl Scenario<'_> {
     /// Returns whether any of the three commands had enough writes to be killed.
-    fn play(&self, flags: [&str; 2], cuts: &[AtomicUsize; 3]) -> bool {
+    fn run(&self, flags: [&str; 2], interruptions: &[AtomicUsize; 3]) -> bool {
         let (api, name) = (&self.plane.api, &self.name);
         let apply = |settings: &str, flags: &str| {
             let settings = yaml(&settings.replace("NAME", name).replace("TEAM", self.team));
@@ -94,57 +98,61 @@ impl Scenario<'_> {
         };
         let [stays, goes] = ["stays", "goes"].map(|gate| format!("{name}-{gate}"));
 
-        let install = self.cut_and_recover(&apply(FIRST, flags[0]), || {});
-        assert!(is_given(api, self.team, "old"));
+        let install = self.interrupt_and_recover(&apply(FIRST, flags[0]), || {});
+        assert!(gets_toleration(api, self.team, "old"));
         for node in [&stays, &goes] {
             assert_eq!(taints_of(&api.register(node, &json!({"metadata": {"labels": {node: "1"}}}))).len(), 1);
         }
 
-        let is_held = || assert!(!taints_of(&api.label_node(&stays, &json!({}))).is_empty(), "{name} let its node go");
-        let change = self.cut_and_recover(&apply(SECOND, flags[1]), is_held);
-        assert!(is_given(api, self.team, "new") && !is_given(api, self.team, "old"), "{name}");
+        let is_held =
+            || assert!(!taints_of(&api.label_node(&stays, &json!({}))).is_empty(), "{name} released its node");
+        let change = self.interrupt_and_recover(&apply(SECOND, flags[1]), is_held);
+        assert!(gets_toleration(api, self.team, "new") && !gets_toleration(api, self.team, "old"), "{name}");
         assert_eq!(taints_of(&api.node(&stays)), [format!("{name}-new")]);
         assert!(is_free(api, &goes), "{}", api.node(&goes));
 
-        let uninstall = self.cut_and_recover("uninstall --yes", || {});
+        let uninstall = self.interrupt_and_recover("uninstall --yes", || {});
         assert!(is_free(api, &stays), "{}", api.node(&stays));
         // A command that was killed after its last write did not wait for the API server.
-        eventually("the rule is gone", || !is_given(api, self.team, "new"));
+        eventually("the rule is gone", || !gets_toleration(api, self.team, "new"));
         [stays, goes].iter().for_each(|node| api.delete("Node", "", node));
 
-        let were_cut = [install, change, uninstall];
-        cuts.iter().zip(were_cut).for_each(|(count, was_cut)| _ = count.fetch_add(was_cut.into(), Ordering::Relaxed));
-        were_cut.contains(&true)
+        let were_interrupted = [install, change, uninstall];
+        interruptions
+            .iter()
+            .zip(were_interrupted)
+            .for_each(|(count, was_interrupted)| _ = count.fetch_add(was_interrupted.into(), Ordering::Relaxed));
+        were_interrupted.contains(&true)
     }
 
     /// Returns whether the first run of the command was killed.
-    fn cut_and_recover(&self, command: &str, check_in_between: impl Fn()) -> bool {
+    fn interrupt_and_recover(&self, command: &str, check_in_between: impl Fn()) -> bool {
         let (plane, name) = (self.plane, &self.name);
         let (command, status) = (format!("{command} --name {name}"), format!("status --name {name}"));
-        let was_cut = self.cut(&command);
+        let was_interrupted = self.interrupt(&command);
         check_in_between();
         pretend_controller_runs(&plane.api, name);
-        let between = plane.placement_hearing(&status, "").without(&["no installation runs"]);
+        let between = plane.placement(&status).expect_absent(&["no installation runs"]);
         let before = self.checksums();
-        let second = plane.placement_hearing(&format!("{command} --timeout 90s"), "").expect(0, &[]);
+        let second = plane.placement(&format!("{command} --timeout 90s")).expect(0, &[]);
         // The command is finished only after its last write. A second run may then still add tolerations to the
         // controller, for the gates that other threads have installed meanwhile. No checksum covers those tolerations.
-        if second.out.contains("is up to date") || between.status == 0 {
+        if second.stdout.contains("is up to date") || between.status == 0 {
             between.expect(0, &["No problem was found."]);
             assert_eq!(self.checksums(), before, "{second:?}");
-            second.without(&["\n  + ", "\n  - ", "releases", "has not finished"]);
-        } else if second.out.contains("There is no installation") {
+            second.expect_absent(&["\n  + ", "\n  - ", "releases", "has not finished"]);
+        } else if second.stdout.contains("There is no installation") {
             between.expect(1, &["Nothing is installed"]);
         } else {
-            assert!(was_cut, "{second:?}");
+            assert!(was_interrupted, "{second:?}");
             between
                 .expect(1, &[&format!("To finish it, run: kubectl placement {}", command.split(' ').next().unwrap())]);
             pretend_controller_runs(&plane.api, name);
             let (code, words) =
                 if command.starts_with("apply") { (0, "No problem was found.") } else { (1, "Nothing is installed") };
-            plane.placement_hearing(&status, "").expect(code, &[words]);
+            plane.placement(&status).expect(code, &[words]);
         }
-        was_cut
+        was_interrupted
     }
 
     fn checksums(&self) -> String {
@@ -152,27 +160,27 @@ impl Scenario<'_> {
         self.plane.kubectl(&format!("get {KINDS} -A -l app.kubernetes.io/instance={} -o {checksums}", self.name), "")
     }
 
-    fn cut(&self, command: &str) -> bool {
-        let (limit, count, is_cut) = (self.writes, AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
-        let has_passed = is_cut.clone();
+    fn interrupt(&self, command: &str) -> bool {
+        let (limit, count, is_interrupted) = (self.writes, AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+        let has_passed = is_interrupted.clone();
         let through = self.plane.intercept(move |request| {
             let has_passed = has_passed.clone();
             match count.fetch_add(request.is_write().into(), Ordering::Relaxed) {
-                before if before >= limit => Fate::Hang,
+                before if before >= limit => Handling::Hang,
                 before if request.is_write() && before + 1 == limit => {
-                    Fate::PassAndHang(Box::new(move || has_passed.store(true, Ordering::Relaxed)))
+                    Handling::PassAndHang(Box::new(move || has_passed.store(true, Ordering::Relaxed)))
                 }
-                _ => Fate::Pass,
+                _ => Handling::Pass,
             }
         });
         let mut command = self.plane.placement_command(&format!("{command} {through} --timeout 90s"));
         let mut run = Process(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
-        eventually("the run ends, or is cut", || {
+        eventually("the command exits, or reaches its last allowed write", || {
             let end = run.0.try_wait().unwrap();
             let errors = end.and_then(|_| std::io::read_to_string(run.0.stderr.take()?).ok());
             assert!(end.is_none_or(|end| end.success()), "{}: {errors:?}", self.name);
-            end.is_some() || is_cut.load(Ordering::Relaxed)
+            end.is_some() || is_interrupted.load(Ordering::Relaxed)
         });
-        is_cut.load(Ordering::Relaxed)
+        is_interrupted.load(Ordering::Relaxed)
     }
 }

@@ -31,7 +31,7 @@ fn start_agent(api: &Api, node: &str) {
 /// On Kyverno only the controller acts on nodes, so `None` also covers that engine.
 #[test]
 fn a_returning_node_waits_for_a_new_pod_and_a_restart_does_not_hold_it_again() {
-    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let mut plane = ControlPlane::start_api_server_only();
     let (api, settings) = (plane.api.clone(), agent_gate("startup"));
     plane.prepare_controller(&settings);
     for (node, engine) in [("webhook", Some(Engine::Kubewarden)), ("native", Some(Engine::Native)), ("none", None)] {
@@ -63,10 +63,12 @@ fn a_returning_node_waits_for_a_new_pod_and_a_restart_does_not_hold_it_again() {
 
 #[test]
 fn the_brake_keeps_a_pool_open_when_its_daemon_set_is_deleted() {
-    let mut plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
+    let mut plane = ControlPlane::start_api_server_only();
     let (api, settings) = (plane.api.clone(), agent_gate("continuous"));
     let names: Vec<_> = (0..30).map(|n| format!("node-{n:02}")).collect();
-    names.iter().for_each(|name| drop(api.register(name, &json!({}))));
+    for name in names.iter() {
+        api.register(name, &json!({}));
+    }
     plane.prepare_controller(&settings);
     for engine in [Some(Engine::Kubewarden), Some(Engine::Native), None] {
         plane.uninstall();
@@ -95,15 +97,15 @@ fn the_brake_keeps_a_pool_open_when_its_daemon_set_is_deleted() {
 }
 
 #[test]
-fn it_answers_its_probes_over_ipv6() {
+fn the_controller_answers_its_probes_over_ipv6() {
     if TcpListener::bind("[::1]:0").is_err() {
         return announce("SKIPPED: this machine has no IPv6 loopback");
     }
-    let (plane, port) = (ControlPlane::start_with(&[("API_ONLY", "1")]), free_port());
+    let (plane, port) = (ControlPlane::start_api_server_only(), free_port());
     plane.prepare_controller(&agent_gate("startup"));
     let mut command = plane.placement_command(&format!("controller -s {SETTINGS} --address ::1 --port {port}"));
     let _controller = Process(command.stderr(Stdio::null()).spawn().unwrap());
-    eventually("it answers", || {
+    eventually("the controller answers", || {
         let mut answer = String::new();
         let asked = TcpStream::connect(("::1", port)).and_then(|mut stream| {
             stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut answer))
@@ -113,7 +115,7 @@ fn it_answers_its_probes_over_ipv6() {
 }
 
 #[test]
-fn its_replicas_keep_apart_and_off_spot_nodes_and_a_drain_takes_one_at_a_time() {
+fn replicas_avoid_each_other_and_spot_nodes_and_are_evicted_one_at_a_time() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     let spot = json!({"metadata": {"labels": {"kubernetes.azure.com/scalesetpriority": "spot"}}});

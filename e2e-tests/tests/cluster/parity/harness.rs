@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use e2e_tests::case::plain;
+use e2e_tests::case::without_empty_fields;
 use e2e_tests::cluster::policy_plugins::PolicyPlugins;
 use e2e_tests::cluster::recorder::Recorder;
-use e2e_tests::cluster::{Api, ControlPlane, Refusal, collection, engines, eventually, pod};
+use e2e_tests::cluster::{Api, ControlPlane, Refusal, collection, engines, eventually, namespaced_crd, pod};
 use e2e_tests::{POLICY, merged};
 use policy_engines::Engine;
 use policy_host::{Grant, Lookups};
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 const ENGINE_LABEL: &str = "engine";
 const DELETE_NOW: &str = "?gracePeriodSeconds=0&propagationPolicy=Background";
 
-pub struct Bench {
+pub struct Harness {
     pub api: Api,
     recorder: Recorder,
     webhooks: Vec<Value>,
@@ -52,15 +52,10 @@ pub enum Verb {
     Status,
 }
 
-impl Bench {
+impl Harness {
     pub fn start() -> Self {
-        let plane = ControlPlane::start_with(&[("API_ONLY", "1")]);
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        plane.api.create(&json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "pytorchjobs.kubeflow.org"},
-            "spec": {"group": "kubeflow.org", "scope": "Namespaced", "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
-                     "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
-        }));
+        let plane = ControlPlane::start_api_server_only();
+        plane.api.create(&namespaced_crd("kubeflow.org", "v1", "PyTorchJob"));
         let (webhooks, stable_policies, plugins) = Default::default();
         Self { api: plane.api.clone(), recorder: Recorder::start(&plane), webhooks, stable_policies, plugins, plane }
     }
@@ -192,14 +187,14 @@ impl Bench {
     }
 
     /// Deletes the stored object with the same name, if there is one.
-    pub fn forget(&self, object: &Value) {
+    pub fn delete_if_stored(&self, object: &Value) {
         let _ = self.api.send("PATCH", &path_of(object), r#"{"metadata": {"finalizers": null}}"#);
         let _ = self.api.send("DELETE", &(path_of(object) + DELETE_NOW), "");
     }
 
     /// Stores `object` without any policy acting on it. Replaces a stored object with the same name.
     pub fn store(&self, object: &Value) -> Option<Value> {
-        self.forget(object);
+        self.delete_if_stored(object);
         let (kind, metadata, path) = (&object["kind"], &object["metadata"], path_of(object));
         let is_deleted = !metadata["deletionTimestamp"].is_null();
         let finalizers = is_deleted.then(|| json!(["example.com/kept"]));
@@ -257,7 +252,7 @@ pub fn write(api: &Api, verb: Verb, object: &Value, query: &str) -> Result<Value
 }
 
 /// Returns `object` with the metadata that an UPDATE of `stored` must keep.
-pub fn updating(object: &Value, stored: &Value) -> Value {
+pub fn as_update_of(object: &Value, stored: &Value) -> Value {
     let kept = ["resourceVersion", "finalizers", "deletionTimestamp", "deletionGracePeriodSeconds"];
     merged(
         object.clone(),
@@ -266,7 +261,10 @@ pub fn updating(object: &Value, stored: &Value) -> Value {
 }
 
 pub fn comparable(object: &Value) -> Value {
-    plain(&merged(object.clone(), &json!({"metadata": {"managedFields": null, "labels": {ENGINE_LABEL: null}}})))
+    without_empty_fields(&merged(
+        object.clone(),
+        &json!({"metadata": {"managedFields": null, "labels": {ENGINE_LABEL: null}}}),
+    ))
 }
 
 /// Adds the fields that the API server requires in a workload. The policy never reads them.
