@@ -25,7 +25,7 @@ fn check_expression(text: &str) {
                 matches!((open.pop(), character), (Some('('), ')') | (Some('['), ']') | (Some('{'), '}')),
                 "{text}"
             ),
-            other => assert!(other.is_ascii_alphanumeric() || " .,:?!=<>&|+-_".contains(other), "{text}"),
+            other => assert!(other.is_ascii_alphanumeric() || " \n.,:?!=<>&|+-_".contains(other), "{text}"),
         }
     }
     assert!(open.is_empty(), "{text}");

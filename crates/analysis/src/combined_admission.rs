@@ -77,7 +77,7 @@ impl Admission for CombinedAdmission<'_> {
                 rejection = again.rejection;
             }
             if let Some(reason) = rejection {
-                let rejection = Some(format!("installation {}: {reason}", layer.installation));
+                let rejection = Some(format!("{reason} (a guard of the installation \"{}\")", layer.installation));
                 return Ok(Verdict { rejection, warnings: verdict.warnings, ..Verdict::default() });
             }
         }

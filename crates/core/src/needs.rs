@@ -1,8 +1,8 @@
 //! What settings need of a cluster: which objects they act on, and which fields they read.
 //!
 //! Admission filters, the controller's watches and permissions, and the fields that are kept from a dump all come from
-//! here. Each match struct is destructured without `..`, and each consumer matches on every field variant. So a new
-//! matcher does not compile until every consumer handles it.
+//! here. Each match struct is destructured without `..`, and each consumer matches on every field variant. So the
+//! compiler points to these consumers when you add a matcher. CONTRIBUTING.md lists the places that it does not find.
 
 use std::collections::BTreeSet;
 

@@ -69,8 +69,8 @@ fn for_kubewarden(settings: &Settings<'_>, options: &Options, refusals: &mut Ref
         refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
     }
     if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
-        let help = "set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64, \
-                        or use `kubectl placement apply`, which reads that Secret";
+        let help = "set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64. Only `kubectl placement apply` \
+                    reads that Secret itself, and only if Kubewarden is installed in the namespace kubewarden.namespace";
         refusals.found.push(Diagnostic::error(
             path("aks.caBundle"),
             &"the webhook for AKS needs Kubewarden's CA certificate",

@@ -22,7 +22,7 @@ impl Installation<'_> {
             ),
         ];
         sentences.extend(plugin_replacements.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.to_owned()));
-        let verb = |action| if action == Enforcement::Deny { "refuses" } else { "warns of" };
+        let verb = |action| if action == Enforcement::Deny { "refuses" } else { "warns about" };
         for it in &pods.reserved_taints {
             let (source, verb, except) = (it.source, verb(it.action), except(&it.allow));
             sentences.push(format!("Guard {source} {verb} a toleration of {}{except}.", it.taint));
@@ -46,14 +46,18 @@ impl Installation<'_> {
         }
         sentences.extend(nodes.gates.iter().map(of_gate));
         if pods.has_guards() {
-            sentences.push("A guard allows what a rule that matches the Pod would give it.".to_owned());
+            sentences
+                .push("If a rule gives a Pod a toleration, the guards allow that toleration on that Pod.".to_owned());
         }
         let unseen = self.unseen_namespaces();
         if !unseen.is_empty() && (self.settings.changes_pods() || pods.has_guards()) {
-            sentences.push(format!("Nothing here acts on the Pods in {}.", unseen.join(", ")));
+            sentences.push(format!("These policies ignore the Pods in {}.", unseen.join(", ")));
         }
         if self.options.mode == options::Mode::Monitor {
-            sentences.push("In monitor mode, which is on, none of this changes or refuses anything.".to_owned());
+            sentences.push(
+                "In monitor mode, which is turned on here, these policies change nothing and refuse nothing."
+                    .to_owned(),
+            );
         }
         sentences
     }
@@ -100,7 +104,10 @@ fn of_rule(rule: &Rule<'_>) -> String {
 }
 
 fn except(matches: &[PodMatch<'_>]) -> String {
-    matches.iter().map(|matcher| format!("; not for {}", of_pods(matcher))).collect()
+    if matches.is_empty() {
+        return String::new();
+    }
+    format!(", except for {}", listed(matches.iter().map(of_pods), " and "))
 }
 
 fn of_pods(matcher: &PodMatch<'_>) -> String {

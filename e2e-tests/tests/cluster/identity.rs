@@ -76,5 +76,5 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     let guard = yaml("pods: {reservedTaints: {taint: 'spot:NoSchedule'}}");
     plane
         .placement_with_settings("diff --live -s settings.yaml --name guards -n shop", &guard)
-        .expect(3, &["rejected: Job shop/train (in the cluster): installation guards: "]);
+        .expect(3, &["rejected: Job shop/train (in the cluster): ", "a guard of the installation \"guards\""]);
 }

@@ -1,11 +1,11 @@
 //! The analysis, on small clusters that are written out here.
 
+mod combined_admission;
 mod differences;
 mod filters;
 mod identity;
 mod leftovers;
 mod situations;
-mod together;
 mod warnings;
 
 use policy_analysis::{Detail, Forecast, Layer, Object, Progress, Snapshot, forecast};

@@ -70,11 +70,11 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 
 fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outcome: &Outcome) -> Result<()> {
     for untried in outcome.proof.with_verdict(Verdict::NotChecked) {
-        output::warn(format_args!("could not try {}: {}", untried.entry, untried.finding.cause));
+        output::warn(format_args!("could not test {}: {}", untried.entry, untried.finding.cause));
     }
     let mut page = Page::default();
     if *up_to_date {
-        page.line(PLAIN, format_args!("The installation {installation} is up to date, on {engine}."));
+        page.line(PLAIN, format_args!("The installation \"{installation}\" is up to date, on {engine}."));
     }
     let fault: String = outcome.controller_fault.iter().chain(&outcome.doubt).map(|it| format!(", and {it}")).collect();
     if !outcome.proof.is_complete() || !fault.is_empty() {
@@ -82,11 +82,11 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
         page.paragraph(
             YELLOW,
             0,
-            format_args!("The installation {installation} is {state}, on {engine}: {shown}{fault}."),
+            format_args!("The installation \"{installation}\" on {engine} is {state}: {shown}{fault}."),
         );
     } else if !up_to_date {
         let state = if *mode == "monitor" { "installed" } else { "in force" };
-        page.line(GREEN, format_args!("The installation {installation} is {state}, on {engine}."));
+        page.line(GREEN, format_args!("The installation \"{installation}\" is {state}, on {engine}."));
     }
     plan::add_mode(&mut page, mode);
     add_placement(&mut page, &outcome.placement);
@@ -105,6 +105,7 @@ fn add_placement(page: &mut Page, Placement { placed, unplaced }: &Placement) {
     }
     unplaced.iter().for_each(|(pod, cause)| page.paragraph(PLAIN, 2, format_args!("{pod} is not scheduled: {cause}")));
     if let Some((pod, _)) = unplaced.first() {
-        page.line(PLAIN, format_args!("To see more: kubectl placement why -n {}", shell_word(&pod.namespace)));
+        page.line(PLAIN, "To see more:");
+        page.command(2, &format!("kubectl placement why -n {}", shell_word(&pod.namespace)));
     }
 }

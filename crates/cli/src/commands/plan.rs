@@ -94,13 +94,13 @@ fn add_leftovers(page: &mut Page, leftovers: &[Leftover]) {
         page.gap();
         page.line(
             BOLD,
-            "These workloads keep what a removed rule added to their templates. To clean a workload, run its command \
-             afterwards:",
+            "A removed rule has changed the Pod templates of these workloads. To undo those changes, run the commands \
+             below afterwards:",
         );
     }
     for Leftover { workload, kept, command } in leftovers {
         page.paragraph(PLAIN, 2, format_args!("{workload} keeps {}", kept.join(", ")));
-        page.line(PLAIN, format_args!("    {command}"));
+        page.command(4, command);
     }
 }
 
@@ -131,10 +131,10 @@ fn describe_gate_changes(gates: &GateChanges) -> Vec<String> {
     sentences
 }
 
-/// Describes an installation that the dry runs did not fully prove. Returns its state, such as `installed, not proven`,
-/// and how many entries passed.
+/// Describes an installation that the dry runs did not fully test. Returns its state, such as `installed, but not
+/// tested`, and how many entries were tested.
 pub fn describe_partial_proof(proof: &Proof) -> (&'static str, String) {
     let (shown, all) = (proof.count(Verdict::Shown), proof.0.len());
-    let state = if shown == 0 { "installed, not proven" } else { "installed, and proven in part" };
-    (state, format!("{shown} of {all} {} passed the dry runs", if all == 1 { "entry" } else { "entries" }))
+    let state = if shown == 0 { "installed, but not tested" } else { "installed, but only partly tested" };
+    (state, format!("dry runs were possible for {shown} of its {all} rules, guards and gates"))
 }

@@ -53,13 +53,13 @@ fn page(report: &Report, installation_flag: &InstallationFlag, server: &str) -> 
         match health.verdict {
             // The report has a problem elsewhere, so "No problem was found" would mislead.
             Verdict::Shown if report.verdict == Verdict::Refuted => {
-                page.line(PLAIN, "Every entry of this installation acts.")
+                page.line(PLAIN, "All rules, guards and gates of this installation work.")
             }
             // Only the operator knows whether a held node is a problem.
             Verdict::Shown if !health.held_nodes.is_empty() => {
                 page.line(
                     YELLOW,
-                    "Every entry of this installation acts. The nodes above are held, and take no new Pods.",
+                    "All rules, guards and gates of this installation work. The nodes above are held, and take no new Pods.",
                 );
             }
             Verdict::Shown => page.line(GREEN, "No problem was found."),
@@ -79,6 +79,9 @@ fn add_installation(page: &mut Page, health: &Health) {
     page.line(BOLD, format_args!("Installation {}, on {}{manager}", health.name, health.engine));
     add_mode(page, health.mode);
     let acts = if health.mode == "monitor" { "would act" } else { "acts" };
+    if !health.entries.0.is_empty() {
+        page.line(PLAIN, "Results of dry runs with test objects:");
+    }
     health.entries.0.iter().for_each(|entry| add_entry(page, entry, acts));
     add_held_nodes(page, &health.held_nodes);
     add_skipped_nodes(page, &health.skipped_nodes);
@@ -103,7 +106,8 @@ fn add_held_nodes(page: &mut Page, held: &[HeldNode]) {
     let Some(first) = longest.first() else { return };
     page.gap();
     for HeldNode { node, hold } in longest.iter().take(MOST_CAUSES) {
-        hold.state.iter().for_each(|state| page.paragraph(PLAIN, 0, format_args!("{node}: {state}")));
+        page.line(PLAIN, format_args!("Why {node} is held by gate {}:", hold.gate));
+        hold.state.iter().for_each(|state| page.paragraph(PLAIN, 2, state));
     }
     page.line(PLAIN, "To see why a node is held, and what to do:");
     page.command(2, &format!("kubectl placement why {}", shell_word(&format!("node/{}", first.node))));
@@ -133,7 +137,7 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
         }
     }
     if lines.is_empty() {
-        page.paragraph(YELLOW, 2, format_args!("{entry} could not be tried: {}", finding.cause));
+        page.paragraph(YELLOW, 2, format_args!("{entry} could not be tested: {}", finding.cause));
     }
     for (Finding { verdict, cause, does_harm }, places) in lines {
         let places = match places.split_at_checked(MOST_PLACES) {
@@ -143,7 +147,7 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
         match verdict {
             Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("{entry} {acts} on {places}")),
             Verdict::NotChecked => {
-                page.paragraph(YELLOW, 2, format_args!("{entry} could not be tried on {places}: {cause}"))
+                page.paragraph(YELLOW, 2, format_args!("{entry} could not be tested on {places}: {cause}"))
             }
             Verdict::Refuted if *does_harm => {
                 page.paragraph(RED, 2, format_args!("{entry} makes the cluster refuse {places}"))

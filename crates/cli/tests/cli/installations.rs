@@ -27,7 +27,7 @@ fn cluster(settings: &str, dump: &str, installations: &[(&str, &str)]) -> Folder
 
 #[test]
 fn a_rule_meets_the_guard_of_another_installation() {
-    let refusal = ["installation guards: ", "pods.reservedTaints[0]"];
+    let refusal = ["a guard of the installation \"guards\"", "pods.reservedTaints[0]"];
     let both = cluster(SPOT, POD, &[("rules", SPOT), ("guards", GUARD)]);
     for arguments in ["explain", "explain --name rules", "explain --name guards"] {
         assert_has(&both.run(arguments).out, &refusal);

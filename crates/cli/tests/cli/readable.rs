@@ -113,7 +113,7 @@ fn check_notices_each_way_to_switch_a_guard_off() {
 fn the_sentences_say_where_nothing_acts() {
     let run = |flags: &str| folder(GUARDED, "").run(&format!("manifests -s s.yaml --engine {flags}"));
     assert_has(&run("native --monitor").out, &["# In monitor mode"]);
-    assert_has(&run("native --set excludeNamespaces=[shop]").out, &["# Nothing here acts on the Pods in shop."]);
+    assert_has(&run("native --set excludeNamespaces=[shop]").out, &["# These policies ignore the Pods in shop."]);
     assert_has(&run("kyverno --set kyverno.namespace=shop").err, &["Kyverno's filters hide shop"]);
     assert_eq!(folder("", "").run("manifests --preset critical-addons --engine native").err, "");
 }

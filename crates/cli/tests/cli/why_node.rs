@@ -150,3 +150,14 @@ fn it_says_where_a_gate_does_not_do_what_one_would_expect() {
         &["may belong to gate driver, but this command does not have the gate's settings"],
     );
 }
+
+#[test]
+fn the_output_that_the_task_page_shows_is_real() {
+    let waiting = r#"{reason: ImagePullBackOff, message: 'Back-off pulling image "driver:v2"'}"#;
+    let run =
+        why(BY_POD, &[HELD, &pod(&format!("containerStatuses: [{{name: main, state: {{waiting: {waiting}}}}}]"))], "");
+    let page = include_str!("../../../../docs/free-a-stuck-node.md");
+    let shown = page.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    let without_times = |text: &str| Vec::from_iter(text.lines().filter(|it| !it.contains("has waited"))).join("\n");
+    assert_eq!(without_times(shown), without_times(&run.out), "{}", run.out);
+}

@@ -7,7 +7,7 @@ mod synthetic;
 
 use entry::{Additions, evaluate};
 pub use entry::{Entry, Role};
-use policy_core::model::{Effect, Glob, Taint, Toleration, marks};
+use policy_core::model::{Effect, Glob, Operator, Taint, Toleration, marks};
 use policy_core::settings::{Enforcement, Gate, NodeMatch, PodMatch};
 use policy_core::{Cluster, Metadata, Pod, Section, Settings, Source};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ use synthetic::{NAME, node, workloads};
 use crate::engine::Engine;
 use crate::installation::{Installation, KUBE_SYSTEM};
 
-const NO_PROBE: &str = "no test object could be built that this entry acts on during admission";
+const NO_PROBE: &str = "the plugin found no way to build a test object that it would act on. It may still work: check it with a real object";
 
 /// One probe for one entry of the settings.
 pub struct Probe {
@@ -86,7 +86,13 @@ pub fn entries(installation: &Installation<'_>, namespaces: &Namespaces) -> Vec<
         Entry::new(Role::Guard, source, expected, Additions::default())
     };
     for reserved in &pods.reserved_taints {
-        let toleration = Toleration::exists(reserved.taint.key, reserved.taint.effect);
+        // A toleration for any value could be refused by an earlier guard that reserves the same key.
+        let any_value = Toleration::exists(reserved.taint.key, reserved.taint.effect);
+        let toleration = reserved.taint.value.map_or(any_value, |value| Toleration {
+            operator: Operator::Equal,
+            value,
+            ..any_value
+        });
         entries.push(prober.pods(guard(reserved.source, reserved.action), &anywhere, &[toleration]));
     }
     for allowed in &pods.allowed_tolerations {
@@ -162,5 +168,31 @@ impl Prober<'_> {
             }
         };
         entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use policy_core::{Arena, Json};
+
+    use super::*;
+    use crate::options::Options;
+
+    #[test]
+    fn each_guard_gets_a_probe_when_two_reserve_the_same_key() {
+        let reserved = json!([{"taint": "pool=batch:NoSchedule"}, {"taint": "pool=gpu:NoSchedule"}]);
+        let (arena, values) = (Arena::new(), &json!({"pods": {"reservedTaints": reserved}}));
+        let installation = Installation {
+            name: "placement",
+            engine: Engine::Native,
+            settings: &Settings::read(Json::from_value(values, &arena).unwrap()).unwrap(),
+            values,
+            options: &Options::read(&json!({})).unwrap(),
+            kube_minor: 36,
+            foreign_tolerations: &[],
+        };
+        let namespaces = Namespaces(vec![("default".to_owned(), Metadata::default())]);
+        let has_probe = entries(&installation, &namespaces).into_iter().map(|entry| entry.synthetic.is_ok());
+        assert_eq!(Vec::from_iter(has_probe), [true, true]);
     }
 }

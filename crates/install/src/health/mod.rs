@@ -288,7 +288,7 @@ impl HealthCheck<'_> {
             {
                 let restart = Remedy::Restart(workload.identity.clone());
                 health.problems.push(format!(
-                    "{} does not yet tolerate the taints of the gate that waits for its Pods. To fix this: {restart}",
+                    "{} does not yet tolerate the taints of a gate, so it cannot run on held nodes. To fix this: {restart}",
                     workload.identity
                 ));
             }

@@ -99,8 +99,8 @@ fn probes_are_made_from_real_objects_where_synthetic_ones_are_refused() {
     for namespace in ["labels", "limits", "quota"] {
         apply(namespace).expect(0, &["in force"]);
     }
-    apply("empty").expect(0, &["installed, not proven", "owners"]).expect_absent(&["in force"]);
-    plane.placement("status --name empty").expect(0, &["installed, not proven"]).expect_absent(&["No problem"]);
+    apply("empty").expect(0, &["installed, but not tested", "owners"]).expect_absent(&["in force"]);
+    plane.placement("status --name empty").expect(0, &["installed, but not tested"]).expect_absent(&["No problem"]);
     let report = plane.placement("status --name labels -o json").json();
     assert_eq!(report["installations"][0]["entries"][0]["probes"][0]["madeFrom"], "Deployment labels/web");
 }

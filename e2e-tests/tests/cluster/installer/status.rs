@@ -20,16 +20,18 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
     );
     let settings =
         merged(settings, &yaml("nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'warm:NoSchedule'}}"));
-    plane.placement_with_settings("apply -s settings.yaml --yes", &settings).expect(0, &["could not try rule nowhere"]);
+    plane
+        .placement_with_settings("apply -s settings.yaml --yes", &settings)
+        .expect(0, &["could not test rule nowhere"]);
     plane.api.register("cold", &json!({}));
     let proven = [
         "rule all acts on a Pod in default, a DaemonSet in default, a Pod in kube-system, a DaemonSet in kube-system",
         "guard pods.reservedTaints[0] acts",
         "guard pods.reservedTaints[1] acts",
         "gate warm acts on a Node",
-        "rule nowhere could not be tried: there is no namespace absent",
+        "rule nowhere could not be tested: there is no namespace absent",
         "cold  warm",
-        "It is installed, and proven in part: 4 of 5 entries passed the dry runs.",
+        "is installed, but only partly tested: dry runs were possible for 4 of its 5 rules, guards and gates.",
     ];
     expect_status(&plane, 0, &proven);
     let report = plane.placement("status -o json").expect(0, &[]).json();
@@ -117,7 +119,7 @@ fn status_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
     plane.placement("status").expect(0, &["No problem was found."]);
     plane
         .placement("status --kubeconfig kubeconfig-diagnoser")
-        .expect(0, &["could not be tried", "installed, not proven"])
+        .expect(0, &["could not be tested", "installed, but not tested"])
         .expect_absent(&["No problem"]);
 
     // Every probe still passes after this edit.

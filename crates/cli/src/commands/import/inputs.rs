@@ -41,7 +41,7 @@ impl Inputs {
         ensure!(
             !inputs.rules.is_empty() || !inputs.nidhogg.is_empty(),
             "there is nothing to import: no {RULE} was found, and no nidhogg configuration with a list of daemonsets. \
-             Name the files that have them, or use --live to read the cluster"
+             Check the file names. To look in the cluster, `import` needs --live, and -n for the namespace of nidhogg"
         );
         Ok(inputs)
     }

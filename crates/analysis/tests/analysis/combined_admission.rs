@@ -35,10 +35,7 @@ fn every_guard_judges_the_result_of_all_rules() {
         let Verdict { rejection, changed, .. } = verdict(&layers);
         assert_eq!(rejection.is_some(), is_rejected, "row {row}");
         if let Some(reason) = rejection {
-            assert!(
-                reason.starts_with("installation guards: ") && reason.ends_with("pods.reservedTaints[0]"),
-                "{reason}"
-            );
+            assert!(reason.ends_with("pods.reservedTaints[0] (a guard of the installation \"guards\")"), "{reason}");
             assert_eq!(changed, None);
         }
     }
