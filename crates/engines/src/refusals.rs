@@ -17,7 +17,8 @@ use crate::pods;
 /// The API server converts each number in a patch to floating point, so larger numbers lose digits.
 const MAX_EXACT_NUMBER: u64 = 1 << 53;
 const USE_KUBEWARDEN: &str = "or use the engine kubewarden";
-const ADD_CONTROLLER: &str = "install the controller with --controller-image, or use the engine kubewarden";
+const ADD_CONTROLLER: &str =
+    "install the controller by giving --controller-image a value, or use the engine kubewarden";
 
 struct Refusals {
     engine: Engine,
@@ -69,8 +70,12 @@ fn for_kubewarden(settings: &Settings<'_>, options: &Options, refusals: &mut Ref
         refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
     }
     if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
-        let help = "set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64. Only `kubectl placement apply` \
-                    reads that Secret itself, and only if Kubewarden is installed in the namespace kubewarden.namespace";
+        let help = format!(
+            "`apply` reads it from the Secret kubewarden-ca in the namespace {}, so check that Kubewarden is \
+             installed there and that you may read the Secret. `manifests` cannot read Secrets. With either command, \
+             you can set aks.caBundle to the Secret's ca.crt, in base64",
+            options.kubewarden.namespace
+        );
         refusals.found.push(Diagnostic::error(
             path("aks.caBundle"),
             &"the webhook for AKS needs Kubewarden's CA certificate",
@@ -121,7 +126,7 @@ fn for_kyverno(settings: &Settings<'_>, options: &Options, refusals: &mut Refusa
         refusals.add(
             source.path(),
             "Kyverno's default filters hide Nodes",
-            &format!("install the controller with --controller-image, {OTHER_ENGINE}"),
+            &format!("install the controller by giving --controller-image a value, {OTHER_ENGINE}"),
         );
     }
     for gate in settings.nodes.gates.iter().filter(|gate| gate.mode == Mode::Startup && !gate.retired) {

@@ -100,7 +100,8 @@ fn of_rule(rule: &Rule<'_>) -> String {
         selecting("prefer nodes with ", &rule.prefer_nodes),
     ];
     let whom = listed(rule.matches().iter().map(of_pods), ", and ");
-    format!("Rule {} makes {whom} {}{}.", rule.source, joined(actions, ", and "), except(&rule.exclude))
+    let (source, except) = (rule.source, except(&rule.exclude));
+    format!("Rule {source} is for {whom}{except}. They will {}.", joined(actions, ", and "))
 }
 
 fn except(matches: &[PodMatch<'_>]) -> String {
@@ -125,7 +126,7 @@ fn of_pods(matcher: &PodMatch<'_>) -> String {
     let parts = [
         with_words("of ", workloads, ""),
         with_words("in ", namespaces, ""),
-        selecting("in namespaces with ", namespace_labels),
+        selecting("in namespaces labelled ", namespace_labels),
         selecting("with the labels ", labels),
         selecting("with the annotations ", annotations),
         selecting("with the node selector ", node_selector),

@@ -77,7 +77,7 @@ fn compare_with_why(dump: &Path) {
         command.args(words.split(' ')).arg("-f").arg(dump).stdout(Stdio::null()).stderr(Stdio::null());
         best[index] = best[index].min(measure(&mut command).0);
     }
-    println!("\n| Command | Seconds | Times `why` |\n|---|--:|--:|");
+    println!("\n| Command | Seconds | Seconds ÷ seconds of `why` |\n|---|--:|--:|");
     commands
         .iter()
         .zip(best)

@@ -112,8 +112,8 @@ impl fmt::Display for NoFix {
             }
             Self::Reserved(taint) => write!(
                 f,
-                "no toleration would help, because {taint} is reserved: allow the workload in \
-                 pods.reservedTaints, and write its rule by hand"
+                "the settings reserve the taint {taint} for other workloads, in pods.reservedTaints. If this \
+                 workload should run on those nodes too, edit the settings by hand"
             ),
             Self::TemporaryTaint(taint) => write!(
                 f,

@@ -102,7 +102,8 @@ impl<'t> ResourceName<'t> {
         let known: BTreeSet<_> = self.all_of_kind(snapshot, namespace).map(|it| it.identity.name).collect();
         let hint = match nearest(name, &Vec::from_iter(known.iter().map(String::as_str))) {
             Some(meant) => format!("Did you mean {meant}?"),
-            None => "Check the kind, the name and -n. For a workload, write KIND/NAME".to_owned(),
+            None if kind == "Pod" => "Check the name and -n. For a workload, write KIND/NAME".to_owned(),
+            None => "Check the kind and the name. If it is in another namespace, add -n".to_owned(),
         };
         format!("there is no {kind}{group} {name}{place}. {hint}")
     }

@@ -76,18 +76,18 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
     if *up_to_date {
         page.line(PLAIN, format_args!("The installation \"{installation}\" is up to date, on {engine}."));
     }
-    let fault: String = outcome.controller_fault.iter().chain(&outcome.doubt).map(|it| format!(", and {it}")).collect();
-    if !outcome.proof.is_complete() || !fault.is_empty() {
-        let (state, shown) = plan::describe_partial_proof(&outcome.proof);
-        page.paragraph(
-            YELLOW,
-            0,
-            format_args!("The installation \"{installation}\" on {engine} is {state}: {shown}{fault}."),
-        );
+    let faults: Vec<_> = outcome.controller_fault.iter().chain(&outcome.doubt).collect();
+    if !outcome.proof.is_complete() {
+        let (state, untested) = plan::describe_partial_proof(&outcome.proof);
+        let summary = format!("The installation \"{installation}\" on {engine} is {state}: {untested}.");
+        page.paragraph(YELLOW, 0, summary);
+    } else if !faults.is_empty() {
+        page.paragraph(YELLOW, 0, format_args!("The installation \"{installation}\" on {engine} passed its tests."));
     } else if !up_to_date {
         let state = if *mode == "monitor" { "installed" } else { "in force" };
         page.line(GREEN, format_args!("The installation \"{installation}\" is {state}, on {engine}."));
     }
+    faults.iter().for_each(|fault| page.paragraph(YELLOW, 0, format_args!("Note that {fault}.")));
     plan::add_mode(&mut page, mode);
     add_placement(&mut page, &outcome.placement);
     page.list(

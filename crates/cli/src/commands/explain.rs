@@ -210,7 +210,10 @@ fn add_report(page: &mut Page, report: &Report<'_>, unmatched_tolerations: &[Unm
         rejected.iter().for_each(|reason| page.line(RED, format_args!("rejected: {identity}: {reason}")));
     }
     if report.nodes.is_empty() {
-        page.line(YELLOW, "warning: there are no Nodes in the input; add the output of `kubectl get nodes -o yaml`");
+        page.line(
+            YELLOW,
+            "warning: there are no Nodes in the input. Use --live, or add the output of `kubectl get nodes -o yaml`",
+        );
     }
     page.line(PLAIN, report.note);
 }

@@ -94,8 +94,8 @@ fn add_leftovers(page: &mut Page, leftovers: &[Leftover]) {
         page.gap();
         page.line(
             BOLD,
-            "A removed rule has changed the Pod templates of these workloads. To undo those changes, run the commands \
-             below afterwards:",
+            "These workloads still have changes that the old settings made to their Pod templates. To undo those \
+             changes, run the commands below afterwards:",
         );
     }
     for Leftover { workload, kept, command } in leftovers {
@@ -132,9 +132,9 @@ fn describe_gate_changes(gates: &GateChanges) -> Vec<String> {
 }
 
 /// Describes an installation that the dry runs did not fully test. Returns its state, such as `installed, but not
-/// tested`, and how many entries were tested.
+/// tested`, and how many entries could not be tested.
 pub fn describe_partial_proof(proof: &Proof) -> (&'static str, String) {
     let (shown, all) = (proof.count(Verdict::Shown), proof.0.len());
     let state = if shown == 0 { "installed, but not tested" } else { "installed, but only partly tested" };
-    (state, format!("dry runs were possible for {shown} of its {all} rules, guards and gates"))
+    (state, format!("{} of {all} tests could not be run", all - shown))
 }

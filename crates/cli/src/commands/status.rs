@@ -145,7 +145,7 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
             _ => places.join(", "),
         };
         match verdict {
-            Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("{entry} {acts} on {places}")),
+            Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("passed: {entry} {acts} on {places}")),
             Verdict::NotChecked => {
                 page.paragraph(YELLOW, 2, format_args!("{entry} could not be tested on {places}: {cause}"))
             }

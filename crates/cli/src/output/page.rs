@@ -15,9 +15,9 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// In a table cell, a line may also break after a slash or a comma.
+/// In a table cell, a line may also break after a slash, a comma or a colon.
 const IN_A_CELL: textwrap::WordSeparator = textwrap::WordSeparator::Custom(|cell| {
-    Box::new(cell.split_inclusive([' ', '/', ',']).map(textwrap::core::Word::from))
+    Box::new(cell.split_inclusive([' ', '/', ',', ':']).map(textwrap::core::Word::from))
 });
 
 /// Text for people, built a line at a time.

@@ -60,7 +60,7 @@ fn each_presets_objects_are_as_they_were_reviewed() {
 fn text_from_the_settings_stays_inside_its_comment() {
     let settings = r#"pods: {rules: {match: {annotations: {a: "x\nkind: Secret ${y}"}}, tolerations: a}}"#;
     let printed = folder(settings, "").run("manifests -s s.yaml --engine native").out;
-    assert!(printed.starts_with("# Rule pods.rules[0] makes the Pods with the annotations a"), "{printed}");
+    assert!(printed.starts_with("# Rule pods.rules[0] is for the Pods with the annotations a"), "{printed}");
     assert!(printed.lines().take_while(|line| line.starts_with('#')).all(|line| !line.contains("${")));
     assert!(!printed.lines().any(|line| line.starts_with("kind: Secret")));
 }

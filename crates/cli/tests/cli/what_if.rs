@@ -338,7 +338,7 @@ fn a_misspelt_workload_to_keep_gets_a_suggestion() {
     assert_has(&misspelt.err, &["there is no deployment legder. Did you mean ledger?"]);
     // Only workloads of the same kind and namespace are suggested.
     for name in ["deployment/frontend", "statefulset/legder", "other/deployment/legder"] {
-        assert_has(&keep(name).err, &["Check the kind, the name and -n"]);
+        assert_has(&keep(name).err, &["Check the kind and the name"]);
     }
 }
 

@@ -114,7 +114,8 @@ fn the_fix_keeps_the_settings_and_never_tolerates_what_it_must_not() {
         "startup-taint.cluster-autoscaler.kubernetes.io/a",
         "ToBeDeletedByClusterAutoscaler",
     ] {
-        assert_has(&with(&["t", taint]).unwrap_err(), &["no toleration would help", taint]);
+        let reason = if taint == "kept" { "the settings reserve the taint" } else { "no toleration would help" };
+        assert_has(&with(&["t", taint]).unwrap_err(), &[reason, taint]);
     }
     let values = with(&["t"]).unwrap();
     let rule = json!({"name": "db-2", "match": {"namespaces": ["shop"], "workloads": ["StatefulSet/db"]}, "tolerations": ["t:NoSchedule"]});

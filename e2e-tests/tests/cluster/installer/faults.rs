@@ -35,7 +35,7 @@ fn a_500_or_a_lost_answer_to_any_write_ends_no_command() {
         plane
             .placement_with_settings(&format!("{APPLY} {}", through()), &gated("b:NoSchedule"))
             .expect(0, &["in force"]);
-        plane.placement(&format!("status {}", through())).expect(0, &["No problem was found."]);
+        plane.placement(&format!("status {}", through())).expect(0, &["gates of this installation work", node]);
         plane.placement(&format!("uninstall --yes {}", through())).expect(0, &["removed"]);
         assert!(is_free(&plane.api, node) && installed(&plane).is_empty());
     }

@@ -138,7 +138,9 @@ impl Scenario<'_> {
         // The command is finished only after its last write. A second run may then still add tolerations to the
         // controller, for the gates that other threads have installed meanwhile. No checksum covers those tolerations.
         if second.stdout.contains("is up to date") || between.status == 0 {
-            between.expect(0, &["No problem was found."]);
+            // While a node is held, `status` does not say that there is no problem.
+            let is_held = between.stdout.contains("HELD BY");
+            between.expect(0, &[if is_held { "gates of this installation work" } else { "No problem was found." }]);
             assert_eq!(self.checksums(), before, "{second:?}");
             second.expect_absent(&["\n  + ", "\n  - ", "releases", "has not finished"]);
         } else if second.stdout.contains("There is no installation") {

@@ -31,7 +31,7 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
         "gate warm acts on a Node",
         "rule nowhere could not be tested: there is no namespace absent",
         "cold  warm",
-        "is installed, but only partly tested: dry runs were possible for 4 of its 5 rules, guards and gates.",
+        "is installed, but only partly tested: 1 of 5 tests could not be run.",
     ];
     expect_status(&plane, 0, &proven);
     let report = plane.placement("status -o json").expect(0, &[]).json();

@@ -38,10 +38,14 @@ impl Inputs {
                 inputs.daemon_sets.extend(api.list(DAEMON_SETS, "", "")?);
             }
         }
+        let advice = match live && paths.is_empty() {
+            true => "Check that you are connected to the right cluster, and that -n is nidhogg's namespace",
+            false => "Check the file names. To read the cluster instead, use --live and no files",
+        };
         ensure!(
             !inputs.rules.is_empty() || !inputs.nidhogg.is_empty(),
             "there is nothing to import: no {RULE} was found, and no nidhogg configuration with a list of daemonsets. \
-             Check the file names. To look in the cluster, `import` needs --live, and -n for the namespace of nidhogg"
+             {advice}"
         );
         Ok(inputs)
     }

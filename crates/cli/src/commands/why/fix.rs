@@ -39,12 +39,13 @@ pub fn run(
                 .print_to_stderr();
             }
             Ok(fixed) => {
-                let by = fixed
-                    .rule
-                    .as_ref()
-                    .map_or("after the workload's next update, the current settings".to_owned(), |it| {
-                        format!("the rule {it}")
-                    });
+                let by = match &fixed.rule {
+                    None => "after the workload's next update, the current settings".to_owned(),
+                    Some(rule) if is_shared(&settings, rule) => {
+                        format!("this workload was added to the rule {rule}, which")
+                    }
+                    Some(rule) => format!("the rule {rule}"),
+                };
                 print_fixed(finding, &fixed, &by);
                 if finding.is_queued() {
                     output::warn(format_args!(
@@ -63,6 +64,12 @@ pub fn run(
         return Ok(Status::Found);
     }
     base.print_or_write(file, any_is_fixed).map(|()| Status::Success)
+}
+
+/// Workloads that need the same tolerations share a rule, which is named after the first workload.
+fn is_shared(settings: &Value, rule: &str) -> bool {
+    let mut rules = settings["pods"]["rules"].as_array().into_iter().flatten();
+    rules.any(|it| it["name"] == rule && it["match"]["workloads"].get(1).is_some())
 }
 
 /// Prints strategic merge patches for Kustomize or `kubectl patch`. For a custom kind, prints only the Pod spec's

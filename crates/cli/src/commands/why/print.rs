@@ -136,7 +136,10 @@ fn name_of(nodes: &[&Candidate]) -> String {
 pub fn add_steps(page: &mut Page, steps: &[Step]) {
     for alike in grouped(steps.iter(), |step| step.text.clone()) {
         page.paragraph(GREEN, 2, &alike[0].text);
-        alike.iter().flat_map(|step| &step.command).for_each(|command| page.command(4, command));
+        let commands: Vec<_> = alike.iter().flat_map(|step| &step.command).collect();
+        // `apply --restart` does everything that the same `apply` does without the flag.
+        let is_needed = |command: &&&String| !commands.contains(&&format!("{command} --restart"));
+        commands.iter().filter(is_needed).for_each(|command| page.command(4, command));
     }
 }
 

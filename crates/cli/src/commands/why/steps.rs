@@ -109,7 +109,8 @@ impl Adviser<'_> {
                 return finding.advice();
             }
             Err(no_fix) => {
-                return [finding.advice(), vec![Step::new(format_args!("No rule can be written: {no_fix}."))]].concat();
+                return [finding.advice(), vec![Step::new(format_args!("`--fix` cannot write a rule: {no_fix}."))]]
+                    .concat();
             }
         };
         let install = base.map(|_| {
