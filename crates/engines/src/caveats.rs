@@ -8,6 +8,9 @@ impl Installation<'_> {
     /// What the user should know about running these settings on this engine.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
+        if self.options.aks.enabled && self.engine != Engine::Kubewarden {
+            caveats.push(format!("--aks has no effect on the engine {}. It is only for Kubewarden", self.engine));
+        }
         if self.engine != Engine::Kyverno {
             return caveats;
         }

@@ -69,7 +69,7 @@ fn why_and_apply_get_a_deployment_a_stateful_set_and_a_daemon_set_scheduled() {
     plane.placement("why -n shopp").expect(2, &["there is no namespace shopp"]);
     plane.placement("why deployment/web -n shop --fix").expect(0, &["nothing to fix", "name: logs"]);
     plane.placement("why deployment/gone -n shop").expect(2, &["there is no deployment gone"]);
-    plane.placement("status").expect(0, &["rule logs acts on a Pod in shop, a DaemonSet in shop"]);
+    plane.placement("status").expect(0, &["rule logs works (tested with a Pod in shop, a DaemonSet in shop"]);
 
     let report = yaml(&plane.placement("explain --live -o json").expect(0, &[]).stdout);
     assert_eq!((&report["unmatched"], &report["restartCommands"]), (&json!([]), &json!([])));

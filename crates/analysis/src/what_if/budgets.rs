@@ -81,8 +81,8 @@ impl<'s> Predictor<'s> {
 
         let note = match allowed {
             0 => format!(
-                "The PodDisruptionBudget {name} allows no disruption: {healthy} of its Pods are healthy, and it \
-                 requires {desired}."
+                "The PodDisruptionBudget {name} allows no disruption (healthy Pods: {healthy}, required: \
+                 {desired})."
             ),
             _ => format!(
                 "The PodDisruptionBudget {name} allows {allowed} of its Pods to be down, and {for_good} would not \

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use policy_analysis::fix::some_of;
 use policy_analysis::{
     Detail, Difference, Explainer, Explanation, Identity, Layer, LockOut, NodeReport, Report, UnmatchedToleration,
@@ -75,6 +75,11 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
     let Arguments { inputs, against, fail_on, output: format } = arguments;
     let against = (!against.is_empty()).then(|| settings::load(&Sources::of_files(against), module)).transpose()?;
     let mut scenario = inputs.gather(connection, module, against.as_ref(), Detail::Placement)?;
+    // Otherwise a check in CI would pass because its input is missing.
+    ensure!(
+        fail_on.is_empty() || !scenario.snapshot.objects.is_empty(),
+        "--fail-on has nothing to check, because the input is empty. Add --live, or name a dump of the cluster"
+    );
     // The text takes most of a dump's memory, and `explain` does not read it again.
     scenario.dump = Dump::default();
     scenario.installations.engine.get_or_insert(Engine::Kubewarden);
@@ -252,7 +257,8 @@ fn names(nodes: &[Arc<str>]) -> String {
 
 fn node_rows(node: &NodeReport) -> Vec<[String; 3]> {
     let held = node.held_by.iter().map(|wait| (wait.gate.clone(), wait));
-    let if_new = node.would_hold_if_new.iter().map(|wait| (format!("- ({} would hold a new node)", wait.gate), wait));
+    let if_new =
+        node.would_hold_if_new.iter().map(|wait| (format!("nobody (gate {} holds only new nodes)", wait.gate), wait));
     let rows: Vec<_> =
         held.chain(if_new).map(|(gate, wait)| [node.name.clone(), gate, wait.waits_for.clone()]).collect();
     if rows.is_empty() { vec![[&node.name, "-", "-"].map(str::to_owned)] } else { rows }

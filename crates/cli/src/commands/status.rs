@@ -78,11 +78,11 @@ fn add_installation(page: &mut Page, health: &Health) {
     let manager = health.managed_by.map(|manager| format!(", managed by {manager}")).unwrap_or_default();
     page.line(BOLD, format_args!("Installation {}, on {}{manager}", health.name, health.engine));
     add_mode(page, health.mode);
-    let acts = if health.mode == "monitor" { "would act" } else { "acts" };
+    let works = if health.mode == "monitor" { "would work" } else { "works" };
     if !health.entries.0.is_empty() {
         page.line(PLAIN, "Results of dry runs with test objects:");
     }
-    health.entries.0.iter().for_each(|entry| add_entry(page, entry, acts));
+    health.entries.0.iter().for_each(|entry| add_entry(page, entry, works));
     add_held_nodes(page, &health.held_nodes);
     add_skipped_nodes(page, &health.skipped_nodes);
     page.gap();
@@ -126,7 +126,7 @@ fn add_skipped_nodes(page: &mut Page, skipped: &[String]) {
 }
 
 /// Adds one line for each verdict, with the probes that got this verdict.
-fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryProof, acts: &str) {
+fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryProof, works: &str) {
     let mut lines: Vec<(&Finding, Vec<String>)> = Vec::new();
     for probe in probes {
         let sort = |it: &Finding| (it.verdict, it.does_harm);
@@ -145,7 +145,7 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
             _ => places.join(", "),
         };
         match verdict {
-            Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("passed: {entry} {acts} on {places}")),
+            Verdict::Shown => page.paragraph(PLAIN, 2, format_args!("{entry} {works} (tested with {places})")),
             Verdict::NotChecked => {
                 page.paragraph(YELLOW, 2, format_args!("{entry} could not be tested on {places}: {cause}"))
             }

@@ -20,11 +20,14 @@ pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Co
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     if inventory.named(&name).is_none() {
+        output::say(format_args!("There is no installation \"{name}\" at {}.", api.server()))?;
         for other in &inventory.installations {
-            output::warn(format_args!("the installation {0} is not removed. To remove it, add --name {0}", other.name));
+            output::note(format_args!(
+                "There is an installation \"{0}\". To remove that one, use --name {0}.",
+                other.name
+            ));
         }
-        return output::say(format_args!("There is no installation {name} at {}.", api.server()))
-            .map(|()| Status::Success);
+        return Ok(Status::Success);
     }
     let plan = Plan::new(Facts::for_uninstall(api, inventory, &name)?, false, progress)?;
     plan::show(&plan.preview, api.server())?;
@@ -32,5 +35,5 @@ pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Co
         return Ok(status);
     }
     execute_plan(api, &plan, consent.deadline(), &plan::print_progress, progress)?;
-    output::say(format_args!("The installation {name} is removed.")).map(|()| Status::Success)
+    output::say(format_args!("The installation \"{name}\" is removed.")).map(|()| Status::Success)
 }

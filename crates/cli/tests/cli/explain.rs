@@ -218,3 +218,10 @@ fn a_change_of_settings_can_fail_a_pull_request() {
         &["Job default/web gains 1 node: b"],
     );
 }
+
+#[test]
+fn fail_on_refuses_an_empty_input() {
+    let run = folder("pods: {rules: {tolerations: a}}", "").run("explain -s s.yaml --fail-on eviction in.yaml");
+    assert_eq!(run.status, 2, "{run:?}");
+    assert_has(&run.err, &["Add --live"]);
+}

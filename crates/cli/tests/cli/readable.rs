@@ -115,5 +115,6 @@ fn the_sentences_say_where_nothing_acts() {
     assert_has(&run("native --monitor").out, &["# In monitor mode"]);
     assert_has(&run("native --set excludeNamespaces=[shop]").out, &["# These policies ignore the Pods in shop."]);
     assert_has(&run("kyverno --set kyverno.namespace=shop").err, &["Kyverno's filters hide shop"]);
+    assert_has(&run("native --aks").err, &["--aks has no effect"]);
     assert_eq!(folder("", "").run("manifests --preset critical-addons --engine native").err, "");
 }

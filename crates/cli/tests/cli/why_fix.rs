@@ -54,7 +54,7 @@ fn alike_workloads_share_a_rule_and_no_name_becomes_a_pattern() {
     let rules = fixed(&folder, "").unwrap()["pods"]["rules"].take();
     let matcher = json!({"namespaces": ["shop"], "workloads": ["StatefulSet/cache", "StatefulSet/db"]});
     assert_eq!(rules, json!([{"name": "cache", "match": matcher, "tolerations": ["t:NoSchedule"]}]));
-    assert_has(&folder.run("why -f - --fix").err, &["as a pattern"]);
+    assert_has(&folder.run("why -f - --fix").err, &["as a pattern", "was added to the rule cache"]);
 }
 
 #[test]

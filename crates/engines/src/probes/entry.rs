@@ -92,7 +92,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = match self.role {
             Role::Rule => "rule",
-            Role::GateTolerations => "the toleration for gate",
+            Role::GateTolerations => "adding tolerations for gate",
             Role::StandIn => "stand-in",
             Role::Guard => "guard",
             Role::Gate => "gate",

@@ -25,10 +25,10 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
         .expect(0, &["could not test rule nowhere"]);
     plane.api.register("cold", &json!({}));
     let proven = [
-        "rule all acts on a Pod in default, a DaemonSet in default, a Pod in kube-system, a DaemonSet in kube-system",
+        "rule all works (tested with a Pod in default, a DaemonSet in default, a Pod in kube-system, a DaemonSet in kube-system",
         "guard pods.reservedTaints[0] acts",
         "guard pods.reservedTaints[1] acts",
-        "gate warm acts on a Node",
+        "gate warm works (tested with a Node",
         "rule nowhere could not be tested: there is no namespace absent",
         "cold  warm",
         "is installed, but only partly tested: 1 of 5 tests could not be run.",
@@ -76,7 +76,7 @@ fn status_finds_what_breaks_the_charts_install_on_aks() {
         1,
         &[
             "managed by Helm",
-            "rule all acts on a Pod in default",
+            "rule all works (tested with a Pod in default",
             "does not act on a Pod in kube-system",
             "AKS's admissions enforcer",
         ],

@@ -106,15 +106,15 @@ fn headline(Impact { workload, effect, pods, nodes, when, .. }: &Impact) -> Stri
         (When::NOW, _) => "evicted at once".to_owned(),
         (When::AfterSeconds(seconds), _) => format!("evicted after {seconds}s"),
         (When::NextRollout, Effect::MissesNodes) => {
-            "its Pods on these nodes keep running, but would not be recreated".to_owned()
+            "where its Pods keep running, but would not be recreated".to_owned()
         }
         (When::NextRollout, _) => "at its next rollout".to_owned(),
         (When::NextPod, _) => return format!("{workload}: its next Pod"),
     };
     match effect {
         Effect::BlocksDrain => format!("{workload}: {pods}"),
-        Effect::GainsNodes => format!("{workload}: {names}"),
-        Effect::MissesNodes => format!("{workload}: {names}; {time}"),
+        Effect::GainsNodes => format!("{workload}: {} ({names})", counted(nodes.len(), "node")),
+        Effect::MissesNodes => format!("{workload}: {} ({names}), {time}", counted(nodes.len(), "node")),
         Effect::Pending | Effect::Lost | Effect::Moves => format!("{workload}: {pods}, {time}"),
     }
 }

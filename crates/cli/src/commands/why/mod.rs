@@ -44,7 +44,7 @@ pub struct Arguments {
     /// With --fix: print a patch for the workload's own manifest instead of settings
     #[arg(long, requires = "fix", conflicts_with = "write")]
     patch: bool,
-    /// With --fix: a label selector for the nodes on which the workload should run
+    /// With --fix: tolerate the taints of the nodes with these labels
     #[arg(long, value_name = "SELECTOR", requires = "fix")]
     to: Option<String>,
     /// The output format
