@@ -1,12 +1,14 @@
 use e2e_tests::worst_cases::{self, MAX_BYTES, Outcome};
 use e2e_tests::{POLICY, captured, merged};
 use policy_host::{Lookups, payload};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 /// `make budgets` limits how many instructions these requests may take.
 #[test]
 fn the_costliest_requests_are_answered() {
-    for case in worst_cases::all() {
+    // In the interpreter, this is the slowest test of all, so it uses every core.
+    worst_cases::all().par_iter().for_each(|case| {
         assert!(case.request.to_string().len() <= MAX_BYTES, "{}", case.name);
         assert_eq!(POLICY.settings_problems(&case.settings).unwrap(), None, "{}", case.name);
         let review = POLICY.review(&case.request, &case.settings, &case.lookups).expect(case.name);
@@ -17,7 +19,7 @@ fn the_costliest_requests_are_answered() {
             _ => Outcome::Unchanged,
         };
         assert_eq!(outcome, case.outcome, "{}: {:?}", case.name, review.warnings);
-    }
+    });
 }
 
 /// Returns the reply as text, because serde_json cannot parse such a deep object. Nor can policy-server.
