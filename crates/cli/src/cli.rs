@@ -51,7 +51,7 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show why a Pod is Pending or a workload lacks Pods, and how to fix that; or why a node is held
+    /// Show why Pods are Pending or missing, and how to fix them. With node/NAME, show why a node is held
     #[command(before_help = "\
 Examples:
   kubectl placement why deployment/web -n shop

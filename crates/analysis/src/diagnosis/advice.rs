@@ -304,8 +304,10 @@ fn step_for_refusal(by: &Refuser, namespace: &str) -> Step {
         Refuser::PodSecurity => say("Change the Pod as the message says, or change the namespace's label \
             pod-security.kubernetes.io/enforce.")
         .kubectl(&["get", "namespace", namespace, "--show-labels"]),
-        Refuser::Guard => say("Remove the refused toleration from the workload, or allow the toleration in the guard.")
-            .kubectl(&["placement", "get"]),
+        Refuser::Guard => {
+            say("Remove the refused toleration from the workload, or change the guard. To see the installed guards:")
+                .kubectl(&["placement", "get"])
+        }
         Refuser::Webhook { is_down: true, .. } => {
             say("Start the webhook's server. If the server was uninstalled, delete its webhook \
                 configuration.")

@@ -70,7 +70,7 @@ fn listed(taints: &[NodeTaint]) -> String {
 
 impl fmt::Display for Alternative {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, with {}", some_of(&self.nodes), listed(&self.taints))
+        write!(f, "{} (tainted {})", some_of(&self.nodes), listed(&self.taints))
     }
 }
 

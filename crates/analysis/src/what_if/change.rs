@@ -40,7 +40,7 @@ impl TaintEdit {
         let taint = Taint::parse(removed.unwrap_or(text)).map_err(|fault| anyhow!("{text} is not a taint: {fault}"))?;
         ensure!(
             removed.is_some() || taint.effect.is_some(),
-            "the taint {text} has no effect: end it with :NoSchedule, :NoExecute or :PreferNoSchedule"
+            "the effect is missing from the taint {text}. Add :NoSchedule, :NoExecute or :PreferNoSchedule"
         );
         let effect = taint.effect.map(|effect| effect.as_str().to_owned()).unwrap_or_default();
         let taint = NodeTaint { key: taint.key.to_owned(), value: taint.value.unwrap_or_default().to_owned(), effect };

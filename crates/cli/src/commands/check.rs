@@ -14,7 +14,7 @@ use crate::settings::{self, Finding, Sources};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Settings files, or folders of them. Each file is checked separately. To check files joined, use -s
+    /// Settings files, or folders of them. Each file is checked separately. To check several files as one set of settings, use -s
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]

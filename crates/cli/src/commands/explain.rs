@@ -30,8 +30,7 @@ pub struct Arguments {
     /// Show only the differences from the old settings in this file. Repeat to join several files
     #[arg(long, value_name = "FILE")]
     against: Vec<PathBuf>,
-    /// Exit with 1 if the settings harm a workload in this way. Compares with --against, or else with both no settings
-    /// and the installed settings
+    /// Exit with 1 if the settings harm a workload in this way. Separate several values with commas
     #[arg(long, value_name = "HARM", value_delimiter = ',')]
     fail_on: Vec<Harm>,
     /// The output format

@@ -33,7 +33,7 @@ pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connecti
         let known = if names.is_empty() {
             "No gate is installed".to_owned()
         } else {
-            format!("Use one of {}", names.join(", "))
+            format!("The installed gates are: {}", names.join(", "))
         };
         ensure!(names.contains(&gate.as_str()), "there is no gate {gate}. {known}");
     }

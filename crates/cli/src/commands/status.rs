@@ -152,7 +152,9 @@ fn add_entry(page: &mut Page, EntryProof { entry, finding, probes, .. }: &EntryP
             Verdict::Refuted if *does_harm => {
                 page.paragraph(RED, 2, format_args!("{entry} makes the cluster refuse {places}"))
             }
-            Verdict::Refuted => page.paragraph(RED, 2, format_args!("{entry} does not act on {places}: {cause}")),
+            Verdict::Refuted => {
+                page.paragraph(RED, 2, format_args!("{entry} does not work: {cause} (tested with {places})"))
+            }
         }
     }
 }

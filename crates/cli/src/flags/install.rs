@@ -24,7 +24,7 @@ pub struct InstallFlags {
     /// On AKS, let Kubewarden also act in the namespaces that AKS hides from webhooks
     #[arg(long)]
     aks: bool,
-    /// protect changes and refuses objects. monitor only reports what would happen
+    /// With "protect", the policy changes and rejects objects. With "monitor", it only reports what would happen
     #[arg(long, value_parser = ["protect", "monitor"])]
     mode: Option<String>,
     /// Short for --mode monitor

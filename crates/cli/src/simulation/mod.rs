@@ -39,7 +39,7 @@ pub struct Inputs {
 pub struct LiveInputs {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// Read the current cluster and its installations instead of files. -s replaces the settings of one installation
+    /// Read the current cluster instead of files. The installed settings are used, unless you give new ones with -s
     #[arg(long, conflicts_with = "files")]
     pub live: bool,
     /// Skip the namespaces that this engine cannot see [default: the installed engine]

@@ -258,7 +258,7 @@ fn the_fix_keeps_the_daemon_sets_and_the_named_workloads_and_gives_the_order() {
 fn each_mistake_gets_its_cause_and_the_next_step() {
     for (question, words) in [
         ("taint nodes a-1", "name a taint"),
-        ("taint nodes a-1 sku=gpu", "has no effect"),
+        ("taint nodes a-1 sku=gpu", "the effect is missing"),
         ("taint nodes a-1 sku=gpu:NoExec", "NoExecute"),
         ("taint nodes sku:NoSchedule", "name the nodes"),
         ("taint nodes a-1 sku-", "none of these nodes has the taint sku"),

@@ -23,14 +23,20 @@ pub fn runs(api: &Api, target: &Target, objects: &[Value]) -> Result<Finding> {
         return Ok(Finding::shown());
     }
     let server = &target.options.kubewarden.policy_server;
-    let unknown = |cause| Ok(Finding::not_checked(format!("the policy server may still run older settings: {cause}")));
+    let unknown = |cause| {
+        Ok(Finding::not_checked(format!(
+            "cannot tell whether the policy server has the newest settings, because {cause}"
+        )))
+    };
     let (namespace, name) = (&target.options.kubewarden.namespace, format!("policy-server-{server}"));
     let Some(pods) = unless_refused(403, api.list(PODS, namespace, &format!("{SERVER_LABEL}={server}")))? else {
         return unknown(format!("you do not have permission to list Pods in {namespace}"));
     };
     match unless_refused(403, api.list_named(CONFIG_MAPS, namespace, &name))?.as_deref() {
         Some([configuration, ..]) => Ok(judge(&policies, configuration, &pods)),
-        Some([]) => unknown(format!("there is no ConfigMap {namespace}/{name}. Check the value kubewarden.namespace")),
+        Some([]) => unknown(format!(
+            "there is no ConfigMap {namespace}/{name}. If Kubewarden is in another namespace, install with --set kubewarden.namespace=NAME"
+        )),
         None => unknown(format!("you do not have permission to list the ConfigMap {namespace}/{name}")),
     }
 }

@@ -43,7 +43,7 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
         &plane,
         1,
         &[
-            "rule all does not act on a DaemonSet in default",
+            "rule all does not work: the probe was not changed (tested with a DaemonSet in default",
             "the binding MutatingAdmissionPolicyBinding placement-workloads is missing",
         ],
     );
@@ -77,7 +77,7 @@ fn status_finds_what_breaks_the_charts_install_on_aks() {
         &[
             "managed by Helm",
             "rule all works (tested with a Pod in default",
-            "does not act on a Pod in kube-system",
+            "does not work: the probe was not changed (tested with a Pod in kube-system",
             "AKS's admissions enforcer",
         ],
     );
@@ -99,9 +99,9 @@ fn status_finds_what_breaks_the_charts_install_on_aks() {
     expect_status(&plane, 0, &["a DaemonSet in kube-system"]);
     for configuration in ["placement-kube-system", id] {
         point_webhook(configuration, "renamed", &ca);
-        expect_status(&plane, 1, &["does not act", &format!("{configuration} calls the wrong path")]);
+        expect_status(&plane, 1, &["does not work", &format!("{configuration} calls the wrong path")]);
         point_webhook(configuration, id, &stale);
-        expect_status(&plane, 1, &["does not act", &format!("{configuration} has a stale CA")]);
+        expect_status(&plane, 1, &["does not work", &format!("{configuration} has a stale CA")]);
         point_webhook(configuration, id, &ca);
     }
     // The chart's first release left no record on its policies.

@@ -100,11 +100,12 @@ impl Adviser<'_> {
             Err(no_fix @ NoFix::DifferentTaints(_)) => offer(no_fix, ""),
             Err(NoFix::ProtectedNodes(_)) if !besides.is_empty() => return besides,
             Err(no_fix @ NoFix::ProtectedNodes(_)) => {
-                offer(no_fix, ", but add the toleration only if the workload belongs on such nodes")
+                offer(no_fix, ". Add the toleration only if the workload belongs on such nodes")
             }
-            Err(no_fix @ NoFix::PartOfPool(_)) => {
-                offer(no_fix, ", but first find out why only a part of the pool has that taint")
-            }
+            Err(no_fix @ NoFix::PartOfPool(_)) => offer(
+                no_fix,
+                ". Only some nodes of the pool have this taint, so first check that the taint is permanent",
+            ),
             Err(NoFix::NotByToleration | NoFix::AlreadyFits { .. } | NoFix::NodesUnknown { .. }) => {
                 return finding.advice();
             }
