@@ -70,12 +70,8 @@ fn for_kubewarden(settings: &Settings<'_>, options: &Options, refusals: &mut Ref
         refusals.found.push(Diagnostic::error(path("image"), &"Kubewarden needs the module's image", &help));
     }
     if options.aks.enabled && options.aks.ca_bundle.is_empty() && settings.changes_pods() {
-        let help = format!(
-            "`apply` reads it from the Secret kubewarden-ca in the namespace {}, so check that Kubewarden is \
-             installed there and that you may read the Secret. `manifests` cannot read Secrets. With either command, \
-             you can set aks.caBundle to the Secret's ca.crt, in base64",
-            options.kubewarden.namespace
-        );
+        let help =
+            "`manifests` cannot read Secrets, so set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64";
         refusals.found.push(Diagnostic::error(
             path("aks.caBundle"),
             &"the webhook for AKS needs Kubewarden's CA certificate",

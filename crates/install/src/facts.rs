@@ -134,7 +134,14 @@ impl Facts {
         // The CA stays out of the record, so that the next run reads a fresh one.
         if target.engine == Engine::Kubewarden && target.options.aks.enabled && target.options.aks.ca_bundle.is_empty()
         {
-            target.options.aks.ca_bundle = kubewarden_ca(api, &target.options).unwrap_or_default();
+            let ca_bundle = kubewarden_ca(api, &target.options);
+            ensure!(
+                ca_bundle.is_some() || !target.with(|it| it.settings.changes_pods()),
+                "--aks needs Kubewarden's Secret kubewarden-ca in the namespace {}, and that Secret cannot be read. \
+                 Check that Kubewarden is installed in that namespace, and that you may read its Secrets",
+                target.options.kubewarden.namespace
+            );
+            target.options.aks.ca_bundle = ca_bundle.unwrap_or_default();
         }
         let unread_filters = kyverno::load_filters(api, &mut target)?;
         let objects = target.objects()?;

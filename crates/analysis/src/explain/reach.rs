@@ -39,7 +39,7 @@ impl<'a> ReachCache<'a> {
         for (name, node) in &self.nodes {
             match placement.obstacles(node).next() {
                 None => reach.nodes.push(name.clone()),
-                Some(obstacle) => reach.blocked_by.entry(obstacle.to_string()).or_default().push(name.clone()),
+                Some(cause) => reach.blocked_by.entry(cause.obstacle().to_string()).or_default().push(name.clone()),
             }
         }
         let mut distinct = self.distinct.lock().expect(UNPOISONED);

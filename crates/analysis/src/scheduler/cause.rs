@@ -174,7 +174,11 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Device { claim, fault } => write!(f, "device for {claim} ({fault})"),
-            _ => self.obstacle().fmt(f),
+            _ => {
+                let obstacle = self.obstacle();
+                let is_unmatched = matches!(obstacle.reason, Reason::NodeSelector | Reason::NodeAffinity);
+                write!(f, "{obstacle}{}", if is_unmatched { " (not matched)" } else { "" })
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use policy_analysis::fix::some_of;
 use policy_analysis::{
     Detail, Difference, Explainer, Explanation, Identity, Layer, LockOut, NodeReport, Report, UnmatchedToleration,
-    WorkloadReport, compare, namesakes,
+    Wait, WorkloadReport, compare, namesakes,
 };
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
@@ -255,10 +255,10 @@ fn names(nodes: &[Arc<str>]) -> String {
 }
 
 fn node_rows(node: &NodeReport) -> Vec<[String; 3]> {
-    let held = node.held_by.iter().map(|wait| (wait.gate.clone(), wait));
-    let if_new =
-        node.would_hold_if_new.iter().map(|wait| (format!("nobody (gate {} holds only new nodes)", wait.gate), wait));
-    let rows: Vec<_> =
-        held.chain(if_new).map(|(gate, wait)| [node.name.clone(), gate, wait.waits_for.clone()]).collect();
+    let held = node.held_by.iter().map(|wait| [node.name.clone(), wait.gate.clone(), wait.waits_for.clone()]);
+    let if_new = node.would_hold_if_new.iter().map(|Wait { gate, waits_for, .. }| {
+        [node.name.clone(), "-".to_owned(), format!("- (gate {gate} would make a new node wait for {waits_for})")]
+    });
+    let rows: Vec<_> = held.chain(if_new).collect();
     if rows.is_empty() { vec![[&node.name, "-", "-"].map(str::to_owned)] } else { rows }
 }

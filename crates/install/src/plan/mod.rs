@@ -179,6 +179,6 @@ fn what_uninstall_leaves(earlier: &[Target]) -> Vec<String> {
     );
     let of_pods = earlier.iter().any(|it| it.with(|it| it.settings.changes_pods()));
     let of_pods =
-        of_pods.then_some("Existing Pods and workload templates keep what the rules added, until they are recreated.");
+        of_pods.then_some("Running Pods keep the tolerations that the policy gave them, until the Pods are replaced.");
     of_pods.into_iter().chain(of_taints).map(str::to_owned).collect()
 }

@@ -59,7 +59,10 @@ impl<'p> Prober<'p> {
             probes_nodes: target.engine != Engine::Kyverno,
         };
         let untried = |probe| {
-            (probe, Finding::not_checked("this probe was not sent, because the engine did not answer earlier probes"))
+            (
+                probe,
+                Finding::not_checked("this dry run was not sent, because the engine did not answer earlier dry runs"),
+            )
         };
         let probes = chooser.probes_of(&entries, snapshot)?.into_iter().map(|it| it.into_iter().map(untried).collect());
         Ok(Self { api, subject, entries: entries.into_iter().zip(probes).collect(), namespaces })
@@ -178,7 +181,7 @@ impl<'p> Prober<'p> {
         match entry.expected {
             Expectation::Changed if target.acts() => self.judge_change(entry, probe, reply),
             Expectation::Changed => Ok(warned("would change")),
-            Expectation::Refused if target.acts() => Ok(Finding::refuted("the probe was not refused")),
+            Expectation::Refused if target.acts() => Ok(Finding::refuted("the test object was not refused")),
             Expectation::Refused | Expectation::Warned => Ok(warned(GUARD_MESSAGE_PART)),
         }
     }
@@ -201,7 +204,7 @@ impl<'p> Prober<'p> {
 
     fn judge_change(&self, entry: &Entry, probe: &Probe, reply: Reply) -> Result<Finding> {
         if self.lacks_change(entry, probe, reply.object) {
-            return Ok(Finding::refuted("the probe was not changed"));
+            return Ok(Finding::refuted("the test object was not changed"));
         }
         if self.without_us(probe)?.is_some_and(|result| !self.lacks_change(entry, probe, result)) {
             return Ok(Finding::not_checked("something else in the cluster makes the same change"));

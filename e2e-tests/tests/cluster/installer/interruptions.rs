@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use e2e_tests::cluster::interceptor::Handling;
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, Process, eventually};
+use e2e_tests::cluster::{CommandOutput, ControlPlane, Process, eventually};
 use e2e_tests::{announce, number_from_env, yaml};
 use serde_json::json;
 
@@ -79,6 +79,12 @@ fn interrupt_after_each_write(plane: &ControlPlane, flags: [&str; 2], threads: u
     ));
 }
 
+/// While a node is held, `status` does not say that there is no problem.
+fn expect_healthy(status: CommandOutput) {
+    let is_held = status.stdout.contains("HELD BY");
+    status.expect(0, &[if is_held { "gates of this installation work" } else { "No problem was found." }]);
+}
+
 /// An install, a change and an uninstall, each killed after the same number of writes.
 struct Scenario<'s> {
     plane: &'s ControlPlane,
@@ -138,9 +144,7 @@ impl Scenario<'_> {
         // The command is finished only after its last write. A second run may then still add tolerations to the
         // controller, for the gates that other threads have installed meanwhile. No checksum covers those tolerations.
         if second.stdout.contains("is up to date") || between.status == 0 {
-            // While a node is held, `status` does not say that there is no problem.
-            let is_held = between.stdout.contains("HELD BY");
-            between.expect(0, &[if is_held { "gates of this installation work" } else { "No problem was found." }]);
+            expect_healthy(between);
             assert_eq!(self.checksums(), before, "{second:?}");
             second.expect_absent(&["\n  + ", "\n  - ", "releases", "has not finished"]);
         } else if second.stdout.contains("There is no installation") {
@@ -150,9 +154,11 @@ impl Scenario<'_> {
             between
                 .expect(1, &[&format!("To finish it, run: kubectl placement {}", command.split(' ').next().unwrap())]);
             pretend_controller_runs(&plane.api, name);
-            let (code, words) =
-                if command.starts_with("apply") { (0, "No problem was found.") } else { (1, "Nothing is installed") };
-            plane.placement(&status).expect(code, &[words]);
+            if command.starts_with("apply") {
+                expect_healthy(plane.placement(&status));
+            } else {
+                plane.placement(&status).expect(1, &["Nothing is installed"]);
+            }
         }
         was_interrupted
     }

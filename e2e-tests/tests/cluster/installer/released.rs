@@ -24,7 +24,7 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
             0,
             &[
                 &format!("on {engine}"),
-                "rule spot acts",
+                "rule spot works",
                 "held  warm",
                 "an earlier release created this installation's objects",
             ],

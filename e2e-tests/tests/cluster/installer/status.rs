@@ -26,8 +26,8 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
     plane.api.register("cold", &json!({}));
     let proven = [
         "rule all works (tested with a Pod in default, a DaemonSet in default, a Pod in kube-system, a DaemonSet in kube-system",
-        "guard pods.reservedTaints[0] acts",
-        "guard pods.reservedTaints[1] acts",
+        "guard pods.reservedTaints[0] works",
+        "guard pods.reservedTaints[1] works",
         "gate warm works (tested with a Node",
         "rule nowhere could not be tested: there is no namespace absent",
         "cold  warm",
@@ -43,7 +43,7 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
         &plane,
         1,
         &[
-            "rule all does not work: the probe was not changed (tested with a DaemonSet in default",
+            "rule all does not work: the test object was not changed (tested with a DaemonSet in default",
             "the binding MutatingAdmissionPolicyBinding placement-workloads is missing",
         ],
     );
@@ -77,7 +77,7 @@ fn status_finds_what_breaks_the_charts_install_on_aks() {
         &[
             "managed by Helm",
             "rule all works (tested with a Pod in default",
-            "does not work: the probe was not changed (tested with a Pod in kube-system",
+            "does not work: the test object was not changed (tested with a Pod in kube-system",
             "AKS's admissions enforcer",
         ],
     );

@@ -70,10 +70,8 @@ fn headline(finding: &Finding<'_>) -> String {
         finding.daemon_set.is_some() && finding.nodes.iter().any(Candidate::is_selected) && pods.is_empty();
     let placed = finding.placed_and_wanted.filter(|(placed, wanted)| placed + pods.len() < *wanted);
     let placed = placed.map(|(placed, wanted)| format!("has {placed} of {} scheduled", counted(wanted, "Pod")));
-    let parts: Vec<_> = [is_kept_off.then(|| "is kept off nodes that it selects".to_owned()), placed, pending]
-        .into_iter()
-        .flatten()
-        .collect();
+    let parts: Vec<_> =
+        [is_kept_off.then(|| "is missing from some nodes".to_owned()), placed, pending].into_iter().flatten().collect();
     format!("{} {}", finding.workload, if parts.is_empty() { "has a problem".to_owned() } else { parts.join(", and ") })
 }
 
