@@ -33,8 +33,8 @@ pub struct Arguments {
     /// The IP address to listen on, with --port [default: all IPv6 and IPv4 addresses]
     #[arg(long, requires = "port")]
     address: Option<IpAddr>,
-    /// When a gate already holds this many of its nodes, do not hold another node that loses its Ready Pod [default:
-    /// controller.maxHeld, or no limit]
+    /// Limit how many nodes a gate holds because their agent's Pod has failed. Further nodes stay open
+    /// [default: controller.maxHeld, or no limit]
     #[arg(long, value_name = "COUNT|PERCENT%")]
     max_held: Option<CountOrPercent>,
     /// The maximum number of updates per second

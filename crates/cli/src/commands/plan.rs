@@ -95,7 +95,7 @@ fn add_leftovers(page: &mut Page, leftovers: &[Leftover]) {
         page.line(
             BOLD,
             "These workloads still have changes that the old settings made to their Pod templates. To undo those \
-             changes, run the commands below afterwards:",
+             changes, run the commands below once this plan has been carried out:",
         );
     }
     for Leftover { workload, kept, command } in leftovers {

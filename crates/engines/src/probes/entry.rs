@@ -92,7 +92,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = match self.role {
             Role::Rule => "rule",
-            Role::GateTolerations => return write!(f, "the list toleratedBy in the gate \"{}\"", self.name),
+            Role::GateTolerations => return write!(f, "the setting `toleratedBy` of the gate \"{}\"", self.name),
             Role::StandIn => "stand-in",
             Role::Guard => "guard",
             Role::Gate => "gate",
