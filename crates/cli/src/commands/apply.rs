@@ -82,7 +82,11 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
         let summary = format!("The installation \"{installation}\" on {engine} is {state}: {untested}.");
         page.paragraph(YELLOW, 0, summary);
     } else if !faults.is_empty() {
-        page.paragraph(YELLOW, 0, format_args!("The installation \"{installation}\" on {engine} passed its tests."));
+        page.paragraph(
+            YELLOW,
+            0,
+            format_args!("The installation \"{installation}\" on {engine} is installed, and its policies work."),
+        );
     } else if !up_to_date {
         let state = if *mode == "monitor" { "installed" } else { "in force" };
         page.line(GREEN, format_args!("The installation \"{installation}\" is {state}, on {engine}."));

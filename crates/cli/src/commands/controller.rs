@@ -33,7 +33,7 @@ pub struct Arguments {
     /// The IP address to listen on, with --port [default: all IPv6 and IPv4 addresses]
     #[arg(long, requires = "port")]
     address: Option<IpAddr>,
-    /// Limit how many nodes a gate holds because their agent's Pod has failed. Further nodes stay open
+    /// The most nodes that a gate may hold. At this limit, a node whose agent fails is not tainted
     /// [default: controller.maxHeld, or no limit]
     #[arg(long, value_name = "COUNT|PERCENT%")]
     max_held: Option<CountOrPercent>,

@@ -74,7 +74,7 @@ impl Dump {
         if objects.is_empty() {
             output::warn(
                 "there is no Kubernetes object in the input. If the input comes from another command, check whether \
-                 that command failed",
+                 that command failed. `diff` and `explain` can read the cluster instead, with --live",
             );
         }
         Ok((dump, objects))

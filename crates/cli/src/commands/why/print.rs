@@ -34,7 +34,15 @@ pub fn findings(findings: &[Finding<'_>], steps: &[Vec<Step>], is_one_workload: 
         page.gap();
         alike.iter().for_each(|(finding, _)| page.paragraph(BOLD, 0, headline(finding)));
         if alike.len() > 1 {
-            page.paragraph(PLAIN, 2, format_args!("These workloads have the same causes. For {}:", first.workload));
+            page.paragraph(
+                PLAIN,
+                0,
+                format_args!(
+                    "The {} workloads above have the same causes. The details are for {}:",
+                    alike.len(),
+                    first.workload
+                ),
+            );
         }
         first.situations.iter().for_each(|situation| page.paragraph(PLAIN, 2, situation));
         first
