@@ -21,7 +21,7 @@ const NODES_PER_SECOND: u32 = 20;
 pub fn run() -> Result<()> {
     time_to_release(600);
     println!(
-        "\n| Nodes and agents | Who | Node writes for each | Seconds | Processor seconds | Peak, MiB |\n|--:|---|--:|--:|--:|--:|"
+        "\n| Nodes and agents | Who | Node writes per node | Seconds | Processor seconds | Peak, MiB |\n|--:|---|--:|--:|--:|--:|"
     );
     [500, 5000].into_iter().for_each(at_scale);
     Ok(())

@@ -8,7 +8,7 @@ use super::departures::{Origin, QueuedPod};
 use super::{Effect, Predictor, WhatIf, When};
 use crate::scheduler::Placement;
 use crate::successor::{Successor, before_admission, placement_of};
-use crate::{Cause, Object, QualifiedIdentity};
+use crate::{Cause, Object, QualifiedIdentity, Remedy};
 
 struct DaemonSet<'s> {
     workload: QualifiedIdentity,
@@ -89,9 +89,11 @@ impl<'s> Predictor<'s> {
             );
             self.prediction.notes.push(note);
         } else if needs_restart {
-            let note = "The installed settings add the toleration when the DaemonSet is restarted. Restart \
-                the DaemonSet first."
-                .to_owned();
+            let restart = Remedy::Restart(daemon_set.workload.identity.clone());
+            let note = format!(
+                "The installed settings add the toleration when the DaemonSet is restarted. Restart the DaemonSet \
+                 first: {restart}"
+            );
             self.impacts.add(Effect::MissesNodes, &daemon_set.workload, When::NextRollout).note(note);
         }
         Ok(queued_pods)

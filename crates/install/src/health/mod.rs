@@ -303,9 +303,10 @@ fn note_on_synthetic_probes(proof: &Proof) -> Option<String> {
     let synthetic = rules.filter(|it| it.probes.iter().all(|probe| probe.made_from.is_none()));
     let names: Vec<_> = synthetic.map(|it| &it.entry).collect();
     (!names.is_empty()).then(|| {
-format!(
-"only made-up objects were tried for {}. To see what matches in the cluster: kubectl placement explain --live",
-some_of(&names)
-)
-})
+        format!(
+            "no existing Pod or DaemonSet was tested for {}, only invented ones. That is fine if no such workload \
+             exists yet. To see which workloads match: kubectl placement explain --live",
+            some_of(&names)
+        )
+    })
 }

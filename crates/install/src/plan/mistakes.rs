@@ -47,7 +47,7 @@ fn eviction_warning(gate: &Gate<'_>, settings: &Settings<'_>, snapshot: &Snapsho
         return (gate.mode == Mode::Continuous).then(|| {
             format!(
                 "Gate {} evicts Pods with the taint {taint}, possibly from every node. This could not be checked, \
- because you do not have permission to {permission}.",
+                 because you do not have permission to {permission}.",
                 gate.name
             )
         });
@@ -66,7 +66,7 @@ fn eviction_warning(gate: &Gate<'_>, settings: &Settings<'_>, snapshot: &Snapsho
     gains_taint.then(|| {
         format!(
             "Gate {} would put {taint} on every node that it matches, {matching} in all, and so evict their \
- Pods. The nodes do not have {unmet}. `apply` refuses this unless you pass --force.",
+             Pods. The nodes do not have {unmet}. `apply` refuses this unless you pass --force.",
             gate.name
         )
     })

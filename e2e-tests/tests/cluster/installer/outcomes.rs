@@ -60,9 +60,10 @@ fn apply_reports_typos_and_releases_nodes_that_the_new_settings_do_not_hold() {
         .placement_with_settings(&format!("{APPLY} --monitor"), &misspelt)
         .expect(0, &[monitor, "Deployment"])
         .expect_absent(&["in force"]);
-    plane
-        .placement("status -n shop")
-        .expect(0, &[monitor, "gate warm would work", "only made-up objects were tried for rule spot", "use --name"]);
+    plane.placement("status -n shop").expect(
+        0,
+        &[monitor, "gate warm would work", "no existing Pod or DaemonSet was tested for rule spot", "use --name"],
+    );
     assert_eq!(plane.placement("status -o json").json()["installations"][0]["mode"], "monitor");
     plane.placement("status --name placment").expect(1, &["use --name placement"]);
     plane

@@ -77,10 +77,12 @@ fn headline(finding: &Finding<'_>) -> String {
     let is_kept_off =
         finding.daemon_set.is_some() && finding.nodes.iter().any(Candidate::is_selected) && pods.is_empty();
     let placed = finding.placed_and_wanted.filter(|(placed, wanted)| placed + pods.len() < *wanted);
-    let placed = placed.map(|(placed, wanted)| format!("has {placed} of {} scheduled", counted(wanted, "Pod")));
-    let parts: Vec<_> =
-        [is_kept_off.then(|| "is missing from some nodes".to_owned()), placed, pending].into_iter().flatten().collect();
-    format!("{} {}", finding.workload, if parts.is_empty() { "has a problem".to_owned() } else { parts.join(", and ") })
+    let missing = match placed {
+        Some((placed, wanted)) => Some(format!("has too few Pods: {placed} of {wanted} are scheduled")),
+        None => is_kept_off.then(|| "is missing from some nodes".to_owned()),
+    };
+    let parts: Vec<_> = missing.into_iter().chain(pending).collect();
+    format!("{} {}", finding.workload, if parts.is_empty() { "has a problem".to_owned() } else { parts.join(". It ") })
 }
 
 fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
