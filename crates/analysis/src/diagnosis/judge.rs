@@ -101,7 +101,7 @@ impl<'s> Diagnoser<'_, 's> {
         let unknown = hosts.iter().filter_map(|host| host.node.unknown_gate(self.settings));
         notes.extend(unknown.map(|gate| {
             format!(
-                "Gate {gate} holds nodes, but is not in the installed or given settings. Some of the taints \
+                "Gate {gate} holds nodes, but no settings with that gate were found. Some of the taints \
                  may belong to this gate."
             )
         }));

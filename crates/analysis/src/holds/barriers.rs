@@ -77,7 +77,7 @@ impl NodeDiagnoser<'_> {
         } else if let Some(gate) = node.unknown_gate(self.settings) {
             barrier(
                 "other",
-                format!("This taint may belong to gate {gate}, which is not in the installed or given settings."),
+                format!("This taint may belong to gate {gate}, but no settings with that gate were found."),
             )
         } else if node.is_startup_taint(taint) {
             let on_node = format!("spec.nodeName={}", node.name);

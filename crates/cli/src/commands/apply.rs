@@ -57,8 +57,8 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         );
         ensure!(
             preview.settings.dropped.is_empty() || *prune || !consent.yes || consent.dry_run,
-            "nothing was changed, because the plan removes the entries that are marked with - under Settings. To \
-             remove these entries, add --prune. To keep them, add them to your settings file"
+            "nothing was changed, because your file lacks some rules, guards or gates that are installed now. To \
+             remove them, add --prune. To keep them, add them to your settings file"
         );
         if let Some(status) = consent.ask("Apply this?")? {
             return Ok(status);

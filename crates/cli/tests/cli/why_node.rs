@@ -147,7 +147,7 @@ fn it_says_where_a_gate_does_not_do_what_one_would_expect() {
     assert_has(&unwrapped(&open), &["Gate driver leaves the node open without a Ready Pod", "brake"]);
     assert_has(
         &unwrapped(&why("{}", &[HELD], "")),
-        &["may belong to gate driver, which is not in the installed or given settings"],
+        &["may belong to gate driver, but no settings with that gate were found"],
     );
 }
 

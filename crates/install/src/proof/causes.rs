@@ -83,10 +83,11 @@ fn trusts(webhook: &Value, ca: &str) -> bool {
 
 fn of_policy(policy: &Value, webhooks: &Webhooks<'_>, ca: Option<&str>) -> Option<String> {
     let Some((configuration, webhook, id)) = own_webhook(policy, webhooks) else {
-        let state = policy["status"]["policyStatus"].as_str().unwrap_or("not set");
+        let state = policy["status"]["policyStatus"].as_str();
+        let state = state.map(|state| format!(" The policy's status is {state:?}.")).unwrap_or_default();
         return Some(format!(
-            "Kubewarden has not created a webhook for {}, whose status is {state}. Check the logs of \
-             Kubewarden's controller",
+            "Kubewarden has not created a webhook for {}.{state} Check that Kubewarden's controller is running, \
+             and read its logs",
             describe(policy)
         ));
     };

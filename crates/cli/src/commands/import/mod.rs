@@ -84,7 +84,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 fn chosen(all: Vec<Imported>, Arguments { only, except, .. }: &Arguments) -> Result<Vec<Imported>> {
     let names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
     for name in only.iter().chain(except) {
-        ensure!(names.contains(&name.as_str()), "there is no {name} to import. Choose from: {}", names.join(", "));
+        ensure!(names.contains(&name.as_str()), "no rule is named {name:?}. The rules are: {}", names.join(", "));
     }
     let mut chosen = Vec::<Imported>::new();
     for next in all.into_iter().filter(|it| (only.is_empty() || only.contains(&it.name)) && !except.contains(&it.name))
