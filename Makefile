@@ -1,12 +1,12 @@
 WASM_TARGET := wasm32-wasip1
 MODULES := target/module/$(WASM_TARGET)/module
-BUILD_MODULE = $(CARGO) build --locked --profile module --target $(WASM_TARGET) --target-dir target/module
+BUILD_MODULE = $(OUTSIDE_MAKE) cargo build --locked --profile module --target $(WASM_TARGET) --target-dir target/module
 PROGRAMS := $(or $(CARGO_TARGET_DIR),target)/debug
 # Built together, the two packages share one build of k8s-openapi, which is the slowest dependency.
 TOOLS := --locked --package xtask --package policy-preview
 XTASK := cargo build --quiet $(TOOLS) --bin xtask && $(PROGRAMS)/xtask
-# Under `make -j2`, Cargo would otherwise limit itself to two jobs.
-CARGO := MAKEFLAGS= MFLAGS= cargo
+# Under `make -j2`, Cargo would limit itself to two jobs if it saw make's flags.
+OUTSIDE_MAKE := MAKEFLAGS= MFLAGS=
 # The benchmark links wasmtime, which takes minutes to build.
 TESTED := --locked --workspace --exclude policy-bench
 SCRIPTS := .ci/run $(wildcard scripts/*)
@@ -35,7 +35,7 @@ generate:
 	$(XTASK) generate
 
 wasm-target:
-	@test -d "$$(rustc --print target-libdir --target $(WASM_TARGET))" || rustup target add $(WASM_TARGET)
+	@test -d "$$($(OUTSIDE_MAKE) rustc --print target-libdir --target $(WASM_TARGET))" || rustup target add $(WASM_TARGET)
 
 fmt:
 	cargo fmt --all
@@ -55,10 +55,10 @@ test:
 	cargo test $(TESTED)
 
 test-programs:
-	$(CARGO) build $(TESTED) --bins --tests
+	$(OUTSIDE_MAKE) cargo build $(TESTED) --bins --tests
 
 tools:
-	$(CARGO) build $(TOOLS)
+	$(OUTSIDE_MAKE) cargo build $(TOOLS)
 
 # Go knows what is stale. Its own go.mod is for the newest Kubernetes, and each older one has a file beside that.
 target/plugins-%: FORCE

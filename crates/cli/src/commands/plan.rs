@@ -94,8 +94,8 @@ fn add_leftovers(page: &mut Page, leftovers: &[Leftover]) {
         page.gap();
         page.line(
             BOLD,
-            "These workloads still have changes that the old settings made to their Pod templates. To undo those \
-             changes, run the commands below once this plan has been carried out:",
+            "These Pod templates will keep what the policy added to them. To remove those additions later, use the \
+             commands below:",
         );
     }
     for Leftover { workload, kept, command } in leftovers {

@@ -106,7 +106,7 @@ fn add_held_nodes(page: &mut Page, held: &[HeldNode]) {
     let Some(first) = longest.first() else { return };
     page.gap();
     for HeldNode { node, hold } in longest.iter().take(MOST_CAUSES) {
-        page.line(PLAIN, format_args!("Why {node} is held by gate {}:", hold.gate));
+        page.line(PLAIN, format_args!("Node {node} is waiting for: {}", hold.waits_for));
         hold.state.iter().for_each(|state| page.paragraph(PLAIN, 2, state));
     }
     page.line(PLAIN, "To see why a node is held, and what to do:");

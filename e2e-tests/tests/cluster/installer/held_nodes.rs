@@ -135,7 +135,11 @@ fn status_fails_on_a_node_past_its_timeout_and_on_a_pool_that_has_long_been_held
         fail(name, minutes);
     };
     ["a", "b"].iter().for_each(|name| join(name, 20));
-    expect_status(&plane, 0, &["Why a is held by gate", "The condition Network has been False for 20m"]);
+    expect_status(
+        &plane,
+        0,
+        &["Node a is waiting for: condition Network", "The condition Network has been False for 20m"],
+    );
     join("c", 14);
     expect_status(&plane, 0, &["14m"]);
     fail("c", 16);

@@ -53,7 +53,6 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &ClusterFl
             inputs.as_command_line()
         );
         page.command(2, &command);
-        page.paragraph(PLAIN, 0, "If you have already run --fix and `apply`, you only need to restart the workloads.");
     }
     page
 }
