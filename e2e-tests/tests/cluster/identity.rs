@@ -72,7 +72,7 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     assert!(items(&served["spec"]["tolerations"]).iter().any(|it| it["key"] == "spot"));
     plane
         .placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &json!({}))
-        .expect(1, &["Database shop/db loses 2 nodes, and has no node left"]);
+        .expect(1, &["Database shop/db loses 2 nodes: ", ". It has no other node"]);
     let guard = yaml("pods: {reservedTaints: {taint: 'spot:NoSchedule'}}");
     plane
         .placement_with_settings("diff --live -s settings.yaml --name guards -n shop", &guard)

@@ -149,7 +149,8 @@ fn page_of(run: &Run<'_>, index: usize, is_first: bool) -> Result<Page> {
     let by =
         if verdict.applied.is_empty() { String::new() } else { format!(", changed by {}", verdict.applied.join(", ")) };
     let is_stored = object.is_stored && object.request.is_none();
-    let when = if is_stored && changes_only_at_creation(object) { " when it is next created" } else { "" };
+    let when =
+        if is_stored && changes_only_at_creation(object) { " (only a replacement would get this change)" } else { "" };
     page.line(BOLD, format_args!("{object}{by}{when}"));
     add_hunks(&mut page, &whole, verdict.changed.as_ref().unwrap_or(&whole));
     Ok(page)

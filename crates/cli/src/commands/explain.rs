@@ -171,8 +171,8 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
             say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), some_of(gains)));
         }
         if !loses.is_empty() && rejected.is_none() {
-            let left = if *has_no_nodes { ", and has no node left" } else { "" };
-            say(RED, format!("loses {}{left}: {}", counted(loses.len(), "node"), some_of(loses)));
+            let left = if *has_no_nodes { ". It has no other node" } else { "" };
+            say(RED, format!("loses {}: {}{left}", counted(loses.len(), "node"), some_of(loses)));
         }
         if !evicted.is_empty() {
             say(RED, format!("has {} evicted: {}", counted(evicted.len(), "Pod"), some_of(evicted)));

@@ -82,7 +82,7 @@ fn the_charts_excluded_namespaces_are_left_alone() {
 #[test]
 fn a_diff_says_what_it_cannot_show() {
     let pod = "[null, {apiVersion: v1, kind: Pod, metadata: {name: a, uid: '1'}, spec: {}}]";
-    let header = "Pod shop/a (in.yaml:1, item 2), changed by spot when it is next created";
+    let header = "Pod shop/a (in.yaml:1, item 2), changed by spot (only a replacement would get this change)";
     assert_has(&folder(SPOT, pod).run("diff -s s.yaml -n shop in.yaml").out, &[header]);
     assert_has(&folder(SPOT, "").run("diff -s s.yaml").err, &["no Kubernetes object"]);
     for nodes in ["removeTaints: {taints: a}", "gates: {name: a, readyWhen: {labels: a}, cordon: true}"] {

@@ -71,7 +71,7 @@ fn without_against_a_change_is_also_from_the_installed_settings() {
     assert_eq!(report["differencesFromInstalled"][0]["loses"], json!(["spot"]));
     assert_has(
         &folder.run("explain -s s.yaml --fail-on no-nodes").out,
-        &["Compared with the installed settings:", "Database shop/db loses 1 node, and has no node left"],
+        &["Compared with the installed settings:", "Database shop/db loses 1 node: ", ". It has no other node"],
     );
     assert_eq!(folder.run("explain --fail-on no-nodes").status, 0);
 

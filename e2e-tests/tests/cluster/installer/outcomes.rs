@@ -39,7 +39,8 @@ fn apply_reports_scheduled_pods_and_workloads_that_would_lose_their_nodes() {
 
     let (other, loss) = (
         yaml("pods: {rules: {name: other, tolerations: a}}"),
-        "Database default/orders loses 1 node, and has no node left",
+        "Database default/orders loses 1 node: ",
+        ". It has no other node",
     );
     plane.placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, &[loss]);
     plane.placement(&format!("{APPLY} --dry-run")).expect(0, &[loss]);
