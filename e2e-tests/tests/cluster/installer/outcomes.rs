@@ -39,12 +39,13 @@ fn apply_reports_scheduled_pods_and_workloads_that_would_lose_their_nodes() {
 
     let (other, loss) = (
         yaml("pods: {rules: {name: other, tolerations: a}}"),
-        "Database default/orders loses 1 node: ",
-        ". It has no other node",
+        &["Database default/orders loses 1 node: ", ". It has no other node"],
     );
-    plane.placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, &[loss]);
-    plane.placement(&format!("{APPLY} --dry-run")).expect(0, &[loss]);
-    let result = plane.placement("uninstall --yes").expect(0, &[loss, "DaemonSet default/agent keeps toleration spot"]);
+    plane.placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, loss);
+    plane.placement(&format!("{APPLY} --dry-run")).expect(0, loss);
+    let result = plane
+        .placement("uninstall --yes")
+        .expect(0, &[loss[0], loss[1], "DaemonSet default/agent keeps toleration spot"]);
     assert!(!super::gets_toleration(api, "default", "spot"));
     let cleaning = result.stdout.lines().find(|line| line.contains("kubectl patch")).unwrap();
     run(plane.command("sh").args(["-c", cleaning]), "");
