@@ -28,6 +28,11 @@ podFailurePolicy: ""
 # denied, even with Ignore.
 timeoutSeconds: 10
 
+# An installation without gates keeps one small policy on Nodes. It is called only for the nodes that the installation's
+# former gates still hold, and it releases them. Set this to false where policies on Nodes are forbidden, as on AKS
+# Automatic.
+cleanUpNodes: true
+
 kubewarden:
   namespace: kubewarden
   policyServer: default
@@ -43,7 +48,9 @@ kyverno:
 
 aks:
   # Adds a webhook configuration that lets the policy see kube-system. AKS hides kube-system from Kubewarden's webhooks.
-  enabled: false
+  # true, false or null. null means true if the cluster is AKS and the settings need kube-system. `manifests` and
+  # `helm template` cannot see the cluster, so there null means false.
+  enabled: null
   # More namespaces for that webhook. AKS also hides the namespaces with the label kubernetes.azure.com/managedby=aks or
   # control-plane=true.
   namespaces: []
@@ -73,7 +80,8 @@ controller:
   image: ""
   replicas: 2
   # The brake: a count, or a percentage such as 20%, of the nodes that a gate matches. While a gate holds that many
-  # nodes, the controller holds no more nodes for a lost Pod. Empty means no limit.
+  # nodes, the controller holds no more nodes for a lost Pod. Empty means the controller's default, 50%. 100% turns the
+  # brake off.
   maxHeld: ""
   # For example system-cluster-critical, so that the controller can be scheduled on a full cluster.
   priorityClassName: ""

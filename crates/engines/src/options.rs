@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use policy_core::Diagnostic;
 use policy_core::model::{CountOrPercent, WorkloadKind, names, nearest};
 use policy_core::settings::Path;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 pub static CHART_DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
@@ -26,6 +26,8 @@ pub struct Options {
     pub exclude_namespaces: Vec<String>,
     pub pod_failure_policy: FailurePolicy,
     pub timeout_seconds: u8,
+    /// Whether an installation without gates keeps a policy that releases the nodes that its former gates hold.
+    pub clean_up_nodes: bool,
     pub kubewarden: Kubewarden,
     pub kyverno: Kyverno,
     pub aks: Aks,
@@ -70,10 +72,16 @@ pub struct Kyverno {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Aks {
+    /// False while the value is null. `apply` replaces null with true where the cluster and the settings need it.
+    #[serde(default, deserialize_with = "false_if_null")]
     pub enabled: bool,
     #[serde(default)]
     pub namespaces: Vec<String>,
     pub ca_bundle: String,
+}
+
+fn false_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Option::<bool>::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 #[derive(Clone, Debug, Deserialize)]
