@@ -1,7 +1,7 @@
 //! Helpers for the end-to-end tests and the benchmark. A helper panics when it fails.
 
 pub mod case;
-#[cfg(feature = "cluster")]
+#[cfg(feature = "harness")]
 pub mod cluster;
 pub mod kwctl;
 pub mod worst_cases;

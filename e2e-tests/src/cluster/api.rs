@@ -15,6 +15,7 @@ use crate::items;
 #[derive(Clone)]
 pub struct Api {
     agent: Agent,
+    host: &'static str,
     pub port: u16,
     /// The user that this client impersonates, and that user's group.
     user: Option<(String, &'static str)>,
@@ -29,6 +30,10 @@ pub struct Refusal {
 impl Api {
     /// The client also works for a webhook that has the same certificate.
     pub fn new(port: u16, certificate: &Path) -> Self {
+        Self::at("127.0.0.1", port, certificate)
+    }
+
+    pub fn at(host: &'static str, port: u16, certificate: &Path) -> Self {
         // ring builds quickly, and loopback needs no post-quantum key exchange.
         #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -39,7 +44,7 @@ impl Api {
             .timeout_global(Some(Duration::from_secs(60)))
             .max_idle_connections(32)
             .max_idle_connections_per_host(32);
-        Self { agent: config.build().into(), port, user: None }
+        Self { agent: config.build().into(), host, port, user: None }
     }
 
     pub fn as_kubelet(&self, node: &str) -> Self {
@@ -58,7 +63,8 @@ impl Api {
     }
 
     pub fn send_as(&self, content_type: &str, method: &str, path: &str, body: &str) -> Result<String, Refusal> {
-        let mut request = http::Request::builder().method(method).uri(format!("https://127.0.0.1:{}{path}", self.port));
+        let mut request =
+            http::Request::builder().method(method).uri(format!("https://{}:{}{path}", self.host, self.port));
         request = request.header("Authorization", "Bearer admin").header("Content-Type", content_type);
         if let Some((user, group)) = &self.user {
             request = request.header("Impersonate-User", user).header("Impersonate-Group", *group);
@@ -75,7 +81,7 @@ impl Api {
 
     /// The events of a watch on every object of a kind, one to a line, until the API server ends.
     pub fn watch(&self, kind: &str) -> impl Iterator<Item = String> + use<> {
-        let url = format!("https://127.0.0.1:{}{}?watch=true&resourceVersion=0", self.port, collection(kind, ""));
+        let url = format!("https://{}:{}{}?watch=true&resourceVersion=0", self.host, self.port, collection(kind, ""));
         let request = self.agent.get(url).header("Authorization", "Bearer admin").config().timeout_global(None).build();
         BufReader::new(request.call().unwrap().into_body().into_reader()).lines().map_while(Result::ok)
     }

@@ -72,7 +72,12 @@ impl ControlPlane {
             assert_eq!(script.try_wait().unwrap(), None, "the control plane ended; run this through make e2e-tests");
             folder.path().join("ready").exists()
         });
-        let api = Api::new(ports[0], &folder.path().join("tls.crt"));
+        Self::of_script(script, Api::new(ports[0], &folder.path().join("tls.crt")), folder)
+    }
+
+    /// Takes over a control plane that `script` runs until its standard input ends. `folder` must have the files that
+    /// `scripts/control-plane` writes.
+    pub fn of_script(script: Child, api: Api, folder: tempfile::TempDir) -> Self {
         eventually("the built-in namespaces exist", || {
             ["default", "kube-system"].iter().all(|name| api.try_get("Namespace", "", name).is_ok())
         });
