@@ -4,11 +4,24 @@ BUILD_MODULE = $(OUTSIDE_MAKE) cargo build --locked --profile module --target $(
 PROGRAMS := $(or $(CARGO_TARGET_DIR),target)/debug
 # Built together, the two packages share one build of k8s-openapi, which is the slowest dependency.
 TOOLS := --locked --package xtask --package policy-preview
-XTASK := cargo build --quiet $(TOOLS) --bin xtask && $(PROGRAMS)/xtask
-# Under `make -j2`, Cargo would limit itself to two jobs if it saw make's flags.
-OUTSIDE_MAKE := MAKEFLAGS= MFLAGS=
+BENCH := --locked --package policy-bench
 # The benchmark links wasmtime, which takes minutes to build.
 TESTED := --locked --workspace --exclude policy-bench
+# Each choice of packages builds the dependencies again, with other features. CI needs every package, so it makes one choice.
+ifdef ONE_BUILD
+TESTED := --locked --workspace
+TOOLS := $(TESTED) --bins --tests
+BENCH := $(TOOLS)
+endif
+XTASK ?= cargo build --quiet $(TOOLS) --bin xtask && $(PROGRAMS)/xtask
+# Some tests run make. With the variables that Cargo gives a test, Cargo would build ring and all that uses it again.
+unexport OUT_DIR CARGO_MANIFEST_DIR $(filter CARGO_PKG_%,$(.VARIABLES))
+# Under `make -j2`, Cargo would limit itself to two jobs if it saw make's flags.
+OUTSIDE_MAKE := MAKEFLAGS= MFLAGS=
+# With XTASK set, a test that runs make does not build the programs that other tests are running.
+CLUSTER_TEST := XTASK=$(PROGRAMS)/xtask scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster
+# Each test has a control plane of its own, and waits for it most of the time.
+TEST_THREADS ?= 4
 SCRIPTS := .ci/run $(wildcard scripts/*)
 FUZZ_SECONDS ?= 300
 PLUGINS := e2e-tests/policy-plugins
@@ -21,7 +34,7 @@ CONTROLLER := target/static/$(STATIC_TARGET)/$(patsubst dev,debug,$(CONTROLLER_P
 # Each is ARCHITECTURE=PATH. A release adds the program that another machine has built.
 CONTROLLERS = $(subst x86_64,amd64,$(subst aarch64,arm64,$(MACHINE)))=$(CONTROLLER) $(MORE_CONTROLLERS)
 
-.PHONY: FORCE generate fmt lint lint-go test test-programs tools e2e-tests demo picture bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
+.PHONY: FORCE generate fmt lint lint-go plugins test test-programs tools e2e-programs e2e-tests cluster-tests kubelet-tests demo picture bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -64,16 +77,30 @@ tools:
 target/plugins-%: FORCE
 	cd $(PLUGINS) && go build $(addprefix -modfile=,$(notdir $(wildcard $(PLUGINS)/$*.mod))) -o $(CURDIR)/$@ .
 
+plugins: $(PLUGIN_VERSIONS:%=target/plugins-%)
+
 lint-go:
 	unformatted=$$(gofmt -l $(PLUGINS)) && { test -z "$$unformatted" || { echo "run gofmt on $$unformatted" >&2; exit 1; }; }
 	cd $(PLUGINS) && go vet .
 
 # CONTRIBUTING.md lists the variables that name Kubewarden's and Kyverno's own binaries.
-e2e-tests: export POLICY_PLUGINS = $(subst $() ,:,$(PLUGIN_VERSIONS:%=$(CURDIR)/target/plugins-%))
-e2e-tests: annotated-policy.wasm $(PLUGIN_VERSIONS:%=target/plugins-%)
+e2e-tests: cluster-tests kubelet-tests
+	$(CLUSTER_TEST) --test module kwctl
+
+e2e-programs: annotated-policy.wasm
 	$(MAKE) tools controller CONTROLLER_PROFILE=dev
-	scripts/with-tools cargo test $(TESTED) --features e2e-tests/cluster --test cluster -- --test-threads 2
-	cargo test $(TESTED) --features e2e-tests/cluster --test module kwctl
+	$(CLUSTER_TEST) --test cluster --test kubelets --no-run
+
+# The control planes are thrown away, so they need not save memory or wait for the disk.
+cluster-tests: export GOGC := 400
+cluster-tests: export ETCD_UNSAFE_NO_FSYNC := true
+cluster-tests: export POLICY_PLUGINS = $(subst $() ,:,$(PLUGIN_VERSIONS:%=$(CURDIR)/target/plugins-%))
+cluster-tests: e2e-programs plugins
+	$(CLUSTER_TEST) --test cluster -- --test-threads $(TEST_THREADS)
+
+# These share one cluster, so they take turns.
+kubelet-tests: e2e-programs
+	$(CLUSTER_TEST) --test kubelets -- --test-threads 1
 
 demo:
 	$(MAKE) -j2 policy.wasm tools
@@ -91,7 +118,8 @@ bench: annotated-policy.wasm baselines
 
 # Counts do not depend on how the meter is built, and unoptimised it builds minutes sooner.
 budgets: annotated-policy.wasm
-	cargo run --locked --package policy-bench -- budgets
+	cargo build $(BENCH)
+	$(PROGRAMS)/policy-bench budgets
 
 bench-cluster: annotated-policy.wasm baselines
 	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster
@@ -133,9 +161,8 @@ controller:
 		--target $(STATIC_TARGET) --target-dir target/static --package policy-preview --bin kubectl-placement
 
 push-controller: need-image controller
-	rm -rf target/controller-image
-	$(XTASK) image target/controller-image $(CONTROLLERS)
-	oras cp $(subst --plain-http,--to-plain-http,$(ORAS_FLAGS)) --from-oci-layout -- target/controller-image:controller "$$IMAGE"
+	layout=$$(mktemp -d) && trap 'rm -r "$$layout"' EXIT && $(XTASK) image "$$layout" $(CONTROLLERS) && \
+		oras cp $(subst --plain-http,--to-plain-http,$(ORAS_FLAGS)) --from-oci-layout -- "$$layout:controller" "$$IMAGE"
 
 artifacthub: need-image
 	$(XTASK) artifacthub artifacthub-pkg.yml -- "$${IMAGE#registry://}" >target/artifacthub-pkg.yml

@@ -19,10 +19,9 @@ const MEDIA: &str = "application/vnd.oci.image";
 pub fn write_layout(folder: &Path, programs: &[String]) -> Result<()> {
     fs::create_dir_all(folder.join("blobs/sha256"))?;
     let add = |kind: &str, bytes: &[u8]| -> Result<Value> {
-        fs::write(folder.join("blobs/sha256").join(sha256(bytes)), bytes)?;
-        Ok(
-            json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{}", sha256(bytes)), "size": bytes.len()}),
-        )
+        let digest = sha256(bytes);
+        fs::write(folder.join("blobs/sha256").join(&digest), bytes)?;
+        Ok(json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{digest}"), "size": bytes.len()}))
     };
     let add_json = |kind: &str, mut value: Value| {
         (value["schemaVersion"], value["mediaType"]) = (2.into(), format!("{MEDIA}.{kind}").into());
