@@ -46,9 +46,9 @@ cases:
     settings: *failover
     object: *daemon
     pod: {spec: {tolerations: ["node.kubernetes.io/not-ready:NoExecute"]}}
-  - name: extend cannot shorten it, and says what can
+  - name: extend cannot shorten the Pod's own time, and says what can
     settings: {pods: {rules: [{tolerations: "node.kubernetes.io/not-ready:NoExecute for 30s"}]}}
-    pod: {spec: {tolerations: [*notReady, *unreachable]}}
+    pod: {spec: {tolerations: ["node.kubernetes.io/not-ready:NoExecute/600", *unreachable]}}
     warns: [replace]
   - name: the last replace rule owns its key and effect
     settings:

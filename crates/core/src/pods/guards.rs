@@ -127,8 +127,22 @@ impl<'a> Guards<'_, 'a> {
         if !may_refuse {
             return Ok(());
         }
+        let namespace = &self.context.namespace;
         for (entry, candidate) in undecided {
-            matching.extend(self.matcher.resolve(candidate)?.then_some(entry));
+            if self.matcher.resolve(candidate)? {
+                matching.push(entry);
+            } else if entry.action == Enforcement::Deny && namespace.metadata().is_none() {
+                // The entry might apply. If it were skipped, a failed look-up would be a way round the guard.
+                matching.push(entry);
+                if let Some(toleration) = unlisted(&matching)? {
+                    decision.reject(format_args!(
+                        "{} may forbid the toleration \"{toleration}\": {}; try again, or remove the toleration",
+                        entry.source,
+                        namespace.errors().pop().unwrap_or_default()
+                    ));
+                }
+                matching.pop();
+            }
         }
         let strictest = matching.iter().find(|entry| entry.action == Enforcement::Deny).or(matching.first());
         if let Some((entry, toleration)) = strictest.zip(unlisted(&matching)?) {

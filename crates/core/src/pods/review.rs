@@ -70,7 +70,7 @@ impl<'r, 'a> Review<'r, 'a> {
         let plugin_rules = admission_plugins::rules(context, &pod)?;
         let own_rules = self.matching_rules(&matcher, &plugin_rules, &placement, operation.old())?;
         let all_rules: Vec<_> = own_rules.iter().copied().chain(&plugin_rules).collect();
-        let rules = MatchingRules { rules: &all_rules, budget: &context.budget };
+        let rules = self.matching(&all_rules);
         match &operation {
             Operation::Create => {
                 let conflicts = self.create(&mut placement, pod.binding, rules, decision)?;
@@ -101,6 +101,10 @@ impl<'r, 'a> Review<'r, 'a> {
             .judge(&placement.tolerations, decision)?;
         placement.write(pod.spec, decision);
         Ok(())
+    }
+
+    fn matching<'m>(&'m self, rules: &'m [&'m Rule<'a>]) -> MatchingRules<'m, 'a> {
+        MatchingRules { rules, budget: &self.context.budget, is_for_pod: self.workload.kind == WorkloadKind::Pod }
     }
 
     fn classify(&self, pod: &PodView<'a>, old: Option<&Template<'a>>) -> Result<Operation<'a>, Unreadable> {
@@ -137,8 +141,11 @@ impl<'r, 'a> Review<'r, 'a> {
         for rule in self.context.rules() {
             candidates.extend(matcher.candidate(rule.matches(), &rule.exclude)?.map(|candidate| (rule, candidate)));
         }
-        let listing_matters =
-            settings.has_guards() || candidates.iter().any(|(rule, _)| rule.can_take_tolerations_away());
+        let takes_away = |rule: &Rule<'a>| {
+            rule.can_take_tolerations_away()
+                || rule.tolerations.iter().any(|it| it.default_that_it_shortens().is_some())
+        };
+        let listing_matters = settings.has_guards() || candidates.iter().any(|(rule, _)| takes_away(rule));
         let decided = candidates.iter().filter(|(_, candidate)| candidate.is_decided()).map(|(rule, _)| *rule);
         let surely_matching: Vec<_> = decided.chain(plugin_rules).collect();
         let mut matching = Vec::new();
@@ -165,11 +172,10 @@ impl<'r, 'a> Review<'r, 'a> {
         requested: &Placement<'a>,
         old: Option<&Placement<'a>>,
     ) -> Result<bool, Unreadable> {
-        let budget = &self.context.budget;
-        budget.spend(requested.cost())?;
+        self.context.budget.spend(requested.cost())?;
         let rules =
             [[rule].as_slice(), if rule.remove_tolerations.is_empty() { &[] } else { surely_matching }].concat();
-        let (mut trial, rules) = (requested.clone(), MatchingRules { rules: &rules, budget });
+        let (mut trial, rules) = (requested.clone(), self.matching(&rules));
         if let Some(old) = old {
             trial.tolerations.restore_listed(&old.tolerations, rules)?;
         }
@@ -193,6 +199,7 @@ impl<'r, 'a> Review<'r, 'a> {
         }
         placement.tolerations.remove_named(&no_old, rules)?;
         placement.tolerations.replace(rules)?;
+        placement.tolerations.shorten_defaults(rules)?;
         placement.tolerations.add(&no_old, rules, &mut |rule, skipped| {
             if !self.context.request.is_update {
                 warn_not_added(rule, skipped, decision);

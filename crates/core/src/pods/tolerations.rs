@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::decision::{Action, Change};
 use crate::json::{Edit, Json};
 use crate::model::{Budget, Effect, Toleration, Unreadable, unreadable};
-use crate::settings::{OnConflict, Rule, Source};
+use crate::settings::{OnConflict, Rule, Section, Source};
 
 /// Limits the memory that a list takes. An UPDATE holds the object twice, and no valid object with more entries fits
 /// twice into a request.
@@ -30,6 +30,8 @@ pub(super) struct Tolerations<'a> {
 pub(super) struct MatchingRules<'r, 'a> {
     pub rules: &'r [&'r Rule<'a>],
     pub budget: &'r Budget,
+    /// Only a Pod gets Kubernetes' defaults. In a template, the same tolerations are the author's own.
+    pub is_for_pod: bool,
 }
 
 impl<'r, 'a> MatchingRules<'r, 'a> {
@@ -186,6 +188,32 @@ impl<'a> Tolerations<'a> {
         Ok(())
     }
 
+    /// Puts a rule's shorter time in the place of each of Kubernetes' defaults. Anywhere later it would have no effect.
+    /// A default that a rule lists is kept.
+    pub fn shorten_defaults(&mut self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
+        for rule in matching.rules.iter().filter(|rule| matching.is_for_pod && rule.source.section == Section::Rules) {
+            for shorter in &rule.tolerations {
+                let Some(default) = shorter.default_that_it_shortens() else { continue };
+                if !self.contains(default, matching.budget)? || matching.listed_by(default)?.is_some() {
+                    continue;
+                }
+                let is_new = !self.contains(shorter, matching.budget)?;
+                for entry in std::mem::take(&mut self.entries) {
+                    if entry.toleration != *default {
+                        self.entries.push(entry);
+                    } else if is_new {
+                        self.entries.push(Entry { toleration: *shorter, written: None });
+                    }
+                }
+                self.changes.push(Change { source: rule.source, action: Action::RemoveToleration(*default) });
+                if is_new {
+                    self.changes.push(Change { source: rule.source, action: Action::AddToleration(*shorter) });
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Adds the tolerations that the rules list, except any that covers an entry of `old`. Calls `on_longer_entry` for
     /// each timed toleration that is skipped because an entry with its key lasts longer.
     pub fn add(
@@ -196,8 +224,8 @@ impl<'a> Tolerations<'a> {
     ) -> Result<(), Unreadable> {
         let any_owner = matching.rules.iter().any(|rule| rule.on_conflict == OnConflict::Replace);
         for rule in matching.rules {
-            let kept = if rule.on_conflict == OnConflict::Keep { self.clone() } else { Self::default() };
-            matching.budget.spend(kept.entries.len())?;
+            let kept =
+                if rule.on_conflict == OnConflict::Keep { self.kept_by(rule, matching)? } else { Self::default() };
             for new in &rule.tolerations {
                 if (any_owner && matching.owned_by(new)?.is_some_and(|owner| owner != rule.source))
                     || kept.scan(new, matching.budget)?.any(|entry| entry.key == new.key)
@@ -220,6 +248,23 @@ impl<'a> Tolerations<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The entries that a `keep` rule yields to. Kubernetes' defaults are not among them, and neither is a shorter time
+    /// that this rule or a later one has put in their place.
+    fn kept_by(&self, rule: &Rule<'a>, matching: MatchingRules<'_, 'a>) -> Result<Self, Unreadable> {
+        matching.budget.spend(self.entries.len())?;
+        let mut kept = Self::default();
+        for entry @ Entry { toleration, written } in &self.entries {
+            let is_default = Toleration::DEFAULTS.contains(toleration)
+                || (written.is_none()
+                    && toleration.default_that_it_shortens().is_some()
+                    && matching.listed_by(toleration)? >= Some(rule.source));
+            if !is_default || !matching.is_for_pod {
+                kept.entries.push(*entry);
+            }
+        }
+        Ok(kept)
     }
 
     /// The first matching toleration decides the eviction time. So the entry is inserted before an entry that would

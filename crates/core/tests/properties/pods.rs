@@ -1,9 +1,40 @@
+use policy_core::model::Toleration;
+use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::{Value, json};
 
-use crate::generate::{kind, object, spec_of, template, tolerations, world};
-use crate::harness::{Answer, config, items, request};
+use crate::generate::{self, kind, object, spec_of, tolerations};
+use crate::harness::{Answer, World, config, items, request};
+
+const UNREACHABLE: Toleration<'static> = Toleration::DEFAULTS[1];
+
+fn append(list: &mut Value, toleration: Toleration<'_>) {
+    *list = [items(list), &[json!(toleration.to_api())]].concat().into();
+}
+
+/// Some rules have their own time for a taint that Kubernetes tolerates by default.
+fn world() -> impl Strategy<Value = World> {
+    let times = vec(weighted(0.3, select(&[0, 30, 300, 600][..])), 3);
+    (generate::world(), times).prop_map(|(mut world, times)| {
+        let rules = world.settings["pods"]["rules"].as_array_mut().unwrap().iter_mut();
+        for (rule, seconds) in rules.zip(times).filter(|(_, seconds)| seconds.is_some()) {
+            append(&mut rule["tolerations"], Toleration { seconds, ..UNREACHABLE });
+        }
+        world
+    })
+}
+
+/// Half of the templates have Kubernetes' default.
+fn template() -> impl Strategy<Value = Value> + Clone {
+    (generate::template(), any::<bool>()).prop_map(|(mut template, has_default)| {
+        if has_default {
+            append(&mut template["spec"]["tolerations"], UNREACHABLE);
+        }
+        template
+    })
+}
 
 /// What the controllers make of a workload.
 fn pod_of(workload: &Value) -> Value {
@@ -37,11 +68,26 @@ proptest! {
     }
 
     #[test]
-    fn a_pod_made_from_a_mutated_template_passes_untouched(world in world(), kind in kind(), template in template()) {
+    fn a_pod_made_from_a_mutated_template_passes_untouched(world in world(), kind in kind(), template in generate::template()) {
         prop_assume!(kind != "Pod");
         if let Some(workload) = world.admit(&request(&object(kind, &template), None)) {
             prop_assert_eq!(world.answer(&request(&pod_of(&workload), None)), Answer::Unchanged);
         }
+    }
+
+    /// `diff` and `render` see a manifest, which lacks the defaults that a real Pod arrives with.
+    #[test]
+    fn the_default_makes_no_difference_to_the_time_that_rules_give(
+        rules in vec((select(&[None, Some(0), Some(30), Some(600)][..]), select(&["extend", "keep", "replace"][..])), 1..4),
+    ) {
+        let rule = |(seconds, mode)| json!({"tolerations": Toleration { seconds, ..UNREACHABLE }.to_string(), "onConflict": mode});
+        let rules: Vec<_> = rules.into_iter().map(rule).collect();
+        let world = World { settings: json!({"pods": {"rules": rules}}), ..World::default() };
+        let first = |tolerations: Value| {
+            let pod = object("Pod", &json!({"metadata": {}, "spec": {"tolerations": tolerations}}));
+            world.admit(&request(&pod, None)).unwrap()["spec"]["tolerations"][0].take()
+        };
+        prop_assert_eq!(first(json!([UNREACHABLE.to_api()])), first(json!([])));
     }
 
     #[test]

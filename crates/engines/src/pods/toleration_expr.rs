@@ -34,6 +34,10 @@ pub fn literals(tolerations: &[Toleration<'_>]) -> PlainList {
     PlainList::literal(tolerations.iter().enumerate().filter(is_first).map(|(_, it)| to_json(it)))
 }
 
+pub fn literal(toleration: &Toleration<'_>) -> Plain {
+    Plain::literal(&to_json(toleration))
+}
+
 fn to_json(toleration: &Toleration<'_>) -> Value {
     let mut json = json!(toleration.to_api());
     let present = MEMBERS.iter().filter_map(|(key, _)| Some((*key, json.get_mut(key)?.take())));

@@ -3,6 +3,8 @@
 //! `core` handles one toleration after another, but CEL has no fold. So each step here handles all tolerations at once.
 //! A step that the settings can never need generates no CEL.
 
+use std::ops::Range;
+
 use policy_core::model::{Effect, Operator, Toleration, WorkloadKind};
 use policy_core::settings::OnConflict;
 
@@ -61,6 +63,7 @@ pub fn patch(program: &mut Program, review: &Review<'_>) -> Patch {
     // No toleration is removed from a DaemonSet's Pod.
     let is_daemon_pod = review.facts.is_daemon().and(is_pod);
     let replaced = steps.replace(program, steps.remove(&restored, none));
+    let replaced = steps.shorten_defaults(program, replaced);
     let cleared = Tolerations::choose(&is_daemon_pod, &restored, &replaced).named(program, "cleared");
     let (result, created);
     if is_pod {
@@ -107,8 +110,19 @@ impl<'s> Steps<'s> {
         Self { review, listed, unwanted: (unwanted, possible), path: review.pointer.plus("/spec/tolerations") }
     }
 
-    fn replaces(&self) -> bool {
+    fn has_owners(&self) -> bool {
         self.listed.sources.iter().any(|it| it.on_conflict == OnConflict::Replace)
+    }
+
+    /// The tolerations that could take the place of this default. A `replace` rule has removed the default already.
+    fn shorter_than(&self, default: &Toleration<'_>) -> Vec<Toleration<'s>> {
+        let mut shorter = possible_of(self.listed.sources.iter().filter(|it| it.on_conflict != OnConflict::Replace));
+        shorter.retain(|it| self.review.class == WorkloadKind::Pod && it.default_that_it_shortens() == Some(default));
+        shorter
+    }
+
+    fn replaces(&self) -> bool {
+        self.has_owners() || Toleration::DEFAULTS.iter().any(|default| !self.shorter_than(default).is_empty())
     }
 
     fn can_remove(&self) -> bool {
@@ -145,7 +159,7 @@ impl<'s> Steps<'s> {
 
     /// For each key and effect that a `replace` rule owns, replaces the existing tolerations with those of the rule.
     fn replace(&self, program: &mut Program, current: Tolerations) -> Tolerations {
-        if !self.replaces() {
+        if !self.has_owners() {
             return current;
         }
         let ((owners, possible), current) = (self.listed.owners(), current.all.named(program, "beforeReplacing"));
@@ -164,15 +178,56 @@ impl<'s> Steps<'s> {
         Tolerations::rearranged(PlainList::choose(&replaced.is_empty(), &current, &result))
     }
 
+    /// Puts a rule's shorter time in the place of each of Kubernetes' defaults. A default that a rule lists is kept.
+    fn shorten_defaults(&self, program: &mut Program, mut current: Tolerations) -> Tolerations {
+        for default in &Toleration::DEFAULTS {
+            let possible = self.shorter_than(default);
+            if possible.is_empty() {
+                continue;
+            }
+            let (before, listed) = (current.all.named(program, "beforeShortening"), &self.listed.all);
+            let is_listed = self.listed.possible.contains(default);
+            let default = toleration_expr::literal(default);
+            let shorter = listed
+                .keep("t", |it| it.is_in(&toleration_expr::literals(&possible)).or(possible == self.listed.possible));
+            let shorter = shorter.only_if(&default.is_in(listed).and(is_listed).not()).named(program, "shorter");
+            let kept = before.keep("t", |it| it.is(&default).and(shorter.at(0).is_in(&before)).not());
+            let result =
+                kept.each("t", |it| Plain::choose(&it.is(&default), &Plain::copy_of(&shorter.at(0), false), it));
+            current = Tolerations::rearranged(PlainList::choose(&shorter.is_empty(), &before, &result));
+        }
+        current
+    }
+
+    /// Whether `entry` is one of Kubernetes' defaults, or a shorter time that no earlier stage lists. A `keep` rule does
+    /// not yield to those.
+    fn stands_for_a_default(&self, entry: &Expr, stage: &Range<usize>) -> Expr {
+        let (Listed { sources, possible, .. }, review) = (&self.listed, self.review);
+        let is_named = |key| sources[stage.clone()].iter().flat_map(|it| &it.possible).any(|it| it.key == key);
+        let defaults: Vec<_> = Toleration::DEFAULTS.into_iter().filter(|it| is_named(it.key)).collect();
+        if review.class != WorkloadKind::Pod || defaults.is_empty() {
+            return false.into();
+        }
+        let shorter: Vec<_> = possible.iter().filter(|it| it.default_that_it_shortens().is_some()).copied().collect();
+        let earlier = sources[..stage.start].iter().map(|it| it.listed.clone());
+        let had =
+            PlainList::joined([review.tolerations.clone(), review.old_tolerations.clone()].into_iter().chain(earlier));
+        let is_put_in = entry.is_in(&toleration_expr::literals(&shorter)).and(entry.is_in(&had).not());
+        entry.is_in(&toleration_expr::literals(&defaults)).or(is_put_in)
+    }
+
     /// Adds each listed toleration that no existing one covers, unless it covers a toleration of `old`. `name` is the
     /// prefix of the variables.
     fn add(&self, program: &mut Program, name: &str, current: &Tolerations, old: &PlainList) -> Tolerations {
         let mut current = current.clone();
         for stage in self.listed.stages() {
-            let (sources, present) = (&self.listed.sources[stage], &current.all);
+            let (sources, present) = (&self.listed.sources[stage.clone()], &current.all);
             let possible = &possible_of(sources);
             let is_kept = |new: &Expr| {
-                present.exists("t", |it| TolerationExpr::any(it).key().is(TolerationExpr::one_of(new, possible).key()))
+                present.exists("t", |it| {
+                    let is_default = self.stands_for_a_default(it, &stage);
+                    TolerationExpr::any(it).key().is(TolerationExpr::one_of(new, possible).key()).and(is_default.not())
+                })
             };
             let runs =
                 sources.chunk_by(|a, b| (a.on_conflict == OnConflict::Keep) == (b.on_conflict == OnConflict::Keep));

@@ -68,6 +68,12 @@ impl<'a> Toleration<'a> {
         Self::exists("node.kubernetes.io/unreachable", Some(Effect::NoExecute)),
         Self::exists("node.kubernetes.io/memory-pressure", Some(Effect::NoSchedule)),
     ];
+    pub const DEFAULT_SECONDS: i64 = 300;
+    /// Kubernetes gives these to a Pod that has no toleration for their taints, before any policy sees the Pod.
+    pub const DEFAULTS: [Self; 2] = [
+        Self { seconds: Some(Self::DEFAULT_SECONDS), ..Self::ADDED_TO_ANY_POD[0] },
+        Self { seconds: Some(Self::DEFAULT_SECONDS), ..Self::ADDED_TO_ANY_POD[1] },
+    ];
     /// Kubernetes adds these to a DaemonSet's Pods. `network-unavailable` is added only with `hostNetwork`.
     pub const ADDED_TO_DAEMONS: [Self; 4] = [
         Self::exists("node.kubernetes.io/disk-pressure", Some(Effect::NoSchedule)),
@@ -171,6 +177,12 @@ impl<'a> Toleration<'a> {
         values
             && (self.effect.is_none() || self.effect == other.effect)
             && (!other.applies_to(Effect::NoExecute) || self.seconds_tolerated() >= other.seconds_tolerated())
+    }
+
+    /// The one of the `DEFAULTS` whose taint this tolerates for a shorter time. Those taints have no value.
+    pub fn default_that_it_shortens(&self) -> Option<&'static Toleration<'static>> {
+        self.seconds.filter(|seconds| *seconds < Self::DEFAULT_SECONDS && self.value.is_empty())?;
+        Toleration::DEFAULTS.iter().find(|default| default.key == self.key)
     }
 
     /// Whether some taint is tolerated by both. An unknown operator might tolerate any value.
