@@ -48,9 +48,10 @@ pub use explain::{
 pub use gates::{Wait, waits_of, with_gate_states};
 pub use holds::{Barrier, Hold, NodeDiagnoser, NodeDiagnosis, open_without_pod_note};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
-pub use messages::shell_word;
+pub use messages::{shell_word, with_message};
 pub use node_selection::{NodeVocabulary, choose_nodes};
 pub use object::{Detail, Object};
+pub use pod_status::{StuckContainer, stuck_container};
 pub use scheduler::{Cause, DeviceFault, NodeTaint, Obstacle, Reason, VolumeFault};
 pub use simulation::{Progress, Simulation};
 pub use snapshot::{Snapshot, Surroundings};

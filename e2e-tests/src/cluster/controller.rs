@@ -3,15 +3,18 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread;
 
-use policy_engines::Engine;
+use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine};
 use serde_json::{Value, json};
 
-use super::{ControlPlane, Process, engines, eventually, free_port};
+use super::{Api, ControlPlane, Process, engines, eventually, free_port};
 use crate::merged;
 
 pub const NAMESPACE: &str = "placement-controller";
 pub const SETTINGS: &str = "controller.json";
+/// The stand-in for a kubelet never starts a controller whose image has this prefix.
+pub const BROKEN_IMAGE: &str = "127.0.0.1/broken";
 
 pub fn with_controller(values: &Value) -> Value {
     merged(values.clone(), &json!({"controller": {"image": "127.0.0.1/controller:test"}}))
@@ -21,6 +24,44 @@ pub struct Controller {
     pub process: Process,
     port: u16,
     log: std::path::PathBuf,
+}
+
+/// Whether the stand-in starts this Pod, or the Pods of this template.
+fn is_working_controller(pod: &Value) -> bool {
+    let image = pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
+    pod["metadata"]["labels"][COMPONENT_LABEL] == CONTROLLER && !image.starts_with(BROKEN_IMAGE)
+}
+
+impl Api {
+    /// Starts a thread that stands in for the controller's kubelet, because `apply` waits for the controller. Without a
+    /// controller manager there is no Pod, so the thread reports on the Deployment instead.
+    pub(super) fn stand_in_for_the_controllers_kubelet(&self, has_controller_manager: bool) {
+        let objects = |api: &Self, kind| {
+            api.watch(kind).map(|event| serde_json::from_str::<Value>(&event).unwrap_or_default()["object"].take())
+        };
+        let mut controllers = objects(self, "Deployment").filter(|it| is_working_controller(&it["spec"]["template"]));
+        let api = self.clone();
+        thread::spawn(move || {
+            if !has_controller_manager {
+                controllers.for_each(|deployment| api.roll_out(&deployment));
+            } else if controllers.next().is_some() {
+                objects(&api, "Pod").filter(is_working_controller).for_each(|pod| api.follow_pod(&pod));
+            }
+        });
+    }
+
+    fn roll_out(&self, deployment: &Value) {
+        let generation = &deployment["metadata"]["generation"];
+        if deployment["status"]["observedGeneration"] != *generation {
+            let [namespace, name] = ["namespace", "name"].map(|key| deployment["metadata"][key].as_str().unwrap());
+            let status = json!({
+                "observedGeneration": generation,
+                "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1,
+            });
+            // The Deployment may have been deleted since the event.
+            let _ = self.try_patch("Deployment", namespace, &format!("{name}/status"), &json!({"status": status}));
+        }
+    }
 }
 
 impl ControlPlane {

@@ -72,7 +72,9 @@ impl ControlPlane {
             assert_eq!(script.try_wait().unwrap(), None, "the control plane ended; run this through make e2e-tests");
             folder.path().join("ready").exists()
         });
-        Self::of_script(script, Api::new(ports[0], &folder.path().join("tls.crt")), folder)
+        let plane = Self::of_script(script, Api::new(ports[0], &folder.path().join("tls.crt")), folder);
+        plane.api.stand_in_for_the_controllers_kubelet(!environment.contains(&("API_ONLY", "1")));
+        plane
     }
 
     /// Takes over a control plane that `script` runs until its standard input ends. `folder` must have the files that

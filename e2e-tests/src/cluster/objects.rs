@@ -123,7 +123,7 @@ impl Api {
     }
 
     /// Each request has the Pod's UID, so that it cannot affect a later Pod with the same name.
-    fn follow_pod(&self, pod: &Value) {
+    pub(super) fn follow_pod(&self, pod: &Value) {
         let (metadata, uid) = (&pod["metadata"], json!({"uid": pod["metadata"]["uid"]}));
         let Some((namespace, name)) = metadata["namespace"].as_str().zip(metadata["name"].as_str()) else { return };
         let path = format!("{}/{name}", collection("Pod", namespace));

@@ -39,7 +39,8 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     let target = inventory.target(&name, flags.engine, given)?;
-    let plan = Plan::new(Facts::for_apply(api, inventory, target)?, *restart, progress)?;
+    let mut plan = Plan::new(Facts::for_apply(api, inventory, target)?, *restart, progress)?;
+    plan.is_forced = *force;
     let preview = &plan.preview;
     if *output == Format::Json {
         return output::print_json(preview).map(|()| Status::Success);
@@ -91,7 +92,9 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
         let state = if *mode == "monitor" { "installed" } else { "in force" };
         page.line(GREEN, format_args!("The installation \"{installation}\" is {state}, on {engine}."));
     }
-    faults.iter().for_each(|fault| page.paragraph(YELLOW, 0, format_args!("Note that {fault}.")));
+    faults
+        .iter()
+        .for_each(|fault| page.paragraph(YELLOW, 0, format_args!("Note that {}.", fault.trim_end_matches('.'))));
     plan::add_mode(&mut page, mode);
     add_placement(&mut page, &outcome.placement);
     page.list(

@@ -1,5 +1,6 @@
 //! Carries out the steps of a plan, in order.
 
+mod controller;
 mod lock;
 mod nodes;
 mod pods;
@@ -41,7 +42,7 @@ pub enum ProgressMessage {
 #[derive(Default)]
 pub struct Outcome {
     pub proof: Proof,
-    /// Why the controller does not work yet, if the installation has a controller.
+    /// Why the controller does not work yet, if `--force` let the run continue without the controller.
     pub controller_fault: Option<String>,
     /// Why it is not known whether the engine runs the new settings.
     pub doubt: Option<String>,
@@ -164,7 +165,7 @@ impl Execution<'_> {
             Step::AwaitPolicyReload => sleep(POLICY_RELOAD),
             Step::AwaitDeletedPolicies(earlier) => self.await_deleted_policies(earlier)?,
             Step::AwaitInterimGates(interim) => self.await_interim_gates(interim),
-            Step::AwaitController(deployment) => self.deadline.wait_until(|| self.controller_fault(deployment))?,
+            Step::AwaitController { deployment, role } => self.await_controller(deployment, *role)?,
             Step::Prove { section, bridged } => self.prove(*section, bridged.as_ref())?,
             Step::ProveSuccessor { section, of } => self.prove_successor(*section, of)?,
             Step::KeepHeld(gates) => self.keep_held(gates, &next)?,
@@ -220,9 +221,6 @@ impl Execution<'_> {
         let objects = target.objects()?;
         let serving = policy_server::runs(self.api, target, &objects)?;
         self.outcome.doubt = (serving.verdict == Verdict::NotChecked).then_some(serving.cause);
-        if let Some(deployment) = objects.iter().find(|it| it["kind"] == "Deployment") {
-            self.outcome.controller_fault = self.controller_fault(deployment)?;
-        }
         Ok(self.outcome)
     }
 }

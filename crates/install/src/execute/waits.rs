@@ -3,15 +3,16 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use policy_engines::probes::{Entry, Role};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine, record};
 use serde_json::Value;
 
 use super::{Execution, POLICY_RELOAD, ProgressMessage, Stop};
 use crate::cluster::snapshot::PODS;
-use crate::cluster::{annotation, describe, has_available_replica, is_running, items};
+use crate::cluster::{annotation, describe, is_running, items};
 use crate::deadline::give_up;
+use crate::health::controller::{Outlook, deployment_of};
 use crate::installed;
 use crate::installed::kinds::{KUBEWARDEN_POLICIES, Purpose};
 use crate::plan::Section;
@@ -125,14 +126,17 @@ impl Execution<'_> {
         {
             return Ok(Some(pending));
         }
-        if section == Section::Pods || !target.options.has_controller() {
-            return Ok(None);
-        }
+        let Some(deployment) = deployment_of(target).filter(|_| section == Section::Nodes) else { return Ok(None) };
         let revision = target.revision();
         let labels = format!("{COMPONENT_LABEL}={CONTROLLER},{}={}", record::INSTANCE_LABEL, target.name);
         let pods = self.api.list(PODS, &target.with(|it| it.helper_namespace()), &labels)?;
         let is_older = |pod: &&Value| is_running(pod) && annotation(pod, record::REVISION) != revision;
-        Ok(pods.iter().find(is_older).map(|pod| format!("{} still runs with the older settings", describe(pod))))
+        let Some(older) = pods.iter().find(is_older) else { return Ok(None) };
+        // An old replica stays until a new replica is Ready.
+        if let Some(fault) = self.controller_fault(&deployment)?.filter(|it| it.outlook >= Outlook::Failing) {
+            bail!("the controller does not start. {}", fault.cause);
+        }
+        Ok(Some(format!("{} still runs with the older settings", describe(older))))
     }
 
     /// Describes what Kubewarden has not rolled out yet, if anything.
@@ -156,7 +160,7 @@ impl Execution<'_> {
     /// Checks that the new engine works before the policies on the old engine are deleted.
     pub(super) fn prove_successor(&self, section: Section, earlier: &[Target]) -> Result<(), Stop> {
         let target = self.target()?;
-        // On Kyverno only the controller holds nodes, and a later step waits for it.
+        // On Kyverno only the controller holds nodes, and an earlier step has waited for it.
         if !target.acts() || (section == Section::Nodes && target.engine == Engine::Kyverno) {
             return Ok(());
         }
@@ -239,11 +243,5 @@ impl Execution<'_> {
                  itself: {cause}"
             )));
         }
-    }
-
-    pub(super) fn controller_fault(&self, deployment: &Value) -> Result<Option<String>> {
-        let is_running = self.api.get(deployment)?.is_some_and(|it| has_available_replica(&it));
-        Ok((!is_running)
-            .then(|| format!("the controller is not running yet. Check the Pods of {}", describe(deployment))))
     }
 }

@@ -1,8 +1,11 @@
 //! Checks whether each installation works, and reports its problems.
 
+pub(crate) mod controller;
 mod gates;
 
 use anyhow::Result;
+use controller::Rollout;
+pub use controller::controller_problem;
 pub use gates::HeldNode;
 use policy_analysis::fix::some_of;
 use policy_analysis::{Progress, Remedy, Simulation, Snapshot, explain, shell_word};
@@ -14,7 +17,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cluster::snapshot::DISRUPTION_BUDGETS;
-use crate::cluster::{Api, describe, has_available_replica, is_same_object, items, text};
+use crate::cluster::{Api, describe, is_same_object, items, text};
 use crate::installed::Installed;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
 use crate::{Inventory, Target, conflicts, holds, kyverno};
@@ -156,9 +159,8 @@ impl HealthCheck<'_> {
         health.entries = Prober::new(self.api, subject, self.snapshot, |_| true)?.try_all()?;
         self.check_objects(target, expected.as_deref(), health)?;
         self.check_conflicts(target, &others, health);
-        let down = installed.objects.iter().filter(|it| it["kind"] == "Deployment" && !has_available_replica(it));
-        for deployment in down {
-            health.problems.push(format!("the controller is not running. Check the Pods of {}", describe(deployment)));
+        for deployment in installed.objects.iter().filter(|it| it["kind"] == "Deployment") {
+            health.problems.extend(Rollout::read(self.api, deployment)?.and_then(|it| it.problem()));
         }
         health.notes.extend(note_on_synthetic_probes(&health.entries));
         health.notes.extend(target.with(|it| it.caveats()));

@@ -16,7 +16,7 @@ use policy_core::Arena;
 use sequence::Sequence;
 pub(crate) use sequence::lock_object;
 use serde::Serialize;
-pub(crate) use step::{Section, Step};
+pub(crate) use step::{ControllerRole, Section, Step};
 
 use crate::cluster::{describe, is_same_object};
 use crate::installed::journal::Journal;
@@ -25,6 +25,8 @@ use crate::{Facts, Target, conflicts, workloads};
 
 pub struct Plan {
     pub preview: Preview,
+    /// Whether the user passed `--force`.
+    pub is_forced: bool,
     pub(crate) steps: Vec<Step>,
     pub(crate) journal: Journal,
     pub(crate) facts: Facts,
@@ -127,7 +129,7 @@ impl Plan {
             gates,
         };
         let journal = Journal { revision: target.map(Target::revision), former_gates: preview.gates.former.clone() };
-        Ok(Self { preview, steps, journal, facts, earlier })
+        Ok(Self { preview, is_forced: false, steps, journal, facts, earlier })
     }
 }
 

@@ -6,7 +6,7 @@ use policy_engines::{Engine, checksum};
 use serde_json::Value;
 
 use super::gates::{GateChanges, interim_record};
-use super::{Section, Step};
+use super::{ControllerRole, Section, Step};
 use crate::cluster::{annotation, has_available_replica, is_same_object, items, text};
 use crate::installed::Installed;
 use crate::installed::journal::{HOLDER, UNFINISHED};
@@ -46,6 +46,19 @@ pub fn lock_object(installed: &Installed) -> Option<&Value> {
     installed.trusted().max_by_key(|object| (is_marked(object), deletion_order(object)))
 }
 
+/// Whether admission alone could leave a node held: it notices no Pod and no passing time, and Kyverno sees no Node.
+fn gates_need_controller(target: &Target) -> bool {
+    let arena = Arena::new();
+    let nodes = target.acting_settings(&arena).nodes;
+    let mut gates = nodes.gates.iter().filter(|gate| !gate.retired);
+    (target.engine == Engine::Kyverno && !nodes.is_idle())
+        || gates.any(|gate| {
+            let ready_when = &gate.ready_when;
+            let misses_reports = !nodes.wake && ready_when.parts().any(|part| part.node.reads_status());
+            gate.timeout.is_some() || ready_when.has_pods() || ready_when.has_max_age() || misses_reports
+        })
+}
+
 pub(super) struct Sequence<'s> {
     facts: &'s Facts,
     /// The installed revisions.
@@ -74,8 +87,20 @@ impl<'s> Sequence<'s> {
         self.prove(target, Section::Pods, bridged.clone());
 
         self.hand_over_gates()?;
-        self.write_all(Purpose::Nodes);
-        self.write_helper();
+        let controller = self.wanted.iter().find(|it| it["kind"] == "Deployment").cloned();
+        let role = self.controller_role(target);
+        let mut wait = controller.map(|deployment| Step::AwaitController { deployment, role });
+        if wait.is_some() && gates_need_controller(target) {
+            self.write_helper();
+            self.steps.extend(wait.take());
+            self.write_all(Purpose::Nodes);
+        } else {
+            self.write_all(Purpose::Nodes);
+            self.write_helper();
+            // An old replica would keep acting on the old gates. Otherwise the wait comes last, and delays nothing.
+            let has_old_replica = self.facts.installed().is_some_and(|it| it.objects.iter().any(has_available_replica));
+            self.steps.extend(wait.take_if(|_| has_old_replica || role == ControllerRole::Successor));
+        }
         self.prove(target, Section::Nodes, None);
 
         self.delete_leftovers(target);
@@ -88,6 +113,7 @@ impl<'s> Sequence<'s> {
         if !self.gates.nodes_no_longer_held.is_empty() {
             self.steps.push(Step::Release(self.gates.nodes_no_longer_held.clone()));
         }
+        self.steps.extend(wait);
         Ok(())
     }
 
@@ -99,9 +125,7 @@ impl<'s> Sequence<'s> {
         }
     }
 
-    /// Deletes the objects that the target lacks. If the new controller replaces something that works, it must run
-    /// first.
-    fn delete_leftovers(&mut self, target: &Target) {
+    fn controller_role(&self, target: &Target) -> ControllerRole {
         let leftovers = self.leftovers();
         let is_working_helper =
             |it: &Value| has_available_replica(it) || it["status"]["lastSuccessfulTime"].is_string();
@@ -109,9 +133,17 @@ impl<'s> Sequence<'s> {
         let takes_over_nodes =
             target.engine == Engine::Kyverno && leftovers.iter().any(|it| Purpose::of(it) == Purpose::Nodes);
         if takes_over_nodes || leftovers.iter().any(is_working_helper) {
-            let deployment = self.wanted.iter().find(|it| it["kind"] == "Deployment");
-            self.steps.extend(deployment.cloned().map(Step::AwaitController));
+            ControllerRole::Successor
+        } else if gates_need_controller(target) {
+            ControllerRole::OpensGates
+        } else {
+            ControllerRole::Optional
         }
+    }
+
+    /// Deletes the objects that the target lacks.
+    fn delete_leftovers(&mut self, target: &Target) {
+        let leftovers = self.leftovers();
         let has_deleted_policies = leftovers.iter().any(|it| Purpose::of(it) != Purpose::Helper);
         let survivor =
             self.wanted.iter().find(|it| Purpose::of(it) != Purpose::Helper || it["kind"] == CLUSTER_ROLES.1);

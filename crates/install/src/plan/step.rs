@@ -13,6 +13,17 @@ pub enum Section {
     Nodes,
 }
 
+/// What depends on the controller that a step waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ControllerRole {
+    /// The policies work without the controller.
+    Optional,
+    /// A gate could hold a node that only the controller would release.
+    OpensGates,
+    /// The plan deletes something that works, and the controller takes over its job.
+    Successor,
+}
+
 /// One step of a plan. Every change to the cluster is a step.
 pub enum Step {
     Create(Value),
@@ -36,8 +47,11 @@ pub enum Step {
     AwaitDeletedPolicies(Vec<Target>),
     /// Waits until the gates of this interim revision act.
     AwaitInterimGates(Box<Target>),
-    /// Waits until the controller has an available replica.
-    AwaitController(Value),
+    /// Waits until the controller has rolled out this Deployment, and has an available replica.
+    AwaitController {
+        deployment: Value,
+        role: ControllerRole,
+    },
     /// Probes the target. While the guards are widened for the change, `bridged` has the settings that they follow.
     Prove {
         section: Section,
@@ -69,7 +83,7 @@ impl Step {
                 | Self::AwaitPolicyReload
                 | Self::AwaitDeletedPolicies(_)
                 | Self::AwaitInterimGates(_)
-                | Self::AwaitController(_)
+                | Self::AwaitController { .. }
                 | Self::Prove { .. }
                 | Self::ProveSuccessor { .. }
         )
@@ -89,7 +103,7 @@ impl fmt::Display for Step {
             Self::AwaitPolicyReload => f.write_str("wait for the API server"),
             Self::AwaitDeletedPolicies(_) => f.write_str("wait until the deleted policies stop acting"),
             Self::AwaitInterimGates(_) => f.write_str("wait for the retired and changed gates"),
-            Self::AwaitController(_) => f.write_str("wait for the controller"),
+            Self::AwaitController { .. } => f.write_str("wait for the controller"),
             Self::Prove { section, .. } => write!(f, "probe the settings for {section:?}"),
             Self::ProveSuccessor { section, .. } => write!(f, "compare the engines on {section:?}"),
             Self::KeepHeld(gates) => write!(f, "add the new taints to the nodes held by {}", gates.join(", ")),

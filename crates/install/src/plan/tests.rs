@@ -14,6 +14,7 @@ const GUARD: &str = "pods: {reservedTaints: {taint: 'spot:NoSchedule'}}";
 const WHITELIST: &str = "pods: {allowedTolerations: {match: {namespaces: shop}, tolerations: listed}}";
 const GATE: &str = "nodes: {gates: {name: warm, readyWhen: {labels: warm}, taints: 'a:NoSchedule'}}";
 const NEW_TAINT: &str = "nodes: {gates: {taints: 'b:NoSchedule'}}";
+const TIMEOUT: &str = "nodes: {gates: {timeout: 10m}}";
 const CONTROLLER: &str = "controller: {image: first/image}";
 
 const CLUSTER: &str = "
@@ -306,4 +307,17 @@ fn a_later_apply_keeps_max_held_unless_it_is_turned_off() {
     };
     assert!(has_max_held(loaded("")));
     assert!(!has_max_held(Loaded { chart_values: json!({"controller": {"maxHeld": ""}}), ..loaded("") }));
+}
+
+#[test]
+fn a_gate_that_needs_the_controller_is_installed_only_after_the_controller_runs() {
+    let pods = "nodes: {gates: {readyWhen: {pods: {namespace: shop, labels: app=agent}}}}";
+    let reports = "nodes: {wake: false, gates: {readyWhen: {conditions: Warm}}}";
+    for engine in [Native, Kubewarden] {
+        for (more, is_needed) in [(TIMEOUT, true), (pods, true), (reports, true), ("{}", false)] {
+            let steps = plan(None, Some((engine, &[GATE, more, CONTROLLER]))).preview.steps;
+            let place = |end: &str| steps.iter().position(|step| step.ends_with(end)).unwrap();
+            assert_eq!(place("wait for the controller") < place("Policy p-nodes"), is_needed, "{more}: {steps:#?}");
+        }
+    }
 }

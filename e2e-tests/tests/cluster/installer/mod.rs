@@ -2,6 +2,7 @@
 
 mod apply;
 mod conflicts;
+mod controller_start;
 mod faults;
 mod held_nodes;
 mod interruptions;

@@ -56,7 +56,7 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
     plane
         .placement_with_settings("apply -s settings.yaml --yes --prune --controller-image a/b", &preset("image-warmer"))
         .expect(0, &[restart]);
-    plane.placement("status").expect(1, &[restart, "the controller is not running"]);
+    plane.placement("status").expect(1, &[restart]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use policy_core::Arena;
 use policy_core::model::marks;
 use policy_install::Connection;
 use policy_install::cluster::snapshot::NODES;
+use policy_install::health::controller_problem;
 use serde_json::json;
 
 use super::Arguments;
@@ -48,6 +49,7 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
     let mut diagnosis = NodeDiagnoser::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
+    add_controller_problems(&mut diagnosis, &cluster);
     diagnosis.not_checked.iter().for_each(output::warn);
 
     let knows_all_gates = api.is_some() && given.is_none() && installed.is_ok();
@@ -61,6 +63,29 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
         }
     }
     Ok(if diagnosis.holds.is_empty() { Status::Success } else { Status::Found })
+}
+
+/// Adds to each hold why the controller of the gate's installation does not work, if that is so.
+fn add_controller_problems(diagnosis: &mut NodeDiagnosis, cluster: &ClusterState) {
+    let arena = Arena::new();
+    for installed in cluster.installed.iter().flatten() {
+        let Ok(settings) = installed.newest().loaded.read(&arena) else { continue };
+        let is_own = |hold: &Hold| settings.nodes.gates.iter().any(|gate| gate.name == hold.gate);
+        if !diagnosis.holds.iter().any(is_own) {
+            continue;
+        }
+        match controller_problem(cluster.api.as_ref(), &cluster.snapshot, installed) {
+            Ok(None) => {}
+            Ok(Some(problem)) => {
+                for hold in diagnosis.holds.iter_mut().filter(|hold| is_own(hold)) {
+                    hold.state.push(format!("In the installation {}, {problem}", installed.name));
+                    let step = Step::new("Fix the controller. Then check the installation:");
+                    hold.advice.insert(0, step.kubectl(&["placement", "status", "--name", &installed.name]));
+                }
+            }
+            Err(error) => diagnosis.not_checked.push(format!("the controller was not checked: {error:#}")),
+        }
+    }
 }
 
 fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
