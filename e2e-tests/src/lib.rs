@@ -4,6 +4,7 @@ pub mod case;
 #[cfg(feature = "harness")]
 pub mod cluster;
 pub mod kwctl;
+pub mod mistakes;
 pub mod worst_cases;
 
 use std::fs;

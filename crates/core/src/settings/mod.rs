@@ -4,6 +4,7 @@
 //! Schema is made from.
 
 mod advice;
+mod blanks;
 mod cross_checks;
 mod diagnostic;
 mod forms;

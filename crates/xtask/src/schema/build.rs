@@ -13,6 +13,11 @@ pub fn require(what: Value, must_be: &str) -> Value {
     json!({"if": what, "else": {"const": must_be}})
 }
 
+/// Like `schema`, but refuses a key or an item that was left empty.
+pub fn filled_in(schema: Value) -> Value {
+    json!({"if": typed("null"), "then": {"const": "filled in, or removed"}, "else": schema})
+}
+
 pub fn typed(name: &str) -> Value {
     json!({"type": name})
 }

@@ -6,6 +6,7 @@
 mod build;
 mod cross_checks;
 mod grammar;
+mod json_path;
 mod manual;
 mod values;
 
@@ -14,7 +15,7 @@ use policy_core::Settings;
 use policy_core::settings::{Key, Shape};
 use serde_json::{Map, Value, json};
 
-use build::{all, each_item, refuse, typed};
+use build::{all, each_item, filled_in, refuse, typed};
 
 pub const SETTINGS_SCHEMA: &str = "settings.schema.json";
 pub const VALUES_SCHEMA: &str = "deploy/chart/values.schema.json";
@@ -69,7 +70,7 @@ struct Generator<'m> {
 }
 
 impl Generator<'_> {
-    /// Every schema also accepts `null`, which means absent.
+    /// Every schema also accepts `null`, which means absent. A list or a map refuses it where the commands do.
     fn schema(&mut self, shape: &Shape) -> Result<Value> {
         Ok(match shape {
             Shape::Value(syntax) => self.define(&values::name(*syntax), values::schema(*syntax)),
@@ -84,7 +85,7 @@ impl Generator<'_> {
                     }
                     _ => one.clone(),
                 };
-                json!({"if": typed("array"), "then": {"items": one}, "else": alone})
+                json!({"if": typed("array"), "then": each_item(filled_in(one)), "else": alone})
             }
             Shape::Map { name, keys } => {
                 let schema = self.map(name, keys)?;
@@ -102,8 +103,10 @@ impl Generator<'_> {
         let mut schema = json!({"type": ["object", "null"], "additionalProperties": false, "properties": {}});
         for key in keys {
             let description = manual::description(self.manual, key.declared_by, key.name)?;
+            let value = self.schema(&key.shape)?;
+            let value = if key.needs_value() { filled_in(value) } else { value };
             // Draft 7 ignores every keyword next to a `$ref`.
-            let mut property = json!({"description": description, "allOf": [self.schema(&key.shape)?]});
+            let mut property = json!({"description": description, "allOf": [value]});
             if matches!(key.shape, Shape::Choice(_)) || key.default.is_boolean() || key.default.is_number() {
                 property["default"] = key.default.clone();
             }

@@ -5,9 +5,10 @@ use policy_core::settings::Syntax;
 use serde_json::{Value, json};
 
 use super::build::{
-    all, any, each_item, has, has_key_matching, not, present, refuse, require, some_item, text_with, typed,
+    all, any, each_item, filled_in, has, has_key_matching, not, present, refuse, require, some_item, text_with, typed,
 };
 use super::grammar::{self, DNS_LABEL, DOMAIN, DURATION, END, GLOB, INTEGER, START, any_case, field, whole};
+use super::json_path;
 
 const MANAGED_BY_KUBERNETES: &str = r"node\.(?:cloudprovider\.)?kubernetes\.io/";
 
@@ -92,11 +93,8 @@ impl Text {
             Syntax::Resource => (key.replace("0-9", "0-9*"), "a resource, such as nvidia.com/gpu or nvidia.com/*"),
             Syntax::Workload => (format!("{GLOB}(?:/{GLOB})?"), "a workload, such as DaemonSet/kube-proxy"),
             Syntax::Duration => (DURATION.to_owned(), "a duration, such as 90s, 10m or 1h30m"),
-            Syntax::JsonPath => (r"\$(?:[.\[][\s\S]*[^.\[\s])?".to_owned(), "a JSONPath, such as $.spec.hostNetwork"),
-            Syntax::TemplatePath => (
-                r#"\$(?:\.[^.\[\]\s]+|\.?\[\s*(?:\*|'[^']*'|"[^"]*")\s*\])*"#.to_owned(),
-                "a JSONPath of keys and *, such as $.spec.template",
-            ),
+            Syntax::JsonPath => (json_path::any(), "a JSONPath, such as $.spec.hostNetwork"),
+            Syntax::TemplatePath => (json_path::of_keys(), "a JSONPath of keys and *, such as $.spec.template"),
             Syntax::ApiGroup => (DOMAIN.to_owned(), "an API group without a version, such as kubeflow.org"),
             Syntax::Kind => (DNS_LABEL.replace("a-z", "A-Za-z"), "a kind, such as PyTorchJob"),
             Syntax::Toleration => {
@@ -113,6 +111,7 @@ impl Text {
         let mut refusals = match syntax {
             Syntax::Duration => vec![refuse(text_with("^[^1-9]*$"), "a duration above zero")],
             Syntax::Toleration => toleration_refusals(),
+            Syntax::JsonPath => json_path::refusals(),
             _ => managed_keys(syntax).into_iter().collect(),
         };
         use Syntax::{AddedTaint, Duration, JsonPath, ReservedTaint, TemplatePath};
@@ -164,11 +163,22 @@ fn managed_keys(syntax: Syntax) -> Option<Value> {
 }
 
 /// A Kubernetes object with these fields, in any letter case.
-fn object(fields: &[(&str, Value)], checks: Vec<Value>) -> Value {
-    let like: Value = fields.iter().map(|(name, schema)| (field(name), schema.clone())).collect();
+fn object(syntax: Syntax, fields: &[(&str, Value)], mut checks: Vec<Value>) -> Value {
+    let schema_of = |name, schema: &Value| {
+        if syntax.fields_that_need_a_value().contains(name) { filled_in(schema.clone()) } else { schema.clone() }
+    };
+    let like: Value = fields.iter().map(|(name, schema)| (field(name), schema_of(name, schema))).collect();
+    checks.push(refuse(any(fields.iter().map(|(name, _)| is_given_twice(name))), "an object with each field once"));
     // Editors complete only what is named in `properties`.
     let named: Value = fields.iter().map(|(name, _)| (*name, json!({}))).collect();
     json!({"properties": named, "patternProperties": like, "additionalProperties": false, "allOf": checks})
+}
+
+/// A map that has a field as Kubernetes spells it, and again with a capital at the start.
+fn is_given_twice(name: &str) -> Value {
+    let (initial, rest) = name.split_at(1);
+    let capitalised = format!("^{}{}$", initial.to_uppercase(), any_case(&[rest]));
+    all([has(name, present()), has_key_matching(&capitalised, present())])
 }
 
 fn optional_word(words: &str, must_be: &str) -> Value {
@@ -207,8 +217,12 @@ fn toleration_object() -> Value {
             all([has_key_matching(&field("tolerationSeconds"), present()), not(is("effect", &["NoExecute"]))]),
             "a toleration for NoExecute, because it has a duration",
         ),
+        refuse(
+            all([has_key_matching(&field("tolerationSeconds"), typed("null")), is("effect", &["NoExecute"])]),
+            "a toleration whose tolerationSeconds is filled in, or removed",
+        ),
     ];
-    object(&fields, checks)
+    object(Syntax::Toleration, &fields, checks)
 }
 
 fn taint_object(syntax: Syntax) -> Value {
@@ -219,7 +233,7 @@ fn taint_object(syntax: Syntax) -> Value {
     let checks = needed
         .iter()
         .map(|name| require(has_key_matching(&field(name), not(blank())), &format!("a taint with the field {name}")));
-    object(&fields, checks.collect())
+    object(syntax, &fields, checks.collect())
 }
 
 fn selector_value(subject: Subject) -> Value {
@@ -235,21 +249,19 @@ fn selector_value(subject: Subject) -> Value {
 fn label_map(subject: Subject) -> Value {
     json!({
         "type": ["object", "null"],
-        "patternProperties": {format!("^{}$", grammar::selector_key(subject)): selector_value(subject)},
-        "additionalProperties": require(typed("null"), "under a valid key, such as example.com/pool"),
+        "patternProperties": {format!("^{}$", grammar::selector_key(subject)): filled_in(selector_value(subject))},
+        "additionalProperties": {"const": "under a valid key, such as example.com/pool"},
     })
 }
 
 fn gate_labels() -> Value {
     let in_domain = |domains: &str| format!(r"^(?:[^/]*\.)?(?:{domains})\.io/");
-    let refused = require(typed("null"), "under a key of your own");
+    let refused = json!({"const": "under a key of your own"});
     let own = format!("^(?:{}|{}$)", marks::AKS_PREFIX.replace('.', r"\."), marks::WAITING);
     // A pattern cannot say "under kubernetes.io, but not under node.kubernetes.io", but a key's schema can.
     let forbidden =
         all([text_with(&in_domain("kubernetes|k8s")), not(text_with(&in_domain(r"(?:node|kubelet)\.kubernetes")))]);
-    let has_no_blank = json!({"additionalProperties": present()});
-    let for_kubelets =
-        json!({"if": has_no_blank, "then": {"propertyNames": refuse(forbidden, "a key that a kubelet may set")}});
+    let for_kubelets = json!({"propertyNames": refuse(forbidden, "a key that a kubelet may set")});
     all([label_map(Subject::Labels), json!({"patternProperties": {own: refused}}), for_kubelets])
 }
 
@@ -257,10 +269,10 @@ fn selector(subject: Subject) -> Value {
     let must_be = "a selector, such as app in (web, worker), !pinned";
     let items = format!(r"^(?:\s*(?:{}){END})*\s*$", grammar::requirement(subject));
     let text = require(all([text_with(&items), not(text_with(r",\s*$|\(\s*\)"))]), must_be);
-    let expression = expression(subject);
+    let expression = filled_in(expression(subject));
     let structured = json!({
         "properties": {
-            "matchLabels": label_map(subject),
+            "matchLabels": filled_in(label_map(subject)),
             "matchExpressions": {"if": typed("array"), "then": each_item(expression.clone()), "else": expression},
         },
         "additionalProperties": false,
@@ -274,7 +286,8 @@ fn expression(subject: Subject) -> Value {
     let is = |words: &[&str]| has("operator", text_with(&whole(&any_case(words))));
     let has_values = has("values", some_item(present()));
     let number = json!({"type": ["string", "integer", "null"], "pattern": "^[0-9]+$", "minimum": 0});
-    let each = |schema: Value| json!({"if": typed("array"), "then": each_item(schema.clone()), "else": schema});
+    let each =
+        |schema: Value| json!({"if": typed("array"), "then": each_item(filled_in(schema.clone())), "else": schema});
     json!({
         "type": ["object", "null"],
         "required": ["key", "operator"],
@@ -294,9 +307,8 @@ fn expression(subject: Subject) -> Value {
 
 fn alternatives() -> Value {
     let selector = json!({"$ref": format!("#/definitions/{}", name(Syntax::Selector(Subject::NodeAffinity)))});
-    let alternative = all([selector.clone(), refuse(all([present(), empty(Syntax::Alternatives)]), "not empty")]);
-    let list =
-        json!({"if": typed("array"), "then": {"items": alternative, "contains": present()}, "else": alternative});
+    let alternative = filled_in(all([selector.clone(), refuse(empty(Syntax::Alternatives), "not empty")]));
+    let list = json!({"if": typed("array"), "then": {"items": alternative, "minItems": 1}, "else": alternative});
     let is_any_of = has("anyOf", json!({"type": ["array", "object"]}));
     json!({"if": is_any_of, "then": {"properties": {"anyOf": list}, "additionalProperties": false}, "else": selector})
 }
