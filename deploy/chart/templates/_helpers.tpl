@@ -1,21 +1,23 @@
-{{/* Templates for the waker, the controller and the check. All three run in Kubewarden's namespace, which no policy sees. */}}
+{{/* Templates for the waker, the controller and the hooks. All run in Kubewarden's namespace, which no policy sees. */}}
 
-{{/* A ServiceAccount with its permissions. Takes the root context, the name and the rules. */}}
+{{/* A ServiceAccount with its permissions. Takes the root context, the name, the rules and, for a hook, its annotations. */}}
 {{- define "placement.account" -}}
 {{- $root := first . }}{{ $name := index . 1 -}}
+{{- $metadata := dict "labels" (include "placement.labels" $root | fromYaml) -}}
+{{- if eq (len .) 4 }}{{ $metadata = dict "annotations" (last .) }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
   namespace: {{ $root.Values.kubewarden.namespace | quote }}
-  labels: {{- include "placement.labels" $root | nindent 4 }}
+  {{- toYaml $metadata | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}
-  labels: {{- include "placement.labels" $root | nindent 4 }}
-{{- with last . }}
+  {{- toYaml $metadata | nindent 2 }}
+{{- with index . 2 }}
 rules: {{- toYaml . | nindent 2 }}
 {{- end }}
 ---
@@ -23,7 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $name }}
-  labels: {{- include "placement.labels" $root | nindent 4 }}
+  {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Values.kubewarden.namespace | quote }}}

@@ -2,6 +2,11 @@
 {{ .Release.Name | trunc 40 | trimSuffix "-" | trimSuffix "." }}
 {{- end -}}
 
+{{/* The label of the nodes that this installation holds. */}}
+{{- define "placement.heldBy" -}}
+held-by.taints-and-tolerations/{{ include "placement.name" . }}
+{{- end -}}
+
 {{- define "placement.labels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -13,6 +18,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "placement.policy" -}}
 {{- $root := first . -}}
 {{- $image := required "image is required: publish the module with `make push IMAGE=REFERENCE`, then pass --set image=REFERENCE" $root.Values.image -}}
+{{- $options := omit $root.Values "pods" "nodes" "global" | deepCopy -}}
+{{- if include "placement.aksNamespaces" $root | fromJsonArray }}{{ $_ := set $options.aks "enabled" true }}{{ end -}}
 apiVersion: policies.kubewarden.io/v1
 kind: ClusterAdmissionPolicy
 metadata:
@@ -20,7 +27,7 @@ metadata:
   labels: {{- include "placement.labels" $root | nindent 4 }}
   annotations:
     # kubectl placement reads the options from this annotation, and the settings from the spec.
-    taints-and-tolerations/values: {{ omit $root.Values "pods" "nodes" "global" | toJson | quote }}
+    taints-and-tolerations/values: {{ $options | toJson | quote }}
 spec:
   module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
   policyServer: {{ $root.Values.kubewarden.policyServer | quote }}
@@ -63,11 +70,15 @@ matchConditions:
       || object.spec.template != oldObject.spec.template
 {{- end -}}
 
-{{/* Kubewarden's controller usually drops matchLabels, so this uses matchExpressions. Takes an operator and names. */}}
+{{/*
+Kubewarden's controller usually drops matchLabels, so this uses matchExpressions. Takes an operator and names, and then
+any other expressions.
+*/}}
 {{- define "placement.namespaces" -}}
+{{- $expressions := rest (rest .) -}}
+{{- with index . 1 }}{{ $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" (first $) "values" .) }}{{ end -}}
+{{- with $expressions -}}
 namespaceSelector:
-  matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: {{ first . }}
-      values: {{ toJson (last .) }}
+  matchExpressions: {{- toYaml . | nindent 4 }}
+{{- end -}}
 {{- end -}}

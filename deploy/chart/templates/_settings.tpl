@@ -14,26 +14,84 @@
   {{- if kindIs "string" . }}{{ trim . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end -}}
 {{- end -}}
 
-{{/* The toleration for each taint of a gate, or of an entry of addTaints. */}}
+{{/* Like placement.list for texts, of which one string can hold several, with commas. */}}
+{{- define "placement.commaList" -}}
+  {{- $items := . -}}
+  {{- if kindIs "string" . }}{{ $items = regexSplit `\s*,\s*` (trim .) -1 | compact }}{{ end -}}
+  {{- include "placement.list" $items -}}
+{{- end -}}
+
+{{/* The toleration for each taint of an entry. Its effect is empty for a taint in removeTaints that names none. */}}
 {{- define "placement.tolerations" -}}
   {{- $effects := dict "noschedule" "NoSchedule" "prefernoschedule" "PreferNoSchedule" "noexecute" "NoExecute" -}}
-  {{- $taints := .taints -}}
-  {{- if kindIs "string" $taints }}{{ $taints = splitList "," $taints }}{{ end -}}
   {{- $tolerations := list -}}
-  {{- range include "placement.list" $taints | fromJsonArray -}}
+  {{- range include "placement.commaList" .taints | fromJsonArray -}}
     {{- $taint := dict -}}
     {{- if kindIs "map" . -}}
       {{- range $field, $value := . }}{{ $_ := set $taint (lower $field) (include "placement.text" $value) }}{{ end -}}
     {{- else -}}
-      {{- $parts := toString . | trim | splitList ":" -}}
-      {{- $taint = dict "key" (first $parts | splitList "=" | first) "effect" (last $parts) -}}
+      {{- $parts := include "placement.text" . | trimSuffix "-" | split ":" -}}
+      {{- $taint = dict "key" (splitList "=" $parts._0 | first) "effect" $parts._1 -}}
     {{- end -}}
-    {{- if $taint.key -}}
-      {{- $effect := get $effects (default "" $taint.effect | lower) -}}
-      {{- $tolerations = append $tolerations (dict "key" $taint.key "operator" "Exists" "effect" $effect) -}}
-    {{- end -}}
+    {{- $effect := get $effects (default "" $taint.effect | lower) -}}
+    {{- $tolerations = append $tolerations (dict "key" $taint.key "operator" "Exists" "effect" $effect) -}}
   {{- end -}}
   {{- toJson $tolerations -}}
+{{- end -}}
+
+{{/* A selector as matchExpressions. */}}
+{{- define "placement.expressions" -}}
+  {{- $written := list -}}
+  {{- if kindIs "string" . -}}
+    {{- range regexFindAll `[^,(\s][^,(]*(\([^)]*\))?` . -1 -}}
+      {{- $expression := dict "key" (regexFind `[^\s!=]+` .) "operator" (ternary "DoesNotExist" "Exists" (hasPrefix "!" .)) -}}
+      {{- if regexMatch `[=(]` . -}}
+        {{- $_ := set $expression "operator" (ternary "NotIn" "In" (regexMatch `(?i)!=|\snotin\s*\(` .)) -}}
+        {{- $_ := set $expression "values" (regexReplaceAll `^[^=(]*[=(]+|[\s)]` . "" | splitList ",") -}}
+      {{- end -}}
+      {{- $written = append $written $expression -}}
+    {{- end -}}
+  {{- else if . -}}
+    {{- range $key, $value := ternary .matchLabels . (or (hasKey . "matchLabels") (hasKey . "matchExpressions")) -}}
+      {{- $written = append $written (dict "key" $key "operator" "In" "values" $value) -}}
+    {{- end -}}
+    {{- $written = concat $written (include "placement.list" .matchExpressions | fromJsonArray) -}}
+  {{- end -}}
+  {{- $operators := dict "in" "In" "notin" "NotIn" "exists" "Exists" "doesnotexist" "DoesNotExist" -}}
+  {{- $expressions := list -}}
+  {{- range $written -}}
+    {{- $expression := dict "key" (include "placement.text" .key) "operator" (trim .operator | lower | get $operators) -}}
+    {{- range include "placement.list" .values | fromJsonArray -}}
+      {{- $_ := append (default list $expression.values) (include "placement.text" .) | set $expression "values" -}}
+    {{- end -}}
+    {{- $expressions = append $expressions $expression -}}
+  {{- end -}}
+  {{- toJson $expressions -}}
+{{- end -}}
+
+{{/* The names, with stars, of the namespaces in which these Pod matches can select a Pod. */}}
+{{- define "placement.namespacesOf" -}}
+  {{- $names := dict -}}
+  {{- range . -}}
+    {{- range include "placement.commaList" .namespaces | fromJsonArray | default (list "*") }}{{ $_ := set $names (include "placement.text" .) true }}{{ end -}}
+  {{- end -}}
+  {{- keys $names | sortAlpha | toJson -}}
+{{- end -}}
+
+{{/* The matchExpressions that a Namespace meets if one of these Pod matches can select a Pod in it. */}}
+{{- define "placement.reach" -}}
+  {{- $names := include "placement.namespacesOf" . | fromJsonArray -}}
+  {{- $shared := list -}}
+  {{- range $index, $match := . -}}
+    {{- $own := include "placement.expressions" $match.namespaceLabels | fromJsonArray -}}
+    {{- if eq $index 0 }}{{ $shared = $own }}{{ end -}}
+    {{- range $shared }}{{ if not (has . $own) }}{{ $shared = without $shared . }}{{ end }}{{ end -}}
+  {{- end -}}
+  {{- /* A selector can list only label values, so a name with a star leaves every name possible. */ -}}
+  {{- if regexMatch `^([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?(,|$))+$` (join "," $names) -}}
+    {{- $shared = prepend $shared (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" $names) -}}
+  {{- end -}}
+  {{- toJson $shared -}}
 {{- end -}}
 
 {{/* The parts of a Node's status that a match reads. */}}
@@ -49,108 +107,4 @@
     {{- end -}}
   {{- end -}}
   {{- toJson $parts -}}
-{{- end -}}
-
-{{/* What the settings need from the cluster. */}}
-{{- define "placement.needs" -}}
-  {{- $pods := default dict .Values.pods -}}
-  {{- $nodes := default dict .Values.nodes -}}
-  {{- $rules := include "placement.list" $pods.rules | fromJsonArray -}}
-  {{- $reserved := include "placement.list" $pods.reservedTaints | fromJsonArray -}}
-  {{- $allowed := include "placement.list" $pods.allowedTolerations | fromJsonArray -}}
-  {{- $gates := include "placement.list" $nodes.gates | fromJsonArray -}}
-  {{- $additions := include "placement.list" $nodes.addTaints | fromJsonArray -}}
-  {{- $removals := include "placement.list" $nodes.removeTaints | fromJsonArray -}}
-  {{- $needs := dict "denies" $pods.namespaceAnnotations "readsNamespaces" $pods.namespaceAnnotations -}}
-  {{- $podMatches := list -}}
-  {{- $watched := list -}}
-  {{- $tolerations := list -}}
-  {{- $lasting := list -}}
-  {{- $gateKeys := list -}}
-
-  {{- range concat $rules $allowed -}}
-    {{- $podMatches = concat $podMatches (include "placement.list" .match | fromJsonArray) (include "placement.list" .exclude | fromJsonArray) -}}
-  {{- end -}}
-  {{- range $reserved -}}
-    {{- $podMatches = concat $podMatches (include "placement.list" .allow | fromJsonArray) -}}
-  {{- end -}}
-  {{- range concat $reserved $allowed -}}
-    {{- if ne (include "placement.text" .action) "warn" }}{{ $_ := set $needs "denies" true }}{{ end -}}
-  {{- end -}}
-  {{- range $additions -}}
-    {{- $lasting = concat $lasting (include "placement.tolerations" . | fromJsonArray) -}}
-    {{- $watched = concat $watched (include "placement.statusParts" (default dict .match) | fromJsonArray) -}}
-  {{- end -}}
-  {{- range $gates -}}
-    {{- $waitsForPods := false -}}
-    {{- $parts := include "placement.statusParts" (default dict .match) | fromJsonArray -}}
-    {{- range prepend (include "placement.list" .readyWhen.anyOf | fromJsonArray) .readyWhen -}}
-      {{- if .pods }}{{ $waitsForPods = true }}{{ end -}}
-      {{- $parts = concat $parts (include "placement.statusParts" . | fromJsonArray) -}}
-    {{- end -}}
-    {{- $own := include "placement.tolerations" . | fromJsonArray -}}
-    {{- $tolerations = concat $tolerations $own -}}
-    {{- range $own }}{{ $gateKeys = append $gateKeys .key }}{{ end -}}
-    {{- if .cordon -}}
-      {{- $tolerations = append $tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule") -}}
-    {{- end -}}
-    {{- if and $own (ternary $waitsForPods (include "placement.list" .toleratedBy | fromJsonArray) (kindIs "invalid" .toleratedBy)) -}}
-      {{- $_ := set $needs "passes" true -}}
-      {{- $podMatches = concat $podMatches (include "placement.list" .toleratedBy | fromJsonArray) -}}
-    {{- end -}}
-    {{- /* A retired gate keeps its waker, because the waker releases the nodes that the gate still holds. */ -}}
-    {{- if or $waitsForPods .timeout }}{{ $_ := set $needs "waker" true }}{{ end -}}
-    {{- if not .retired -}}
-      {{- if $waitsForPods }}{{ $_ := set $needs "readsPods" true }}{{ end -}}
-      {{- if $parts }}{{ $_ := set $needs "status" true }}{{ end -}}
-      {{- /* A startup gate can act on a status update only while it holds the node. */ -}}
-      {{- if eq (include "placement.text" .mode) "continuous" }}{{ $watched = concat $watched $parts }}{{ end -}}
-    {{- end -}}
-  {{- end -}}
-  {{- range $podMatches -}}
-    {{- if .namespaceLabels }}{{ $_ := set $needs "readsNamespaces" true }}{{ end -}}
-  {{- end -}}
-
-  {{- if and $needs.readsNamespaces (eq (include "placement.text" $pods.onNamespaceError) "deny") }}{{ $_ := set $needs "denies" true }}{{ end -}}
-  {{- $_ := set $needs "changesPods" (not (empty (or $rules $pods.namespaceAnnotations $pods.extendedResources $needs.passes))) -}}
-  {{- $_ := set $needs "pods" (not (empty (or $needs.changesPods $reserved $allowed))) -}}
-  {{- $_ := set $needs "nodeUpdates" (not (empty (or $gates $additions))) -}}
-  {{- $_ := set $needs "nodes" (not (empty (or $needs.nodeUpdates $removals))) -}}
-  {{- $_ := set $needs "status" (and (not (empty (or $needs.status $watched))) (ne (toString $nodes.wake) "false")) -}}
-  {{- $_ := set $needs "watched" (uniq $watched) -}}
-  {{- $_ := set $needs "tolerations" (uniq $tolerations) -}}
-  {{- $_ := set $needs "helperTolerations" (concat $tolerations $lasting | uniq) -}}
-  {{- $_ := set $needs "gateKeys" (uniq $gateKeys) -}}
-  {{- $byGuards := ternary "Fail" "Ignore" (and (not (empty $needs.denies)) (eq .Values.mode "protect")) -}}
-  {{- $_ := set $needs "failurePolicy" (default $byGuards .Values.podFailurePolicy) -}}
-  {{- /* Failing closed on kube-system could keep a node's network from starting, and then the policy server too. */ -}}
-  {{- $seesSystem := and $needs.changesPods (not (has "kube-system" .Values.excludeNamespaces)) -}}
-  {{- $_ := set $needs "systemPolicy" (ternary (ternary "system" "pods" (eq $needs.failurePolicy "Fail")) "" $seesSystem) -}}
-  {{- toJson $needs -}}
-{{- end -}}
-
-{{/* A message about each gate whose name another policy also uses. Empty in `helm template`, which cannot read the cluster. */}}
-{{- define "placement.sharedGates" -}}
-  {{- $names := list -}}
-  {{- range include "placement.list" (default dict .Values.nodes).gates | fromJsonArray -}}
-    {{- $names = append $names (include "placement.text" .name) -}}
-  {{- end -}}
-  {{- $own := print (include "placement.name" .) "-nodes" -}}
-  {{- $found := list -}}
-  {{- if and $names (eq .Values.mode "protect") (.Capabilities.APIVersions.Has "policies.kubewarden.io/v1") -}}
-    {{- range $policy := (lookup "policies.kubewarden.io/v1" "ClusterAdmissionPolicy" "" "").items -}}
-      {{- $nodes := dig "spec" "settings" "nodes" nil $policy -}}
-      {{- $acts := and (contains `"nodes"` (toJson $policy.spec.rules)) (ne (toString $policy.spec.mode) "monitor") -}}
-      {{- if and (ne $policy.metadata.name $own) $acts (kindIs "map" $nodes) -}}
-        {{- range include "placement.list" $nodes.gates | fromJsonArray -}}
-          {{- if and (kindIs "map" .) (has (include "placement.text" .name) $names) -}}
-            {{- $found = append $found (printf "The policy %s also has a gate named %s." $policy.metadata.name (include "placement.text" .name)) -}}
-          {{- end -}}
-        {{- end -}}
-      {{- end -}}
-    {{- end -}}
-  {{- end -}}
-  {{- with $found -}}
-    {{ join " " . }} Two gates with the same name remove each other's marks from nodes, even on different pools. Give the gate in this release another name and other taints.
-  {{- end -}}
 {{- end -}}

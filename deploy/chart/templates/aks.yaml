@@ -1,9 +1,6 @@
 {{- $needs := include "placement.needs" . | fromJson }}
-{{- $namespaces := list }}
-{{- range prepend (default list .Values.aks.namespaces) "kube-system" | uniq }}
-{{- if not (has . $.Values.excludeNamespaces) }}{{ $namespaces = append $namespaces . }}{{ end }}
-{{- end }}
-{{- if and .Values.aks.enabled $needs.changesPods $namespaces }}
+{{- $namespaces := include "placement.aksNamespaces" . | fromJsonArray }}
+{{- if $namespaces }}
 {{- $name := include "placement.name" . }}
 {{- $caBundle := .Values.aks.caBundle }}
 {{- if not $caBundle }}
@@ -35,7 +32,7 @@ webhooks:
         name: policy-server-{{ $.Values.kubewarden.policyServer }}
         port: 443
         path: /validate/{{ $prefix }}{{ $name }}-{{ default "pods" $needs.systemPolicy }}
-      caBundle: {{ required "aks.enabled needs Kubewarden's CA certificate, but the chart could not read the Secret kubewarden-ca. Install Kubewarden first and check kubewarden.namespace, or set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64" $caBundle | quote }}
+      caBundle: {{ required "The webhook for AKS needs Kubewarden's CA certificate, but the chart could not read the Secret kubewarden-ca. Install Kubewarden first and check kubewarden.namespace, or set aks.caBundle to ca.crt of the Secret kubewarden-ca, in base64. To leave that webhook out, set aks.enabled=false" $caBundle | quote }}
     {{- include "placement.namespaces" (list "In" $namespaces) | nindent 4 }}
     rules: {{- include "placement.podRules" $ | trim | nindent 6 }}
     {{- include "placement.podConditions" $ | nindent 4 }}

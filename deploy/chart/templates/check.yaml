@@ -1,8 +1,9 @@
+{{- include "placement.refuseInvalidSettings" . }}
+{{- include "placement.refuseToStrandNodes" . }}
 {{- if (.Values.controller).image }}
 {{- $needs := include "placement.needs" . | fromJson }}
 {{- $name := print (include "placement.name" .) "-check" -}}
-# This hook checks the settings. Invalid settings stop the whole policy server, and the schema cannot find every
-# mistake.
+# This hook checks the settings with the module's own code, which finds the few mistakes that the chart cannot.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,5 +1,4 @@
 {{- $needs := include "placement.needs" . | fromJson }}
-{{- if .Release.IsInstall }}{{ with include "placement.sharedGates" . }}{{ fail . }}{{ end }}{{ end }}
 {{- if $needs.nodes -}}
 {{ include "placement.policy" (list . "nodes") }}
   # With Fail, no node could join while the policy server is down, not even a node for the policy server.

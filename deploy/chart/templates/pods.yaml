@@ -17,9 +17,7 @@
   # Fail open, because a missing toleration does less harm than a cluster that cannot start Pods.
   {{- end }}
   failurePolicy: {{ $needs.failurePolicy }}
-  {{- with $excluded }}
-  {{- include "placement.namespaces" (list "NotIn" .) | nindent 2 }}
-  {{- end }}
+  {{- include "placement.namespaces" (concat (list "NotIn" $excluded) $needs.reach) | nindent 2 }}
   {{- end }}
   rules: {{- include "placement.podRules" $ | trim | nindent 4 }}
   {{- include "placement.podConditions" $ | nindent 2 }}

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use e2e_tests::cluster::controller::with_controller;
 use e2e_tests::cluster::{chart, engines};
-use e2e_tests::{case, files, items, merged, read, yaml};
-use policy_core::needs::Needs;
+use e2e_tests::mistakes::valid_settings;
+use e2e_tests::{files, items, merged, read, yaml};
 use policy_core::settings::{Gate, Mode, NodeMatch, NodeSettings};
 use policy_core::{Arena, Json, Settings};
 use policy_engines::{Engine, record};
@@ -37,13 +37,17 @@ struct Input<'i> {
 type Cancel = fn(&mut Pair, &Input<'_>);
 
 const POLICY: &str = "ClusterAdmissionPolicy";
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 const INTENDED: [(&str, Cancel); 12] = [
     // Bookkeeping. These differences do not change which requests reach the module.
     ("only the chart has a hook that checks the settings", |pair, _| {
         let metadata = &pair.chart["metadata"];
         if metadata["name"] == "placement-check" && metadata["annotations"]["helm.sh/hook"].is_string() {
+            pair.chart = Value::Null;
+        }
+    }),
+    ("only the chart has a hook that stops an uninstall while nodes are held", |pair, Input { settings, .. }| {
+        if pair.chart["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete" && !settings.nodes.gates.is_empty() {
             pair.chart = Value::Null;
         }
     }),
@@ -69,7 +73,6 @@ const INTENDED: [(&str, Cancel); 12] = [
     ("with guards alone, only manifests tells the controller to skip kube-system", cancel_controller_exclusion),
     // Filters. Helm's templates cannot compile a match, so the chart's filters read much less of the settings.
     ("only manifests skips the probes of other revisions", cancel_probe_condition),
-    ("only manifests limits the Pod policy to the namespaces that the settings match", cancel_namespace_selector),
     ("the chart's match condition for Pods is the same for all settings", cancel_pod_condition),
     ("the chart sends nodes/status only if the settings read a Node's status", cancel_status_rule),
     ("the chart's match condition for Nodes skips only status updates", cancel_node_condition),
@@ -88,22 +91,6 @@ fn cancel_probe_condition(pair: &mut Pair, _: &Input<'_>) {
     for webhook in webhooks(&mut pair.manifests) {
         remove_items(webhook, "matchConditions", |condition| condition["name"] == "is-no-probe-for-another-revision");
     }
-}
-
-/// The selector of `manifests` is the chart's selector, plus the names and labels that all Pod matches require.
-fn cancel_namespace_selector(pair: &mut Pair, Input { settings, .. }: &Input<'_>) {
-    if !pair.is(POLICY, "pods") {
-        return;
-    }
-    let needs = Needs::of(settings);
-    let matched = needs.changed.and(needs.judged);
-    let mut from_settings: Vec<_> = matched.labels.iter().map(|label| json!(label.to_api())).collect();
-    from_settings.extend(matched.names.map(|names| json!({"key": NAMESPACE_NAME, "operator": "In", "values": names})));
-    from_settings.iter_mut().for_each(|expression| sort(expression, "values"));
-    if let Some(selector) = pair.manifests.pointer_mut("/spec/namespaceSelector") {
-        remove_items(selector, "matchExpressions", |expression| from_settings.contains(expression));
-    }
-    remove_keys(&mut pair.manifests, "/spec/namespaceSelector", &[]);
 }
 
 /// The chart sends every request that `manifests` sends, and more. The chart skips only:
@@ -331,6 +318,20 @@ fn pairs(values: &Value) -> BTreeMap<String, Pair> {
     pairs
 }
 
+const NAMESPACES_IN_EVERY_FORM: [&str; 8] = [
+    "pods: {rules: [{match: {namespaces: ' b, a,'}, tolerations: a}, {match: {namespaces: [1000000, a, 0]}, tolerations: a}]}",
+    "pods: {rules: [{match: {namespaces: a}, tolerations: a}, {match: {namespaces: 'b:c'}, tolerations: a}]}",
+    "pods: {allowedTolerations: {match: {namespaces: a}, exclude: {namespaces: b}, tolerations: []}}",
+    "pods: {allowedTolerations: {match: {namespaces: a}, tolerations: []}, customResources: {group: a.io, kind: B, templates: $.a}}",
+    "pods: {allowedTolerations: {match: {namespaceLabels: 'a, ! b, c == d,e != f, g=, h NOTIN (j, i), k in(l,)'}, tolerations: []}}",
+    "pods: {rules: [{match: {namespaceLabels: 'a=1, b, c'}, tolerations: a}, {tolerations: a, match: {namespaceLabels:
+        {matchLabels: {a: 1}, matchExpressions: [{key: ' b', operator: exists}, {key: c, operator: NotIn, values: false}]}}}]}",
+    "pods: {rules: {match: {namespaceLabels: {b: true, a: ''}}, tolerations: a}}",
+    "nodes: {gates: [{name: a, taints: 'a:NoSchedule', readyWhen: {anyOf: {pods: {namespace: a, labels: a}}}},
+        {name: b, taints: 'b:NoSchedule', readyWhen: {pods: {namespace: b, labels: a}}, toleratedBy: {namespaces: c}},
+        {name: d, cordon: true, readyWhen: {pods: {namespace: d, labels: a}}}]}",
+];
+
 /// Every preset with each set of options, and the settings of every valid case with one set of options.
 fn all_values() -> Vec<Value> {
     let options = [
@@ -351,9 +352,7 @@ fn all_values() -> Vec<Value> {
         merged(options.clone(), &json!({"pods": settings["pods"], "nodes": settings["nodes"]}))
     };
     let presets: Vec<_> = files("policy-settings", "yaml").iter().map(|file| yaml(&read(file))).collect();
-    let valid = case::all().into_iter().filter(|case| !case.is_invalid());
-    let distinct: BTreeSet<_> = valid.map(|case| case.settings().to_string()).collect();
-    let of_cases: Vec<_> = distinct.iter().map(|settings| yaml(settings)).collect();
+    let of_cases = [valid_settings(), NAMESPACES_IN_EVERY_FORM.map(yaml).into()].concat();
     let of_presets = presets.iter().flat_map(|preset| options.iter().map(move |options| (preset, options)));
     of_presets.chain(of_cases.iter().zip(options.iter().cycle())).map(combine).collect()
 }

@@ -1,6 +1,8 @@
 //! The Helm chart: what it renders, what it refuses, and what an API server makes of its objects.
 
+mod against_core;
 mod against_manifests;
+mod live;
 
 use std::collections::BTreeSet;
 
@@ -27,7 +29,8 @@ fn outline(values: &Value) -> Vec<String> {
         }
         (kind, _) => kind.to_owned(),
     };
-    let mut lines: Vec<_> = chart::render(values).iter().map(line).collect();
+    let is_hook = |manifest: &&Value| manifest["metadata"]["annotations"]["helm.sh/hook"].is_string();
+    let mut lines: Vec<_> = chart::render(values).iter().filter(|manifest| !is_hook(manifest)).map(line).collect();
     lines.sort();
     lines
 }
@@ -133,6 +136,14 @@ fn mistakes_stop_the_install_and_say_why() {
         ("pods: {rules: {tolerations: 'a:NoShedule'}}", "a toleration, such as"),
         ("pods: {rules: {tolerations: op=Exists}}", "allowWildcard"),
         ("pods: {rules: [{name: a}]}", "a rule that does something"),
+        (
+            "pods: {rules: [{match: {namespaces: null}, tolerations: a}]}",
+            "/pods/rules/0/match/namespaces': value must be 'filled in, or removed'",
+        ),
+        (
+            "pods: {rules: [{name: a, tolerations: a}, {name: a, tolerations: b}]}",
+            r#"pods.rules[1]: the name "a" in pods.rules is a duplicate, already used by pods.rules[0]"#,
+        ),
         ("nodes: {gates: {name: a, readyWhen: {labels: a}, taints: b}}", "a taint with its effect"),
         ("nodes: {gates: {name: a, readyWhen: {labels: a}, taints: 'b:NoExecute'}}", "allowEviction"),
     ] {
@@ -144,7 +155,7 @@ fn mistakes_stop_the_install_and_say_why() {
 }
 
 #[test]
-fn with_the_controllers_image_a_hook_refuses_what_the_schema_cannot() {
+fn with_the_controllers_image_a_hook_refuses_what_the_chart_cannot() {
     let hook_passes = |rules: Value| {
         let manifests = chart::render(&with_controller(&json!({"pods": {"rules": rules}})));
         let hook = |kind| {
@@ -163,8 +174,19 @@ fn with_the_controllers_image_a_hook_refuses_what_the_schema_cannot() {
         )
         .is_ok()
     };
-    assert!(hook_passes(yaml("[{name: a, tolerations: a}, {name: b, tolerations: b}]")));
-    assert!(!hook_passes(yaml("[{name: a, tolerations: a}, {name: a, tolerations: b}]")));
+    assert!(hook_passes(yaml("{match: {jsonPath: '$.a[?(@.b[?(@.c == 1)])]'}, tolerations: a}")));
+    assert!(!hook_passes(yaml("{match: {jsonPath: '$.a[?(@.b[?(@.c = 1)])]'}, tolerations: a}")));
+}
+
+#[test]
+fn a_guard_for_one_namespace_stops_no_other_namespace_in_an_outage() {
+    let mut plane = ControlPlane::start_api_server_only();
+    ["shop", "games"].iter().for_each(|name| plane.api.add_namespace(name, &json!({})));
+    plane.install(&yaml("pods: {allowedTolerations: {match: {namespaces: shop}, tolerations: []}}"));
+    plane.stop_webhook();
+    let create = |namespace| plane.api.try_create(&pod(namespace, "web", &json!({})), "").map_err(|it| it.message);
+    assert!(create("shop").unwrap_err().contains("failed calling webhook"));
+    create("games").unwrap();
 }
 
 #[test]
@@ -217,17 +239,10 @@ fn an_api_server_with_kubewardens_crds_accepts_every_preset() {
     assert_eq!(own["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
     assert_eq!(own["webhooks"][0]["clientConfig"]["caBundle"], "Y2VydGlmaWNhdGU=");
 
-    // A second release cannot be installed with the same gate name. An upgrade with that name only warns.
-    let second = |arguments: &str, preset: &str| {
-        let mut helm = plane.command("helm");
-        helm.args([arguments, "second", "--set", "image=127.0.0.1/a:b"]).arg(path("deploy/chart"));
-        e2e_tests::try_run(helm.arg("-f").arg(path(format!("policy-settings/{preset}.yaml"))), "")
-    };
-    const SHARED: &str = "The policy placement-nodes also has a gate named warm-cache";
-    assert!(second("install", "image-warmer").unwrap_err().contains(SHARED));
-    assert!(!second("install", "mig").unwrap().contains("WARNING"));
-    assert!(second("upgrade", "image-warmer").unwrap().contains(&format!("WARNING: {SHARED}")));
-    run(plane.command("helm").args(["uninstall", "placement"]), "");
+    let mut second = plane.command("helm");
+    second.args(["install", "same-gate-name", "--set", "image=127.0.0.1/a:b", "-f", "-"]).arg(path("deploy/chart"));
+    run(&mut second, "nodes: {gates: {name: warm-cache, readyWhen: {labels: a}, taints: 'a:NoSchedule'}}");
+    run(plane.command("helm").args(["uninstall", "placement", "same-gate-name", "--no-hooks"]), "");
 
     plane.install_manifests(&yaml_documents(&read("deploy/pods-policy.yaml")));
     plane.api.add_namespace("kubeflow", &json!({}));
