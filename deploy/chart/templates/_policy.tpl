@@ -48,11 +48,11 @@ spec:
   operations: [CREATE, UPDATE]
 {{- end }}
 {{- range include "placement.list" (default dict .Values.pods).customResources | fromJsonArray }}
-{{- $singular := trim .kind | lower }}
+{{- $singular := include "placement.text" .kind | lower }}
 {{- $plural := regexReplaceAll "([^aeiou])ys$" (print (regexReplaceAll "(s|x|z|ch|sh)$" $singular "${1}e") "s") "${1}ies" }}
-- apiGroups: [{{ trim .group | quote }}]
+- apiGroups: [{{ include "placement.text" .group | quote }}]
   apiVersions: ["*"]
-  resources: [{{ get (default dict $.Values.plurals) .kind | default $plural | quote }}]
+  resources: [{{ get (default dict $.Values.plurals) (include "placement.text" .kind) | default $plural | quote }}]
   operations: [CREATE, UPDATE]
 {{- end }}
 {{- end -}}

@@ -13,7 +13,7 @@
 {{- if or $needs.gates $isMarked }}
 {{- /* The name says what to do, because an older Helm shows nothing else of a Job that fails. */}}
 {{- $name := print (include "placement.name" .) "-release-nodes-first" }}
-{{- $rules := list (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "list")) }}
+{{- $rules := list (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "get" "list")) }}
 {{- $hook := dict "helm.sh/hook" "pre-delete" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" -}}
 {{ include "placement.account" (list . $name $rules $hook) }}
 ---

@@ -87,11 +87,14 @@ fn continuous_gate() -> [Value; 2] {
 
 fn max_age() -> [Value; 2] {
     let own = KUBELET_CONDITIONS.join("|");
+    let in_map = || has_key_matching(&format!("^(?:{own})$"), present());
     let of_kubelet = any([
         text_with(&format!(r"{START}!?\s*(?:{own})(?:[\s!=,]|$)")),
-        has_key_matching(&format!("^(?:{own})$"), present()),
+        in_map(),
+        has("matchLabels", in_map()),
+        has("matchExpressions", some_item(has("key", text_with(&whole(&own))))),
     ]);
-    let is_short = text_with(&whole("[0-9]m(?:[1-5]?[0-9]s)?|[1-5]?[0-9]?[0-9]s"));
+    let is_short = text_with(&whole(&under_ten_minutes()));
     [
         refuse(
             all([has("maxAge", present()), not(has("conditions", present()))]),
@@ -102,6 +105,15 @@ fn max_age() -> [Value; 2] {
             "a readyWhen with a maxAge of 10m or more, because the kubelet reports only every five minutes",
         ),
     ]
+}
+
+fn under_ten_minutes() -> String {
+    let with_minutes = |minutes: u32| {
+        let tens: Vec<_> = (0..6 * (10 - minutes)).map(|tens| tens.to_string()).collect();
+        let may_lack = if minutes == 0 { "?" } else { "" };
+        format!("(?:0*{minutes}m){may_lack}(?:0*(?:{})?[0-9]s)?", tens.join("|"))
+    };
+    format!("(?:0+h)?(?:{})", (0..10).map(with_minutes).collect::<Vec<_>>().join("|"))
 }
 
 /// Refuses a JSONPath into `fields`, which are the fields of `spec` that the policy can change under any settings.

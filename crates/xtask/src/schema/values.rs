@@ -36,7 +36,7 @@ pub fn schema(syntax: Syntax) -> Value {
         Syntax::Weight => json!({"type": ["integer", "null"], "minimum": 1, "maximum": 100}),
         Syntax::Selector(subject) => selector(subject),
         Syntax::Alternatives => alternatives(),
-        Syntax::LabelMap => label_map(Subject::Labels),
+        Syntax::LabelMap => label_map(Subject::Labels, label_value()),
         Syntax::GateLabels => gate_labels(),
         _ => json!({"type": ["boolean", "null"]}),
     }
@@ -114,13 +114,12 @@ impl Text {
             Syntax::JsonPath => json_path::refusals(),
             _ => managed_keys(syntax).into_iter().collect(),
         };
+        if !matches!(syntax, Syntax::JsonPath | Syntax::TemplatePath) {
+            refusals.push(refuse_long_domain());
+        }
         use Syntax::{AddedTaint, Duration, JsonPath, ReservedTaint, TemplatePath};
         let can_be_one_word = !matches!(syntax, Duration | JsonPath | TemplatePath | ReservedTaint | AddedTaint);
-        let wrong_scalars = if can_be_one_word {
-            json!({"type": "integer", "maximum": -1})
-        } else {
-            json!({"type": ["integer", "boolean"]})
-        };
+        let wrong_scalars = if can_be_one_word { negative() } else { json!({"type": ["integer", "boolean"]}) };
         // A name may start with a dash, and so may be a negative number.
         refusals.extend((!matches!(syntax, Syntax::Name | Syntax::Workload)).then(|| refuse(wrong_scalars, must_be)));
         Some(Self { pattern, must_be, refusals })
@@ -129,7 +128,31 @@ impl Text {
 
 /// Also accepts a boolean or an integer, because the settings read those as strings.
 fn text(pattern: &str, must_be: &str) -> Value {
-    require(json!({"type": ["string", "integer", "boolean", "null"], "pattern": whole(pattern)}), must_be)
+    scalar(&whole(pattern), must_be)
+}
+
+/// Helm writes an integer of 22 digits or more with an exponent, which the settings refuse.
+fn scalar(pattern: &str, must_be: &str) -> Value {
+    let types = ["string", "integer", "boolean", "null"];
+    require(json!({"type": types, "pattern": pattern, "exclusiveMinimum": -1e21, "exclusiveMaximum": 1e21}), must_be)
+}
+
+fn negative() -> Value {
+    json!({"type": "integer", "maximum": -1})
+}
+
+/// For a key or a value of a label, which cannot start with a dash.
+fn unsigned(schema: Value) -> Value {
+    all([schema, refuse(negative(), "a key or a value that does not start with -")])
+}
+
+/// The pattern of a domain cannot limit its length.
+fn refuse_long_domain() -> Value {
+    refuse(text_with("[-a-z0-9.]{254}"), "at most 253 characters before the /")
+}
+
+fn key_field(pattern: &str) -> Value {
+    all([unsigned(text(pattern, "a key, such as example.com/pool")), refuse_long_domain()])
 }
 
 fn blank() -> Value {
@@ -193,12 +216,13 @@ fn toleration_object() -> Value {
     let is = |name, words: &[&str]| has_key_matching(&field(name), text_with(&whole(&any_case(words))));
     let filled = |name| has_key_matching(&field(name), not(blank()));
     let number = json!({"type": ["string", "integer"], "pattern": whole(INTEGER)});
+    let is_signed = any([negative(), text_with(r"^\s*-")]);
     let fields = [
-        ("key", text(&format!("(?:{})?", grammar::key()), "a key, such as example.com/pool")),
+        ("key", key_field(&format!("(?:{})?", grammar::key()))),
         ("operator", optional_word(&any_case(&["Equal", "Exists", "Lt", "Gt"]), "Equal, Exists, Lt or Gt")),
         ("value", text(&format!("{}|{INTEGER}", grammar::value()), "a label's value")),
         effect_field(),
-        ("tolerationSeconds", json!({"type": ["integer", "null"]})),
+        ("tolerationSeconds", json!({"type": ["integer", "null"], "minimum": i64::MIN, "maximum": i64::MAX})),
     ];
     let checks = vec![
         require(
@@ -208,6 +232,10 @@ fn toleration_object() -> Value {
         refuse(
             all([is("operator", &["Exists"]), filled("value")]),
             "a toleration without a value, because its operator is Exists",
+        ),
+        refuse(
+            all([has_key_matching(&field("value"), is_signed), not(is("operator", &["Lt", "Gt"]))]),
+            "a toleration with the operator Lt or Gt, because its value is negative",
         ),
         refuse(
             all([is("operator", &["Lt", "Gt"]), not(has_key_matching(&field("value"), number))]),
@@ -226,9 +254,8 @@ fn toleration_object() -> Value {
 }
 
 fn taint_object(syntax: Syntax) -> Value {
-    let key = all([text(&grammar::key(), "a key, such as example.com/pool")].into_iter().chain(managed_keys(syntax)));
-    let fields =
-        [("key", key), ("value", text(&grammar::value(), "a label's value")), effect_field(), ("timeAdded", json!({}))];
+    let key = all([key_field(&grammar::key())].into_iter().chain(managed_keys(syntax)));
+    let fields = [("key", key), ("value", label_value()), effect_field(), ("timeAdded", json!({}))];
     let needed = if syntax == Syntax::RemovedTaint { &["key"][..] } else { &["key", "effect"] };
     let checks = needed
         .iter()
@@ -236,21 +263,30 @@ fn taint_object(syntax: Syntax) -> Value {
     object(syntax, &fields, checks.collect())
 }
 
+fn label_value() -> Value {
+    unsigned(text(&grammar::value(), "a label's value"))
+}
+
+/// In a selector, spaces around a value count.
 fn selector_value(subject: Subject) -> Value {
+    let exactly = |must_be| scalar(&format!("^{}$", grammar::selector_value(subject)), must_be);
     match subject {
-        Subject::Annotations => json!({"type": ["string", "integer", "boolean", "null"]}),
-        Subject::Conditions => {
-            all([not(typed("integer")), text(&grammar::selector_value(subject), "True, False or Unknown")])
-        }
-        _ => text(&grammar::value(), "a label's value"),
+        Subject::Annotations => scalar("", "text"),
+        Subject::Conditions => all([not(typed("integer")), exactly("True, False or Unknown")]),
+        _ => unsigned(exactly("a label's value")),
     }
 }
 
-fn label_map(subject: Subject) -> Value {
+fn selector_map(subject: Subject) -> Value {
+    label_map(subject, selector_value(subject))
+}
+
+fn label_map(subject: Subject, value: Value) -> Value {
     json!({
         "type": ["object", "null"],
-        "patternProperties": {format!("^{}$", grammar::selector_key(subject)): filled_in(selector_value(subject))},
+        "patternProperties": {format!("^{}$", grammar::selector_key(subject)): filled_in(value)},
         "additionalProperties": {"const": "under a valid key, such as example.com/pool"},
+        "propertyNames": refuse_long_domain(),
     })
 }
 
@@ -262,30 +298,31 @@ fn gate_labels() -> Value {
     let forbidden =
         all([text_with(&in_domain("kubernetes|k8s")), not(text_with(&in_domain(r"(?:node|kubelet)\.kubernetes")))]);
     let for_kubelets = json!({"propertyNames": refuse(forbidden, "a key that a kubelet may set")});
-    all([label_map(Subject::Labels), json!({"patternProperties": {own: refused}}), for_kubelets])
+    all([label_map(Subject::Labels, label_value()), json!({"patternProperties": {own: refused}}), for_kubelets])
 }
 
 fn selector(subject: Subject) -> Value {
     let must_be = "a selector, such as app in (web, worker), !pinned";
     let items = format!(r"^(?:\s*(?:{}){END})*\s*$", grammar::requirement(subject));
-    let text = require(all([text_with(&items), not(text_with(r",\s*$|\(\s*\)"))]), must_be);
+    let text =
+        require(all([text_with(&items), not(text_with(r",\s*$|\(\s*\)|(?:^|,)[\s!]*[-a-z0-9.]{254,}/"))]), must_be);
     let expression = filled_in(expression(subject));
     let structured = json!({
         "properties": {
-            "matchLabels": filled_in(label_map(subject)),
+            "matchLabels": filled_in(selector_map(subject)),
             "matchExpressions": {"if": typed("array"), "then": each_item(expression.clone()), "else": expression},
         },
         "additionalProperties": false,
     });
     let is_structured = any([has("matchLabels", json!({})), has("matchExpressions", json!({}))]);
-    json!({"if": typed("string"), "then": text, "else": {"if": is_structured, "then": structured, "else": label_map(subject)}})
+    json!({"if": typed("string"), "then": text, "else": {"if": is_structured, "then": structured, "else": selector_map(subject)}})
 }
 
 fn expression(subject: Subject) -> Value {
     let operators: Vec<_> = subject.relations().iter().map(|relation| relation.as_str()).collect();
     let is = |words: &[&str]| has("operator", text_with(&whole(&any_case(words))));
     let has_values = has("values", some_item(present()));
-    let number = json!({"type": ["string", "integer", "null"], "pattern": "^[0-9]+$", "minimum": 0});
+    let number = json!({"type": ["string", "integer", "null"], "pattern": "^0*[0-9]{1,19}$", "minimum": 0});
     let each =
         |schema: Value| json!({"if": typed("array"), "then": each_item(filled_in(schema.clone())), "else": schema});
     json!({
@@ -293,14 +330,14 @@ fn expression(subject: Subject) -> Value {
         "required": ["key", "operator"],
         "additionalProperties": false,
         "properties": {
-            "key": all([present(), text(&grammar::selector_key(subject), "a key, such as example.com/pool")]),
+            "key": all([present(), key_field(&grammar::selector_key(subject))]),
             "operator": require(text_with(&whole(&any_case(&operators))), &format!("one of {}", operators.join(", "))),
             "values": each(selector_value(subject)),
         },
         "allOf": [
             refuse(all([is(&["Exists", "DoesNotExist"]), has_values.clone()]), "an expression without values"),
             refuse(all([is(&["In", "NotIn", "Gt", "Lt"]), not(has_values)]), "an expression with values"),
-            refuse(all([is(&["Gt", "Lt"]), not(has("values", each(number)))]), "a comparison with a whole number"),
+            refuse(all([is(&["Gt", "Lt"]), not(has("values", all([each(number), json!({"maxItems": 1})])))]), "a comparison with a whole number"),
         ],
     })
 }

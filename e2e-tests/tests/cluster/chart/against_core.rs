@@ -47,8 +47,8 @@ fn compare(count: usize, mut generate: impl FnMut(&mut Rng) -> Value) {
         }
     }
     announce(&format!("of {count} settings, the schema lets {} different mistakes through to Helm", invalid.len()));
-    assert!(valid.len() >= 20 && invalid.len() >= 20, "{} valid and {} invalid", valid.len(), invalid.len());
-    let samples = number_from_env("CHART_SAMPLES", 60);
+    assert!(valid.len() >= 20 && invalid.len() >= 5, "{} valid and {} invalid", valid.len(), invalid.len());
+    let samples = number_from_env("CHART_SAMPLES", 40);
     let sample = |all: BTreeMap<_, _>| random.choose_multiple(all.into_values(), samples);
     assert_that_helm_agrees(&[valid, invalid].map(sample).concat());
 }
@@ -171,6 +171,7 @@ fn the_chart_has_the_limits_that_core_has() {
     }
     all.extend([1022, 1023].map(|length| rule(json!({"match": {"jsonPath": format!("$.{}", "a".repeat(length))}}))));
     all.push(rule(json!({"tolerations": {"key": "a", "Key": "b"}})));
+    all.push(rule(json!({"tolerations": {"key": "a", "effect": "NoExecute", "tolerationSeconds": 1_u64 << 63}})));
     let aging = |age| json!({"name": "a", "cordon": true, "readyWhen": {"conditions": "Ready", "maxAge": age}});
     all.extend(["9m59s", "599s", "0h5m", "09m", "9m60s", "600s"].map(|age| json!({"nodes": {"gates": aging(age)}})));
     assert_that_helm_agrees(&all);
