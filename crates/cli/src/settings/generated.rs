@@ -16,11 +16,7 @@ const HOW_TO_FIX: &str =
 
 /// Returns how many policies match their settings, and a finding for each object that does not match.
 pub fn check(file: &TextFile) -> (usize, Vec<Finding>) {
-    let objects = file.documents.iter().flat_map(|document| {
-        let objects = document.value["items"].as_array().map_or(std::slice::from_ref(&document.value), Vec::as_slice);
-        objects.iter().map(|object| (object, document.line))
-    });
-    let objects: Vec<_> = objects.collect();
+    let objects: Vec<_> = objects_in(file).collect();
     let mut checker = Checker { file, objects: &objects, matching_policies: 0, findings: Vec::new() };
     let records: BTreeSet<_> = objects.iter().filter_map(|(object, _)| record_of(object)).collect();
     for record in &records {
@@ -33,6 +29,14 @@ pub fn check(file: &TextFile) -> (usize, Vec<Finding>) {
         }
     }
     (checker.matching_policies, checker.findings)
+}
+
+/// Each object in the file, with the line of its document.
+pub(super) fn objects_in(file: &TextFile) -> impl Iterator<Item = (&Value, usize)> {
+    file.documents.iter().flat_map(|document| {
+        let objects = document.value["items"].as_array().map_or(std::slice::from_ref(&document.value), Vec::as_slice);
+        objects.iter().map(|object| (object, document.line))
+    })
 }
 
 struct Checker<'f> {

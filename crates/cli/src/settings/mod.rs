@@ -11,10 +11,11 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 pub use file::SettingsFile;
-pub use find::{FoundSettings, find};
+pub use find::FoundSettings;
 use join::Joined;
 use policy_core::settings::{Path, Severity};
 use policy_core::{Arena, Diagnostic, Json, Settings};
+use policy_engines::record;
 pub use policy_install::Loaded;
 use serde_json::{Map, Value};
 pub use sources::Sources;
@@ -54,13 +55,35 @@ pub fn read_all<'a>(all: &[&Loaded], arena: &'a Arena) -> Vec<Settings<'a>> {
     all.iter().filter_map(read).collect()
 }
 
+/// Finds the settings in a file. Those of a policy that was dumped from a cluster or generated are read as the module
+/// reads them, so their empty keys are absent.
+pub fn find(file: &TextFile) -> Result<Vec<FoundSettings>> {
+    let is_installed = |object: &Value| {
+        object["metadata"]["uid"].is_string() || object["metadata"]["annotations"][record::VALUES].is_string()
+    };
+    let policies = generated::objects_in(file).filter(|(object, _)| is_installed(object));
+    let installed: Vec<_> = policies.map(|(policy, _)| &policy["spec"]["settings"]).collect();
+    let mut found = find::find(file)?;
+    for part in found.iter_mut().filter(|part| part.chart_values.is_none() && installed.contains(&&part.settings)) {
+        Settings::remove_blanks(&mut part.settings);
+    }
+    Ok(found)
+}
+
 /// Returns the errors, or the warnings if there is no error. With `module`, the errors come from that module.
 fn diagnose(settings: &Value, module: Option<&Module>) -> Result<Vec<Diagnostic>> {
     let arena = Arena::new();
     let mut ours = Settings::check(Json::from_value(settings, &arena)?);
-    let Some(module) = module else { return Ok(ours) };
-    ours.retain(|diagnostic| diagnostic.severity == Severity::Warning);
-    Ok([module.errors_in(settings)?, ours].concat())
+    if let Some(module) = module {
+        ours.retain(|diagnostic| diagnostic.severity == Severity::Warning);
+        ours.splice(..0, module.errors_in(settings)?);
+    }
+    let mut blanks = Settings::refuse_blanks(settings);
+    if !blanks.is_empty() {
+        ours.retain(|diagnostic| diagnostic.severity == Severity::Error);
+        blanks.retain(|blank| ours.iter().all(|error| error.path != blank.path));
+    }
+    Ok([blanks, ours].concat())
 }
 
 /// What is wrong with each set of settings in one file, in the order of the file.
@@ -97,7 +120,7 @@ fn sections_given_twice<'f>(parts: impl Iterator<Item = &'f FoundSettings> + Clo
     findings
 }
 
-/// Warns of a rule for kube-system on AKS, where the rule does nothing without `aks.enabled`.
+/// Warns of a rule for kube-system on AKS, where only `apply` and `helm install` can set `aks.enabled` by themselves.
 fn hidden_on_aks(settings: &Value, chart_values: Option<&Map<String, Value>>) -> Option<Diagnostic> {
     let arena = Arena::new();
     let read = Settings::read(Json::from_value(settings, &arena).ok()?).ok()?;
@@ -108,15 +131,19 @@ fn hidden_on_aks(settings: &Value, chart_values: Option<&Map<String, Value>>) ->
         rule.matches().iter().flat_map(|matcher| &matcher.namespaces).any(|name| name.as_str() == "kube-system")
     };
     let rule = rules.iter().find(names_kube_system).filter(|_| is_for_aks && !is_decided)?;
-    Some(Diagnostic::warning(rule.source.path(), &HIDDEN_ON_AKS, &"add aks: {enabled: true} to the values"))
+    let help = "for `manifests` or Argo CD, which cannot see the cluster, add aks: {enabled: true} to the values";
+    Some(Diagnostic::warning(rule.source.path(), &HIDDEN_ON_AKS, &help))
 }
 
 /// Joins the settings of several files. If any file has errors, returns those errors. Otherwise returns the findings of
 /// the joined settings.
 pub fn join(files: &[TextFile], module: Option<&Module>) -> Result<(Loaded, Vec<Finding>)> {
+    join_found(files.iter().map(find).collect::<Result<_>>()?, module)
+}
+
+fn join_found(by_file: Vec<Vec<FoundSettings>>, module: Option<&Module>) -> Result<(Loaded, Vec<Finding>)> {
     let (mut parts, mut findings) = (Vec::new(), Vec::new());
-    for file in files {
-        let mut found = find(file)?;
+    for mut found in by_file {
         findings.extend(check_each(&found, module)?.into_iter().filter(|finding| finding.severity == Severity::Error));
         if findings.is_empty() {
             findings.extend(sections_given_twice(found.iter()));
@@ -175,11 +202,25 @@ pub fn load_with_advice(sources: &Sources, is_aks_settled: bool) -> Result<Loade
     Ok(loaded)
 }
 
+/// Like `load`, for settings that are in force already, such as the controller's ConfigMap. An empty key is absent.
+pub fn load_installed(sources: &Sources, module: Option<&Module>) -> Result<Loaded> {
+    let mut by_file = find_all(sources)?;
+    by_file.iter_mut().flatten().for_each(|part| Settings::remove_blanks(&mut part.settings));
+    unless_invalid(join_found(by_file, module)?).map(|(loaded, _)| loaded)
+}
+
 fn load_with_warnings(sources: &Sources, module: Option<&Module>) -> Result<(Loaded, Vec<Finding>)> {
+    unless_invalid(join_found(find_all(sources)?, module)?)
+}
+
+fn find_all(sources: &Sources) -> Result<Vec<Vec<FoundSettings>>> {
     ensure!(!sources.is_empty(), NO_SETTINGS);
     let files = sources.read()?;
     files.iter().for_each(TextFile::warn_of_surprises);
-    let (loaded, findings) = join(&files, module)?;
+    files.iter().map(find).collect()
+}
+
+fn unless_invalid((loaded, findings): (Loaded, Vec<Finding>)) -> Result<(Loaded, Vec<Finding>)> {
     let errors: Vec<_> =
         findings.iter().filter(|finding| finding.severity == Severity::Error).map(Finding::to_string).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));

@@ -97,3 +97,35 @@ fn the_command_carries_every_preset() {
     assert_eq!(Vec::from_iter(first_column), Vec::from_iter(&names));
     assert_has(&folder.run("diff --preset spott").err, &["spot"]);
 }
+
+const BLANK: &str = "pods:\n  rules:\n  - tolerations: a\n    match:\n      namespaces:\n";
+
+#[test]
+fn every_command_refuses_a_key_that_was_left_empty() {
+    let message = "pods.rules[0].match.namespaces: has no value, so it would match every namespace";
+    let typed = folder(BLANK, POD);
+    let checked = typed.run("check s.yaml");
+    assert_eq!((checked.status, checked.out.lines().count()), (1, 1), "{checked:?}");
+    assert_has(&checked.out, &["s.yaml:5: error", message, "give the key a value, or remove the key"]);
+    for command in ["diff", "render", "manifests --engine native", "apply --yes", "explain in.yaml", "why -f in.yaml"] {
+        let run = typed.run(&format!("{command} -s s.yaml"));
+        assert_eq!((run.status, run.out.as_str()), (2, ""), "{command}");
+        assert_has(&run.err, &["s.yaml:5", message]);
+    }
+    for holder in [
+        format!("kind: HelmRelease\nmetadata: {{uid: a}}\nspec:\n  values:\n{}", indented(BLANK, 4)),
+        format!("kind: Application\nspec:\n  source:\n    helm:\n      values: |\n{}", indented(BLANK, 8)),
+        format!("kind: ClusterAdmissionPolicy\nspec:\n  settings:\n{}", indented(BLANK, 4)),
+    ] {
+        assert_has(&folder(&holder, "").run("check s.yaml").out, &[message]);
+    }
+}
+
+#[test]
+fn an_empty_key_of_an_installed_policy_is_absent() {
+    let without_key = folder("pods: {rules: [{tolerations: a}]}", POD).run("diff -s s.yaml");
+    for metadata in ["{uid: a}", "{annotations: {taints-and-tolerations/values: '{}'}}"] {
+        let policy = format!("kind: ClusterAdmissionPolicy\nmetadata: {metadata}\nspec:\n  settings:\n");
+        assert_eq!(folder(&(policy + &indented(BLANK, 4)), POD).run("diff -s s.yaml"), without_key);
+    }
+}
