@@ -149,6 +149,11 @@ fn mistakes_stop_the_install_and_say_why() {
     ] {
         assert!(refusal(values).contains(words), "{}", refusal(values));
     }
+    // Helm drops the default of a value that is left empty.
+    for (values, key) in [("mode: null", "mode"), ("waker: {image: null}", "image"), ("kubewarden: null", "kubewarden")]
+    {
+        assert!(chart::try_render(&yaml(values)).unwrap_err().contains(&format!("missing property '{key}'")));
+    }
     let mut helm = std::process::Command::new("helm");
     helm.args(["template", "--values", "-"]).arg(path("deploy/chart"));
     assert!(e2e_tests::try_run(&mut helm, &preset("spot").to_string()).unwrap_err().contains("make push"));
