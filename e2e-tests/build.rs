@@ -25,7 +25,7 @@ fn main() {
     }
 }
 
-/// Writes the macro `on_kubelets!`, which ignores its tests with the reason why real kubelets cannot run here.
+/// Writes the macro `test_on_kubelets!`. Where real kubelets cannot run, it ignores its test and gives the reason.
 fn write_kubelet_macro() {
     const SCRIPT: &str = "../scripts/real-cluster";
     println!("cargo::rerun-if-changed={SCRIPT}");
@@ -36,6 +36,6 @@ fn write_kubelet_macro() {
         Ok(output) => ignore(&String::from_utf8_lossy(&output.stderr)),
         Err(error) => ignore(&format!("cannot run real-cluster: {error}")),
     };
-    let source = format!("macro_rules! on_kubelets {{ ($($test:item)*) => {{ $(#[test] {attribute} $test)* }} }}");
-    fs::write(Path::new(&env::var_os("OUT_DIR").unwrap()).join("on_kubelets.rs"), source).unwrap();
+    let source = format!("macro_rules! test_on_kubelets {{ ($test:item) => {{ #[test] {attribute} $test }} }}");
+    fs::write(Path::new(&env::var_os("OUT_DIR").unwrap()).join("test_on_kubelets.rs"), source).unwrap();
 }

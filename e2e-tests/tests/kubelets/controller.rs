@@ -5,7 +5,7 @@ use e2e_tests::cluster::{eventually, pod};
 use e2e_tests::yaml;
 use serde_json::{Value, json};
 
-use crate::cluster::{APPLY, Cluster, FIRST_NODE, REGISTRY, with_cluster};
+use crate::cluster::{APPLY, Cluster, FIRST_NODE, REGISTRY};
 use crate::objects::{expect_running, has_condition, sleeper_for, taints};
 
 const LABELS: &str = "app.kubernetes.io/component=placement-controller";
@@ -18,32 +18,31 @@ pub fn gate_on_pods() -> Value {
     json!({"nodes": {"gates": [e2e_tests::merged(gate, &json!({"readyWhen": ready_when, "taints": [TAINT]}))]}})
 }
 
-on_kubelets! {
-    fn on_native_the_controller_runs_as_a_pod_and_releases_a_node() {
-        with_cluster(|cluster| {
-            let apply = format!("{APPLY} --controller-image {}", cluster.controller_image);
-            cluster.plane.placement_with_settings(&apply, &gate_on_pods()).expect(0, &["in force"]);
-            expect_controller(cluster, NAMESPACE);
-            add_held_node(cluster, "gated-native");
-            start_awaited_pod(cluster, "gated-native");
-            cluster.plane.placement("status").expect(0, &["No problem was found."]);
-            cluster.remove_node("gated-native");
-            cluster.plane.placement("uninstall --yes").expect(0, &[]);
-        });
-    }
+on_kubelets![
+    on_native_the_controller_runs_as_a_pod_and_releases_a_node,
+    apply_fails_with_the_kubelets_message_if_the_image_cannot_be_pulled,
+];
 
-    fn apply_fails_with_the_kubelets_message_if_the_image_cannot_be_pulled() {
-        with_cluster(|cluster| {
-            let image = format!("{REGISTRY}/controller:missing");
-            let apply = format!("{APPLY} --controller-image {image} --timeout 60s");
-            let message = format!("{image}: not found");
-            cluster.plane.placement_with_settings(&apply, &gate_on_pods()).expect(2, &[&message]).expect_absent(&["in force"]);
-            cluster.add_node("without-controller", &["gated=true".to_owned()]);
-            assert_eq!(taints(&cluster.api.node("without-controller")), [""; 0], "nothing could release this node");
-            cluster.remove_node("without-controller");
-            cluster.plane.placement("uninstall --yes").expect(0, &[]);
-        });
-    }
+fn on_native_the_controller_runs_as_a_pod_and_releases_a_node(cluster: &Cluster) {
+    let apply = format!("{APPLY} --controller-image {}", cluster.controller_image);
+    cluster.plane.placement_with_settings(&apply, &gate_on_pods()).expect(0, &["in force"]);
+    expect_controller(cluster, NAMESPACE);
+    add_held_node(cluster, "gated-native");
+    start_awaited_pod(cluster, "gated-native");
+    cluster.plane.placement("status").expect(0, &["No problem was found."]);
+    cluster.remove_node("gated-native");
+    cluster.plane.placement("uninstall --yes").expect(0, &[]);
+}
+
+fn apply_fails_with_the_kubelets_message_if_the_image_cannot_be_pulled(cluster: &Cluster) {
+    let image = format!("{REGISTRY}/controller:missing");
+    let apply = format!("{APPLY} --controller-image {image} --timeout 60s");
+    let message = format!("{image}: not found");
+    cluster.plane.placement_with_settings(&apply, &gate_on_pods()).expect(2, &[&message]).expect_absent(&["in force"]);
+    cluster.add_node("without-controller", &["gated=true".to_owned()]);
+    assert_eq!(taints(&cluster.api.node("without-controller")), [""; 0], "nothing could release this node");
+    cluster.remove_node("without-controller");
+    cluster.plane.placement("uninstall --yes").expect(0, &[]);
 }
 
 /// Waits until the kubelet has pulled the pushed image, and the controller passes its readiness probe.

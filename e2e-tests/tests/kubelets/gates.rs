@@ -5,40 +5,39 @@ use e2e_tests::cluster::{eventually, pod, workload};
 use e2e_tests::{files, items, read, yaml};
 use serde_json::{Value, json};
 
-use crate::cluster::{APPLY, Cluster, FIRST_NODE, RELEASE, with_cluster};
+use crate::cluster::{APPLY, Cluster, FIRST_NODE, RELEASE};
 use crate::objects::{expect_completed_job, expect_running, has_condition, sleeper, sleeper_for, taints};
 
-on_kubelets! {
-    fn on_native_each_gate_preset_holds_a_new_node_and_releases_it() {
-        with_cluster(|cluster| {
-            for preset in gate_presets(cluster, "native") {
-                preset.start_agent();
-                // Without the module, only the controller can see Pods.
-                let controller = format!(" --controller-image {}", cluster.controller_image);
-                let apply = format!("{APPLY} --restart{}", if preset.waits_for_pods() { &controller } else { "" });
-                cluster.plane.placement_with_settings(&apply, &preset.settings).expect(0, &["in force"]);
-                preset.holds_and_releases_a_node();
-                cluster.plane.placement("uninstall --yes").expect(0, &[]);
-                preset.remove_agent();
-            }
-        });
-    }
+on_kubelets![
+    on_native_each_gate_preset_holds_a_new_node_and_releases_it,
+    with_the_chart_each_gate_preset_holds_a_new_node_and_releases_it,
+];
 
-    fn with_the_chart_each_gate_preset_holds_a_new_node_and_releases_it() {
-        with_cluster(|cluster| {
-            for preset in gate_presets(cluster, "chart") {
-                let earlier_events = cluster.api.list("Event", "kubewarden", "");
-                cluster.helm_install(&preset.settings).expect(0, &[]);
-                preset.wait_until_in_force();
-                preset.start_agent();
-                preset.holds_and_releases_a_node();
-                if preset.waits_for_pods() {
-                    expect_completed_job(&cluster.api, &format!("{RELEASE}-waker"), &earlier_events);
-                }
-                cluster.helm_uninstall().expect(0, &[]);
-                preset.remove_agent();
-            }
-        });
+fn on_native_each_gate_preset_holds_a_new_node_and_releases_it(cluster: &Cluster) {
+    for preset in gate_presets(cluster, "native") {
+        preset.start_agent();
+        // Without the module, only the controller can see Pods.
+        let controller = format!(" --controller-image {}", cluster.controller_image);
+        let apply = format!("{APPLY} --restart{}", if preset.waits_for_pods() { &controller } else { "" });
+        cluster.plane.placement_with_settings(&apply, &preset.settings).expect(0, &["in force"]);
+        preset.holds_and_releases_a_node();
+        cluster.plane.placement("uninstall --yes").expect(0, &[]);
+        preset.remove_agent();
+    }
+}
+
+fn with_the_chart_each_gate_preset_holds_a_new_node_and_releases_it(cluster: &Cluster) {
+    for preset in gate_presets(cluster, "chart") {
+        let earlier_events = cluster.api.list("Event", "kubewarden", "");
+        cluster.helm_install(&preset.settings).expect(0, &[]);
+        preset.wait_until_in_force();
+        preset.start_agent();
+        preset.holds_and_releases_a_node();
+        if preset.waits_for_pods() {
+            expect_completed_job(&cluster.api, &format!("{RELEASE}-waker"), &earlier_events);
+        }
+        cluster.helm_uninstall().expect(0, &[]);
+        preset.remove_agent();
     }
 }
 

@@ -1,27 +1,26 @@
 use e2e_tests::cluster::{eventually, pod};
 use e2e_tests::yaml;
 
-use crate::cluster::{APPLY, Cluster, with_cluster};
+use crate::cluster::{APPLY, Cluster};
 use crate::objects::{expect_running, sleeper_for};
 
 const SETTINGS: &str = "pods: {rules: [{name: stays, match: {labels: app=stays}, tolerations: ['repair:NoExecute']}]}";
 
-on_kubelets! {
-    fn on_native_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint() {
-        with_cluster(|cluster| {
-            cluster.plane.placement_with_settings(APPLY, &yaml(SETTINGS)).expect(0, &["in force"]);
-            only_the_matched_pod_survives(cluster, "repaired-native");
-            cluster.plane.placement("uninstall --yes").expect(0, &[]);
-        });
-    }
+on_kubelets![
+    on_native_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint,
+    with_the_chart_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint,
+];
 
-    fn with_the_chart_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint() {
-        with_cluster(|cluster| {
-            cluster.helm_install(&yaml(SETTINGS)).expect(0, &[]);
-            only_the_matched_pod_survives(cluster, "repaired-chart");
-            cluster.helm_uninstall().expect(0, &[]);
-        });
-    }
+fn on_native_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint(cluster: &Cluster) {
+    cluster.plane.placement_with_settings(APPLY, &yaml(SETTINGS)).expect(0, &["in force"]);
+    only_the_matched_pod_survives(cluster, "repaired-native");
+    cluster.plane.placement("uninstall --yes").expect(0, &[]);
+}
+
+fn with_the_chart_an_added_toleration_keeps_a_pod_running_under_a_no_execute_taint(cluster: &Cluster) {
+    cluster.helm_install(&yaml(SETTINGS)).expect(0, &[]);
+    only_the_matched_pod_survives(cluster, "repaired-chart");
+    cluster.helm_uninstall().expect(0, &[]);
 }
 
 fn only_the_matched_pod_survives(cluster: &Cluster, node: &str) {
