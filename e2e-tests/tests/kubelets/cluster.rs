@@ -52,7 +52,9 @@ impl Cluster {
         let mut make = Command::new("make");
         make.current_dir(path("")).args(["push-controller", "ORAS_FLAGS=--plain-http"]);
         run(make.args([format!("CONTROLLER_PROFILE={profile}"), format!("IMAGE={controller_image}")]), "");
-        let kubectl = run(Command::new("sh").args(["-c", "command -v kubectl"]), "");
+        // The kubectl in `.tools` has the version of the chart's image. The machine's own may be any version.
+        let find_kubectl = "PATH=$PWD/.tools/bin:$PATH; command -v kubectl";
+        let kubectl = run(Command::new("sh").current_dir(path("")).args(["-c", find_kubectl]), "");
         let waker_image = run(script("image", &folder).args(["kubectl", kubectl.trim()]), "").trim().to_owned();
         let api = plane.api.clone();
         Self { _kubewarden: kubewarden, plane, api, controller_image, waker_image, folder }

@@ -2,7 +2,7 @@
 
 use e2e_tests::cluster::controller::NAMESPACE;
 use e2e_tests::cluster::{eventually, pod};
-use e2e_tests::yaml;
+use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
 use crate::cluster::{APPLY, Cluster, FIRST_NODE, REGISTRY};
@@ -15,7 +15,7 @@ pub const TAINT: &str = "example.com/network:NoSchedule";
 pub fn gate_on_pods() -> Value {
     let ready_when = json!({"pods": {"namespace": "default", "labels": "app=network"}});
     let gate = yaml("{name: network, match: {labels: gated}, toleratedBy: [{labels: app=network}]}");
-    json!({"nodes": {"gates": [e2e_tests::merged(gate, &json!({"readyWhen": ready_when, "taints": [TAINT]}))]}})
+    json!({"nodes": {"gates": [merged(gate, &json!({"readyWhen": ready_when, "taints": [TAINT]}))]}})
 }
 
 on_kubelets![
@@ -36,9 +36,12 @@ fn on_native_the_controller_runs_as_a_pod_and_releases_a_node(cluster: &Cluster)
 
 fn apply_fails_with_the_kubelets_message_if_the_image_cannot_be_pulled(cluster: &Cluster) {
     let image = format!("{REGISTRY}/controller:missing");
-    let apply = format!("{APPLY} --controller-image {image} --timeout 60s");
+    let apply = format!("{APPLY} --controller-image {image}");
     let message = format!("{image}: not found");
-    cluster.plane.placement_with_settings(&apply, &gate_on_pods()).expect(2, &[&message]).expect_absent(&["in force"]);
+    cluster
+        .plane
+        .placement_with_settings(&apply, &gate_on_pods())
+        .expect(2, &["the controller does not start", &message]);
     cluster.add_node("without-controller", &["gated=true".to_owned()]);
     assert_eq!(taints(&cluster.api.node("without-controller")), [""; 0], "nothing could release this node");
     cluster.remove_node("without-controller");
