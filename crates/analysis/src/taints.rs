@@ -1,6 +1,8 @@
 //! Recognizes temporary taints by their keys.
 
-use policy_core::model::marks;
+use policy_core::model::{Toleration, marks};
+
+use crate::NodeTaint;
 
 /// The prefixes of taints that an agent removes once it has started.
 const STARTUP: [&str; 8] = [
@@ -14,13 +16,14 @@ const STARTUP: [&str; 8] = [
     "node.cluster.x-k8s.io/uninitialized",
 ];
 /// The prefixes of taints that mark a node that is leaving, rebooting or under repair.
-const LEAVING: [&str; 14] = [
+const LEAVING: &[&str] = &[
     "DeletionCandidateOfClusterAutoscaler",
     "karpenter.sh/disruption",
     "aws-node-termination-handler/",
     "cloud.google.com/impending-node-termination",
     "cloud.google.com/active-node-maintenance",
-    "remediator.kubernetes.azure.com/",
+    "cloud.google.com/maintenance-window-started",
+    "remediator.",
     "medik8s.io/",
     "weave.works/kured",
     "kured",
@@ -30,13 +33,44 @@ const LEAVING: [&str; 14] = [
     "node.gardener.cloud/",
     "UpdateInProgress",
 ];
-const LEAVING_WORDS: [&str; 8] =
-    ["disrupted", "drain", "draining", "reboot", "remediation", "shutdown", "terminating", "termination"];
+/// No list of keys is complete, but most such tools say in the taint what they do, or what is wrong with the node.
+const LEAVING_WORDS: &[&str] = &[
+    "cordoned",
+    "decommissioned",
+    "decommissioning",
+    "degraded",
+    "deleting",
+    "deletion",
+    "disrupted",
+    "drain",
+    "drained",
+    "draining",
+    "evicting",
+    "faulty",
+    "impaired",
+    "interruption",
+    "preempted",
+    "quarantine",
+    "quarantined",
+    "reboot",
+    "rebooting",
+    "remediation",
+    "retiring",
+    "shutdown",
+    "terminated",
+    "terminating",
+    "termination",
+    "unhealthy",
+    "unreachable",
+    "unschedulable",
+];
+/// Kubernetes adds and removes these as a node's conditions change.
+const KUBERNETES: &str = "node.kubernetes.io/";
 /// A node has these while its cloud provider starts it or shuts it down.
 pub(crate) const CLOUD_PROVIDER: &str = "node.cloudprovider.kubernetes.io/";
 
 /// The `tolerationSeconds` that Kubernetes gives a Pod for a node that is not ready or unreachable.
-pub(crate) const DEFAULT_TOLERATION_SECONDS: i64 = 300;
+pub(crate) const DEFAULT_TOLERATION_SECONDS: i64 = Toleration::DEFAULT_SECONDS;
 
 pub(crate) fn is_startup_taint(key: &str) -> bool {
     STARTUP.iter().any(|prefix| key.starts_with(prefix)) || key.ends_with("/agent-not-ready")
@@ -44,9 +78,7 @@ pub(crate) fn is_startup_taint(key: &str) -> bool {
 
 pub(crate) fn is_leaving_taint(key: &str) -> bool {
     let is_listed = LEAVING.iter().chain(&marks::LEAVING_TAINTS).any(|prefix| key.starts_with(prefix));
-    // No list is complete, but most such tools say in the key what they do.
-    let name = key.rsplit('/').next().unwrap_or(key).to_ascii_lowercase();
-    let is_named_so = name.split(['-', '.', '_']).any(|word| LEAVING_WORDS.contains(&word));
+    let is_named_so = !key.starts_with(KUBERNETES) && says_leaving(name_in(key));
     (is_listed || is_named_so || key.contains(".medik8s.io/")) && !is_startup_taint(key)
 }
 
@@ -54,5 +86,28 @@ pub(crate) fn is_leaving_taint(key: &str) -> bool {
 pub(crate) fn is_temporary_taint(key: &str) -> bool {
     is_startup_taint(key)
         || is_leaving_taint(key)
-        || ["node.kubernetes.io/", "status-taint."].iter().any(|it| key.starts_with(it))
+        || [KUBERNETES, "status-taint."].iter().any(|it| key.starts_with(it))
+        || words_in(name_in(key)).concat().ends_with("notready")
+}
+
+/// Some tools say it in the value, as EKS does with `eks.amazonaws.com/nodegroup=unschedulable`.
+pub(crate) fn is_temporary_by_key_or_value(taint: &NodeTaint) -> bool {
+    is_temporary_taint(&taint.key) || says_leaving(&taint.value)
+}
+
+fn name_in(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+fn says_leaving(text: &str) -> bool {
+    words_in(text).iter().any(|word| LEAVING_WORDS.contains(&word.as_str()))
+}
+
+/// Splits `node-draining` and `NodeWithImpairedVolumes` alike, into words in lower case.
+fn words_in(text: &str) -> Vec<String> {
+    let is_one_word = |a: &u8, b: &u8| {
+        (a.is_ascii_alphabetic() && b.is_ascii_lowercase()) || (a.is_ascii_uppercase() && b.is_ascii_uppercase())
+    };
+    let words = text.as_bytes().chunk_by(is_one_word).filter(|word| word[0].is_ascii_alphabetic());
+    words.map(|word| String::from_utf8_lossy(word).to_ascii_lowercase()).collect()
 }

@@ -80,6 +80,36 @@ fn why_and_apply_get_a_deployment_a_stateful_set_and_a_daemon_set_scheduled() {
 }
 
 #[test]
+fn with_to_no_pod_lands_in_another_pool_that_has_the_same_taint() {
+    let plane = ControlPlane::start();
+    let api = &plane.api;
+    for (node, pool) in [("a", "a"), ("b-1", "b"), ("b-2", "b")] {
+        api.add_node(node, &tainted("dedicated", pool));
+    }
+    api.add_namespace("shop", &json!({}));
+    api.create(&merged(workload("Deployment", "shop", "web", &json!({})), &json!({"spec": {"replicas": 4}})));
+    let nodes = || -> Vec<_> {
+        let pods = api.list("Pod", "shop", "").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods.map(|mut pod| pod["spec"]["nodeName"].take()).collect()
+    };
+    eventually("all Pods exist", || nodes().len() == 4);
+    api.expect_pending("shop", "web");
+
+    let restart = "kubectl rollout restart deployment/web -n shop";
+    plane.placement("why deployment/web -n shop --fix --to agentpool=a --write fix.yaml").expect(0, &[restart]);
+    let applied = plane.placement("apply -s fix.yaml --yes").expect(0, &["in force, on native"]);
+    eprintln!("APPLIED {}{}", applied.stdout, applied.stderr);
+    eprintln!("EXPLAIN {}", plane.placement("explain --live").stdout);
+    assert!(
+        api.list("Pod", "shop", "").iter().all(|pod| !pod["spec"]["tolerations"].to_string().contains("dedicated"))
+    );
+    plane.placement("why deployment/web -n shop").expect(1, &["The rule web is installed", restart]);
+
+    api.delete_all("Pod", "shop");
+    eventually("all Pods are in the pool", || nodes() == ["a"; 4]);
+}
+
+#[test]
 fn why_reads_all_pages_follows_custom_owners_and_names_a_missing_permission() {
     let plane = ControlPlane::start_api_server_only();
     let api = &plane.api;

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use policy_core::model::{Effect, Taint};
+use policy_core::model::{Effect, Relation, Requirement, Taint};
 
-use super::{Alternative, Fixer, NoFix, some_of};
+use super::operating_system::OperatingSystem;
+use super::rule::Body;
+use super::{Alternative, Fixer, NoFix, Outcome, fence, some_of};
 use crate::scheduler::{Node, Placement};
-use crate::taints::{CLOUD_PROVIDER, is_temporary_taint};
+use crate::taints::{CLOUD_PROVIDER, is_temporary_by_key_or_value};
 use crate::{Candidate, Cause, Finding, NodeTaint, Situation};
 
 /// The prefixes of taints that are tolerated only on nodes that the user names.
@@ -18,6 +20,8 @@ const PROTECTIVE: [&str; 6] = [
     "virtual-kubelet.io/provider",
     CLOUD_PROVIDER,
 ];
+
+const HOST_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Tolerable {
@@ -33,36 +37,44 @@ enum Tolerable {
 #[derive(Default)]
 pub struct Choice<'f> {
     pub nodes: Vec<String>,
-    pub tolerations: BTreeSet<String>,
-    pub require_nodes: Option<String>,
+    pub rule: Body<'f>,
     pub notes: Vec<String>,
     /// What the rule must tolerate, each with a node that has it.
     to_tolerate: BTreeMap<&'f NodeTaint, &'f str>,
     to_avoid: Vec<&'f Node>,
+    /// The existing nodes among `nodes`.
+    to_reach: Vec<&'f Node>,
 }
 
 impl<'f> Choice<'f> {
-    /// `current` is the workload's placement under the current settings. The choice is empty if those settings already
+    /// `outcome` is the workload under the current settings. The choice is empty if those settings already
     /// fix the finding.
-    pub fn make(fixer: &'f Fixer<'f>, finding: &'f Finding<'_>, current: &Placement) -> Result<Self, NoFix> {
+    pub fn make(fixer: &'f Fixer<'f>, finding: &'f Finding<'_>, outcome: &Outcome) -> Result<Self, NoFix> {
         if finding.situations.iter().any(|it| matches!(it, Situation::OldTemplate { .. })) {
             return Err(NoFix::NotByToleration);
         }
         if let Some(gap) = fixer.snapshot.why_incomplete("Node").filter(|_| finding.nodes.is_empty()) {
             return Err(NoFix::NodesUnknown { gap });
         }
-        let (chooser, mut choice) = (Chooser::new(fixer, finding), Self::default());
+        let (chooser, mut choice) = (Chooser::new(fixer, finding, outcome), Self::default());
+        let current = &outcome.placement;
         let tolerating = chooser.choose(current, &mut choice).or_else(|no_fix| match no_fix {
-            NoFix::NotByToleration | NoFix::NothingSelected | NoFix::ProtectedNodes(_) => {
-                chooser.for_pool_at_zero(&mut choice).unwrap_or(Err(no_fix))
-            }
+            NoFix::NotByToleration
+            | NoFix::NothingSelected
+            | NoFix::ProtectedNodes(_)
+            | NoFix::OtherOperatingSystem { .. } => chooser.for_pool_at_zero(&mut choice).unwrap_or(Err(no_fix)),
             _ => Err(no_fix),
         });
         if !choice.keep_off_virtual_nodes(finding, current) {
             tolerating?;
         }
         choice.to_tolerate.retain(|taint, _| is_stopped(current, taint));
-        choice.tolerations = choice.to_tolerate.keys().map(|taint| chooser.toleration_for(taint)).collect();
+        choice.rule.taints = choice.to_tolerate.keys().copied().collect();
+        if finding.is_of_daemon_set() {
+            chooser.fence_daemon_set(current, &mut choice)?;
+        } else {
+            chooser.steer(current, &mut choice);
+        }
         Ok(choice)
     }
 
@@ -77,18 +89,24 @@ impl<'f> Choice<'f> {
         let names: HashSet<_> = nodes.iter().collect();
         let landed = finding.all_nodes.iter().filter(|node| names.contains(&node.name));
         self.to_avoid = landed.filter(|node| current.selects(node)).map(AsRef::as_ref).collect();
-        self.require_nodes = (!self.to_avoid.is_empty()).then(|| requirements.join(","));
+        if !self.to_avoid.is_empty() {
+            self.rule.require_nodes.extend_from_slice(requirements);
+        }
         true
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.tolerations.is_empty() && self.require_nodes.is_none()
+    fn open(&mut self, node: &'f Candidate) {
+        self.nodes.push(node.name().to_owned());
+        self.to_reach.extend((!node.is_node_pool).then_some(&*node.node));
     }
 
     /// Checks that the rule works. `fixed` is the workload's placement under the new settings.
     pub fn prove(&self, fixed: &Placement) -> Result<(), NoFix> {
         if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(fixed, taint)) {
             return Err(NoFix::EarlierRule { node: (*node).to_owned() });
+        }
+        if let Some(node) = self.to_reach.first().filter(|_| !self.to_reach.iter().any(|node| fixed.selects(node))) {
+            return Err(NoFix::SteeredElsewhere { node: node.name.clone() });
         }
         let is_reached = self.to_avoid.iter().any(|node| fixed.selects(node));
         if is_reached { Err(NoFix::NotByToleration) } else { Ok(()) }
@@ -101,6 +119,22 @@ fn is_stopped(placement: &Placement, taint: &NodeTaint) -> bool {
     placement.is_stopped_by(&Taint { effect: taint.effect.or(Some(Effect::NoSchedule)), ..taint })
 }
 
+impl Fixer<'_> {
+    pub(super) fn is_reserved(&self, taint: &NodeTaint) -> bool {
+        let mut reserved = self.all_settings.iter().flat_map(|it| &it.pods.reserved_taints).map(|it| it.taint);
+        reserved.any(|it| names(&it, taint) && it.value.is_none_or(|value| value == taint.value))
+    }
+
+    pub(super) fn is_temporary(&self, taint: &NodeTaint) -> bool {
+        let mut of_gates = self.all_settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|it| &it.taints);
+        is_temporary_by_key_or_value(taint) || of_gates.any(|it| names(it, taint))
+    }
+}
+
+fn names(in_settings: &Taint<'_>, taint: &NodeTaint) -> bool {
+    in_settings.key == taint.key && (taint.effect.is_empty() || in_settings.names(&taint.as_taint()))
+}
+
 fn taints(candidate: &Candidate) -> impl Iterator<Item = &NodeTaint> {
     candidate.causes.iter().filter_map(Cause::taint)
 }
@@ -108,13 +142,15 @@ fn taints(candidate: &Candidate) -> impl Iterator<Item = &NodeTaint> {
 struct Chooser<'f, 's> {
     fixer: &'f Fixer<'f>,
     finding: &'f Finding<'s>,
+    operating_system: OperatingSystem<'f>,
     /// By pool, the taints that all its named nodes have.
     shared_in_pool: HashMap<String, Vec<&'f NodeTaint>>,
 }
 
 impl<'f, 's> Chooser<'f, 's> {
-    fn new(fixer: &'f Fixer<'f>, finding: &'f Finding<'s>) -> Self {
-        let mut chooser = Self { fixer, finding, shared_in_pool: HashMap::new() };
+    fn new(fixer: &'f Fixer<'f>, finding: &'f Finding<'s>, current: &Outcome) -> Self {
+        let operating_system = OperatingSystem::of(&current.spec, &current.placement, fixer.snapshot, fixer.to);
+        let mut chooser = Self { fixer, finding, operating_system, shared_in_pool: HashMap::new() };
         for node in finding.all_nodes.iter() {
             if let Some(pool) = node.pool().filter(|_| chooser.is_named(node)) {
                 let shared = chooser.shared_in_pool.entry(pool).or_insert_with(|| node.taints.iter().collect());
@@ -129,15 +165,10 @@ impl<'f, 's> Chooser<'f, 's> {
     }
 
     fn tolerable(&self, taint: &NodeTaint, on: Option<&Candidate>) -> Tolerable {
-        let settings = self.fixer.all_settings;
-        let names = |it: &Taint<'_>| it.key == taint.key && (taint.effect.is_empty() || it.names(&taint.as_taint()));
-        let mut reserved = settings.iter().flat_map(|it| &it.pods.reserved_taints).map(|it| it.taint);
         let shared = || on.filter(|it| !it.is_node_pool).and_then(|it| self.shared_in_pool.get(&it.pool()?));
-        if reserved.any(|it| names(&it) && it.value.is_none_or(|value| value == taint.value)) {
+        if self.fixer.is_reserved(taint) {
             Tolerable::Never
-        } else if on.map_or_else(|| is_temporary_taint(&taint.key), |it| it.node.is_temporary(taint))
-            || settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|it| &it.taints).any(names)
-        {
+        } else if self.fixer.is_temporary(taint) || on.is_some_and(|it| it.node.is_temporary(taint)) {
             Tolerable::Temporary
         } else if shared().is_some_and(|shared| !shared.contains(&taint)) {
             Tolerable::IfNamedAlone
@@ -163,16 +194,18 @@ impl<'f, 's> Chooser<'f, 's> {
     }
 
     fn choose(&self, current: &Placement, choice: &mut Choice<'f>) -> Result<(), NoFix> {
-        let (named, is_daemon) = (self.named()?, self.finding.is_of_daemon_set());
+        let (named, foreign): (Vec<_>, Vec<_>) =
+            self.named()?.into_iter().partition(|it| self.operating_system.runs_on(&it.node));
+        let is_daemon = self.finding.is_of_daemon_set();
         if let Some(open) = named.iter().find(|it| it.causes.is_empty() && !is_daemon) {
             return Err(NoFix::AlreadyFits { node: open.name().to_owned() });
         }
         let is_opened = |it: &&&Candidate| {
             taints(it).count() == it.causes.len().max(1) && !taints(it).any(|taint| is_stopped(current, taint))
         };
-        let opened: Vec<_> = named.iter().filter(is_opened).map(|it| it.name().to_owned()).collect();
+        let opened: Vec<_> = named.iter().filter(is_opened).collect();
         if !opened.is_empty() && (!is_daemon || opened.len() == named.len()) {
-            choice.nodes = opened;
+            opened.into_iter().for_each(|node| choice.open(node));
             return Ok(());
         }
 
@@ -199,10 +232,12 @@ impl<'f, 's> Chooser<'f, 's> {
                 .into_iter()
                 .flat_map(taints)
                 .find(|it| self.tolerable(it, None) == Tolerable::Never);
+            let foreign = foreign.iter().find(|node| level(node).is_some_and(|it| it <= most));
+            let other_system = foreign.map(|it| NoFix::OtherOperatingSystem { node: it.name().to_owned() });
             return Err(match (up_to(Tolerable::IfNamed), up_to(Tolerable::IfNamedAlone)) {
                 (protected, _) if !protected.is_empty() => NoFix::ProtectedNodes(alternatives(&protected, true)),
                 (_, odd) if !odd.is_empty() => NoFix::PartOfPool(alternatives(&odd, false)),
-                _ => reserved.cloned().map_or(NoFix::NotByToleration, NoFix::Reserved),
+                _ => reserved.cloned().map(NoFix::Reserved).or(other_system).unwrap_or(NoFix::NotByToleration),
             });
         }
         let kinds: HashSet<BTreeSet<_>> = chosen.iter().map(|it| taints(it).collect()).collect();
@@ -210,7 +245,7 @@ impl<'f, 's> Chooser<'f, 's> {
             return Err(NoFix::DifferentTaints(alternatives(&chosen, true)));
         }
         for node in chosen {
-            choice.nodes.push(node.name().to_owned());
+            choice.open(node);
             choice
                 .to_tolerate
                 .extend(taints(node).filter(|it| self.tolerable(it, Some(node)) <= most).map(|it| (it, node.name())));
@@ -244,19 +279,42 @@ impl<'f, 's> Chooser<'f, 's> {
         Some(Ok(()))
     }
 
-    /// `key:Effect` tolerates every value. So if other taints have this key with a value, a taint without a value gets
-    /// `key=:Effect`.
-    fn toleration_for(&self, taint: &NodeTaint) -> String {
-        let reserved = self.fixer.all_settings.iter().flat_map(|it| &it.pods.reserved_taints).map(|it| it.taint);
-        let mut others = reserved.chain(self.finding.all_nodes.iter().flat_map(|node| node.taints()));
-        let (has_values, taint) =
-            (others.any(|other| other.key == taint.key && other.value.is_some()), taint.as_taint());
-        Taint { value: taint.value.or(has_values.then_some("")), ..taint }.to_string()
+    fn is_wanted(&self, node: &Node) -> bool {
+        self.is_named(node) && self.operating_system.runs_on(node)
+    }
+
+    /// Requires the nodes of `--to`, and the workload's operating system if a toleration would open another.
+    fn steer(&self, current: &Placement, choice: &mut Choice<'f>) {
+        let selected = self.finding.nodes.iter().filter(|it| it.is_selected()).map(|it| &*it.node);
+        let opened = selected.filter(|node| fence::is_opened(node, current, &choice.rule.taints));
+        let unwanted: Vec<_> = opened.filter(|node| !self.is_wanted(node)).collect();
+        let named = self.fixer.to.iter().flat_map(|to| &to.0).map(Requirement::to_string);
+        choice.rule.require_nodes.extend(named.filter(|label| !current.selects_by(label)));
+        if unwanted.iter().any(|node| self.is_named(node)) {
+            choice.rule.require_nodes.push(self.operating_system.requirement());
+        }
+        choice.rule.is_for_new_pods = !unwanted.is_empty() && self.finding.pods.iter().any(|it| it.is_stored_pod());
+    }
+
+    /// Requiring the nodes of `--to` would take a DaemonSet off the nodes that it runs on. So its rule only excludes
+    /// what the tolerations would open besides.
+    fn fence_daemon_set(&self, current: &Placement, choice: &mut Choice<'f>) -> Result<(), NoFix> {
+        let missing: HashSet<_> = self.finding.nodes.iter().map(Candidate::name).collect();
+        let selected = self.finding.all_nodes.iter().map(AsRef::as_ref).filter(|node| current.selects(node));
+        let (unwanted, mut wanted): (Vec<_>, Vec<_>) = selected.partition(|node| {
+            missing.contains(node.name.as_str())
+                && fence::is_opened(node, current, &choice.rule.taints)
+                && !self.is_wanted(node)
+        });
+        wanted.retain(|node| self.operating_system.runs_on(node) || !missing.contains(node.name.as_str()));
+        choice.rule.require_nodes.extend(fence::between(&wanted, &unwanted)?);
+        choice.to_avoid.extend(unwanted);
+        Ok(())
     }
 }
 
 /// Returns one alternative for each pool and set of taints. A node without a pool is selected by its role, or else by
-/// its host name.
+/// its host name. A rule steers to what `--to` selects, so the selector covers the whole group.
 fn alternatives(nodes: &[&Candidate], by_pool: bool) -> Vec<Alternative> {
     let mut groups = BTreeMap::<_, Vec<&Candidate>>::new();
     for node in nodes {
@@ -265,8 +323,8 @@ fn alternatives(nodes: &[&Candidate], by_pool: bool) -> Vec<Alternative> {
     let alternative = |((pool, taints), nodes): ((Option<String>, _), Vec<&Candidate>)| {
         let first = &nodes[0].node;
         let role = first.labels.keys().find(|key| key.starts_with("node-role.kubernetes.io/")).cloned();
-        let host =
-            || format!("kubernetes.io/hostname={}", first.label("kubernetes.io/hostname").unwrap_or(&first.name));
+        let hosts: Vec<_> = nodes.iter().map(|it| it.node.label(HOST_LABEL).unwrap_or(it.name())).collect();
+        let host = || Requirement { key: HOST_LABEL, relation: Relation::In, values: hosts }.to_string();
         let selector = pool.or(role).filter(|_| by_pool).unwrap_or_else(host);
         Alternative { selector, nodes: nodes.iter().map(|it| it.name().to_owned()).collect(), taints }
     };

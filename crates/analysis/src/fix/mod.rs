@@ -1,11 +1,13 @@
 //! Writes the narrowest rule that lets a workload be scheduled, or that keeps a DaemonSet off virtual nodes.
 //!
-//! `choice` picks the nodes and their taints, and `rule` writes the rule. This module then checks the rule by
-//! simulation.
+//! `choice` picks the nodes and their taints, `fence` keeps other nodes with those taints closed, and `rule` writes the
+//! rule. This module then checks the rule by simulation.
 
 mod choice;
+mod fence;
 mod keep;
 mod no_fix;
+mod operating_system;
 mod rule;
 
 use anyhow::{Context, Result, anyhow};
@@ -36,14 +38,28 @@ pub struct Fixed {
     pub rule: Option<String>,
     pub nodes: Vec<String>,
     pub notes: Vec<String>,
+    /// The rule does nothing for the Pods that exist, so they must be replaced.
+    pub is_for_new_pods: bool,
 }
 
-/// The object as the settings would leave it at its next creation or update.
+/// The entries of some settings that would fix a finding.
+pub struct HelpingRules {
+    pub names: Vec<String>,
+    pub are_for_new_pods: bool,
+}
+
+/// The object as the settings would leave it at its next creation.
 struct Outcome {
     spec: Value,
     placement: Placement,
     /// The entries of the settings that change it.
     sources: Vec<String>,
+}
+
+impl Outcome {
+    fn places_like(&self, other: &Self) -> bool {
+        ["tolerations", "affinity"].iter().all(|key| self.spec[key] == other.spec[key])
+    }
 }
 
 impl Fixer<'_> {
@@ -67,24 +83,29 @@ impl Fixer<'_> {
     pub fn fix_finding(&self, finding: &Finding<'_>, settings: &mut Value) -> Result<Fixed, NoFix> {
         let object = finding.subject().ok_or(NoFix::NotByToleration)?;
         let current = self.outcome(object, settings)?;
-        let choice = Choice::make(self, finding, &current.placement)?;
-        let mut fixed = settings.clone();
-        let mut rule = None;
-        if !choice.is_empty() {
+        let choice = Choice::make(self, finding, &current)?;
+        let (mut fixed, mut rule) = (settings.clone(), None);
+        if !choice.rule.is_empty() {
             let members: Vec<_> = finding.pods.iter().copied().chain([object]).collect();
-            let tolerations = Some(&choice.tolerations).filter(|it| !it.is_empty());
-            let body = json!({"tolerations": tolerations, "requireNodes": choice.require_nodes});
-            rule = Some(self.add_rule(&mut fixed, &finding.workload, &members, &body)?);
+            rule = Some(self.add_rule(&mut fixed, &finding.workload, &members, &choice.rule)?);
         }
-        choice.prove(&self.outcome(object, &fixed)?.placement)?;
-        *settings = fixed;
-        Ok(Fixed { rule, nodes: choice.nodes, notes: choice.notes })
+        let outcome = self.outcome(object, &fixed)?;
+        choice.prove(&outcome.placement)?;
+        // An earlier fix may already steer the workload to the nodes of `--to`.
+        let rule = rule.filter(|_| !outcome.places_like(&current));
+        if rule.is_some() {
+            *settings = fixed;
+        }
+        Ok(Fixed { rule, nodes: choice.nodes, notes: choice.notes, is_for_new_pods: choice.rule.is_for_new_pods })
     }
 
     /// Lists the entries of `settings` that would fix the finding when the workload is next updated.
-    pub fn rules_that_help(&self, finding: &Finding<'_>, settings: &Value) -> Option<Vec<String>> {
-        let outcome = self.outcome(finding.subject()?, settings).ok().filter(|it| !it.sources.is_empty())?;
-        Choice::make(self, finding, &outcome.placement).ok().filter(Choice::is_empty).map(|_| outcome.sources)
+    pub fn rules_that_help(&self, finding: &Finding<'_>, settings: &Value) -> Option<HelpingRules> {
+        let object = finding.subject()?;
+        let outcome = self.outcome(object, settings).ok().filter(|it| !it.sources.is_empty())?;
+        Choice::make(self, finding, &outcome).ok().filter(|it| it.rule.is_empty())?;
+        let is_left_alone = || self.admit(object, object.value(), settings).is_ok_and(|it| it.sources.is_empty());
+        Some(HelpingRules { names: outcome.sources, are_for_new_pods: object.is_stored_pod() && is_left_alone() })
     }
 
     /// Returns the fix as fields for the workload's own pod spec. A patch replaces a whole list, so each list includes
@@ -115,26 +136,29 @@ impl Fixer<'_> {
         Ok((fixed, fields))
     }
 
+    /// Only a new Pod can be steered, so the object is sent as its own replacement.
     fn outcome(&self, object: &Object, settings: &Value) -> Result<Outcome, NoFix> {
+        let mut new = object.value();
+        json_patch::merge(&mut new, &json!({"metadata": {"resourceVersion": null}}));
+        self.admit(object, new, settings)
+    }
+
+    fn admit(&self, object: &Object, new: Value, settings: &Value) -> Result<Outcome, NoFix> {
         let (arena, cluster) = (Arena::new(), self.snapshot.surroundings(object));
         let settings =
             Settings::read(Json::from_value(settings, &arena).map_err(NoFix::unreadable)?).map_err(|errors| {
                 NoFix::unreadable(format_args!("the new rule cannot be added to these settings: {}", errors[0]))
             })?;
-        let (json, namespace) =
-            (Json::parse(&object.json, &arena).map_err(NoFix::unreadable)?, &object.identity.namespace);
+        let json = Json::from_value(&new, &arena).map_err(NoFix::unreadable)?;
         let (is_pod, (group, _)) = (object.is_core("Pod"), object.group_and_version());
-        let request = match object.is_stored_pod() {
-            true => Request::empty_update("", "Pod", namespace, json),
-            false => Request::create(group, &object.identity.kind, namespace, json),
-        };
+        let request = Request::create(group, &object.identity.kind, &object.identity.namespace, json);
         let decision = decide(&request, &settings, &cluster, &arena);
         if let Some(reason) = &decision.rejection {
             return Err(NoFix::Guard(reason.clone()));
         }
         let changed =
             decision.changed_object().map(|text| serde_json::from_str(&text)).transpose().map_err(NoFix::unreadable)?;
-        let mut result: Value = changed.unwrap_or_else(|| object.value());
+        let mut result: Value = changed.unwrap_or_else(|| new.clone());
         let spec = if is_pod { result["spec"].take() } else { result["spec"]["template"]["spec"].take() };
         let mut sources: Vec<_> = decision.changes.iter().map(|it| it.source.to_string()).collect();
         sources.dedup();

@@ -45,6 +45,17 @@ pub enum NoFix {
     EarlierRule {
         node: String,
     },
+    /// The workload's selectors, or the settings, contradict the `requireNodes` that the rule needs.
+    SteeredElsewhere {
+        node: String,
+    },
+    /// The tolerations would also open this node, and no label tells it from the chosen nodes.
+    OpensOtherNode {
+        node: String,
+    },
+    OtherOperatingSystem {
+        node: String,
+    },
     Guard(String),
     /// A name that a rule would read as a pattern or a list.
     OddName(String),
@@ -117,7 +128,7 @@ impl fmt::Display for NoFix {
             ),
             Self::TemporaryTaint(taint) => write!(
                 f,
-                "{taint} marks a node that is being removed or is not ready, so a permanent toleration would do \
+                "{taint} marks a node that is being removed, is impaired or is not ready, so a permanent toleration would do \
                  harm. If you still want the toleration, write the rule by hand"
             ),
             Self::NoNextPod => f.write_str(
@@ -131,6 +142,21 @@ impl fmt::Display for NoFix {
                      toleration with the same key: check onConflict in the earlier rule"
                 )
             }
+            Self::SteeredElsewhere { node } => write!(
+                f,
+                "an earlier rule keeps the workload off {node}: change requireNodes or nodeSelector in that rule"
+            ),
+            Self::OpensOtherNode { node } => write!(
+                f,
+                "the toleration would also let the workload onto {node}, which has no pool or hostname label that a \
+                 rule could exclude: label the node, or write the rule by hand"
+            ),
+            Self::OtherOperatingSystem { node } => write!(
+                f,
+                "a toleration would send the workload to {node}, which has another operating system. A workload \
+                 counts as Linux, unless it has spec.os.name: windows or selects kubernetes.io/os=windows. Add nodes \
+                 for the workload, or correct its manifest"
+            ),
             Self::Guard(reason) => write!(f, "these settings refuse the workload: {reason}"),
             Self::OddName(name) => write!(
                 f,

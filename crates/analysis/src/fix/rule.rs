@@ -2,13 +2,45 @@
 
 use std::collections::BTreeSet;
 
-use policy_core::model::names;
+use policy_core::model::{Taint, names};
 use policy_core::{Arena, Json, Request, Settings, pods};
 use serde_json::{Value, json};
 
 use super::{Fixer, NoFix};
 use crate::values::{items, text};
-use crate::{Object, QualifiedIdentity};
+use crate::{NodeTaint, Object, QualifiedIdentity};
+
+/// Every stored object has this field, and no object that is being created has it.
+const ONLY_IN_EXISTING_PODS: &str = "$.metadata.resourceVersion";
+
+/// The keys of a rule, other than its name and its match.
+#[derive(Default)]
+pub(super) struct Body<'b> {
+    pub taints: Vec<&'b NodeTaint>,
+    pub require_nodes: Vec<String>,
+    /// An existing Pod can gain a toleration, but no affinity. It would then be free to go where `require_nodes`
+    /// forbids.
+    pub is_for_new_pods: bool,
+    pub replaces: bool,
+}
+
+impl Body<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.taints.is_empty() && self.require_nodes.is_empty()
+    }
+
+    fn to_json(&self) -> Value {
+        // `key:Effect` would tolerate every value, so a taint without a value gets `key=:Effect`.
+        let exactly = |it: &&NodeTaint| Taint { value: Some(&it.value), ..it.as_taint() }.to_string();
+        let tolerations: BTreeSet<_> = self.taints.iter().map(exactly).collect();
+        json!({
+            "exclude": self.is_for_new_pods.then(|| json!([{"jsonPath": ONLY_IN_EXISTING_PODS}])),
+            "tolerations": Some(tolerations).filter(|it| !it.is_empty()),
+            "onConflict": self.replaces.then_some("replace"),
+            "requireNodes": Some(self.require_nodes.join(",")).filter(|it| !it.is_empty()),
+        })
+    }
+}
 
 impl Fixer<'_> {
     /// Adds a rule with the keys of `body` for `members`, which are of one workload. Returns the rule's name.
@@ -17,7 +49,7 @@ impl Fixer<'_> {
         settings: &mut Value,
         workload: &QualifiedIdentity,
         members: &[&Object],
-        body: &Value,
+        body: &Body<'_>,
     ) -> Result<String, NoFix> {
         let workloads =
             members.iter().map(|it| self.workload_for_rule(workload, it)).collect::<Result<BTreeSet<_>, _>>()?;
@@ -33,7 +65,7 @@ impl Fixer<'_> {
         };
         let rule = |name: &str, workloads: &[Value]| {
             let mut rule = json!({"name": name, "match": {"namespaces": [namespace], "workloads": workloads}});
-            json_patch::merge(&mut rule, body);
+            json_patch::merge(&mut rule, &body.to_json());
             rule
         };
         let workloads: Vec<_> = workloads.into_iter().map(Value::from).collect();

@@ -1,41 +1,51 @@
 //! `--fix --write`: adds rules to a settings file, and keeps the rest of the file's text.
 
-use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use policy_analysis::shell_word;
+use policy_analysis::{Object, Snapshot, shell_word};
 use serde_json::{Value, json};
 
+use super::overwrite::LockedFile;
+use super::policy_scope::PolicyScope;
 use crate::input::files::{self, TextFile};
 use crate::output;
-use crate::settings::{self, Loaded, Sources};
+use crate::settings::{self, FoundSettings, Loaded, Sources};
 
 const BY_HAND: &str = "run the command without --write, and copy the rule by hand";
 
 pub struct SettingsFile {
     path: PathBuf,
-    /// The content when the file was read, to detect a change by somebody else. `None` if the file does not exist.
-    bytes: Option<Vec<u8>>,
+    /// Held from the read to the write, so that each of several runs adds to what the one before it wrote.
+    locked: LockedFile,
     file: TextFile,
+    /// The index of the document that gets the rules, and the keys that lead to its settings.
+    place: (usize, Vec<String>),
+    policy: Option<PolicyScope>,
     /// `None` if the file has no settings yet.
     pub loaded: Option<Loaded>,
 }
 
 impl SettingsFile {
+    /// Fails if a rule in this file would do nothing, or would replace other rules.
     pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
         ensure!(!files::is_stdin(path), "--write needs a file name, not -. To print the settings, remove --write");
-        if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
-            let file = TextFile::parse(path.display().to_string(), String::new())?;
-            return Ok(Self { path: path.to_owned(), bytes: None, file, loaded: None });
+        ensure!(path.is_file() || !path.exists(), "{name} is not a file: name the settings file for --write");
+        let locked = LockedFile::open(path).with_context(|| format!("cannot open {name}"))?;
+        let file = if locked.bytes.is_some() { TextFile::read(path)? } else { TextFile::parse(name, String::new())? };
+        let (mut place, mut policy, mut loaded) = Default::default();
+        if !file.documents.is_empty() {
+            (place, policy) = place_for_rules(&file)?;
+            loaded = Some(settings::load(&Sources::of_files(&[path.to_owned()]), None)?);
         }
-        ensure!(path.is_file(), "{} is not a file: name the settings file for --write", path.display());
-        let file = TextFile::read(path)?;
-        let load = || settings::load(&Sources::of_files(&[path.to_owned()]), None);
-        let loaded = (!file.documents.is_empty()).then(load).transpose()?;
-        // The path is resolved, so that a symbolic link is not replaced by a regular file.
-        Ok(Self { path: path.canonicalize()?, bytes: Some(fs::read(path)?), file, loaded })
+        Ok(Self { path: path.to_owned(), locked, file, place, policy, loaded })
+    }
+
+    /// Why a rule in this file would never reach this Pod or DaemonSet.
+    pub fn why_it_misses(&self, object: impl FnOnce() -> Option<Object>, snapshot: &Snapshot) -> Option<String> {
+        let cause = self.policy.as_ref()?.why_it_misses(&object()?, snapshot)?;
+        Some(format!("a rule would have no effect, because the policy in {} {cause}", self.file.name))
     }
 
     pub fn write(&self, fixed: &Loaded) -> Result<()> {
@@ -52,7 +62,11 @@ impl SettingsFile {
             None if text.is_empty() || text.ends_with('\n') => text.clone() + &kube_yaml::to_yaml(&fixed.values()),
             None => format!("{text}\n{}", kube_yaml::to_yaml(&fixed.values())),
         };
-        self.replace_with(&edited).with_context(|| format!("cannot write {name}"))?;
+        let bytes = kube_yaml::encode_like(self.locked.bytes.as_deref().unwrap_or_default(), &edited);
+        self.locked.overwrite(&bytes).with_context(|| format!("cannot write {name}"))?;
+        if self.policy.as_ref().is_some_and(PolicyScope::is_monitor) {
+            output::warn("the policy is in monitor mode, so nothing changes until you set mode: protect");
+        }
         output::note(format_args!(
             "Wrote {name}. Nothing changes in the cluster until you run `kubectl placement apply -s {}`.",
             shell_word(name)
@@ -62,16 +76,8 @@ impl SettingsFile {
 
     fn with_rules(&self, rules: &Value) -> Result<String> {
         let TextFile { name, text, documents } = &self.file;
-        let found = settings::find(&self.file)?;
-        let mut with_pods = found.iter().filter(|it| !it.settings["pods"].is_null());
-        let place = with_pods.next().or(found.first()).and_then(|it| it.place.clone());
-        let Some((index, pointer)) = place.filter(|_| with_pods.next().is_none()) else {
-            bail!(
-                "cannot edit {name}, because its settings are in generated objects, in a YAML string or in several \
-                 places: {BY_HAND}"
-            );
-        };
-        let (document, mut wanted) = (&documents[index], documents[index].value.clone());
+        let (index, pointer) = &self.place;
+        let (document, mut wanted) = (&documents[*index], documents[*index].value.clone());
         let patch = pointer.iter().rev().fold(json!({"pods": {"rules": rules}}), |inner, key| json!({key: inner}));
         json_patch::merge(&mut wanted, &patch);
         let (old, new) = (&text[document.span.clone()], kube_yaml::edit(text, document, &wanted));
@@ -82,23 +88,25 @@ impl SettingsFile {
         );
         Ok([&text[..document.span.start], &new, &text[document.span.end..]].concat())
     }
+}
 
-    /// Keeps the file's encoding. Replaces the file atomically, so that an interruption leaves the old file complete.
-    fn replace_with(&self, text: &str) -> Result<()> {
-        let bytes = kube_yaml::encode_like(self.bytes.as_deref().unwrap_or_default(), text);
-        if self.bytes.is_none() {
-            return Ok(fs::File::create_new(&self.path)?.write_all(&bytes)?);
-        }
-        ensure!(
-            fs::read(&self.path).ok() == self.bytes,
-            "the file changed while this command ran: run the command again"
+/// The settings that have `pods`, or else the first that can take a rule.
+fn place_for_rules(file: &TextFile) -> Result<((usize, Vec<String>), Option<PolicyScope>)> {
+    let (name, found) = (&file.name, settings::find(file)?);
+    let refusal =
+        |it: &FoundSettings| it.refusal.clone().or_else(|| it.policy.as_ref()?.why_no_rule_works().map(str::to_owned));
+    let mut with_pods = found.iter().filter(|it| !it.settings["pods"].is_null());
+    let chosen = with_pods.next().or_else(|| found.iter().find(|it| refusal(it).is_none())).or(found.first());
+    let Some((chosen, place)) =
+        chosen.and_then(|it| Some((it, it.place.clone()?))).filter(|_| with_pods.next().is_none())
+    else {
+        bail!(
+            "cannot edit {name}, because its settings are in generated objects, in a YAML string or in several \
+             places: {BY_HAND}"
         );
-        let permissions = fs::metadata(&self.path)?.permissions();
-        ensure!(!permissions.readonly(), "the file is read-only: make it writable, or {BY_HAND}");
-        let mut new = tempfile::NamedTempFile::new_in(self.path.parent().context("the path has no parent folder")?)?;
-        new.write_all(&bytes)?;
-        new.as_file().set_permissions(permissions)?;
-        new.persist(&self.path)?;
-        Ok(())
+    };
+    if let Some(refusal) = refusal(chosen) {
+        bail!("cannot add a rule to {name}, because {refusal}. Or {BY_HAND}");
     }
+    Ok((place, chosen.policy.clone()))
 }

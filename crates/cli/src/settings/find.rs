@@ -12,8 +12,12 @@ use policy_engines::record;
 use policy_install::installed::PROJECT;
 use serde_json::{Map, Value};
 
+use super::policy_scope::PolicyScope;
 use crate::input::files::TextFile;
 use crate::output;
+
+/// Kubewarden publishes its own policies here.
+const KUBEWARDENS_MODULES: &str = "ghcr.io/kubewarden/policies/";
 
 /// One set of settings in a file.
 pub struct FoundSettings {
@@ -24,6 +28,10 @@ pub struct FoundSettings {
     pub is_document: bool,
     /// The index of the document, and the keys that lead to the settings. `None` if they cannot be edited in place.
     pub place: Option<(usize, Vec<String>)>,
+    /// The policy object around the settings, if there is one.
+    pub policy: Option<PolicyScope>,
+    /// Why a rule must not be added here, with the way out.
+    pub refusal: Option<String>,
     file: String,
     outline: Option<Rc<Outline>>,
     /// The path from the top of the outline to the settings.
@@ -61,6 +69,8 @@ impl FoundSettings {
             chart_values: None,
             is_document: false,
             place: None,
+            policy: None,
+            refusal: None,
             file: file.name.clone(),
             outline,
             prefix,
@@ -144,9 +154,14 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSett
             add_recorded(object, FoundSettings { settings: values, ..at }.into_values(), candidates);
         }
         let (spec, path) = (&object["spec"], path.key("spec"));
-        let mut add = |found: FoundSettings, names: &[&Value], elsewhere: &[(&Value, &str)]| {
+        let mut add = |mut found: FoundSettings, names: &[&Value], elsewhere: &[(&Value, &str)]| {
             let is_ours = names.iter().any(|name| name.to_string().contains(PROJECT)) || has_our_keys(&found.settings);
-            for (_, key) in elsewhere.iter().filter(|(value, _)| is_ours && !value.is_null()) {
+            for (_, key) in elsewhere.iter().filter(|(value, _)| is_ours && is_given(value)) {
+                // Helm does not join lists: one source's rules replace those of all others.
+                found.refusal = Some(format!(
+                    "values also come from {key}, and Helm would keep only one list of rules: name the values file \
+                     that has your rules"
+                ));
                 let location = found.location(&Path::default());
                 output::warn(format_args!(
                     "{location}: the values of {key} are not read: put them in a file, and name the file with another \
@@ -157,19 +172,16 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSett
         };
         match object["kind"].as_str() {
             Some("ClusterAdmissionPolicy" | "AdmissionPolicy") => {
-                add(
-                    found(&spec["settings"], path.key("settings")),
-                    &[&spec["module"], &object["metadata"]["labels"]],
-                    &[],
-                );
+                let mut found = found(&spec["settings"], path.key("settings"));
+                found.refusal = refusal_of_module(object);
+                found.policy = Some(PolicyScope(object.clone()));
+                add(found, &[&spec["module"], &object["metadata"]["labels"]], &[]);
             }
             Some("HelmRelease") => {
                 let values = found(&spec["values"], path.key("values")).into_values();
-                add(
-                    values,
-                    &[&spec["chart"]["spec"]["chart"], &spec["chartRef"]],
-                    &[(&spec["valuesFrom"], "valuesFrom")],
-                );
+                let chart = &spec["chart"]["spec"];
+                let elsewhere = [(spec, "valuesFrom"), (chart, "valuesFiles"), (chart, "valuesFile")];
+                add(values, &[&chart["chart"], &spec["chartRef"]], &elsewhere.map(|(parent, key)| (&parent[key], key)));
             }
             Some("Application") => {
                 let listed = spec["sources"].as_array().into_iter().flatten().enumerate();
@@ -181,7 +193,7 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSett
                         (Value::Null, Some(text)) => in_text(found(&Value::Null, path.key("values")), text)?,
                         (values, _) => found(values, path.key("valuesObject")),
                     };
-                    let elsewhere = ["valueFiles", "parameters"].map(|key| (&helm[key], key));
+                    let elsewhere = ["valueFiles", "parameters", "fileParameters"].map(|key| (&helm[key], key));
                     add(values.into_values(), &[&source["chart"], &source["repoURL"]], &elsewhere);
                 }
             }
@@ -189,6 +201,24 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSett
         }
     }
     Ok(())
+}
+
+fn is_given(value: &Value) -> bool {
+    !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
+}
+
+/// The module may be published under any name, so its settings count as a sign too. Labels do not: tools copy them to
+/// every object of an application.
+fn refusal_of_module(policy: &Value) -> Option<String> {
+    let module = policy["spec"]["module"].as_str().unwrap_or_default();
+    let is_ours = module.contains(PROJECT)
+        || (has_our_keys(&policy["spec"]["settings"]) && !module.contains(KUBEWARDENS_MODULES));
+    (!is_ours).then(|| {
+        format!(
+            "the policy runs another module, {module:?}: name the file of this project's policy. If that is this \
+             project's module, first add `pods: {{rules: []}}` to spec.settings"
+        )
+    })
 }
 
 /// Adds the values that an installed object records, unless an earlier object recorded the same values.

@@ -4,6 +4,8 @@ mod file;
 mod find;
 pub mod generated;
 mod join;
+mod overwrite;
+mod policy_scope;
 pub mod presets;
 mod sources;
 

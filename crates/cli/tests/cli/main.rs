@@ -18,6 +18,8 @@ mod snapshots;
 mod what_if;
 mod why;
 mod why_fix;
+mod why_fix_nodes;
+mod why_fix_write;
 mod why_node;
 
 use std::fs;

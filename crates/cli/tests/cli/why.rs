@@ -118,7 +118,7 @@ fn the_fix_keeps_the_settings_and_never_tolerates_what_it_must_not() {
         assert_has(&with(&["t", taint]).unwrap_err(), &[reason, taint]);
     }
     let values = with(&["t"]).unwrap();
-    let rule = json!({"name": "db-2", "match": {"namespaces": ["shop"], "workloads": ["StatefulSet/db"]}, "tolerations": ["t:NoSchedule"]});
+    let rule = json!({"name": "db-2", "match": {"namespaces": ["shop"], "workloads": ["StatefulSet/db"]}, "tolerations": ["t=:NoSchedule"], "requireNodes": "agentpool=p"});
     assert_eq!(
         (&values["pods"]["rules"][1], &values["timeoutSeconds"], &values["nodes"]["gates"][0]["name"]),
         (&rule, &json!(5), &json!("warm"))
@@ -183,7 +183,7 @@ fn pods_of_one_workload_may_each_have_their_own_zone() {
             json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": zone}, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}}),
         ]);
     }
-    assert_eq!(fixed(&cluster("", &objects), "").unwrap()["pods"]["rules"][0]["tolerations"], json!(["t:NoSchedule"]));
+    assert_eq!(fixed(&cluster("", &objects), "").unwrap()["pods"]["rules"][0]["tolerations"], json!(["t=:NoSchedule"]));
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn alike_workloads_share_a_rule_and_no_name_becomes_a_pattern() {
     let folder = cluster("", &[node("a", "p", &["t"]), of_owner("db"), of_owner("cache"), of_owner("web*")]);
     let rules = fixed(&folder, "").unwrap()["pods"]["rules"].take();
     let matcher = json!({"namespaces": ["shop"], "workloads": ["StatefulSet/cache", "StatefulSet/db"]});
-    assert_eq!(rules, json!([{"name": "cache", "match": matcher, "tolerations": ["t:NoSchedule"]}]));
+    assert_eq!(rules, json!([{"name": "cache", "match": matcher, "tolerations": ["t=:NoSchedule"]}]));
     assert_has(&folder.run("why -f - --fix").err, &["as a pattern", "was added to the rule cache"]);
 }
 
@@ -66,7 +66,7 @@ fn it_serves_a_pool_at_zero_and_keeps_a_daemon_set_off_fargate() {
     let template = json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}});
     let pool = json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "gpu"}, "spec": {"template": template}});
     let selecting = pending("db-0", json!({"nodeSelector": {"karpenter.sh/nodepool": "gpu"}}));
-    assert_eq!(rule(cluster("", &[node("a", "p", &[]), pool, selecting]))["tolerations"], json!(["gpu:NoSchedule"]));
+    assert_eq!(rule(cluster("", &[node("a", "p", &[]), pool, selecting]))["tolerations"], json!(["gpu=:NoSchedule"]));
     assert_eq!(rule(reported("fargate-daemonset"))["requireNodes"], "eks.amazonaws.com/compute-type!=fargate");
 }
 

@@ -19,6 +19,8 @@ const UNSEEN_NAMESPACE: &str =
 pub struct Fix<'f> {
     pub arguments: &'f Arguments,
     pub question: &'f Question<'f>,
+    /// The nodes that are about to be tainted.
+    pub nodes: &'f [&'f str],
     pub cluster: &'f ClusterState,
     pub file: Option<&'f SettingsFile>,
 }
@@ -35,15 +37,20 @@ impl Fix<'_> {
         let in_file = self.file.and_then(|file| file.loaded.as_ref());
         let (mut base, arena) =
             (BaseSettings::of(&self.arguments.inputs.installation_flag, self.cluster, in_file)?, Arena::new());
-        let all_settings = settings::read_all(&self.cluster.all_settings(), &arena);
+        // The gates and guards in the file of `--write` count too, because the user will apply that file.
+        let loaded: Vec<_> = self.cluster.all_settings().into_iter().chain(in_file).collect();
+        let all_settings = settings::read_all(&loaded, &arena);
         let fixer = Fixer { snapshot: &self.cluster.snapshot, all_settings: &Vec::from_iter(&all_settings), to: None };
 
         let (mut kept, mut is_changed, mut status) = (Vec::new(), false, Status::Success);
         for workload in self.workloads_to_keep(prediction, namespace)? {
-            let rule = if base.sees_namespace_of(&workload) {
-                fixer.keep(&workload, &taints, &mut base.loaded.settings).map_err(|no_fix| no_fix.to_string())
-            } else {
-                Err(UNSEEN_NAMESPACE.to_owned())
+            let missed = self.file.and_then(|file| file.why_it_misses(|| fixer.next_object(&workload), fixer.snapshot));
+            let rule = match missed {
+                _ if !base.sees_namespace_of(&workload) => Err(UNSEEN_NAMESPACE.to_owned()),
+                Some(cause) => Err(cause),
+                None => {
+                    fixer.keep(&workload, (self.nodes, &taints), &mut base.loaded.settings).map_err(|it| it.to_string())
+                }
             };
             match &rule {
                 Ok(Some(rule)) => {

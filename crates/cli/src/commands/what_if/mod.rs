@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     prediction.not_checked.extend(cluster.unread_settings_warning());
     prediction.not_checked.iter().for_each(output::warn);
     if arguments.fix {
-        let fix = fix::Fix { arguments, question: &question, cluster: &cluster, file: file.as_ref() };
+        let fix = fix::Fix { arguments, question: &question, nodes: &names, cluster: &cluster, file: file.as_ref() };
         return fix.run(&prediction, connection.namespace.as_deref());
     }
     match arguments.output {

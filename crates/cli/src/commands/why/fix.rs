@@ -7,9 +7,13 @@ use serde_json::{Value, json};
 
 use super::Arguments;
 use super::print::add_steps;
+use super::steps::replace_pods;
 use crate::cluster::{BaseSettings, ClusterState};
 use crate::output::{self, PLAIN, Page, RED, Status, counted};
 use crate::settings::SettingsFile;
+
+const UNSEEN_NAMESPACE: &str =
+    "the policy does not see this workload's namespace: add --patch, and put the patch in the workload's manifest";
 
 pub fn run(
     arguments: &Arguments,
@@ -29,15 +33,12 @@ pub fn run(
         (BaseSettings::of(&arguments.inputs.installation_flag, cluster, in_file)?, false);
     for finding in findings {
         let mut settings = base.loaded.settings.clone();
+        let missed = match base.sees_namespace_of(&finding.workload) {
+            true => file.and_then(|file| file.why_it_misses(|| fixer.next_object(&finding.workload), fixer.snapshot)),
+            false => Some(UNSEEN_NAMESPACE.to_owned()),
+        };
         match fixer.fix_finding(finding, &mut settings) {
-            Ok(_) if !base.sees_namespace_of(&finding.workload) => {
-                no_fix_page(
-                    finding,
-                    "the policy does not see this workload's namespace: add --patch, and put the patch in the \
-                     workload's manifest",
-                )
-                .print_to_stderr();
-            }
+            Ok(_) if let Some(cause) = missed => no_fix_page(finding, cause).print_to_stderr(),
             Ok(fixed) => {
                 let by = match &fixed.rule {
                     None => "after the workload's next update, the current settings".to_owned(),
@@ -47,6 +48,11 @@ pub fn run(
                     Some(rule) => format!("the rule {rule}"),
                 };
                 print_fixed(finding, &fixed, &by);
+                if fixed.is_for_new_pods {
+                    let mut page = Page::default();
+                    add_steps(&mut page, &replace_pods(finding));
+                    page.print_to_stderr();
+                }
                 if finding.is_queued() {
                     output::warn(format_args!(
                         "{}: Kueue reads only the workload's own template, so --patch works better than a rule",
@@ -103,7 +109,7 @@ fn print_patches(fixer: &Fixer<'_>, findings: &[Finding<'_>]) -> Result<Status> 
     Ok(if documents.is_empty() { Status::Found } else { Status::Success })
 }
 
-fn print_fixed(finding: &Finding<'_>, Fixed { rule, nodes, notes }: &Fixed, by: &str) {
+fn print_fixed(finding: &Finding<'_>, Fixed { rule, nodes, notes, .. }: &Fixed, by: &str) {
     let (workload, ending) = (&finding.workload, if rule.is_some() { "s" } else { "" });
     output::note(match nodes.len() {
         0 if finding.daemon_set.is_some() => {

@@ -1,7 +1,7 @@
 //! What to do about each finding, given what is installed.
 
 use policy_analysis::fix::{Alternative, Fixer, NoFix};
-use policy_analysis::{Finding, Step};
+use policy_analysis::{Finding, Object, Step};
 use rayon::prelude::*;
 
 use super::Arguments;
@@ -27,6 +27,23 @@ pub fn for_each(
     findings.par_iter().map(|finding| adviser.steps(finding)).collect()
 }
 
+/// The steps after installing a rule that is for new Pods only.
+pub fn replace_pods(finding: &Finding<'_>) -> Vec<Step> {
+    let step = || {
+        Step::new(
+            "The rule is for new Pods only, because an existing Pod cannot be kept off other nodes with the same \
+             taint. After you install the rule, replace the Pending Pods.",
+        )
+    };
+    if finding.workload.is("apps", "Deployment") {
+        return vec![finding.restart(step())];
+    }
+    // Nothing creates a Pod without a controller again, so no command is offered that deletes one.
+    let replace =
+        |pod: &&Object| if pod.controller.is_some() { step().on("delete", &pod.identity, &[]) } else { step() };
+    finding.pods.iter().map(replace).collect()
+}
+
 struct Adviser<'a> {
     arguments: &'a Arguments,
     cluster: &'a ClusterState,
@@ -38,7 +55,7 @@ struct Adviser<'a> {
 impl Adviser<'_> {
     fn steps(&self, finding: &Finding<'_>) -> Vec<Step> {
         let mut steps = match self.existing_rule(finding) {
-            Some(step) => finding.advice_besides_a_rule().into_iter().chain([step]).collect(),
+            Some(steps) => [finding.advice_besides_a_rule(), steps].concat(),
             None => self.with_new_rule(finding),
         };
         // A suggested `why` command must read the same inputs as this run.
@@ -48,21 +65,27 @@ impl Adviser<'_> {
         steps
     }
 
-    fn existing_rule(&self, finding: &Finding<'_>) -> Option<Step> {
-        let helps =
-            |loaded: &Loaded| self.fixer.rules_that_help(finding, &loaded.settings).map(|rules| rules.join(", "));
+    fn existing_rule(&self, finding: &Finding<'_>) -> Option<Vec<Step>> {
+        let helps = |loaded: &Loaded| {
+            let rules = self.fixer.rules_that_help(finding, &loaded.settings)?;
+            Some((rules.names.join(", "), rules.are_for_new_pods))
+        };
         if let Some(given) = &self.cluster.given {
-            let rules = helps(given)?;
+            let (rules, are_for_new_pods) = helps(given)?;
             let step = Step::new(format_args!("The rule {rules} solves this. Install the settings:"));
-            return Some(self.with_apply_command(step, self.arguments.inputs.settings.as_flags(), true));
+            let mut steps = vec![self.with_apply_command(step, self.arguments.inputs.settings.as_flags(), true)];
+            if are_for_new_pods {
+                steps.extend(replace_pods(finding));
+            }
+            return Some(steps);
         }
         self.cluster.installed.iter().flatten().find_map(|installed| {
             let (record, name) = (installed.newest(), &installed.name);
-            let rules = helps(&record.loaded)?;
+            let (rules, _) = helps(&record.loaded)?;
             BaseSettings::new(record.loaded.clone(), Some((name, record.engine)))
                 .ok()
                 .filter(|it| it.sees_namespace_of(&finding.workload))?;
-            Some(match record.loaded.is_monitor() {
+            Some(vec![match record.loaded.is_monitor() {
                 true => Step::new(format_args!(
                     "The rule {rules} would solve this, but the installation {name} is in monitor mode. Save the \
                      output of the next command as {FILE}, then run `kubectl placement apply -s {FILE} --name {name} \
@@ -73,7 +96,7 @@ impl Adviser<'_> {
                     "The rule {rules} is installed, and solves this when the workload is next updated. Restart the \
                      workload."
                 ))),
-            })
+            }])
         })
     }
 
@@ -92,7 +115,8 @@ impl Adviser<'_> {
             };
             no_fix.alternatives().iter().take(MAX_ALTERNATIVES).map(step).collect()
         };
-        let fixes: Vec<_> = match &self.fixer.fix_finding(finding, &mut settings) {
+        let fixed = self.fixer.fix_finding(finding, &mut settings);
+        let fixes: Vec<_> = match &fixed {
             Ok(fixed) if fixed.nodes.is_empty() && finding.daemon_set.is_some() => {
                 vec![fix("A rule can keep the DaemonSet off virtual and Fargate nodes.".into(), &[])]
             }
@@ -118,7 +142,9 @@ impl Adviser<'_> {
             let file = ["-s", FILE].map(str::to_owned).into_iter();
             self.with_apply_command(Step::new("Then install the rule."), file, finding.daemon_set.is_some())
         });
-        [besides, fixes, Vec::from_iter(install)].concat()
+        let must_replace = install.is_some() && fixed.is_ok_and(|it| it.is_for_new_pods);
+        let replace = if must_replace { replace_pods(finding) } else { Vec::new() };
+        [besides, fixes, Vec::from_iter(install), replace].concat()
     }
 
     /// The command has the `--name` of this run, so that it changes the same installation.
