@@ -16,6 +16,16 @@ cases:
   # Kubernetes' defaults of 300 seconds
   - {name: a shorter time takes the place of the default, settings: *failover, pod: *defaults, want: *sooner, applied: failover, lookups: 0}
   - {name: a shorter time does so under keep, settings: {pods: {rules: [{tolerations: *for120, onConflict: keep}]}}, pod: *defaults, want: *sooner}
+  - name: so does a shorter time among the namespace's default tolerations
+    settings: {pods: {namespaceAnnotations: true}}
+    cluster:
+      - kind: Namespace
+        metadata:
+          name: shop
+          annotations:
+            scheduler.alpha.kubernetes.io/defaultTolerations: '[{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 120}]'
+    pod: *defaults
+    want: *sooner
   - name: each default gives way in its own place
     settings: {pods: {rules: [{tolerations: [spot, *for120, "node.kubernetes.io/not-ready:NoExecute for 0s"]}]}}
     pod: {spec: {tolerations: [*notReady, own, *unreachable]}}

@@ -124,6 +124,7 @@ fn apply_run_and_delete_workloads(mut plane: ControlPlane) {
     api.create(&pod("default", "stuck", &stuck));
 
     let rules = json!([
+        {"tolerations": "node.kubernetes.io/not-ready:NoExecute for 120s"},
         {"tolerations": "spot:NoSchedule, team:NoSchedule", "nodeSelector": {"kubernetes.io/os": "linux"}, "preferNodes": "a=b"},
         {"tolerations": "node.kubernetes.io/unreachable:NoExecute for 30s", "onConflict": "replace"},
     ]);
@@ -138,9 +139,11 @@ fn apply_run_and_delete_workloads(mut plane: ControlPlane) {
             .map(|kind| workload(kind, "default", &format!("{side}-{}", kind.to_lowercase()), &spec(json!([own]))));
         for manifest in [pod("default", &format!("{side}-pod"), &spec(json!([own]))), job, deployment] {
             plane.kubectl(apply, &manifest.to_string());
-            assert!(has_spot(
-                &api.expect_on("default", manifest["metadata"]["name"].as_str().unwrap(), "node")["spec"]
-            ));
+            let running = api.expect_on("default", manifest["metadata"]["name"].as_str().unwrap(), "node");
+            assert!(has_spot(&running["spec"]));
+            let mut tolerations = items(&running["spec"]["tolerations"]).iter();
+            let not_ready = tolerations.find(|it| it["key"] == "node.kubernetes.io/not-ready").unwrap();
+            assert_eq!(not_ready["tolerationSeconds"], 120);
             plane.kubectl(apply, &manifest.to_string());
             plane.kubectl(apply, &merged(manifest, &json!({"metadata": {"labels": {"applied": "again"}}})).to_string());
         }

@@ -97,9 +97,7 @@ fn with_to_no_pod_lands_in_another_pool_that_has_the_same_taint() {
 
     let restart = "kubectl rollout restart deployment/web -n shop";
     plane.placement("why deployment/web -n shop --fix --to agentpool=a --write fix.yaml").expect(0, &[restart]);
-    let applied = plane.placement("apply -s fix.yaml --yes").expect(0, &["in force, on native"]);
-    eprintln!("APPLIED {}{}", applied.stdout, applied.stderr);
-    eprintln!("EXPLAIN {}", plane.placement("explain --live").stdout);
+    plane.placement("apply -s fix.yaml --yes").expect(0, &["in force, on native"]);
     assert!(
         api.list("Pod", "shop", "").iter().all(|pod| !pod["spec"]["tolerations"].to_string().contains("dedicated"))
     );

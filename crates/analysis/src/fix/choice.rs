@@ -100,14 +100,17 @@ impl<'f> Choice<'f> {
         self.to_reach.extend((!node.is_node_pool).then_some(&*node.node));
     }
 
-    /// Checks that the rule works. `fixed` is the workload's placement under the new settings.
-    pub fn prove(&self, fixed: &Placement) -> Result<(), NoFix> {
+    /// Checks that the rule works, and drops the nodes that an earlier rule excludes. `fixed` is the workload's
+    /// placement under the new settings.
+    pub fn prove(&mut self, fixed: &Placement) -> Result<(), NoFix> {
         if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(fixed, taint)) {
             return Err(NoFix::EarlierRule { node: (*node).to_owned() });
         }
         if let Some(node) = self.to_reach.first().filter(|_| !self.to_reach.iter().any(|node| fixed.selects(node))) {
             return Err(NoFix::SteeredElsewhere { node: node.name.clone() });
         }
+        let excluded: HashSet<_> = self.to_reach.iter().filter(|it| !fixed.selects(it)).map(|it| &it.name).collect();
+        self.nodes.retain(|name| !excluded.contains(name));
         let is_reached = self.to_avoid.iter().any(|node| fixed.selects(node));
         if is_reached { Err(NoFix::NotByToleration) } else { Ok(()) }
     }

@@ -83,7 +83,7 @@ impl Fixer<'_> {
     pub fn fix_finding(&self, finding: &Finding<'_>, settings: &mut Value) -> Result<Fixed, NoFix> {
         let object = finding.subject().ok_or(NoFix::NotByToleration)?;
         let current = self.outcome(object, settings)?;
-        let choice = Choice::make(self, finding, &current)?;
+        let mut choice = Choice::make(self, finding, &current)?;
         let (mut fixed, mut rule) = (settings.clone(), None);
         if !choice.rule.is_empty() {
             let members: Vec<_> = finding.pods.iter().copied().chain([object]).collect();

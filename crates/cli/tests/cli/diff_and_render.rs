@@ -20,6 +20,21 @@ fn the_exit_status_is_kubectls() {
 }
 
 #[test]
+fn a_manifest_and_a_pod_with_kubernetes_default_get_the_same_time() {
+    let default = "{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 300}";
+    for (seconds, mode) in [(120, "extend"), (120, "keep"), (3600, "extend"), (3600, "keep")] {
+        let toleration = format!("node.kubernetes.io/unreachable:NoExecute for {seconds}s");
+        let settings = format!("pods: {{rules: {{tolerations: '{toleration}', onConflict: {mode}}}}}");
+        for pod in [POD.to_owned(), format!("{POD}  tolerations: [{default}]\n")] {
+            let folder = folder(&settings, pod);
+            let rendered = kube_yaml::from_str(&folder.run("render -s s.yaml").out).unwrap();
+            assert_eq!(rendered["spec"]["tolerations"][0]["tolerationSeconds"], seconds, "{settings}");
+            assert_has(&folder.run("diff -s s.yaml").out, &[&format!("+    tolerationSeconds: {seconds}")]);
+        }
+    }
+}
+
+#[test]
 fn untouched_documents_are_copied_byte_for_byte() {
     let before = "# a comment\n---\n---\napiVersion:   example.com/v9   # odd\nkind: Unknown\nx: &a [ 1,2 ]\n---\n# Source: a/pod.yaml\n";
     let after = "--- # the end\n# nothing";

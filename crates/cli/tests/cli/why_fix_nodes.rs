@@ -60,6 +60,7 @@ fn to_steers_and_gives_no_toleration_to_a_pod_that_cannot_be_steered() {
     assert_has(&folder.run("why -f - -s s.yaml").out, &["solves this", "kubectl delete pod/db-0 -n shop"]);
 
     assert_eq!(write("agentpool=a").status, 0);
+    assert_has(&folder.run("why -f - -s s.yaml --fix").err, &["on 1 node: a"]);
     assert_has(&write("agentpool=b").err, &["an earlier rule keeps the workload off b"]);
     assert_eq!(std::fs::read_to_string(folder.0.path().join("s.yaml")).unwrap(), settings);
 

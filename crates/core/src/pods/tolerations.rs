@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::decision::{Action, Change};
 use crate::json::{Edit, Json};
 use crate::model::{Budget, Effect, Toleration, Unreadable, unreadable};
-use crate::settings::{OnConflict, Rule, Section, Source};
+use crate::settings::{OnConflict, Rule, Source};
 
 /// Limits the memory that a list takes. An UPDATE holds the object twice, and no valid object with more entries fits
 /// twice into a request.
@@ -191,7 +191,7 @@ impl<'a> Tolerations<'a> {
     /// Puts a rule's shorter time in the place of each of Kubernetes' defaults. Anywhere later it would have no effect.
     /// A default that a rule lists is kept.
     pub fn shorten_defaults(&mut self, matching: MatchingRules<'_, 'a>) -> Result<(), Unreadable> {
-        for rule in matching.rules.iter().filter(|rule| matching.is_for_pod && rule.source.section == Section::Rules) {
+        for rule in matching.rules.iter().filter(|_| matching.is_for_pod) {
             for shorter in &rule.tolerations {
                 let Some(default) = shorter.default_that_it_shortens() else { continue };
                 if !self.contains(default, matching.budget)? || matching.listed_by(default)?.is_some() {
@@ -253,7 +253,7 @@ impl<'a> Tolerations<'a> {
     /// The entries that a `keep` rule yields to. Kubernetes' defaults are not among them, and neither is a shorter time
     /// that this rule or a later one has put in their place.
     fn kept_by(&self, rule: &Rule<'a>, matching: MatchingRules<'_, 'a>) -> Result<Self, Unreadable> {
-        matching.budget.spend(self.entries.len())?;
+        matching.budget.spend_each(self.entries.len(), 4)?;
         let mut kept = Self::default();
         for entry @ Entry { toleration, written } in &self.entries {
             let is_default = Toleration::DEFAULTS.contains(toleration)
