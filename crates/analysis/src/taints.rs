@@ -2,8 +2,6 @@
 
 use policy_core::model::{Toleration, marks};
 
-use crate::NodeTaint;
-
 /// The prefixes of taints that an agent removes once it has started.
 const STARTUP: [&str; 8] = [
     "startup-taint.",
@@ -91,8 +89,8 @@ pub(crate) fn is_temporary_taint(key: &str) -> bool {
 }
 
 /// Some tools say it in the value, as EKS does with `eks.amazonaws.com/nodegroup=unschedulable`.
-pub(crate) fn is_temporary_by_key_or_value(taint: &NodeTaint) -> bool {
-    is_temporary_taint(&taint.key) || says_leaving(&taint.value)
+pub(crate) fn is_temporary_by_key_or_value(key: &str, value: &str) -> bool {
+    is_temporary_taint(key) || says_leaving(value)
 }
 
 fn name_in(key: &str) -> &str {

@@ -130,7 +130,7 @@ impl Fixer<'_> {
 
     pub(super) fn is_temporary(&self, taint: &NodeTaint) -> bool {
         let mut of_gates = self.all_settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|it| &it.taints);
-        is_temporary_by_key_or_value(taint) || of_gates.any(|it| names(it, taint))
+        is_temporary_by_key_or_value(&taint.key, &taint.value) || of_gates.any(|it| names(it, taint))
     }
 }
 

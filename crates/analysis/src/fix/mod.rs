@@ -104,7 +104,7 @@ impl Fixer<'_> {
         let object = finding.subject()?;
         let outcome = self.outcome(object, settings).ok().filter(|it| !it.sources.is_empty())?;
         Choice::make(self, finding, &outcome).ok().filter(|it| it.rule.is_empty())?;
-        let is_left_alone = || self.admit(object, object.value(), settings).is_ok_and(|it| it.sources.is_empty());
+        let is_left_alone = || self.admit(object, &object.value(), settings).is_ok_and(|it| it.sources.is_empty());
         Some(HelpingRules { names: outcome.sources, are_for_new_pods: object.is_stored_pod() && is_left_alone() })
     }
 
@@ -140,16 +140,16 @@ impl Fixer<'_> {
     fn outcome(&self, object: &Object, settings: &Value) -> Result<Outcome, NoFix> {
         let mut new = object.value();
         json_patch::merge(&mut new, &json!({"metadata": {"resourceVersion": null}}));
-        self.admit(object, new, settings)
+        self.admit(object, &new, settings)
     }
 
-    fn admit(&self, object: &Object, new: Value, settings: &Value) -> Result<Outcome, NoFix> {
+    fn admit(&self, object: &Object, new: &Value, settings: &Value) -> Result<Outcome, NoFix> {
         let (arena, cluster) = (Arena::new(), self.snapshot.surroundings(object));
         let settings =
             Settings::read(Json::from_value(settings, &arena).map_err(NoFix::unreadable)?).map_err(|errors| {
                 NoFix::unreadable(format_args!("the new rule cannot be added to these settings: {}", errors[0]))
             })?;
-        let json = Json::from_value(&new, &arena).map_err(NoFix::unreadable)?;
+        let json = Json::from_value(new, &arena).map_err(NoFix::unreadable)?;
         let (is_pod, (group, _)) = (object.is_core("Pod"), object.group_and_version());
         let request = Request::create(group, &object.identity.kind, &object.identity.namespace, json);
         let decision = decide(&request, &settings, &cluster, &arena);

@@ -128,8 +128,8 @@ impl fmt::Display for NoFix {
             ),
             Self::TemporaryTaint(taint) => write!(
                 f,
-                "{taint} marks a node that is being removed, is impaired or is not ready, so a permanent toleration would do \
-                 harm. If you still want the toleration, write the rule by hand"
+                "{taint} marks a node that is being removed, is impaired or is not ready, so a permanent \
+                 toleration would do harm. If you still want the toleration, write the rule by hand"
             ),
             Self::NoNextPod => f.write_str(
                 "a rule changes only new Pods, and nothing creates this Pod or Job again: add the toleration with \

@@ -14,13 +14,15 @@ use crate::settings::{self, FoundSettings, Loaded, Sources};
 
 const BY_HAND: &str = "run the command without --write, and copy the rule by hand";
 
+/// The index of the document that gets the rules, and the keys that lead to its settings.
+type Place = (usize, Vec<String>);
+
 pub struct SettingsFile {
     path: PathBuf,
     /// Held from the read to the write, so that each of several runs adds to what the one before it wrote.
     locked: LockedFile,
     file: TextFile,
-    /// The index of the document that gets the rules, and the keys that lead to its settings.
-    place: (usize, Vec<String>),
+    place: Place,
     policy: Option<PolicyScope>,
     /// `None` if the file has no settings yet.
     pub loaded: Option<Loaded>,
@@ -91,7 +93,7 @@ impl SettingsFile {
 }
 
 /// The settings that have `pods`, or else the first that can take a rule.
-fn place_for_rules(file: &TextFile) -> Result<((usize, Vec<String>), Option<PolicyScope>)> {
+fn place_for_rules(file: &TextFile) -> Result<(Place, Option<PolicyScope>)> {
     let (name, found) = (&file.name, settings::find(file)?);
     let refusal =
         |it: &FoundSettings| it.refusal.clone().or_else(|| it.policy.as_ref()?.why_no_rule_works().map(str::to_owned));

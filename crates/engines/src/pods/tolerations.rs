@@ -199,8 +199,8 @@ impl<'s> Steps<'s> {
         current
     }
 
-    /// Whether `entry` is one of Kubernetes' defaults, or a shorter time that no earlier stage lists. A `keep` rule does
-    /// not yield to those.
+    /// Whether `entry` is one of Kubernetes' defaults, or a shorter time that no earlier stage lists. A `keep` rule
+    /// does not yield to those.
     fn stands_for_a_default(&self, entry: &Expr, stage: &Range<usize>) -> Expr {
         let (Listed { sources, possible, .. }, review) = (&self.listed, self.review);
         let is_named = |key| sources[stage.clone()].iter().flat_map(|it| &it.possible).any(|it| it.key == key);
