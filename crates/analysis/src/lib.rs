@@ -42,8 +42,9 @@ pub use diagnosis::{
     toleration_origins,
 };
 pub use explain::{
-    Difference, Explainer, Explanation, Forecast, Leftover, LockOut, NodeReport, Reach, Remedy, Report,
-    UnmatchedToleration, WorkloadReport, compare, explain, forecast, ignored_objects, namesakes, pods_fixed_by_update,
+    ClosedNode, Difference, Explainer, Explanation, Forecast, Harm, HarmKind, Installer, Leftover, LockOut, NodeReport,
+    Reach, Remedy, Report, UnmatchedToleration, WorkloadReport, compare, explain, forecast, ignored_objects, namesakes,
+    pods_fixed_by_update,
 };
 pub use gates::{Wait, waits_of, with_gate_states};
 pub use holds::{Barrier, Hold, NodeDiagnoser, NodeDiagnosis, open_without_pod_note};

@@ -7,9 +7,9 @@ use policy_engines::{Engine, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, reco
 use serde_json::{Value, json};
 
 use crate::cluster::{Api, Refusal, Run, describe, is_being_deleted, snapshot, text};
-use crate::installed::kinds::{KYVERNO_POLICIES, native_version};
+use crate::installed::kinds::{KYVERNO_POLICIES, WEBHOOKS, native_version};
 use crate::installed::{self, Installed, Record};
-use crate::{Loaded, Target, kyverno, token};
+use crate::{Loaded, Target, aks, kyverno, token};
 
 /// The installations in the cluster, and the engines that the cluster offers.
 #[derive(Clone, Default)]
@@ -87,7 +87,12 @@ impl Inventory {
     pub(crate) fn as_recorded(&self, name: &str, record: &Record) -> Result<Target> {
         let mut target = self.in_this_cluster(Target::new(name, record.engine, record.loaded.clone())?);
         target.is_installed = true;
+        target.options.aks.enabled |= aks::is_undecided(&target) && self.has_webhook_for_aks(name);
         Ok(target)
+    }
+
+    fn has_webhook_for_aks(&self, name: &str) -> bool {
+        self.named(name).is_some_and(|it| it.objects.iter().any(|object| object["kind"] == WEBHOOKS.1))
     }
 
     /// Returns every revision of every other installation, except revisions that this release cannot read.
@@ -131,14 +136,17 @@ impl Facts {
                 "Change the settings in that tool, or pass another --name to make a second installation",
             )?;
         }
+        let has_webhook = inventory.has_webhook_for_aks(&target.name);
+        aks::detect(api, &mut target, has_webhook)?;
         // The CA stays out of the record, so that the next run reads a fresh one.
         if target.engine == Engine::Kubewarden && target.options.aks.enabled && target.options.aks.ca_bundle.is_empty()
         {
             let ca_bundle = kubewarden_ca(api, &target.options);
             ensure!(
                 ca_bundle.is_some() || !target.with(|it| it.settings.changes_pods()),
-                "--aks needs Kubewarden's Secret kubewarden-ca in the namespace {}, and that Secret cannot be read. \
-                 Check that Kubewarden is installed in that namespace, and that you may read its Secrets",
+                "the webhook for AKS (--aks) needs Kubewarden's Secret kubewarden-ca in the namespace {}, and that Secret \
+                 cannot be read. Check that Kubewarden is installed in that namespace, and that you may read its \
+                 Secrets. To install without that webhook, add --set aks.enabled=false",
                 target.options.kubewarden.namespace
             );
             target.options.aks.ca_bundle = ca_bundle.unwrap_or_default();

@@ -3,6 +3,7 @@
 //! Read the [`Inventory`], and then the [`Facts`]. A [`Plan`] is made from the facts with no I/O. Show its [`Preview`],
 //! and [`execute_plan`] exactly that plan. [`health`] checks whether an installation works.
 
+mod aks;
 pub mod cluster;
 mod conflicts;
 mod connection;

@@ -1,7 +1,7 @@
 //! What an installation means for the workloads that exist.
 
 use anyhow::Result;
-use policy_analysis::{Forecast, Identity, Progress, Remedy, Simulation, Snapshot, pods_fixed_by_update};
+use policy_analysis::{Forecast, Identity, Installer, Progress, Remedy, Simulation, Snapshot, pods_fixed_by_update};
 use policy_core::Arena;
 use serde_json::Value;
 
@@ -18,6 +18,7 @@ pub fn forecast(
     others: &[Target],
     old: Option<&Target>,
     new: Option<&Target>,
+    installer: &Installer<'_>,
     progress: &dyn Progress,
 ) -> Result<Forecast> {
     let arena = Arena::new();
@@ -25,7 +26,8 @@ pub fn forecast(
     let others: Vec<_> = others.iter().zip(&of_others).map(|(target, settings)| target.layer(settings)).collect();
     let [of_old, of_new] = [old, new].map(|target| target.map(|it| it.acting_settings(&arena)).unwrap_or_default());
     let (before, after) = (old.map(|it| it.layer(&of_old)), new.map(|it| it.layer(&of_new)));
-    let mut forecast = policy_analysis::forecast(snapshot, &others, before.as_ref(), after.as_ref(), progress)?;
+    let mut forecast =
+        policy_analysis::forecast(snapshot, &others, before.as_ref(), after.as_ref(), installer, progress)?;
 
     let revision = new.map(Target::revision);
     // A DaemonSet's template shows whether it was restarted. Other workloads keep old Pods for a while after a restart,

@@ -21,6 +21,8 @@ pub struct Difference {
     /// Whether the workload loses the last node that it could use.
     pub has_no_nodes: bool,
     pub evicted: Vec<String>,
+    #[serde(skip)]
+    pub eviction_causes: Vec<String>,
     pub rejected: Option<String>,
 }
 
@@ -57,6 +59,7 @@ pub fn compare(old: &Report<'_>, new: &Report<'_>) -> Vec<Difference> {
                 .filter(|pod| old.is_none_or(|old| !old.evicted.contains(pod)))
                 .cloned()
                 .collect(),
+            eviction_causes: new.evicted_by.keys().cloned().collect(),
             rejected: new.rejected.clone().filter(|_| old.is_none_or(|old| old.rejected.is_none())),
         };
         let is_alike =

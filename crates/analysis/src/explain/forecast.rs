@@ -5,12 +5,28 @@ use policy_core::Settings;
 use policy_core::settings::Gate;
 use serde::Serialize;
 
+use super::agents::Agents;
+use super::controller::WithController;
 use super::leftovers::find_leftovers;
-use super::{Difference, Explainer, Explanation, Leftover, LockOut, Remedy, compare};
+use super::{
+    ClosedNode, Difference, Explainer, Explanation, Harm, Leftover, LockOut, Remedy, closures, compare, harms,
+};
 use crate::{CombinedAdmission, Layer, Progress, Simulation, Snapshot};
 
+/// What the installer does besides changing the settings.
+#[derive(Default)]
+pub struct Installer<'i> {
+    /// Whether it restarts the workloads that need a restart.
+    pub restarts: bool,
+    /// The gates that it starts a controller for, and that no controller runs yet.
+    pub gates_new_to_controller: Vec<&'i str>,
+}
+
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Forecast {
+    pub harms: Vec<Harm>,
+    pub closed_nodes: Vec<ClosedNode>,
     pub differences: Vec<Difference>,
     /// Whole sentences about the new settings.
     pub warnings: Vec<String>,
@@ -29,6 +45,7 @@ pub fn forecast(
     others: &[Layer<'_>],
     old: Option<&Layer<'_>>,
     new: Option<&Layer<'_>>,
+    installer: &Installer<'_>,
     progress: &dyn Progress,
 ) -> Result<Forecast> {
     let none = Settings::default();
@@ -38,15 +55,29 @@ pub fn forecast(
     let before = CombinedAdmission::by_name(others.iter().cloned().chain(old.cloned()));
     let after = CombinedAdmission::by_name(others.iter().cloned().chain(retirement).chain(new.cloned()));
 
-    let simulation = Simulation { snapshot, admission: &after, excluded_namespaces: &[], new_nodes: false, progress };
+    let admission = &WithController {
+        admission: &after,
+        settings: &new_settings.nodes,
+        new_gates: &installer.gates_new_to_controller,
+    };
+    let simulation = Simulation { snapshot, admission, excluded_namespaces: &[], new_nodes: false, progress };
     let explainer = |settings| Explainer::new(settings).beside(others).in_change(old, new_settings);
     let was = explainer(old_settings).explain(&Simulation { admission: &before, ..simulation })?;
     let will_be = explainer(new_settings).explain(&simulation)?;
+    let differences = compare(&was.report, &will_be.report);
+    let remedies: Vec<_> = will_be.report.workloads.iter().flat_map(|workload| workload.remedies.clone()).collect();
+
+    let (nodes, acting) = (&will_be.report.nodes, explainer(new_settings).acting());
+    let (closed_nodes, mut harms) = closures::find(&new_settings.nodes.gates, nodes, snapshot);
+    harms.extend(Agents::new(&simulation, &acting, nodes).harms(installer.restarts)?);
+    harms.extend(harms::to_workloads(&differences, if installer.restarts { &remedies } else { &[] }, snapshot));
     Ok(Forecast {
-        differences: compare(&was.report, &will_be.report),
+        harms,
+        closed_nodes,
+        differences,
         warnings: warnings(&will_be, snapshot),
         leftovers: old.map(|old| find_leftovers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
-        remedies: will_be.report.workloads.into_iter().flat_map(|workload| workload.remedies).collect(),
+        remedies,
     })
 }
 

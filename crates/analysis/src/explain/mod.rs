@@ -1,8 +1,13 @@
 //! Reports on what settings would do to a cluster, and on what a change of settings would do.
 
+mod agents;
+mod closures;
 mod comparison;
 mod constraints;
+mod controller;
+mod evictions;
 mod forecast;
+mod harms;
 mod ignored;
 mod leftovers;
 mod nodes;
@@ -11,13 +16,16 @@ mod reach;
 mod remedies;
 mod report;
 mod tolerations;
+mod typos;
 mod workloads;
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+pub use closures::ClosedNode;
 pub use comparison::{Difference, compare};
-pub use forecast::{Forecast, forecast};
+pub use forecast::{Forecast, Installer, forecast};
+pub use harms::{Harm, HarmKind};
 pub use ignored::ignored_objects;
 pub use leftovers::Leftover;
 pub use nodes::NodeReport;
@@ -168,8 +176,7 @@ impl<'e, 'a> Explainer<'e, 'a> {
         let (namesakes, mut found) = (namesakes(daemon_sets.iter().copied()), Vec::new());
         for (place, settings) in self.reported().into_iter().enumerate() {
             for gate in settings.nodes.gates.iter().filter(|gate| !gate.retired) {
-                let entry = (place, gate.source.path().to_string());
-                let gated = nodes.iter().filter(|node| node.matching.contains(&entry));
+                let gated = nodes.iter().filter(|node| node.is_matched_by(place, gate));
                 let released: Vec<_> = gated.map(|node| node.after.without_taints_of(&all_gates)).collect();
                 for workload in &daemon_sets {
                     let Some(pod) = &workload.placement else { continue };

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use policy_core::nodes::{self, GateState, Inspection};
+use policy_core::settings::Gate;
 use policy_core::{Arena, Json, Request, Settings};
 use serde::Serialize;
 use serde_json::Value;
@@ -26,6 +27,13 @@ pub struct NodeReport {
     /// The entries of the settings that match the node.
     #[serde(skip)]
     pub(crate) matching: Vec<Entry>,
+}
+
+impl NodeReport {
+    /// `place` is the index of the gate's settings among those that act.
+    pub(crate) fn is_matched_by(&self, place: usize, gate: &Gate<'_>) -> bool {
+        self.matching.contains(&(place, gate.source.path().to_string()))
+    }
 }
 
 pub(crate) fn report_all(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>]) -> Result<Vec<NodeReport>> {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use policy_core::model::{Effect, Taint};
 use policy_core::{Arena, Json, Request, Section, Settings, Source, pods};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::evictions::Evictions;
 use super::provenance::{Provenance, constraints_at};
 use super::reach::{Reach, ReachCache};
 use super::remedies::{Group, Remedy, remedies};
@@ -34,8 +34,11 @@ pub struct WorkloadReport {
     pub rejected: Option<String>,
     pub warnings: Vec<String>,
     pub needs_restart: bool,
-    /// The running Pods that a new NoExecute taint would evict.
+    /// The running Pods that a new NoExecute taint, or a change to their node's labels, would evict.
     pub evicted: Vec<String>,
+    /// The same Pods, by what evicts them.
+    #[serde(skip)]
+    pub(crate) evicted_by: BTreeMap<String, Vec<String>>,
     #[serde(skip)]
     pub remedies: Vec<Remedy>,
     #[serde(skip)]
@@ -81,9 +84,6 @@ pub(crate) fn report_all(
     nodes: &[NodeReport],
     matched: &mut BTreeSet<Entry>,
 ) -> Result<Vec<WorkloadReport>> {
-    let is_new = |node: &NodeReport, taint: &Taint<'_>| {
-        taint.effect == Some(Effect::NoExecute) && node.before.taints().all(|old| old != *taint)
-    };
     let reporter = Reporter {
         simulation,
         acting: explainer.acting(),
@@ -92,10 +92,7 @@ pub(crate) fn report_all(
         from_old: explainer.old.map(Provenance::new),
         before: ReachCache::new(nodes.iter().map(|node| &node.before)),
         after: ReachCache::new(nodes.iter().map(|node| &node.after)),
-        evicting: nodes
-            .iter()
-            .map(|node| (node.name.as_str(), node.after.taints().filter(|it| is_new(node, it)).collect()))
-            .collect(),
+        evictions: Evictions::on(nodes),
     };
     let inspections = simulation
         .in_parallel("matching rules", &simulation.snapshot.objects, |member| Ok(reporter.identify(member)))?;
@@ -133,8 +130,7 @@ struct Reporter<'a> {
     from_old: Option<Provenance<'a>>,
     before: ReachCache<'a>,
     after: ReachCache<'a>,
-    /// By node, the NoExecute taints that the policy would add.
-    evicting: HashMap<&'a str, Vec<Taint<'a>>>,
+    evictions: Evictions<'a>,
 }
 
 impl Reporter<'_> {
@@ -281,6 +277,7 @@ impl Reporter<'_> {
             warnings: verdict.warnings.clone(),
             needs_restart: false,
             evicted: Vec::new(),
+            evicted_by: BTreeMap::new(),
             remedies: Vec::new(),
             placement,
         };
@@ -327,22 +324,14 @@ impl Reporter<'_> {
     }
 
     fn note_evictions(&self, report: &mut WorkloadReport, group: &Group<'_>) -> Result<()> {
-        let mut by_taint: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for pod in group.pods.iter().copied().chain(group.own).filter(|pod| !pod.has_ended) {
-            let Some(taints) =
-                pod.node_name.as_deref().and_then(|node| self.evicting.get(node)).filter(|it| !it.is_empty())
-            else {
-                continue;
-            };
-            let placement = Placement::read(&pod.value()["spec"], false).with_context(|| pod.to_string())?;
-            if let Some(taint) = taints.iter().find(|taint| placement.is_evicted_by(taint)) {
-                by_taint.entry(taint.to_string()).or_default().push(&pod.identity.name);
+            if let Some(cause) = self.evictions.cause_for(pod, group.own)? {
+                report.evicted_by.entry(cause).or_default().push(pod.identity.name.clone());
                 report.evicted.push(pod.identity.name.clone());
             }
         }
-        report
-            .warnings
-            .extend(by_taint.iter().map(|(taint, pods)| format!("the taint {taint} will evict {}", some_of(pods))));
+        let warnings = report.evicted_by.iter().map(|(cause, pods)| format!("{cause} will evict {}", some_of(pods)));
+        report.warnings.extend(warnings);
         Ok(())
     }
 }

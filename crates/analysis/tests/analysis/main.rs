@@ -8,7 +8,7 @@ mod leftovers;
 mod situations;
 mod warnings;
 
-use policy_analysis::{Detail, Forecast, Layer, Object, Progress, Snapshot, forecast};
+use policy_analysis::{Detail, Forecast, Installer, Layer, Object, Progress, Snapshot, forecast};
 use policy_core::{Arena, Json, Settings};
 use serde_json::{Value, json};
 
@@ -94,7 +94,7 @@ fn snapshot_of(lines: &str) -> Snapshot {
 }
 
 fn change(snapshot: &Snapshot, others: &[Layer<'_>], old: Option<&Layer<'_>>, new: Option<&Layer<'_>>) -> Forecast {
-    forecast(snapshot, others, old, new, &Silent).unwrap()
+    forecast(snapshot, others, old, new, &Installer::default(), &Silent).unwrap()
 }
 
 /// Each difference, as `Kind/name +gained -lost`.

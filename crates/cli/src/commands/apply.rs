@@ -1,7 +1,7 @@
 //! `apply`: installs settings in the cluster.
 
 use anyhow::{Result, ensure};
-use policy_analysis::shell_word;
+use policy_analysis::{Harm, HarmKind, shell_word};
 use policy_install::cluster::Api;
 use policy_install::proof::Verdict;
 use policy_install::{Connection, Facts, Outcome, Placement, Plan, Preview, execute_plan};
@@ -18,10 +18,10 @@ pub struct Arguments {
     installation_flag: InstallationFlag,
     #[command(flatten)]
     consent: Consent,
-    /// With --yes: allow removing an installed rule, guard or gate that is not in the new settings
+    /// With --yes: allow removing an installed rule, guard, gate or value that you do not give again
     #[arg(long)]
     prune: bool,
-    /// Continue even if a gate would evict the Pods from every node that it matches
+    /// Continue even if the plan foresees harm, or if no node can run the controller yet
     #[arg(long)]
     force: bool,
     /// Restart the workloads that need a restart, instead of printing the commands
@@ -35,7 +35,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let Arguments { flags, installation_flag, consent, prune, force, restart, output } = arguments;
     ensure!(*output == Format::Table || consent.dry_run, "-o json prints only the plan: add --dry-run");
-    let given = flags.load()?;
+    let given = flags.load_for_a_live_cluster()?;
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     let target = inventory.target(&name, flags.engine, given)?;
@@ -48,18 +48,21 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 
     if preview.up_to_date {
         plan::warn(preview);
+        plan::show_harms(preview)?;
+        ensure!(
+            preview.forecast.harms.is_empty() || *force || consent.dry_run,
+            "these settings are already installed, but they do the harm that is listed above. Correct the settings, or \
+             follow the advice there. To accept the harm, add --force"
+        );
     } else {
         plan::show(preview, api.server())?;
-        ensure!(
-            preview.gates.evictions.is_empty() || *force || consent.dry_run,
-            "nothing was changed, because a gate would evict the Pods from every node that it matches. Check the \
-             spelling of the gate's readyWhen, and that the agent that the gate waits for is running. To evict the \
-             Pods anyway, add --force"
-        );
+        if !force && !consent.dry_run {
+            plan::ensure_harmless(preview)?;
+        }
         ensure!(
             preview.settings.dropped.is_empty() || *prune || !consent.yes || consent.dry_run,
-            "nothing was changed, because your file lacks some rules, guards or gates that are installed now. To \
-             remove them, add --prune. To keep them, add them to your settings file"
+            "nothing was changed, because you did not give some rules, guards, gates or values that are installed now. \
+             The plan marks them with a -. To remove them, add --prune. To keep them, add them to your settings file"
         );
         if let Some(status) = consent.ask("Apply this?")? {
             return Ok(status);
@@ -69,7 +72,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         .map(|()| Status::Success)
 }
 
-fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outcome: &Outcome) -> Result<()> {
+fn report(Preview { installation, engine, mode, up_to_date, forecast, .. }: &Preview, outcome: &Outcome) -> Result<()> {
     for untried in outcome.proof.with_verdict(Verdict::NotChecked) {
         output::warn(format_args!("could not test {}: {}", untried.entry, untried.finding.cause));
     }
@@ -78,7 +81,14 @@ fn report(Preview { installation, engine, mode, up_to_date, .. }: &Preview, outc
         page.line(PLAIN, format_args!("The installation \"{installation}\" is up to date, on {engine}."));
     }
     let faults: Vec<_> = outcome.controller_fault.iter().chain(&outcome.doubt).collect();
-    if !outcome.proof.is_complete() {
+    let never_opens = |harm: &Harm| matches!(harm.kind, HarmKind::AgentLockedOut | HarmKind::GatesWaitForEachOther);
+    if forecast.harms.iter().any(never_opens) {
+        let summary = format!(
+            "The installation \"{installation}\" on {engine} is installed, but a gate keeps an agent off new nodes, which \
+             may then never open."
+        );
+        page.paragraph(YELLOW, 0, summary);
+    } else if !outcome.proof.is_complete() {
         let (state, untested) = plan::describe_partial_proof(&outcome.proof);
         let summary = format!("The installation \"{installation}\" on {engine} is {state}: {untested}.");
         page.paragraph(YELLOW, 0, summary);

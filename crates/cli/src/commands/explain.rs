@@ -164,7 +164,7 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
         return page.line(PLAIN, "No workload gains or loses a node, and none is evicted or refused.");
     }
     page.line(BOLD, "Workloads:");
-    for Difference { identity, template, gains, loses, has_no_nodes, evicted, rejected } in differences {
+    for Difference { identity, template, gains, loses, has_no_nodes, evicted, rejected, .. } in differences {
         let template = template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
         let mut say = |style, what: String| page.paragraph(style, 2, format_args!("{identity}{template} {what}"));
         if !gains.is_empty() {

@@ -1,8 +1,8 @@
 //! Prints the plan of `apply` or `uninstall`, and the progress while the plan is carried out.
 
-use anyhow::Result;
-use policy_analysis::Leftover;
+use anyhow::{Result, ensure};
 use policy_analysis::fix::some_of;
+use policy_analysis::{ClosedNode, Leftover};
 use policy_core::model::marks;
 use policy_install::cluster::Api;
 use policy_install::proof::{Proof, Verdict};
@@ -52,6 +52,7 @@ pub fn show(preview: &Preview, server: &str) -> Result<()> {
     page.list("These Pending Pods will be updated to get the new tolerations:", &preview.rescues);
     let unless = if preview.rescues.is_empty() { "" } else { ", unless that update is enough" };
     page.list(&format!("Workloads to restart{unless}:"), &preview.restarts);
+    add_closed_nodes(&mut page, &preview.forecast.closed_nodes);
     add_leftovers(&mut page, &preview.forecast.leftovers);
     let sentences: Vec<_> = describe_gate_changes(&preview.gates).into_iter().chain(preview.notes.clone()).collect();
     if !sentences.is_empty() {
@@ -60,7 +61,40 @@ pub fn show(preview: &Preview, server: &str) -> Result<()> {
     sentences.iter().for_each(|sentence| page.paragraph(PLAIN, 0, sentence));
     page.print()?;
     warn(preview);
+    show_harms(preview)
+}
+
+/// The harms come last, so that they are next to the question or the refusal.
+pub fn show_harms(preview: &Preview) -> Result<()> {
+    let mut page = Page::default();
+    if !preview.forecast.harms.is_empty() {
+        page.line(BOLD, "Harm that needs --force:");
+    }
+    preview.forecast.harms.iter().for_each(|harm| page.paragraph(RED, 2, format_args!("! {}", harm.message)));
+    page.print()
+}
+
+pub fn ensure_harmless(preview: &Preview) -> Result<()> {
+    ensure!(
+        preview.forecast.harms.is_empty(),
+        "nothing was changed, because the plan would do the harm that is listed above. To do it anyway, add --force"
+    );
     Ok(())
+}
+
+/// Names every node that runs Pods, however many there are.
+fn add_closed_nodes(page: &mut Page, closed: &[ClosedNode]) {
+    if !closed.is_empty() {
+        page.gap();
+        page.line(BOLD, "These nodes are not ready, so a gate will hold them, and they will take no new Pods:");
+    }
+    for of_gate in closed.chunk_by(|a, b| a.gate == b.gate) {
+        let (busy, empty): (Vec<_>, Vec<_>) = of_gate.iter().partition(|it| it.pods > 0);
+        let busy = busy.iter().map(|it| format!("{} (runs {})", it.node, counted(it.pods, "Pod")));
+        let empty = (!empty.is_empty()).then(|| some_of(&Vec::from_iter(empty.iter().map(|it| &it.node))));
+        let nodes = Vec::from_iter(busy.chain(empty)).join(", ");
+        page.paragraph(YELLOW, 2, format_args!("gate {}: {nodes}", of_gate[0].gate));
+    }
 }
 
 pub fn add_mode(page: &mut Page, mode: &str) {
@@ -73,8 +107,8 @@ pub fn add_mode(page: &mut Page, mode: &str) {
 }
 
 pub fn warn(preview: &Preview) {
-    let Preview { forecast, caveats, not_checked, gates, .. } = preview;
-    forecast.warnings.iter().chain(caveats).chain(not_checked).chain(&gates.evictions).for_each(output::warn);
+    let Preview { forecast, caveats, not_checked, .. } = preview;
+    forecast.warnings.iter().chain(caveats).chain(not_checked).for_each(output::warn);
 }
 
 fn add_changes(page: &mut Page, title: &str, changes: &Changes) {

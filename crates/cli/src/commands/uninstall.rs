@@ -14,9 +14,12 @@ pub struct Arguments {
     installation_flag: InstallationFlag,
     #[command(flatten)]
     consent: Consent,
+    /// Continue even if the plan foresees harm
+    #[arg(long)]
+    force: bool,
 }
 
-pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Connection) -> Result<Status> {
+pub fn run(Arguments { installation_flag, consent, force }: &Arguments, connection: &Connection) -> Result<Status> {
     let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     if inventory.named(&name).is_none() {
@@ -31,6 +34,9 @@ pub fn run(Arguments { installation_flag, consent }: &Arguments, connection: &Co
     }
     let plan = Plan::new(Facts::for_uninstall(api, inventory, &name)?, false, progress)?;
     plan::show(&plan.preview, api.server())?;
+    if !force && !consent.dry_run {
+        plan::ensure_harmless(&plan.preview)?;
+    }
     if let Some(status) = consent.ask("Uninstall?")? {
         return Ok(status);
     }

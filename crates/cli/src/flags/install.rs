@@ -21,7 +21,7 @@ pub struct InstallFlags {
     /// Also install the controller, from this image. An empty value means no controller
     #[arg(long, value_name = "REFERENCE")]
     controller_image: Option<String>,
-    /// On AKS, let Kubewarden also act in the namespaces that AKS hides from webhooks
+    /// Let Kubewarden also act in the namespaces that AKS hides from webhooks. On AKS, apply does this by itself
     #[arg(long)]
     aks: bool,
     /// With "protect", the policy changes and rejects objects. With "monitor", it only reports what would happen
@@ -44,6 +44,15 @@ pub struct InstallFlags {
 impl InstallFlags {
     /// Loads the settings. The flags override the chart values in the settings files.
     pub fn load(&self) -> Result<Loaded> {
+        self.load_with(self.aks || self.engine.is_some_and(|engine| engine != Engine::Kubewarden))
+    }
+
+    /// Like `load`, for a command that sees by itself whether the cluster is AKS.
+    pub fn load_for_a_live_cluster(&self) -> Result<Loaded> {
+        self.load_with(true)
+    }
+
+    fn load_with(&self, is_aks_settled: bool) -> Result<Loaded> {
         ensure!(
             self.filename.is_none(),
             "this command reads settings, not manifests: name the settings file with -s, not -f"
@@ -51,7 +60,6 @@ impl InstallFlags {
         if let Some(file) = &self.file_without_flag {
             bail!("{file} needs a flag: name a settings file with -s {}", shell_word(file));
         }
-        let is_aks_settled = self.aks || self.engine.is_some_and(|engine| engine != Engine::Kubewarden);
         let mut loaded = settings::load_with_advice(&self.settings, is_aks_settled)?;
         ensure!(
             !loaded.read(&Arena::new())?.is_idle(),

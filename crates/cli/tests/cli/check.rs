@@ -115,3 +115,38 @@ fn more_mistakes_are_warnings_and_strict_fails_on_them() {
         assert_eq!(folder(&settings, "").run("check --strict s.yaml").out, "s.yaml: valid\n");
     }
 }
+
+#[test]
+fn gates_that_wait_for_each_others_agents_draw_a_warning() {
+    let gate = |name: &str, more: &str| {
+        let taint = format!("startup-taint.cluster-autoscaler.kubernetes.io/{name}:NoSchedule");
+        format!("{{name: {name}, taints: '{taint}', {more}}}")
+    };
+    let awaits = |app: &str, more: &str| format!("readyWhen: {{pods: {{namespace: agents, labels: {app}}}}}, {more}");
+    let tolerates = |apps: &str| format!("toleratedBy: {{labels: 'app in ({apps})'}}");
+    let check = |gates: &[String], pods: &str| {
+        let gates = Vec::from_iter(["a", "b", "c"].iter().zip(gates).map(|(name, more)| gate(name, more))).join(", ");
+        folder(&format!("nodes: {{gates: [{gates}]}}\npods: {{{pods}}}"), "").run("check --strict s.yaml")
+    };
+    let labelled =
+        |namespace: &str| format!("readyWhen: {{labels: {namespace}}}, toleratedBy: {{namespaces: {namespace}}}");
+    let plain = [awaits("app=a", ""), awaits("k8s-app=b", "")];
+    let of_three =
+        [awaits("app=a", &tolerates("a,b")), awaits("app=b", &tolerates("b,c")), awaits("app=c", &tolerates("c,a"))];
+    for (gates, names) in
+        [(&plain[..], "a and b"), (&[labelled("one"), labelled("two")], "a and b"), (&of_three, "a and b and c")]
+    {
+        let run = check(gates, "");
+        assert_has(&run.out, &[&format!("the gates {names} wait for each other's agents")]);
+        assert_eq!(run.status, 1);
+    }
+    let rule = "rules: {match: {namespaces: agents}, tolerations: startup-taint.cluster-autoscaler.kubernetes.io/a}";
+    for (gates, pods) in [
+        (&[awaits("app=a", &tolerates("a,b")), awaits("app=b", "")], ""),
+        (&[awaits("app=a", "match: {labels: pool=a}"), awaits("app=b", "match: {labels: pool=b}")], ""),
+        (&[awaits("app=a", ""), awaits("app=b", "retired: true")], ""),
+        (&plain, rule),
+    ] {
+        assert_eq!(check(gates, pods).out, "s.yaml: valid\n", "{gates:?}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::node_match::SAFE_MAX_AGE;
-use super::{Diagnostic, Gate, KUBELET_CONDITIONS, Mode, NodeMatch, Path, Readiness, Settings, Step};
+use super::{Diagnostic, Gate, KUBELET_CONDITIONS, Mode, NodeMatch, Path, Readiness, Settings, Step, circles_of_gates};
 use crate::json::Json;
 use crate::model::messages::{Quoted, nearest};
 use crate::model::{Effect, Operator, Relation, Requirement, Selector, WorkloadKind};
@@ -43,6 +43,7 @@ pub(super) fn for_settings(settings: &Settings<'_>, written: Json<'_>) -> Vec<Di
         advice.check_hold(gate);
         advice.check_readiness(gate);
     }
+    advice.check_circles();
     advice.found
 }
 
@@ -173,6 +174,24 @@ impl Advice<'_, '_> {
                 "gate {name} gives no Pod a toleration, not even the agent that would make the node ready"
             );
             self.add(path("toleratedBy"), &message, &"list that agent in toleratedBy");
+        }
+    }
+
+    /// This is no error, because an agent's own manifest may have the toleration.
+    fn check_circles(&mut self) {
+        let rules = [self.settings.pods.rules.clone(), self.settings.gate_rules()].concat();
+        let gates = Vec::from_iter(&self.settings.nodes.gates);
+        for circle in circles_of_gates(&gates, |_, agent, holder| agent.gets_no_toleration(holder, &rules)) {
+            let Some(first) = circle.first() else { continue };
+            let names = Vec::from_iter(circle.iter().map(|gate| gate.name)).join(" and ");
+            let message = format_args!(
+                "the gates {names} wait for each other's agents, so a node that they hold together never opens"
+            );
+            self.add(
+                first.source.path().key("toleratedBy"),
+                &message,
+                &"list each agent in the toleratedBy of each gate",
+            );
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod advice;
 mod blanks;
+mod circles;
 mod cross_checks;
 mod diagnostic;
 mod forms;
@@ -24,6 +25,7 @@ mod taints;
 
 use std::cell::OnceCell;
 
+pub use circles::{Agent, circles_of_gates};
 pub use diagnostic::{Diagnostic, Path, Severity, Step};
 pub use gates::{Gate, GateLabels, Mode};
 pub use guards::{AllowedTolerations, Enforcement, ReservedTaint};

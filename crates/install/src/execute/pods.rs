@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use policy_analysis::{Identity, Remedy, Scope, Snapshot, problems};
+use policy_analysis::{Identity, Installer, Remedy, Scope, Snapshot, problems};
 use policy_core::Arena;
 use policy_engines::record::MANAGER;
 use serde_json::{Value, json};
@@ -77,7 +77,8 @@ impl Execution<'_> {
         let facts = &self.plan.facts;
         let (target, others) = (facts.target.as_ref(), facts.inventory.other_installations(&facts.name));
         let snapshot = facts.inventory.snapshot(self.api, target)?;
-        self.outcome.remedies = workloads::forecast(&snapshot, &others, target, target, self.progress)?.remedies;
+        self.outcome.remedies =
+            workloads::forecast(&snapshot, &others, target, target, &Installer::default(), self.progress)?.remedies;
         Ok(snapshot)
     }
 

@@ -9,6 +9,7 @@ use policy_engines::record;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::lost_values::{self, LostValue};
 use crate::Loaded;
 use crate::cluster::{describe, items, text};
 
@@ -26,6 +27,7 @@ impl Changes {
 
     /// `earlier` has the newest revision last. After an interrupted run, entries of any revision may still be in force.
     pub(super) fn of_settings(earlier: &[&Loaded], new: &Loaded) -> Result<Self> {
+        let lost: Vec<_> = earlier.iter().flat_map(|old| lost_values::between(old, new)).collect();
         let (mut old, new, mut changes) = (Vec::<Entry>::new(), entries(new)?, Self::default());
         for loaded in earlier.iter().rev() {
             for entry in entries(loaded)? {
@@ -43,11 +45,17 @@ impl Changes {
             }
         }
         for entry in old.iter().filter(|entry| new.iter().all(|other| other.name != entry.name)) {
-            // Removing a retired gate, or resetting a key to its default, does not count as dropping an entry.
+            // Removing a retired gate, or resetting a setting to its default, does not count as dropping an entry.
             if entry.does_something {
                 changes.dropped.push(entry.shown())
-            } else {
+            } else if !lost.iter().any(|it| it.key.split('.').next() == Some(&entry.name)) {
                 changes.changed.push(entry.describe_removal())
+            }
+        }
+        for LostValue { key, value } in lost {
+            let line = format!("{key}: {}", kube_yaml::to_flow(&value));
+            if !changes.dropped.contains(&line) {
+                changes.dropped.push(line);
             }
         }
         Ok(changes)

@@ -2,6 +2,8 @@
 
 mod changes;
 mod gates;
+mod harms;
+mod lost_values;
 mod mistakes;
 mod sequence;
 mod step;
@@ -11,7 +13,7 @@ mod tests;
 use anyhow::{Result, bail, ensure};
 pub use changes::Changes;
 pub use gates::GateChanges;
-use policy_analysis::{Forecast, Identity, Progress};
+use policy_analysis::{Forecast, Identity, Installer, Progress};
 use policy_core::Arena;
 use sequence::Sequence;
 pub(crate) use sequence::lock_object;
@@ -21,7 +23,7 @@ pub(crate) use step::{ControllerRole, Section, Step};
 use crate::cluster::{describe, is_same_object};
 use crate::installed::journal::Journal;
 use crate::installed::other_manager;
-use crate::{Facts, Target, conflicts, workloads};
+use crate::{Facts, Target, aks, conflicts, workloads};
 
 pub struct Plan {
     pub preview: Preview,
@@ -76,7 +78,6 @@ impl Plan {
         let next = target.map(|it| it.acting_settings(&arena)).unwrap_or_default();
         let journaled = installed.and_then(|it| it.journal.as_ref()).map_or(&[][..], |it| &it.former_gates);
         let mut gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
-        gates.evictions = mistakes::evictions_everywhere(&next, &facts.snapshot);
         let sees_nodes = !facts.snapshot.missing_rights.contains_key("Node");
         ensure!(
             gates.former.is_empty() || sees_nodes,
@@ -86,7 +87,13 @@ impl Plan {
         let mut steps = Sequence::of(&facts, &earlier, &gates)?;
 
         // After an interrupted run, the existing workloads were created under the oldest revision.
-        let mut forecast = workloads::forecast(&facts.snapshot, &others, earlier.first(), target, progress)?;
+        let gates_new_to_controller = harms::gates_new_to_controller(&facts, earlier.first(), &next);
+        let installer = Installer { restarts: restart, gates_new_to_controller };
+        let mut forecast =
+            workloads::forecast(&facts.snapshot, &others, earlier.first(), target, &installer, progress)?;
+        forecast.harms.retain(|harm| !harms::is_to_own_helper(harm, &facts));
+        forecast.harms.extend(harms::unchecked_evictions(&next, &facts.snapshot));
+        gates.evictions = forecast.harms.iter().filter(|it| it.evicts).map(|it| it.message.clone()).collect();
         forecast.warnings.extend(gates.warnings.clone());
         let mut rescues = Vec::new();
         if let Some(target) = target {
@@ -121,7 +128,8 @@ impl Plan {
                 .collect(),
             caveats: target.map(|it| it.with(|it| it.caveats())).unwrap_or_default(),
             notes: if target.is_some() {
-                Vec::from_iter(new_installation_note(&facts))
+                let of_aks = target.is_some_and(aks::is_detected).then(|| aks::NOTE.to_owned());
+                new_installation_note(&facts).into_iter().chain(of_aks).collect()
             } else {
                 what_uninstall_leaves(&earlier)
             },

@@ -4,6 +4,7 @@ mod apply;
 mod conflicts;
 mod controller_start;
 mod faults;
+mod harms;
 mod held_nodes;
 mod interruptions;
 mod locks;
@@ -11,6 +12,7 @@ mod outcomes;
 mod released;
 mod status;
 mod tenants;
+mod values;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

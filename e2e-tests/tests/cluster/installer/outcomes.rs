@@ -43,8 +43,9 @@ fn apply_reports_scheduled_pods_and_workloads_that_would_lose_their_nodes() {
     );
     plane.placement_with_settings("explain --live -s settings.yaml --fail-on no-nodes", &other).expect(1, loss);
     plane.placement(&format!("{APPLY} --dry-run")).expect(0, loss);
+    plane.placement("uninstall --yes").expect(2, &["Database default/orders would have no node left"]);
     let result = plane
-        .placement("uninstall --yes")
+        .placement("uninstall --yes --force")
         .expect(0, &[loss[0], loss[1], "DaemonSet default/agent keeps toleration spot"]);
     assert!(!super::gets_toleration(api, "default", "spot"));
     let cleaning = result.stdout.lines().find(|line| line.contains("kubectl patch")).unwrap();

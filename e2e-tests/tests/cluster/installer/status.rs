@@ -54,7 +54,10 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
     plane.api.create(&workload("DaemonSet", "games", "image-warmer", &json!({})));
     let restart = "kubectl rollout restart daemonset/image-warmer -n games";
     plane
-        .placement_with_settings("apply -s settings.yaml --yes --prune --controller-image a/b", &preset("image-warmer"))
+        .placement_with_settings(
+            "apply -s settings.yaml --yes --prune --force --controller-image a/b",
+            &preset("image-warmer"),
+        )
         .expect(0, &[restart]);
     plane.placement("status").expect(1, &[restart]);
 }
