@@ -21,7 +21,7 @@ rules:
     resources: [mutatingpolicies, validatingpolicies]
     verbs: [create, patch, delete]
 
-  # Only for Kubewarden with --aks.
+  # Only for Kubewarden on AKS, or with --aks.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     verbs: [create, patch, delete]
