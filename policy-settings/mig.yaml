@@ -1,6 +1,5 @@
 # yaml-language-server: $schema=../settings.schema.json
-# A GPU node is unschedulable whenever NVIDIA's MIG manager does not report success.
-# DaemonSets, including the MIG manager, still run on a cordoned node.
+# A GPU node takes no workload whenever NVIDIA's MIG manager does not report success.
 nodes:
   gates:
     - name: mig
@@ -9,4 +8,8 @@ nodes:
         labels: nvidia.com/mig.config
       readyWhen:
         labels: nvidia.com/mig.config.state=success
-      cordon: true
+      # cluster-autoscaler treats a taint with this prefix as temporary.
+      taints: ["startup-taint.cluster-autoscaler.kubernetes.io/mig:NoSchedule"]
+      # The MIG manager, the driver and the node's network must be able to start on the node.
+      toleratedBy:
+        - workloads: DaemonSet

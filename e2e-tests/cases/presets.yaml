@@ -9,7 +9,7 @@ parts:
   - &waiting {taints-and-tolerations/waiting: "true"}
   - &starting {metadata: {labels: *waiting, annotations: {taints-and-tolerations/waiting-for: startup}}, spec: {taints: [*startup]}}
   - &warming {metadata: {labels: *waiting, annotations: {taints-and-tolerations/waiting-for: warm-cache}}, spec: {taints: [*warm]}}
-  - &configuring {metadata: {labels: *waiting, annotations: {taints-and-tolerations/waiting-for: mig, taints-and-tolerations/cordoned-by: mig}}, spec: {unschedulable: true}}
+  - &configuring {metadata: {labels: *waiting, annotations: {taints-and-tolerations/waiting-for: mig}}, spec: {taints: ["startup-taint.cluster-autoscaler.kubernetes.io/mig:NoSchedule"]}}
   - &released {object: {metadata: {labels: {taints-and-tolerations/waiting: null}, annotations: null}, spec: {taints: null, unschedulable: null}}}
   - &defaults {spec: {tolerations: ["node.kubernetes.io/not-ready:NoExecute/300", "node.kubernetes.io/unreachable:NoExecute/300"]}}
   - &gpu {spec: {containers: [{name: c, resources: {limits: {nvidia.com/gpu: 1}}}]}}
@@ -50,8 +50,10 @@ cases:
     want: *released
   - {name: so does the timeout, preset: image-warmer, kind: Node, pod: {metadata: {creationTimestamp: "2020-01-01T00:00:00Z"}}, object: *warming, old: {}, cluster: [], want: *released, warns: [timed out]}
 
-  - {name: reconfiguring MIG cordons, preset: mig, kind: Node, object: {metadata: {labels: {nvidia.com/mig.config: b, nvidia.com/mig.config.state: pending}}}, old: {}, want: {object: *configuring}}
-  - {name: success uncordons, preset: mig, kind: Node, pod: {metadata: {labels: {nvidia.com/mig.config: b, nvidia.com/mig.config.state: success}}}, object: *configuring, old: {}, want: *released}
+  - {name: reconfiguring MIG holds the node, preset: mig, kind: Node, object: {metadata: {labels: {nvidia.com/mig.config: b, nvidia.com/mig.config.state: pending}}}, old: {}, want: {object: *configuring}}
+  - {name: success releases it, preset: mig, kind: Node, pod: &configured {metadata: {labels: {nvidia.com/mig.config: b, nvidia.com/mig.config.state: success}}}, object: *configuring, old: {}, want: *released}
+  - {name: a drain that began meanwhile keeps its cordon, preset: mig, kind: Node, pod: {<<: *configured, spec: {unschedulable: true}}, object: *configuring, old: {}, want: {object: {metadata: {labels: {taints-and-tolerations/waiting: null}, annotations: null}, spec: {taints: null}}}}
+  - {name: the MIG manager may run on a held node, preset: mig, kind: DaemonSet, want: {pod: {spec: {tolerations: ["startup-taint.cluster-autoscaler.kubernetes.io/mig:NoSchedule"]}}}}
 
   - {name: a Deployment can be drained, preset: drainable, kind: Deployment, pod: {spec: {tolerations: [{operator: Exists}, ":NoSchedule", own]}}, want: {pod: {spec: {tolerations: [own]}}}}
   - {name: Cilium's operator can start a new cluster, preset: drainable, kind: Deployment, object: {metadata: {name: cilium-operator}}, pod: {spec: {tolerations: [{operator: Exists}]}}}
