@@ -12,12 +12,16 @@ spec:
   failurePolicy: Ignore
   timeoutSeconds: 10
   timeoutEvalSeconds: 10
-  # A gate that reads conditions or allocatable also needs nodes/status. A gate with toleratedBy needs a policy for
-  # Pods.
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE, UPDATE]}
+    # For a gate that reads conditions or allocatable, and to clean up soon after a gate is deleted.
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+    # For toleratedBy. Add pods if it names other workloads.
+    - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [CREATE, UPDATE]}
   settings:
     nodes:
+      # With this name, the policy cleans up after a gate that you delete or change. Give each policy its own.
+      installation: placement
       gates:
         - name: mig
           mode: continuous
@@ -25,4 +29,6 @@ spec:
             labels: nvidia.com/mig.config
           readyWhen:
             labels: nvidia.com/mig.config.state=success
-          cordon: true
+          taints: ["startup-taint.cluster-autoscaler.kubernetes.io/mig:NoSchedule"]
+          toleratedBy:
+            - workloads: DaemonSet

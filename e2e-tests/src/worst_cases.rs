@@ -88,6 +88,11 @@ pub fn all() -> Vec<WorstCase> {
     stale_copy["userInfo"] = Value::Null;
     stale_copy["oldObject"]["spec"]["taints"][0] = json!({"key": "a", "effect": "NoSchedule"});
     stale_copy["object"]["spec"]["taints"].as_array_mut().unwrap().rotate_left(1);
+    let named = |settings: Value| merged(settings, &json!({"nodes": {"installation": "ours"}}));
+    let record = |entry: fn(usize) -> String| {
+        let mark = Vec::from_iter((0..USABLE_BYTES / 2 / 40).map(entry)).join(",");
+        node(json!({"metadata": {"annotations": {"held-by.taints-and-tolerations/ours": mark, "held-by.taints-and-tolerations/theirs": mark}}}))
+    };
     let terms = items_filling(USABLE_BYTES, |_| json!({"matchExpressions": [{"key": "a", "operator": "Exists"}]}));
     let nested = (0..120).fold(items_filling(USABLE_BYTES / 8, |_| json!({"a": 1})), |inner, _| json!({"a": inner}));
     let templates: Value = (0..USABLE_BYTES / 2 / 24).map(|n| (format!("t{n:06}"), json!({"spec": {}}))).collect();
@@ -117,6 +122,9 @@ pub fn all() -> Vec<WorstCase> {
         case("2 MiB of tolerations, with 1,000 `allowedTolerations` entries", tolerating(USABLE_BYTES), json!({"pods": {"allowedTolerations": thousand(|_| json!({"match": {"namespaceLabels": "a"}, "tolerations": "op=Exists"}))}}), Rejected),
         case("an UPDATE of 40,000 templates", updated(merged(pod(json!({})), &custom)), merged(one_rule(json!({})), &json!({"pods": {"customResources": {"group": "example.com", "kind": "Fleet", "templates": "$.spec.*"}}})), TooCostly),
         case("a Node with 2 MiB of labels, with 1,000 gates", node(json!({"metadata": {"labels": labels}})), gates(), Changed),
+        case("1,000 gates that record their holds", node(json!({})), named(gates()), Changed),
+        case("2 MiB of marks from two installations", record(|n| format!("gone-{n:05} taint own-{n:06}:NoSchedule")), named(json!({})), TooCostly),
+        case("2 MiB of marks, with 1,000 gates", record(|n| format!("gone-{n:05} label own-{n:06}=waiting-now")), named(gates()), TooCostly),
         case("an update from a stale writer, with 1 MiB of taints", stale_copy, json!({"nodes": {"gates": {"name": "a", "adopt": true, "readyWhen": {"labels": "a"}, "taints": "a:NoSchedule"}}}), TooCostly),
         case("a Node with 2 MiB of taints, with 1,000 gates", node(json!({"spec": {"taints": items_filling(USABLE_BYTES, |n| json!({"key": format!("own-{n:06}")}))}})), gates(), TooCostly),
     ]

@@ -1,5 +1,8 @@
 //! Which gates hold a node, and what each gate waits for.
 
+use std::collections::BTreeSet;
+
+use policy_core::model::held_by::{self, Entry, Fact};
 use policy_core::model::marks;
 use policy_core::nodes::{self, GateState};
 use policy_core::{Arena, Json, Request, Settings};
@@ -36,11 +39,27 @@ pub fn with_gate_states<T>(
     read(&inspections.flat_map(|inspection| inspection.gates).collect::<Vec<_>>())
 }
 
+/// What each installation has recorded of its holds on the node, with the installation's name.
+pub fn recorded_holds(node: &Value) -> impl Iterator<Item = (&str, Entry<'_>)> {
+    let annotations = node["metadata"]["annotations"].as_object().into_iter().flatten();
+    let records = annotations.filter_map(|(key, mark)| Some((key.strip_prefix(marks::HELD_BY)?, mark.as_str())));
+    let entries = records.flat_map(|(name, mark)| held_by::entries(mark).map(move |entry| (name, entry)));
+    entries.filter(|(_, entry)| entry.fact != Fact::Open)
+}
+
+/// The gates that the node's marks name as holding it. A name can come more than once.
+pub fn gates_in_marks(node: &Value) -> impl Iterator<Item = &str> {
+    let names_in = |mark| marks::names_in(node["metadata"]["annotations"][mark].as_str());
+    let recorded = recorded_holds(node).map(|(_, entry)| entry.gate);
+    [marks::WAITING_FOR, marks::CORDONED_BY].into_iter().flat_map(names_in).chain(recorded)
+}
+
 pub(crate) fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
     let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
-    marked
-        .chain(gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name))
-        .collect()
+    let recorded = recorded_holds(node).filter(|(_, entry)| entry.fact == Fact::Holds).map(|(_, entry)| entry.gate);
+    let adopting = gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name);
+    let mut seen = BTreeSet::new();
+    marked.chain(recorded).chain(adopting).filter(|name| seen.insert(*name)).collect()
 }
 
 pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {

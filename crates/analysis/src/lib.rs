@@ -46,7 +46,7 @@ pub use explain::{
     Reach, Remedy, Report, UnmatchedToleration, WorkloadReport, compare, explain, forecast, ignored_objects, namesakes,
     pods_fixed_by_update,
 };
-pub use gates::{Wait, waits_of, with_gate_states};
+pub use gates::{Wait, gates_in_marks, recorded_holds, waits_of, with_gate_states};
 pub use holds::{Barrier, Hold, NodeDiagnoser, NodeDiagnosis, open_without_pod_note};
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name};
 pub use messages::{shell_word, with_message};

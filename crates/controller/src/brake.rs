@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use policy_core::model::CountOrPercent;
 use policy_core::nodes::GateState;
 
-/// Without a limit, the brake stores nothing and allows every hold.
-#[derive(Default)]
+pub const DEFAULT_MAX_HELD: CountOrPercent = CountOrPercent::Percent(50);
+
 pub struct Brake {
-    pub limit: Option<CountOrPercent>,
+    pub limit: CountOrPercent,
     /// By gate name.
     by_gate: HashMap<String, GateNodes>,
 }
@@ -36,15 +36,12 @@ impl GateNodes {
 }
 
 impl Brake {
-    pub fn new(limit: Option<CountOrPercent>) -> Self {
-        Self { limit, ..Self::default() }
+    pub fn new(limit: CountOrPercent) -> Self {
+        Self { limit, by_gate: HashMap::new() }
     }
 
     /// Records a node's latest state.
     pub fn count(&mut self, node: &str, state: &GateState<'_>) {
-        if self.limit.is_none() {
-            return;
-        }
         let gate_nodes = self.by_gate.entry(state.gate.name.to_owned()).or_default();
         for (set, is_member) in [(&mut gate_nodes.matching, state.matches), (&mut gate_nodes.held, state.is_marked)] {
             if is_member {
@@ -69,8 +66,8 @@ impl Brake {
 
     /// Whether the gate may hold this node, which has lost its Pod. No new hold is allowed until all Nodes are listed.
     pub fn allows(&mut self, gate: &str, node: &str, has_synced_nodes: bool) -> bool {
-        let Some((limit, gate_nodes)) = self.limit.zip(self.by_gate.get_mut(gate)) else { return true };
-        let is_allowed = gate_nodes.allowed.contains(node) || (has_synced_nodes && gate_nodes.room(limit) > 0);
+        let Some(gate_nodes) = self.by_gate.get_mut(gate) else { return true };
+        let is_allowed = gate_nodes.allowed.contains(node) || (has_synced_nodes && gate_nodes.room(self.limit) > 0);
         gate_nodes.withdraw(node);
         if is_allowed {
             gate_nodes.allowed.insert(node.to_owned());
@@ -89,8 +86,7 @@ impl Brake {
 
     /// The nodes that were kept open and that now fit under the limit.
     pub fn next_in_line(&self) -> impl Iterator<Item = &String> {
-        let room = |gate_nodes: &GateNodes| self.limit.map_or(0, |limit| gate_nodes.room(limit));
-        self.by_gate.values().flat_map(move |gate_nodes| gate_nodes.kept_open.iter().take(room(gate_nodes)))
+        self.by_gate.values().flat_map(|gate_nodes| gate_nodes.kept_open.iter().take(gate_nodes.room(self.limit)))
     }
 
     /// For each gate, how many nodes the brake keeps open.

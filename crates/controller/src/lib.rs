@@ -24,6 +24,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use brake::Brake;
+pub use brake::DEFAULT_MAX_HELD;
 use events::Events;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -45,6 +46,8 @@ pub struct Config {
     /// Only report what would be written.
     pub dry_run: bool,
     pub writes_per_second: u32,
+    /// Undo the holds of gates that the settings no longer have.
+    pub cleans_up: bool,
 }
 
 pub struct Controller {
@@ -54,7 +57,7 @@ pub struct Controller {
     events: Events,
     /// By Node name. The history survives new settings, so a startup gate never holds an existing node twice.
     history: HashMap<String, nodes::History>,
-    max_held: Option<CountOrPercent>,
+    max_held: CountOrPercent,
     brake: Brake,
 }
 
@@ -62,16 +65,25 @@ impl Controller {
     /// Must be called inside a Tokio runtime.
     pub fn new(client: Client, config: Config, metrics: Arc<Metrics>) -> Self {
         let events = Events::start(client.clone(), config.writes_per_second, config.dry_run);
-        Self { client, config, metrics, events, history: HashMap::new(), max_held: None, brake: Brake::default() }
+        Self {
+            client,
+            config,
+            metrics,
+            events,
+            history: HashMap::new(),
+            max_held: DEFAULT_MAX_HELD,
+            brake: Brake::new(DEFAULT_MAX_HELD),
+        }
     }
 
     /// Sets the brake for the next run. A gate that holds this many nodes holds no more nodes for a lost Pod.
-    pub fn set_max_held(&mut self, limit: Option<CountOrPercent>) {
+    pub fn set_max_held(&mut self, limit: CountOrPercent) {
         self.max_held = limit;
     }
 
     pub async fn run(&mut self, settings: &Settings<'_>, excluded_namespaces: &[String]) -> Infallible {
         let mut index = Index::new(settings, excluded_namespaces);
+        index.cleans_up = self.config.cleans_up;
         let watches = index.watches.clone();
         let mut updates = watches::start(&self.client, &watches);
         let (mut queue, mut attempts) = (Queue::new(self.config.writes_per_second), HashMap::<Key, Attempts>::new());

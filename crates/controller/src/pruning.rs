@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::api::core::v1::Toleration;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::api::{DynamicObject, ObjectMeta};
 use policy_core::model::marks;
 use policy_core::needs::NodeField;
@@ -24,6 +24,7 @@ pub fn node(object: DynamicObject, fields: &[NodeField<'_>]) -> Stored {
     let DynamicObject { mut metadata, data, .. } = object;
     let key = Key::Node(metadata.name.clone().unwrap_or_default());
     let (uid, version, writers) = take_server_fields(&mut metadata);
+    metadata.managed_fields = Some(owners_of_cordon(&writers)).filter(|owners| !owners.is_empty());
     let kept = of_node(fields, metadata, &data["spec"], &data["status"]);
     Stored { key, uid, version, json: kept.to_string().into(), kubelet_hashes: kubelet_hashes(&kept, &writers) }
 }
@@ -71,6 +72,12 @@ fn take_server_fields(metadata: &mut ObjectMeta) -> (String, String, Vec<Managed
     (uid, version, metadata.managed_fields.take().unwrap_or_default())
 }
 
+/// A gate does not lift a cordon that another field manager owns.
+fn owners_of_cordon(writers: &[ManagedFieldsEntry]) -> Vec<ManagedFieldsEntry> {
+    let owns_cordon = |fields: &FieldsV1| fields.0["f:spec"].get("f:unschedulable").is_some();
+    writers.iter().filter(|writer| writer.fields_v1.as_ref().is_some_and(owns_cordon)).cloned().collect()
+}
+
 fn of_node(fields: &[NodeField<'_>], mut metadata: ObjectMeta, spec: &Value, status: &Value) -> Value {
     let mut annotations = vec![marks::WAITING_FOR, marks::CORDONED_BY, marks::RELEASED_BY, marks::SKIP];
     let mut kept_status = json!({});
@@ -87,7 +94,10 @@ fn of_node(fields: &[NodeField<'_>], mut metadata: ObjectMeta, spec: &Value, sta
             }
         }
     }
-    metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| annotations.contains(&key.as_str())));
+    metadata
+        .annotations
+        .iter_mut()
+        .for_each(|all| all.retain(|key, _| annotations.contains(&key.as_str()) || key.starts_with(marks::HELD_BY)));
     let spec = json!({"taints": spec["taints"], "unschedulable": spec["unschedulable"]});
     json!({"metadata": metadata, "spec": spec, "status": kept_status})
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use policy_core::Decision;
+use policy_core::model::marks;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use crate::stored::{Key, Stored};
 use crate::watches::api;
 
-pub const MANAGER: &str = "placement-controller";
+pub const MANAGER: &str = marks::OWN_MANAGERS[0];
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 /// More updates than this to one object within `WINDOW` mean that another client is reverting them.
 const MAX_WRITES_IN_WINDOW: usize = 20;

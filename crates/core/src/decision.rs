@@ -29,6 +29,8 @@ pub enum Action<'a> {
     PreferNodes,
     AddTaint(Taint<'a>),
     RemoveTaint(Taint<'a>),
+    /// A gate records a taint that the node already has as its own.
+    StampTaint(Taint<'a>),
     Cordon,
     Uncordon,
     /// One of a gate's labels is set or, for `None`, removed.
@@ -37,6 +39,8 @@ pub enum Action<'a> {
         value: Option<&'a str>,
     },
     SetMarks,
+    /// A gate removes its name from `released-by`.
+    EndRelease,
     /// The TTL annotation is removed. The controller manager restores it with an update, in which the policy may change
     /// the taints or the cordon.
     Wake,

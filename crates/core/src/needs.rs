@@ -121,7 +121,7 @@ impl<'n> Needs<'n> {
             extended_resources,
             custom_resources,
         } = pods;
-        let NodeSettings { remove_taints: _, add_taints, gates, wake: _ } = nodes;
+        let NodeSettings { remove_taints: _, add_taints, gates, wake: _, installation, held_by_key: _ } = nodes;
         let everywhere_if = |test: bool| if test { Reach::EVERYWHERE } else { Reach::NOWHERE };
         let gate_rules = settings.gate_rules();
         let changed = Reach::of(rules.iter().chain(&gate_rules).flat_map(Rule::matches));
@@ -140,7 +140,7 @@ impl<'n> Needs<'n> {
             judged: judged.and(everywhere_if(*namespace_annotations || judges_anywhere)),
             pod_fields,
             node_fields: of_matches.chain(of_readiness).collect(),
-            follows_nodes: !gates.is_empty() || !add_taints.is_empty(),
+            follows_nodes: !gates.is_empty() || !add_taints.is_empty() || installation.is_some(),
             awaited_pods: gates
                 .iter()
                 .filter(|gate| !gate.retired)

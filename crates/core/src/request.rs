@@ -72,7 +72,8 @@ impl<'a> Request<'a> {
         let [labels, annotations] = metadata.pick(["labels", "annotations"]);
         let is_marked = annotations
             .is_some_and(|all| all.pick([marks::WAITING_FOR, marks::CORDONED_BY]).iter().any(Option::is_some));
-        StringMap::read(labels, "metadata.labels").ok().filter(|_| !is_marked)
+        let labels = StringMap::read(labels, "metadata.labels").ok()?;
+        (!is_marked && !labels.had_key_with_prefix(marks::HELD_BY)).then_some(labels)
     }
 
     pub(crate) fn is_from_kubelet(&self) -> bool {

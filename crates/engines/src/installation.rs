@@ -1,7 +1,7 @@
 //! What to install, and which namespaces the installation leaves out.
 
 use policy_core::Settings;
-use policy_core::settings::Enforcement;
+use policy_core::settings::{Enforcement, NodeSettings};
 use serde_json::Value;
 
 use crate::engine::Engine;
@@ -24,7 +24,41 @@ pub struct Installation<'a> {
     pub foreign_tolerations: &'a [Value],
 }
 
-impl Installation<'_> {
+impl<'a> Installation<'a> {
+    /// The settings with the installation's name, if they have holds to record or may have to clean up.
+    pub(crate) fn named_settings(&self) -> Settings<'a> {
+        let nodes = self.settings.nodes.clone();
+        let needs_name = self.options.clean_up_nodes || nodes.gates.iter().any(|gate| !gate.retired);
+        let name = needs_name.then(|| nodes.installation.unwrap_or(self.name));
+        Settings { nodes: nodes.of_installation(name), ..self.settings.clone() }
+    }
+
+    /// The settings of each policy for Nodes, and its mode.
+    ///
+    /// A policy that sees updates cleans up after former gates. Without one, a policy is added that does nothing else.
+    /// That policy also ends the holds after a switch to monitor mode.
+    pub(crate) fn node_policies(&self) -> Vec<(Settings<'a>, Mode)> {
+        let (nodes, mode) = (self.named_settings().nodes, self.options.mode);
+        let needs_clean_up = match mode {
+            Mode::Protect => nodes.gates.is_empty() && nodes.add_taints.is_empty(),
+            Mode::Monitor => !nodes.gates.is_empty(),
+        };
+        let clean_up = NodeSettings::default().of_installation(nodes.installation);
+        let clean_up = (needs_clean_up && self.options.clean_up_nodes).then_some((clean_up, Mode::Protect));
+        let name = nodes.installation.filter(|_| !nodes.gates.is_empty() || !nodes.add_taints.is_empty());
+        let main = (!nodes.is_idle()).then(|| (nodes.of_installation(name), mode));
+        main.into_iter()
+            .chain(clean_up)
+            .map(|(nodes, mode)| (Settings { nodes, ..Settings::default() }, mode))
+            .collect()
+    }
+
+    /// The controller's settings. It needs the name for gates, and on Kyverno, where no policy sees Nodes, to clean up.
+    pub(crate) fn controller_settings(&self) -> Settings<'a> {
+        let needs_name = self.engine == Engine::Kyverno || !self.settings.nodes.gates.is_empty();
+        if needs_name { self.named_settings() } else { self.settings.clone() }
+    }
+
     /// The namespace in which the waker or the controller runs. No policy of this installation acts there.
     pub fn helper_namespace(&self) -> String {
         match self.engine {

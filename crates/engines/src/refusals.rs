@@ -50,6 +50,11 @@ impl Refusals {
 pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
     let Installation { settings, options, engine, .. } = installation;
     let mut refusals = Refusals { engine: *engine, found: Vec::new() };
+    if let Some(other) = settings.nodes.installation.filter(|given| *given != installation.name) {
+        let message = format_args!("is {other}, but the installation is named {}", installation.name);
+        let help = format_args!("remove the key, which is set for you, or pass --name {other}");
+        refusals.found.push(Diagnostic::error(path("nodes.installation"), &message, &help));
+    }
     match engine {
         Engine::Kubewarden => for_kubewarden(settings, options, &mut refusals),
         Engine::Native => {
@@ -126,7 +131,7 @@ fn for_kyverno(settings: &Settings<'_>, options: &Options, refusals: &mut Refusa
         );
     }
     for gate in settings.nodes.gates.iter().filter(|gate| gate.mode == Mode::Startup && !gate.retired) {
-        if gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute)) {
+        if gate.evicts() {
             let cause = "Pods can be scheduled on a new node before the controller adds the taint, \
                  and NoExecute would then evict those Pods";
             refusals.add(gate.source.path().key("taints"), cause, &format!("use NoSchedule, {OTHER_ENGINE}"));

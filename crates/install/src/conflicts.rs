@@ -29,15 +29,8 @@ pub fn find(ours: &Target, others: &[Target], snapshot: &Snapshot) -> Vec<String
     conflicts
 }
 
-/// Two gates with the same name remove each other's marks. Two owners of the same taint remove it for each other.
+/// Two owners of the same taint remove it for each other.
 fn node_conflict(ours: &Settings<'_>, theirs: &Settings<'_>, other: &str) -> Option<String> {
-    if let Some(gate) = ours.nodes.gates.iter().find(|gate| theirs.nodes.gates.iter().any(|it| it.name == gate.name)) {
-        return Some(format!(
-            "the installation {other} also has a gate named {}, and the two gates would remove each other's \
-             marks. Rename the gate in your settings",
-            gate.name
-        ));
-    }
     let shared = |gating: &Settings<'_>, adding: &Settings<'_>| {
         let mut of_gates = gating.nodes.gates.iter().flat_map(|gate| &gate.taints);
         of_gates.find(|taint| adding.nodes.added_taints().any(|it| it.names(taint))).map(ToString::to_string)

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use policy_analysis::{Detail, Snapshot};
-use policy_core::Arena;
+use policy_core::settings::NodeSettings;
+use policy_core::{Arena, Settings};
 use policy_engines::{Engine, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, record, tolerations_for};
 use serde_json::{Value, json};
 
@@ -161,7 +162,7 @@ impl Facts {
     pub fn for_uninstall(api: &Api, inventory: Inventory, name: &str) -> Result<Self> {
         if let Some(installed) = inventory.named(name) {
             installed.ensure_ours(
-                "In that tool, first set `retired: true` on each gate. When `kubectl placement status` shows \
+                "In that tool, first remove the gates from the settings. When `kubectl placement status` shows \
                  no held node, remove the installation in that tool",
             )?;
         }
@@ -180,6 +181,13 @@ impl Facts {
             token,
             unread_filters: None,
         })
+    }
+
+    /// The settings that act after the plan. They have the installation's name, even if nothing else is left.
+    pub(crate) fn next_settings<'a>(&'a self, arena: &'a Arena) -> Settings<'a> {
+        let nothing =
+            || Settings { nodes: NodeSettings::default().of_installation(Some(&self.name)), ..Settings::default() };
+        self.target.as_ref().map_or_else(nothing, |target| target.acting_settings(arena))
     }
 
     pub(crate) fn installed(&self) -> Option<&Installed> {

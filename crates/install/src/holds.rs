@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use policy_core::model::{Taint, marks};
+use policy_analysis::{gates_in_marks, recorded_holds};
+use policy_core::model::marks;
 use policy_core::settings::{Gate, Mode, NodeSettings};
 use policy_core::{Arena, Json, NoCluster, Request, Settings, nodes};
 use serde_json::{Value, json};
 
 use crate::cluster::{annotation, items, text};
 
-/// Whether `new` would remove every taint, cordon and label that `old` has put on a node.
+/// Whether `new` has every taint, cordon and waiting label of `old`.
 pub fn supersedes(new: &Gate<'_>, old: &Gate<'_>) -> bool {
     new.name == old.name
         && old.taints.iter().all(|taint| new.taints.iter().any(|own| own.names(taint)))
@@ -30,14 +31,10 @@ fn read<'a>(gate: &Value, arena: &'a Arena) -> Option<Gate<'a>> {
     Settings::read(Json::from_value(&json!({"nodes": {"gates": [gate]}}), arena).ok()?).ok()?.nodes.gates.pop()
 }
 
-fn settings_with_only(gate: Gate<'_>) -> NodeSettings<'_> {
-    NodeSettings { gates: vec![gate], ..NodeSettings::default() }
-}
-
-/// Returns the names of the gates in the node's marks.
-pub fn gates_in_marks(node: &Value) -> impl Iterator<Item = &str> {
-    let annotations = &node["metadata"]["annotations"];
-    [marks::WAITING_FOR, marks::CORDONED_BY].into_iter().flat_map(|mark| marks::names_in(annotations[mark].as_str()))
+pub fn settings_with_only(gate: Gate<'_>) -> NodeSettings<'_> {
+    let mut settings = NodeSettings::default();
+    settings.gates.push(gate);
+    settings
 }
 
 /// Adds the gate's name to the node's `RELEASED_BY` annotation, or removes the name.
@@ -51,13 +48,12 @@ pub fn set_released(node: &mut Value, gate: &str, is_released: bool) {
     }
 }
 
-/// Removes from the node's `RELEASED_BY` annotation each `former` gate that `next` lacks. Returns `None` if that
-/// changes nothing.
-pub fn without_released_marks(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Option<Value> {
+/// Removes from the node's `RELEASED_BY` annotation each `former` gate that `next` lacks.
+pub fn without_released_marks(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Value {
     let mut result = node.clone();
     let names = former.iter().map(|gate| text(&gate["name"]));
     names.filter(|name| successor(next, name).is_none()).for_each(|name| set_released(&mut result, name, false));
-    (result != *node).then_some(result)
+    result
 }
 
 /// Returns the node's taints as `key:Effect`, except the taints that Kubernetes manages.
@@ -66,22 +62,27 @@ pub fn taints_on(node: &Value) -> impl Iterator<Item = String> {
     own.map(|taint| format!("{}:{}", text(&taint["key"]), text(&taint["effect"])))
 }
 
-fn is_marked(node: &Value, gate: &Gate<'_>) -> bool {
-    gates_in_marks(node).any(|name| name == gate.name)
-}
-
-/// Returns the node as this gate alone would leave it after an empty update, or `None` if the gate changes nothing.
-pub fn after_empty_update(node: &Value, gate: Gate<'_>) -> Option<Value> {
-    let (arena, settings) = (Arena::new(), settings_with_only(gate));
-    let request = Request::empty_update("", "Node", "", Json::from_value(node, &arena).ok()?);
-    let decision = nodes::plan(&request, &settings, &NoCluster, &arena).decision;
-    decision.changes.iter().find(|change| change.source.name.is_some())?;
-    serde_json::from_str(&decision.changed_object()?).ok()
+/// Returns the node as the settings would leave it after an empty update. Of the gates that they lack, those that pass
+/// `cleans_up_after` lose their hold.
+pub fn after_empty_update(node: &Value, settings: &NodeSettings<'_>, cleans_up_after: &dyn Fn(&str) -> bool) -> Value {
+    let arena = Arena::new();
+    let changed = || {
+        let decision = nodes::decide_stored(Json::from_value(node, &arena).ok()?, settings, cleans_up_after, &arena);
+        serde_json::from_str(&decision.ok()?.changed_object()?).ok()
+    };
+    changed().unwrap_or_else(|| node.clone())
 }
 
 /// Whether the node has one of the gate's taints, but the gate assumes that somebody else added the taint.
 pub fn has_foreign_taint(node: &Value, gate: &Gate<'_>) -> bool {
     state_satisfies(node, gate, |state| state.matches && state.taint.is_some() && !state.is_marked && !state.adopts)
+}
+
+/// Whether the node has the gate's marks, but neither a cordon nor any of the gate's taints.
+pub fn has_only_marks(node: &Value, gate: &Gate<'_>) -> bool {
+    node["spec"]["unschedulable"] != true
+        && !recorded_holds(node).any(|(_, entry)| entry.gate == gate.name)
+        && state_satisfies(node, gate, |state| state.is_marked && state.taint.is_none())
 }
 
 pub fn state_satisfies(node: &Value, gate: &Gate<'_>, test: impl Fn(&nodes::GateState<'_>) -> bool) -> bool {
@@ -91,64 +92,16 @@ pub fn state_satisfies(node: &Value, gate: &Gate<'_>, test: impl Fn(&nodes::Gate
     inspection.is_ok_and(|found| found.gates.iter().any(test))
 }
 
-/// Removes from the node what the `former` gates added and `next` does not own. Returns `None` if that changes nothing.
-pub fn without_former_holds(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Option<Value> {
-    let arena = Arena::new();
-    let lift = |node: Value, gate| without_hold_of(&node, gate, next).unwrap_or(node);
-    let result = former.iter().filter_map(|gate| read(gate, &arena)).fold(node.clone(), lift);
-    (result != *node).then_some(result)
-}
-
-fn without_hold_of(node: &Value, mut former: Gate<'_>, next: &NodeSettings<'_>) -> Option<Value> {
-    let (name, was_holding) = (former.name, is_marked(node, &former));
-    let is_owned_now = |taint: &Taint<'_>| {
-        let owns = |gate: &Gate<'_>| {
-            !gate.retired
-                && gate.taints.iter().any(|own| own.names(taint))
-                && (gate.name == name || is_marked(node, gate) || !was_holding)
-        };
-        next.gates.iter().any(owns) || next.add_taints.iter().flat_map(|it| &it.taints).any(|own| own.names(taint))
+/// The gates that hold the node for this installation. A name in the first format of the marks counts if `settings`
+/// have such a gate.
+pub fn holders<'n>(node: &'n Value, settings: &NodeSettings<'_>) -> BTreeSet<&'n str> {
+    let is_ours = |gate: &&str| {
+        let recorded = recorded_holds(node).filter(|(_, entry)| entry.gate == *gate);
+        let installations = Vec::from_iter(recorded.map(|(installation, _)| Some(installation)));
+        installations.contains(&settings.installation)
+            || (installations.is_empty() && settings.gates.iter().any(|own| own.name == *gate))
     };
-    former.taints.retain(|taint| !is_owned_now(taint));
-    former.retired = true;
-    let Some(successor) = successor(next, name) else { return after_empty_update(node, former) };
-
-    // The gate still holds the node, so the marks stay. The cordon stays too, if the gate still asks for a cordon.
-    former.labels.waiting.retain(|(key, _)| successor.labels.keys().all(|own| own != *key));
-    let (keeps_cordon, metadata) = (successor.cordon || !former.cordon, &node["metadata"]);
-    let mut result = after_empty_update(node, former)?;
-    let mut restore = |map: &str, key: &str| {
-        if let Some(value) = metadata[map].get(key) {
-            result["metadata"][map][key] = value.clone();
-        }
-    };
-    restore("labels", marks::WAITING);
-    restore("annotations", marks::WAITING_FOR);
-    if keeps_cordon && node["spec"]["unschedulable"] == true {
-        restore("annotations", marks::CORDONED_BY);
-        result["spec"]["unschedulable"] = true.into();
-    }
-    Some(result)
-}
-
-/// Removes the holds that the node's next update would end. Returns `None` if there are no such holds.
-pub fn without_ended_holds(node: &Value, next: &NodeSettings<'_>) -> Option<Value> {
-    let release = |node: Value, gate: &Gate<'_>| {
-        let written = is_marked(&node, gate).then(|| after_empty_update(&node, gate.clone())).flatten();
-        written.filter(|it| !is_marked(it, gate)).unwrap_or(node)
-    };
-    Some(next.gates.iter().fold(node.clone(), release)).filter(|result| result != node)
-}
-
-/// Whether the node has the gate's marks, but neither a cordon nor any of the gate's taints.
-pub fn has_only_marks(node: &Value, gate: &Gate<'_>) -> bool {
-    node["spec"]["unschedulable"] != true
-        && state_satisfies(node, gate, |state| state.is_marked && state.taint.is_none())
-}
-
-/// Whether the gate's marks are on the node, and the gate still matches it.
-pub fn is_still_held(node: &Value, gate: &Gate<'_>) -> bool {
-    state_satisfies(node, gate, |state| state.matches && state.is_marked)
+    gates_in_marks(node).filter(is_ours).collect()
 }
 
 /// A gate that matches every node, holds by a cordon alone, and finds no node ready.
@@ -157,66 +110,91 @@ pub fn never_ready(arena: &Arena) -> Gate<'_> {
     read(&gate, arena).expect("this gate is valid")
 }
 
-/// Adds any missing taint, cordon or label of each gate that holds the node. Returns `None` if nothing is missing.
-pub fn with_complete_holds(node: &Value, gates: &[&Gate<'_>]) -> Option<Value> {
-    // On any update, a continuous gate that finds the node not ready adds its whole hold.
+/// Records the holds of `former` gates that the installation's mark lacks, so that `next` can end them or take them
+/// over. The first format of the marks names no taint, and a node that joined during an outage has no marks.
+pub fn with_former_holds_recorded(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Value {
     let arena = Arena::new();
     let never = never_ready(&arena).ready_when;
-    let mut result = node.clone();
-    for gate in gates.iter().filter(|gate| is_still_held(node, gate)) {
-        let holding = Gate { mode: Mode::Continuous, timeout: None, ready_when: never.clone(), ..(*gate).clone() };
-        result = after_empty_update(&result, holding).unwrap_or(result);
+    former.iter().filter_map(|gate| read(gate, &arena)).fold(node.clone(), |node, mut gate| {
+        let is_own = |installation| Some(installation) == next.installation;
+        if recorded_holds(&node).any(|(installation, entry)| is_own(installation) && entry.gate == gate.name) {
+            return node;
+        }
+        if !gates_in_marks(&node).any(|name| name == gate.name) {
+            gate.taints.retain(|taint| !next.added_taints().any(|own| own.names(taint)));
+        }
+        // A startup gate that is never ready keeps the hold that it finds, and adds nothing.
+        let keeping = Gate { mode: Mode::Startup, timeout: None, retired: false, ready_when: never.clone(), ..gate };
+        let settings = settings_with_only(keeping).of_installation(next.installation);
+        let recorded = after_empty_update(&node, &settings, &|_| false);
+        let is_concerned = [&node, &recorded].into_iter().any(|it| holders(it, &settings).contains(gate.name));
+        if is_concerned { recorded } else { node }
+    })
+}
+
+/// Returns the node after the holds of `former` gates have ended or passed on, and `next` has acted on its own holds.
+pub fn settled(node: &Value, former: &[Value], next: &NodeSettings<'_>) -> Value {
+    let node = without_released_marks(&with_former_holds_recorded(node, former, next), former, next);
+    let has_label = next.held_by_key().is_some_and(|key| node["metadata"]["labels"].get(key).is_some());
+    if has_label || !holders(&node, next).is_empty() { after_empty_update(&node, next, &|_| true) } else { node }
+}
+
+/// Whether the node's next update would end a hold.
+pub fn is_due_for_release(node: &Value, settings: &NodeSettings<'_>) -> bool {
+    let held_by = holders(node, settings);
+    !held_by.is_empty() && {
+        let updated = after_empty_update(node, settings, &|_| true);
+        let stays = holders(&updated, settings);
+        stays.is_subset(&held_by) && stays != held_by
     }
-    (result != *node).then_some(result)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The gate `warm`. Each word of `holds` is a taint key, except that `cordon` turns the cordon on.
-    fn gate(holds: &str) -> Value {
+    /// Each word of `holds` is a taint key, except that `cordon` turns the cordon on.
+    fn gate(name: &str, holds: &str) -> Value {
         let taints: Vec<_> =
             holds.split(' ').filter(|it| *it != "cordon").map(|it| format!("{it}:NoSchedule")).collect();
-        json!({"name": "warm", "readyWhen": {"labels": "warm"}, "taints": taints, "cordon": holds.contains("cordon")})
+        json!({"name": name, "readyWhen": {"labels": "warm"}, "taints": taints, "cordon": holds.contains("cordon")})
     }
 
-    /// A node that the gate `warm` holds. The node also has a taint from its pool.
+    /// A node that the gate `warm` holds, with the first format of the marks. The node also has a taint from its pool.
     fn held(holds: &str) -> Value {
         let arena = Arena::new();
-        let metadata = json!({"name": "a", "annotations": {marks::WAITING_FOR: "warm"}});
-        let node = json!({"metadata": metadata, "spec": {"taints": [{"key": "pool", "effect": "NoSchedule"}]}});
-        with_complete_holds(&node, &[&read(&gate(holds), &arena).unwrap()]).unwrap()
+        let gate = Gate { mode: Mode::Continuous, ..read(&gate("warm", holds), &arena).unwrap() };
+        let node = json!({"metadata": {"name": "a"}, "spec": {"taints": [{"key": "pool", "effect": "NoSchedule"}]}});
+        after_empty_update(&node, &settings_with_only(gate), &|_| true)
     }
 
     fn what_holds(node: &Value) -> String {
-        let taints = crate::cluster::items(&node["spec"]["taints"]).iter().filter_map(|it| it["key"].as_str());
+        let taints = items(&node["spec"]["taints"]).iter().filter_map(|it| it["key"].as_str());
         let cordon = (node["spec"]["unschedulable"] == true).then_some("cordon");
-        taints.chain(cordon).chain(gates_in_marks(node).take(1).map(|_| "marks")).collect::<Vec<_>>().join(" ")
+        taints.chain(cordon).chain(BTreeSet::from_iter(gates_in_marks(node))).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
-    fn lifting_takes_only_what_no_gate_owns_any_more() {
+    fn a_hold_in_the_first_format_ends_or_passes_on() {
         for (on_node, successor, left) in [
             ("a cordon", None, "pool"),
-            ("a b", Some("b"), "pool b marks"),
-            ("a b cordon", Some("b"), "pool b marks"),
-            ("a b cordon", Some("b cordon"), "pool b cordon marks"),
-            ("a cordon", Some("cordon"), "pool cordon marks"),
+            ("a", Some(("warm", "b")), "pool b warm"),
+            ("a", Some(("hot", "a")), "pool a hot"),
+            ("a", Some(("hot", "b")), "pool b hot"),
+            ("a b", Some(("warm", "b")), "pool b warm"),
+            ("cordon", Some(("warm", "b")), "pool b warm"),
+            ("cordon", Some(("hot", "cordon")), "pool cordon hot"),
+            ("a cordon", Some(("warm", "cordon")), "pool cordon warm"),
         ] {
-            let arena = Arena::new();
-            let next = successor.map(|it| settings_with_only(read(&gate(it), &arena).unwrap())).unwrap_or_default();
-            let result = without_former_holds(&held(on_node), &[gate(on_node)], &next).unwrap();
+            let (arena, former) = (Arena::new(), [gate("warm", on_node)]);
+            let next = successor.map(|(name, holds)| settings_with_only(read(&gate(name, holds), &arena).unwrap()));
+            let next = next.unwrap_or_default().of_installation(Some("placement"));
+            let result = settled(&held(on_node), &former, &next);
             assert_eq!(what_holds(&result), left, "{on_node} to {successor:?}");
-            assert_eq!(without_former_holds(&result, &[gate(on_node)], &next), None, "{on_node} to {successor:?}");
-        }
-    }
+            assert_eq!(settled(&result, &former, &next), result, "{on_node} to {successor:?}");
 
-    #[test]
-    fn a_new_taint_goes_only_to_the_nodes_that_the_gate_holds() {
-        let arena = Arena::new();
-        let new = read(&gate("b"), &arena).unwrap();
-        assert_eq!(what_holds(&with_complete_holds(&held("a"), &[&new]).unwrap()), "pool a b marks");
-        assert_eq!(with_complete_holds(&json!({"metadata": {"name": "released"}}), &[&new]), None);
+            let open = json!({"metadata": {"name": "released"}});
+            assert_eq!(settled(&open, &former, &next), open);
+        }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use policy_analysis::shell_word;
+use policy_analysis::{gates_in_marks, recorded_holds, shell_word};
 use policy_core::model::marks;
-use policy_core::settings::{Gate, Mode};
+use policy_core::settings::{Gate, Mode, NodeSettings};
 use policy_core::{Arena, Settings};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::{Api, Refusal, items, text};
 use crate::installed::Installed;
@@ -25,13 +25,13 @@ pub struct Gates<'a> {
 pub struct Release {
     pub node: String,
     pub gates: Vec<String>,
-    /// The continuous gates that would hold the node again. Because of them, the node needs the skip annotation.
-    pub skipped_for: Vec<String>,
+    /// The continuous gates that leave the node open until it has been ready once.
+    pub open_until_ready: Vec<String>,
     /// Lines such as `remove the taint a:NoSchedule`. Empty if the node needs no update.
     pub changes: Vec<String>,
     /// What stays on the node, and why.
     pub notes: Vec<String>,
-    /// Whether one of the chosen gates still holds the node afterwards.
+    /// Whether one of the chosen gates still holds the node afterwards, or may have left a taint.
     pub stays_held: bool,
     before: Value,
     after: Value,
@@ -50,7 +50,7 @@ impl<'a> Gates<'a> {
 
     /// Returns the names of the installed gates, and of the gates in the marks of `nodes`.
     pub fn names<'n>(&'n self, nodes: &'n [Value]) -> BTreeSet<&'n str> {
-        self.known.iter().map(|(gate, _)| gate.name).chain(nodes.iter().flat_map(holds::gates_in_marks)).collect()
+        self.known.iter().map(|(gate, _)| gate.name).chain(nodes.iter().flat_map(gates_in_marks)).collect()
     }
 
     /// Returns the gates that have marked the node, or that adopt one of its taints.
@@ -58,7 +58,7 @@ impl<'a> Gates<'a> {
         let adopts =
             |gate: &Gate<'_>| holds::state_satisfies(node, gate, |it| it.matches && it.adopts && it.taint.is_some());
         let adopting = self.known.iter().filter(|(gate, acts)| *acts && adopts(gate)).map(|(gate, _)| gate.name);
-        holds::gates_in_marks(node).chain(adopting).collect()
+        gates_in_marks(node).chain(adopting).collect()
     }
 
     fn is_chosen(&self, gate: &str) -> bool {
@@ -70,61 +70,66 @@ impl<'a> Gates<'a> {
         let mut release = Release {
             node: text(&node["metadata"]["name"]).to_owned(),
             gates: chosen.iter().map(|gate| (*gate).to_owned()).collect(),
-            skipped_for: chosen
-                .iter()
-                .filter(|gate| self.would_hold_again(gate, node))
-                .map(|gate| (*gate).to_owned())
-                .collect(),
+            open_until_ready: Vec::new(),
             changes: Vec::new(),
             notes: Vec::new(),
             stays_held: false,
             before: node.clone(),
             after: node.clone(),
         };
-        if let (Some(gate), Some(other)) = (release.skipped_for.first(), others.first()) {
-            let note = format!(
-                "Gate {gate} is continuous, so only the skip annotation can release the node. The annotation \
-                 would also end the hold of gate {other}. To release the node from both gates, leave out \
-                 --gate."
-            );
-            return Release { notes: vec![note], stays_held: true, skipped_for: Vec::new(), ..release };
-        }
         chosen.iter().for_each(|gate| self.remove_hold(gate, &mut release));
-        if !release.skipped_for.is_empty() {
-            json_patch::merge(&mut release.after, &json!({"metadata": {"annotations": {marks::SKIP: "true"}}}));
+        for installation in BTreeSet::from_iter(recorded_holds(node).map(|(installation, _)| installation)) {
+            let no_gates = NodeSettings::default().of_installation(Some(installation));
+            release.after = holds::after_empty_update(&release.after, &no_gates, &|gate| chosen.contains(&gate));
         }
         release.changes = changes(node, &release.after);
         release.notes.extend(others.iter().map(|gate| format!("Gate {gate} still holds the node.")));
+        chosen.iter().for_each(|gate| self.add_note_on_unknown_taints(gate, &mut release));
         self.add_notes_on_leftovers(&mut release);
         release
     }
 
-    fn would_hold_again(&self, name: &str, node: &Value) -> bool {
-        let mut continuous =
-            self.known.iter().filter(|(gate, acts)| *acts && gate.name == name && gate.mode == Mode::Continuous);
-        continuous.any(|(gate, _)| holds::state_satisfies(node, gate, |state| state.matches && state.unmet.is_some()))
+    fn revisions_of(&self, name: &str) -> impl Iterator<Item = &Gate<'a>> {
+        self.known.iter().map(|(gate, _)| gate).filter(move |gate| gate.name == name)
     }
 
+    /// Removes what the installed settings know of the hold. The node's marks tell the rest.
     fn remove_hold(&self, name: &str, release: &mut Release) {
-        let (arena, before) = (Arena::new(), release.after.clone());
-        let revisions: Vec<_> = self.known.iter().map(|(gate, _)| gate).filter(|gate| gate.name == name).collect();
-        // If no installation has the gate, its taints are unknown. Only its marks and its cordon can be recognised.
-        let mut gate =
-            revisions.last().map_or_else(|| Gate { name, ..holds::never_ready(&arena) }, |gate| (*gate).clone());
-        gate.taints = revisions.iter().flat_map(|gate| gate.taints.clone()).collect();
+        let arena = Arena::new();
+        let installed = self.revisions_of(name).last();
+        if installed.is_none() && recorded_holds(&release.after).any(|(_, entry)| entry.gate == name) {
+            return;
+        }
+        let mut gate = installed.map_or_else(|| Gate { name, ..holds::never_ready(&arena) }, Gate::clone);
+        gate.taints = self.revisions_of(name).flat_map(|gate| gate.taints.clone()).collect();
         // A node that is ready gets the gate's `labels.ready`, as it would on its next update.
-        let is_ready = holds::state_satisfies(&before, &gate, |state| state.matches && state.unmet.is_none());
-        let needs_mark = !revisions.is_empty() && gate.mode == Mode::Startup && !gate.retired;
+        let is_ready = holds::state_satisfies(&release.after, &gate, |state| state.matches && state.unmet.is_none());
+        let could_hold_again = |own: &Gate<'_>| !own.retired && (own.mode == Mode::Startup || !is_ready);
         gate.retired |= !is_ready;
-        release.after = holds::after_empty_update(&before, gate).unwrap_or(before);
-        if needs_mark {
+        release.after = holds::after_empty_update(&release.after, &holds::settings_with_only(gate), &|_| false);
+        if self.revisions_of(name).any(could_hold_again) {
             holds::set_released(&mut release.after, name, true);
         }
-        let taints = Vec::from_iter(holds::taints_on(&release.after));
-        if revisions.is_empty() && !taints.is_empty() {
+        if self.revisions_of(name).any(|own| own.mode == Mode::Continuous && could_hold_again(own)) {
+            release.open_until_ready.push(name.to_owned());
+        }
+    }
+
+    /// The first format of the marks names no taint. So if the node loses neither a taint nor a cordon, one of its
+    /// other taints may be what holds it.
+    fn add_note_on_unknown_taints(&self, name: &str, release: &mut Release) {
+        let Release { before, after, .. } = &*release;
+        let is_lifted = |taint: &String| !holds::taints_on(after).any(|kept| kept == *taint);
+        let is_known =
+            self.revisions_of(name).next().is_some() || recorded_holds(before).any(|(_, it)| it.gate == name);
+        let loses_something =
+            holds::taints_on(before).any(|it| is_lifted(&it)) || before["spec"]["unschedulable"] == true;
+        let taints = Vec::from_iter(holds::taints_on(after));
+        if !(is_known && loses_something) && !taints.is_empty() {
+            release.stays_held = true;
             release.notes.push(format!(
-                "No installation has a gate named {name}, so this command cannot tell which taints the gate \
-                 added. The node keeps {}. To remove a taint: kubectl taint node {} TAINT-",
+                "The node's marks do not show which taints gate {name} added. The node keeps {}. To remove a \
+                 taint: kubectl taint node {} TAINT-",
                 taints.join(", "),
                 shell_word(&release.node)
             ));
@@ -133,7 +138,7 @@ impl<'a> Gates<'a> {
 
     fn add_notes_on_leftovers(&self, release: &mut Release) {
         let node = &release.after;
-        if holds::gates_in_marks(node).any(|gate| self.is_chosen(gate)) {
+        if gates_in_marks(node).any(|gate| self.is_chosen(gate)) {
             release.stays_held = true;
             release.notes.push("The node stays cordoned, because it is being removed from the cluster.".to_owned());
         } else if node["spec"]["unschedulable"] == true && node["metadata"]["annotations"][marks::CORDONED_BY].is_null()

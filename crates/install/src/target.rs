@@ -44,9 +44,12 @@ impl Target {
         self.loaded.read(arena).expect("Target::new has validated these settings")
     }
 
-    /// Returns the settings, or empty settings in monitor mode.
+    /// Returns the settings, or empty settings in monitor mode. Both have the installation's name.
     pub(crate) fn acting_settings<'a>(&self, arena: &'a Arena) -> Settings<'a> {
-        if self.acts() { self.settings(arena) } else { Settings::default() }
+        let settings = self.settings(arena);
+        let name = settings.nodes.installation.unwrap_or_else(|| arena.alloc_str(&self.name));
+        let Settings { pods, nodes } = if self.acts() { settings } else { Settings::default() };
+        Settings { pods, nodes: nodes.of_installation(Some(name)) }
     }
 
     /// `settings` must be the result of `acting_settings`.

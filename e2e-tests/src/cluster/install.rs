@@ -121,5 +121,6 @@ pub(super) fn webhook(ServedPolicy { id, spec, .. }: &ServedPolicy, hidden_names
         "timeoutSeconds": spec["timeoutSeconds"],
         "matchConditions": spec["matchConditions"],
         "namespaceSelector": {"matchExpressions": expressions},
+        "objectSelector": spec["objectSelector"],
     })
 }

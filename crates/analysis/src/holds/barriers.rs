@@ -1,5 +1,6 @@
 //! Who owns each taint of a node, and its cordon.
 
+use policy_core::model::held_by::{Entry, Fact};
 use policy_core::model::{Taint, marks};
 use policy_core::nodes::GateState;
 use serde::Serialize;
@@ -7,9 +8,10 @@ use serde_json::Value;
 
 use super::NodeDiagnoser;
 use super::times::written_at;
-use crate::gates::with_gate_states;
+use crate::gates::{recorded_holds, with_gate_states};
 use crate::scheduler::Node;
 use crate::taints::{CLOUD_PROVIDER, is_leaving_taint};
+use crate::values::items;
 use crate::{NodeTaint, Object, Step};
 
 /// The taints that Kubernetes sets for a node's conditions.
@@ -34,6 +36,11 @@ pub struct Barrier {
     pub advice: Option<Step>,
 }
 
+/// Without the stamp, a mark that names the taint may be a kubelet's.
+fn is_stamped(taint: &NodeTaint, node: &Value) -> bool {
+    items(&node["spec"]["taints"]).iter().any(|it| it["key"] == taint.key && it["timeAdded"] == marks::STAMP)
+}
+
 impl NodeDiagnoser<'_> {
     pub(super) fn barriers(&self, object: &Object, node: &Node, value: &Value) -> Vec<Barrier> {
         let mut barriers: Vec<_> = with_gate_states(self.snapshot, self.settings, object, |gates| {
@@ -52,8 +59,13 @@ impl NodeDiagnoser<'_> {
         };
         let mut additions = self.settings.iter().flat_map(|it| &it.nodes.add_taints);
 
+        let mut recorded = recorded_holds(value).filter(|_| is_stamped(taint, value));
+        let is_recorded = |entry: &Entry<'_>| matches!(entry.fact, Fact::Taint(own) if is_named_by(&[own]));
+
         if let Some(state) = gates.iter().find(is_its) {
             barrier("gate", format!("This taint belongs to gate {}.", state.gate.name))
+        } else if let Some((installation, entry)) = recorded.find(|(_, entry)| is_recorded(entry)) {
+            barrier("gate", format!("This taint belongs to gate {} of the installation {installation}.", entry.gate))
         } else if let Some(state) = gates.iter().find(|state| state.matches && is_named_by(&state.gate.taints)) {
             barrier(
                 "other",
@@ -74,7 +86,9 @@ impl NodeDiagnoser<'_> {
                 "cloudProvider",
                 "The cloud controller manager removes this taint after it has initialized the node.".to_owned(),
             )
-        } else if let Some(gate) = node.unknown_gate(self.settings) {
+        } else if let Some(gate) =
+            node.unknown_gate(self.settings).filter(|gate| !recorded_holds(value).any(|(_, entry)| entry.gate == *gate))
+        {
             barrier(
                 "other",
                 format!("This taint may belong to gate {gate}, but no settings with that gate were found."),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use policy_controller::{Config, Controller, Metrics};
+use policy_controller::{Config, Controller, DEFAULT_MAX_HELD, Metrics};
 use policy_core::Arena;
 use policy_core::model::CountOrPercent;
 use policy_engines::options::ControllerLimits;
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Only log the updates that the controller would make
     #[arg(long)]
     dry_run: bool,
+    /// Leave the nodes of a deleted gate to the admission policy, which may have newer settings
+    #[arg(long)]
+    no_clean_up: bool,
     /// Serve /metrics, /healthz and /readyz on this port
     #[arg(long)]
     port: Option<u16>,
@@ -34,7 +37,7 @@ pub struct Arguments {
     #[arg(long, requires = "port")]
     address: Option<IpAddr>,
     /// The most nodes that a gate may hold. At this limit, a node whose agent fails is not tainted
-    /// [default: controller.maxHeld, or no limit]
+    /// [default: controller.maxHeld, or 50%]
     #[arg(long, value_name = "COUNT|PERCENT%")]
     max_held: Option<CountOrPercent>,
     /// The maximum number of updates per second
@@ -74,7 +77,7 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
     let start = |dry_run| {
         Controller::new(
             client.clone(),
-            Config { dry_run, writes_per_second: arguments.writes_per_second },
+            Config { dry_run, writes_per_second: arguments.writes_per_second, cleans_up: !arguments.no_clean_up },
             metrics.clone(),
         )
     };
@@ -84,7 +87,7 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
             (dry_run, controller) = (!dry_run, start(!dry_run));
         }
         tracing::info!(server, dry_run, "running with these settings: {}", loaded.settings);
-        controller.set_max_held(arguments.max_held.or(max_held_in(&loaded)?));
+        controller.set_max_held(arguments.max_held.or(max_held_in(&loaded)?).unwrap_or(DEFAULT_MAX_HELD));
         let (arena, excluded) = (Arena::new(), loaded.excluded_namespaces());
         let settings = loaded.read(&arena)?;
         loaded = tokio::select! {

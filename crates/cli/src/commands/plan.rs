@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use policy_analysis::fix::some_of;
 use policy_analysis::{ClosedNode, Leftover};
-use policy_core::model::marks;
 use policy_install::cluster::Api;
 use policy_install::proof::{Proof, Verdict};
 use policy_install::{Changes, GateChanges, Inventory, Preview, ProgressMessage, wait_for_other_run};
@@ -148,9 +147,12 @@ fn describe_gate_changes(gates: &GateChanges) -> Vec<String> {
     if !retired.is_empty() {
         sentences.push(format!("This retires gate {retired}, and releases {}.", nodes(&gates.released_nodes)));
     }
-    if !gates.unmarked_nodes.is_empty() {
-        let unmarked = nodes(&gates.unmarked_nodes);
-        sentences.push(format!("This removes the annotation {} from {unmarked}.", marks::RELEASED_BY));
+    for (action, names) in [
+        ("A new gate takes the hold over on", &gates.nodes_handed_over),
+        ("This removes the marks of earlier gates from", &gates.unmarked_nodes),
+        ("This updates the marks, and keeps the hold, on", &gates.nodes_marked_again),
+    ] {
+        sentences.extend((!names.is_empty()).then(|| format!("{action} {}.", nodes(names))));
     }
     if !changed.is_empty() {
         let held = nodes(&gates.nodes_kept_held);

@@ -1,10 +1,8 @@
 //! `release`: releases held nodes without waiting until they are ready.
 
 use anyhow::{Context, Result, ensure};
-use policy_analysis::Step;
 use policy_analysis::fix::some_of;
 use policy_core::Arena;
-use policy_core::model::marks;
 use policy_install::cluster::Api;
 use policy_install::cluster::snapshot::NODES;
 use policy_install::release::{Gates, Release};
@@ -33,26 +31,19 @@ pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connecti
         let known = if names.is_empty() {
             "No gate is installed".to_owned()
         } else {
-            format!("The installed gates are: {}", names.join(", "))
+            format!("The gates are: {}", names.join(", "))
         };
         ensure!(names.contains(&gate.as_str()), "there is no gate {gate}. {known}");
     }
     let plans: Vec<_> = nodes.among(&all)?.into_iter().map(|node| gates.plan(node)).collect();
-    let mut page = plan_page(&plans, gate.as_deref(), api.server());
-    // A real run prints this command at its end, where the user still sees it.
-    if consent.dry_run {
-        add_undo_command(&mut page, &Vec::from_iter(&plans));
-    }
-    page.print()?;
+    plan_page(&plans, gate.as_deref(), api.server()).print()?;
 
     let mut status = if plans.iter().any(|plan| plan.stays_held) { Status::Found } else { Status::Success };
     let to_update: Vec<_> = plans.iter().filter(|plan| !plan.changes.is_empty()).collect();
     if to_update.is_empty() {
         return output::say("Nothing was changed.").map(|()| status);
     }
-    let skipping =
-        if to_update.iter().any(|plan| !plan.skipped_for.is_empty()) { ", and add the skip annotation" } else { "" };
-    if let Some(status) = consent.ask(&format!("Release {}{skipping}?", counted(to_update.len(), "node")))? {
+    if let Some(status) = consent.ask(&format!("Release {}?", counted(to_update.len(), "node")))? {
         return Ok(status);
     }
     let mut released = Vec::new();
@@ -74,7 +65,7 @@ pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connecti
             }
         }
     }
-    report(&released, &to_update).map(|()| status)
+    report(&released).map(|()| status)
 }
 
 /// Nodes that get the same change are shown together.
@@ -97,36 +88,23 @@ fn plan_page(plans: &[Release], gate: Option<&str>, server: &str) -> Page {
             }
         }
         plan.changes.iter().for_each(|change| page.paragraph(PLAIN, 2, change));
-        if !plan.skipped_for.is_empty() {
-            let note = format!(
-                "Gate {} is continuous, and would hold the node again at once. The annotation {} prevents that. Until \
-                 you remove the annotation, no gate or addTaints acts on the node.",
-                plan.skipped_for.join(", "),
-                marks::SKIP
-            );
-            page.paragraph(YELLOW, 2, note);
+        if !plan.open_until_ready.is_empty() {
+            let gates = plan.open_until_ready.join(", ");
+            let note = format!("Gate {gates} can hold the node again only after the node has been ready once.");
+            page.paragraph(PLAIN, 2, note);
         }
         plan.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
     }
     page
 }
 
-/// A node in `attempted` may have got the skip annotation even if the node was not released.
-fn report(released: &[&Release], attempted: &[&Release]) -> Result<()> {
+fn report(updated: &[&Release]) -> Result<()> {
     let mut page = Page::default();
-    if !released.is_empty() {
-        let names: Vec<_> = released.iter().map(|plan| &plan.node).collect();
-        page.paragraph(GREEN, 0, format_args!("Released {}: {}.", counted(names.len(), "node"), some_of(&names)));
+    for (stays_held, style, outcome) in [(false, GREEN, "Released"), (true, YELLOW, "Updated, but did not release,")] {
+        let names = Vec::from_iter(updated.iter().filter(|plan| plan.stays_held == stays_held).map(|plan| &plan.node));
+        if !names.is_empty() {
+            page.paragraph(style, 0, format_args!("{outcome} {}: {}.", counted(names.len(), "node"), some_of(&names)));
+        }
     }
-    add_undo_command(&mut page, attempted);
     page.print()
-}
-
-fn add_undo_command(page: &mut Page, plans: &[&Release]) {
-    let title = "When the agent that the gate waits for works again, remove the skip annotation:";
-    let skipped: Vec<_> =
-        plans.iter().filter(|plan| !plan.skipped_for.is_empty()).map(|plan| plan.node.as_str()).collect();
-    let removal = format!("{}-", marks::SKIP);
-    let undo = Step::new(title).kubectl(&[&["annotate", "node"], skipped.as_slice(), &[&removal]].concat());
-    page.list(title, &Vec::from_iter(undo.command.filter(|_| !skipped.is_empty())));
 }

@@ -74,6 +74,10 @@ impl Watcher for View<'_> {
     fn has_seen_start_of(&self, gate: &Gate<'_>) -> bool {
         self.history.unmatched.contains(gate.name)
     }
+
+    fn cleans_up(&self) -> bool {
+        self.index.cleans_up
+    }
 }
 
 fn with_gates<T>(index: &Index<'_>, node: &Stored, read: impl FnOnce(&[GateState<'_>]) -> T) -> T {
@@ -148,7 +152,7 @@ impl History {
         let note = format!(
             "Gate {gate} does not hold the node, although the node lacks {unmet}, because the gate has reached \
              controller.maxHeld, {}. Check why the Pod is not Ready on so many nodes",
-            brake.limit?
+            brake.limit
         );
         (has_synced_nodes && self.announced_braked.insert(gate.to_owned()))
             .then(|| Event::warning(node, "Braked", gate, note))

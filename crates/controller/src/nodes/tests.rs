@@ -1,6 +1,6 @@
 //! Tests the controller's updates to nodes. The tests feed it watch events instead of using a cluster.
 
-use policy_core::model::{CountOrPercent, marks};
+use policy_core::model::marks;
 use serde_json::{Value, json};
 
 use super::*;
@@ -23,7 +23,7 @@ struct TestController {
 impl TestController {
     /// Starts a controller that has listed these nodes and the DaemonSets, but not yet the Pods.
     fn start(settings: &str, limit: Option<&str>, nodes: impl IntoIterator<Item = Value>) -> Self {
-        let brake = Brake::new(limit.map(|it| it.parse::<CountOrPercent>().unwrap()));
+        let brake = Brake::new(limit.map_or(crate::DEFAULT_MAX_HELD, |it| it.parse().unwrap()));
         let mut controller =
             Self { index: index_for(settings), brake, history: [].into(), nodes: [].into(), events: 0 };
         nodes.into_iter().for_each(|node| controller.put(node));
@@ -150,4 +150,34 @@ fn the_brake_does_not_stop_a_hold_for_anything_but_a_pod() {
     controller.feed(&agents(), Update::Listed);
     assert_eq!(controller.work(), ["a", "b"]);
     assert_eq!(controller.events, 0);
+}
+
+#[test]
+fn by_default_a_deleted_daemon_set_closes_half_of_the_nodes() {
+    let names = ["a", "b", "c", "d"];
+    let mut controller = TestController::start(AGENT_GATE, None, names.map(node));
+    names.iter().for_each(|name| controller.add_agent(name));
+    controller.feed(&agents(), Update::Listed);
+    controller.work();
+
+    names.iter().for_each(|name| controller.delete_agent(name));
+    controller.work();
+    assert_eq!(controller.held(), ["a", "b"]);
+}
+
+#[test]
+fn the_hold_of_an_unknown_gate_is_ended_unless_admission_cleans_up() {
+    let named = STARTUP_GATE.replace("nodes: {", "nodes: {installation: placement, ");
+    let mut controller = TestController::start(&named, None, [node("a")]);
+    controller.feed(&agents(), Update::Listed);
+    controller.work();
+    assert_eq!(controller.held(), ["a"]);
+
+    let mut controller =
+        TestController::start("nodes: {installation: placement}", None, controller.nodes.into_values());
+    controller.index.cleans_up = false;
+    assert!(controller.work().is_empty());
+    controller.index.cleans_up = true;
+    assert_eq!(controller.work(), ["a"]);
+    assert!(controller.held().is_empty() && !controller.nodes["a"].to_string().contains("taints-and-tolerations"));
 }

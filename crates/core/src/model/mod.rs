@@ -5,6 +5,7 @@ mod count_or_percent;
 mod duration;
 mod effect;
 mod glob;
+pub mod held_by;
 mod invalid;
 pub(crate) mod json_path;
 pub mod marks;

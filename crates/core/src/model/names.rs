@@ -51,6 +51,12 @@ pub fn is_in_domain(key: &str, domain: &str) -> bool {
     above.is_some_and(|above| above.is_empty() || above.ends_with('.'))
 }
 
+/// Whether the API server lets a kubelet set a label that is not one of Kubernetes' well-known ones.
+pub fn can_kubelet_set(key: &str) -> bool {
+    let within = |domains: [&str; 2]| domains.iter().any(|domain| is_in_domain(key, domain));
+    !within(["kubernetes.io", "k8s.io"]) || within(["node.kubernetes.io", "kubelet.kubernetes.io"])
+}
+
 /// Like `str::split_once`, whose set-up costs more than the whole search in such short texts.
 pub(crate) fn cut(text: &str, separator: u8) -> Option<(&str, &str)> {
     let at = memchr::memchr(separator, text.as_bytes())?;

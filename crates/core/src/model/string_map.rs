@@ -39,7 +39,12 @@ impl<'a> StringMap<'a> {
     }
 
     pub fn had_key_with_prefix(&self, prefix: &str) -> bool {
-        self.original.keys().any(|(_, key)| key.starts_with(prefix))
+        self.with_prefix(prefix).next().is_some()
+    }
+
+    /// The original members whose keys have this prefix.
+    pub fn with_prefix(&self, prefix: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.original.iter().map(|(&(_, key), &value)| (key, value)).filter(move |(key, _)| key.starts_with(prefix))
     }
 
     pub fn satisfies(&self, selector: &Selector<'_>, budget: &Budget) -> Result<bool, Unreadable> {

@@ -67,9 +67,9 @@ impl<'a> Taint<'a> {
     }
 
     /// This avoids k8s-openapi's `Taint`, which would link a date formatter for `timeAdded`.
-    pub(crate) fn to_edit(self) -> Edit<'a> {
-        let value = self.value.filter(|value| !value.is_empty());
-        let fields = [("key", Some(self.key)), ("value", value), ("effect", self.effect.map(Effect::as_str))];
+    pub(crate) fn to_edit(self, time_added: Option<&'a str>) -> Edit<'a> {
+        let (value, effect) = (self.value.filter(|value| !value.is_empty()), self.effect.map(Effect::as_str));
+        let fields = [("key", Some(self.key)), ("value", value), ("effect", effect), ("timeAdded", time_added)];
         Edit::object(None, fields.map(|(name, text)| (name, text.map(Edit::String))))
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Write;
 use super::missed;
 use super::readiness::{AwaitedPods, ReadinessCheck};
+use super::record::Record;
 use super::state::NodeState;
 use crate::decision::Decision;
 use crate::model::{Taint, Unreadable, marks};
@@ -27,6 +28,7 @@ enum Step {
 /// Runs every gate. Returns the time at which the result may change without any write.
 pub(super) fn run<'a>(
     write: &Write<'a>,
+    record: &Record<'a>,
     state: &mut NodeState<'a>,
     decision: &mut Decision<'a>,
 ) -> Result<Option<i64>, Unreadable> {
@@ -40,12 +42,8 @@ pub(super) fn run<'a>(
         (Some(true), false) => (BTreeSet::new(), old_mark(marks::WAITING_FOR)),
         _ => (BTreeSet::new(), BTreeSet::new()),
     };
-    if !state.unschedulable {
-        state.drop_all_claims(gates);
-    }
-
     let is_in_aks_pool = write.node.is_in_aks_pool()?;
-    let mut run = Run { write, readiness: ReadinessCheck::new(write), is_in_aks_pool, stale_claims, decision };
+    let mut run = Run { write, record, readiness: ReadinessCheck::new(write), is_in_aks_pool, stale_claims, decision };
     let steps = gates.iter().map(|gate| run.plan(gate, state)).collect::<Result<Vec<_>, _>>()?;
     for (gate, step) in gates.iter().zip(&steps) {
         let would_cordon = gate.cordon && *step == Step::Hold;
@@ -74,6 +72,7 @@ pub(super) fn adopts(gate: &Gate<'_>, is_in_aks_pool: bool) -> bool {
 
 struct Run<'w, 'a> {
     write: &'w Write<'a>,
+    record: &'w Record<'a>,
     readiness: ReadinessCheck<'w, 'a>,
     is_in_aks_pool: bool,
     stale_claims: BTreeSet<&'a str>,
@@ -83,8 +82,9 @@ struct Run<'w, 'a> {
 impl<'a> Run<'_, 'a> {
     fn plan(&mut self, gate: &'a Gate<'a>, state: &NodeState<'a>) -> Result<Step, Unreadable> {
         let Write { node, old, watcher, budget, .. } = self.write;
-        let is_marked =
-            state.is_waiting_for(gate.name) || (state.has_claim(gate.name) && !self.stale_claims.contains(gate.name));
+        let is_marked = state.is_waiting_for(gate.name)
+            || (state.has_claim(gate.name) && !self.stale_claims.contains(gate.name))
+            || self.record.has_taint_of(gate, state, budget)?;
         let meets_match = node.first_unmet(&gate.matcher, budget)?.is_none();
         if !meets_match {
             return Ok(if is_marked { Step::ReleaseUnready } else { Step::LeaveAlone });
@@ -97,6 +97,13 @@ impl<'a> Run<'_, 'a> {
         }
         if has_taint && !is_marked && !adopts(gate, self.is_in_aks_pool) {
             return self.plan_for_foreign_taint(gate);
+        }
+        if gate.mode == Mode::Continuous && state.is_released_from(gate.name) && !self.was_held_though_released(gate)? {
+            let unready = if is_marked || has_taint { Step::ReleaseUnready } else { Step::LeaveAlone };
+            return Ok(if self.is_ready(gate, AwaitedPods::LookUp)? { Step::Release } else { unready });
+        }
+        if self.record.passes_to(gate, self.write, state)? && !self.stale_claims.contains(gate.name) {
+            return Ok(self.end_of_hold(gate)?.unwrap_or(Step::Hold));
         }
         let pods = match gate.mode {
             Mode::Startup if self.starts_matching(gate)? && !self.write.has_timed_out(gate)? => AwaitedPods::LookUp,
@@ -119,6 +126,14 @@ impl<'a> Run<'_, 'a> {
             _ => AwaitedPods::LookUp,
         };
         Ok(if self.is_ready(gate, pods)? { Step::Release } else { Step::Hold })
+    }
+
+    /// Whoever releases a node ends the hold in the same update. So if the stored Node is both released and held, the
+    /// name in `released-by` came from somebody else, such as the kubelet, and lifts nothing.
+    fn was_held_though_released(&self, gate: &'a Gate<'a>) -> Result<bool, Unreadable> {
+        let old = self.write.old.as_ref();
+        let was_in = |mark| old.and_then(|old| old.names_in(mark).ok()).is_some_and(|names| names.contains(gate.name));
+        Ok(was_in(marks::RELEASED_BY) && (was_in(marks::WAITING_FOR) || self.had_taint(&gate.taints)?))
     }
 
     /// Plans for a node that has the gate's taint but not its marks, when the gate does not adopt taints.
@@ -160,6 +175,9 @@ impl<'a> Run<'_, 'a> {
 
     fn take(&mut self, step: Step, gate: &'a Gate<'a>, state: &mut NodeState<'a>) -> Result<(), Unreadable> {
         let (budget, labels) = (&self.write.budget, &gate.labels);
+        if gate.mode == Mode::Continuous && matches!(step, Step::Hold | Step::Release) {
+            state.set_released(gate.name, false);
+        }
         match step {
             Step::Hold => {
                 state.add_taints(&gate.taints, budget)?;

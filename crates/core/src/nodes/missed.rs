@@ -6,7 +6,7 @@ use super::readiness::{AwaitedPods, ReadinessCheck};
 use super::state::NodeState;
 use super::{Watcher, Write};
 use crate::decision::Decision;
-use crate::model::{Duration, Effect, StringMap, Unreadable, marks};
+use crate::model::{Duration, StringMap, Unreadable, marks};
 use crate::settings::{Gate, Mode};
 
 /// The age up to which a startup gate without a `timeout` may still hold a missed node.
@@ -67,6 +67,5 @@ fn could_have_been_missed<'a>(write: &Write<'a>, gate: &Gate<'a>, labels: &Strin
     let ready = &gate.labels.ready;
     let was_released = !ready.is_empty() && ready.iter().all(|&(key, value)| labels.get(key) == Some(value));
     // Pods may already run on the node, and a NoExecute taint would evict them.
-    let would_evict = gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute));
-    Ok(!was_released && !would_evict && !write.is_older_than(gate.timeout.or(Some(DEFAULT_MAX_NODE_AGE)))?)
+    Ok(!was_released && !gate.evicts() && !write.is_older_than(gate.timeout.or(Some(DEFAULT_MAX_NODE_AGE)))?)
 }

@@ -3,6 +3,7 @@
 mod gates;
 mod missed;
 mod readiness;
+mod record;
 mod state;
 mod unmet;
 mod view;
@@ -11,13 +12,14 @@ use bumpalo::Bump;
 pub use readiness::PREDECESSOR_PERIOD;
 pub use unmet::Unmet;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NoCluster};
 use crate::decision::Decision;
 use crate::json::Json;
-use crate::model::{Budget, Duration, Taint, Unreadable, marks};
+use crate::model::{Budget, Duration, Taint, Unreadable};
 use crate::request::Request;
-use crate::settings::{Gate, NodeSettings, Source};
+use crate::settings::{Gate, Mode, NodeSettings, Source};
 use readiness::{AwaitedPods, ReadinessCheck};
+use record::Record;
 use state::NodeState;
 use view::NodeView;
 
@@ -52,6 +54,12 @@ pub trait Watcher {
     fn has_seen_start_of(&self, _gate: &Gate<'_>) -> bool {
         false
     }
+
+    /// Whether the watcher undoes the holds of gates that its settings lack. If admission has newer settings, such a
+    /// gate is a new one.
+    fn cleans_up(&self) -> bool {
+        true
+    }
 }
 
 /// Plans the controller's update of a stored Node. The result is that of an UPDATE without changes, plus what `watcher`
@@ -66,6 +74,18 @@ pub fn reconcile<'a>(
     plan_with_watcher(&Request::empty_update("", "Node", "", node), settings, cluster, Some(watcher), arena)
 }
 
+/// Decides an update without changes of a stored Node, and looks no Pod up. Of the gates that the installation's mark
+/// names and `settings` lack, only those that pass `cleans_up_after` lose their hold.
+pub fn decide_stored<'a>(
+    node: Json<'a>,
+    settings: &'a NodeSettings<'a>,
+    cleans_up_after: &'a dyn Fn(&str) -> bool,
+    arena: &'a Bump,
+) -> Result<Decision<'a>, Unreadable> {
+    let write = Write::read(&Request::empty_update("", "Node", "", node), settings, &NoCluster)?;
+    Ok(Write { cleans_up_after, ..write }.plan(arena)?.decision)
+}
+
 fn plan_with_watcher<'a>(
     request: &Request<'a>,
     settings: &'a NodeSettings<'a>,
@@ -74,10 +94,17 @@ fn plan_with_watcher<'a>(
     arena: &'a Bump,
 ) -> Plan<'a> {
     let removes_taints = !request.is_update && !settings.remove_taints.is_empty();
-    if !removes_taints && settings.add_taints.is_empty() && settings.gates.is_empty() {
+    if !removes_taints && settings.add_taints.is_empty() && settings.gates.is_empty() && settings.installation.is_none()
+    {
         return Plan::default();
     }
-    let plan = Write::read(request, settings, cluster).and_then(|write| Write { watcher, ..write }.plan(arena));
+    let plan = Write::read(request, settings, cluster).and_then(|mut write| {
+        write.watcher = watcher;
+        if watcher.is_some_and(|watcher| !watcher.cleans_up()) {
+            write.cleans_up_after = &|_| false;
+        }
+        write.plan(arena)
+    });
     plan.unwrap_or_else(|cause| Plan { decision: Decision::unreadable(&cause), look_again_at: None })
 }
 
@@ -93,6 +120,8 @@ struct Write<'a> {
     cluster: &'a dyn Cluster,
     /// `None` in admission.
     watcher: Option<&'a dyn Watcher>,
+    /// Whether to undo the hold of a gate that the settings lack.
+    cleans_up_after: &'a dyn Fn(&str) -> bool,
     budget: Budget,
 }
 
@@ -110,7 +139,8 @@ impl<'a> Write<'a> {
             node.take_stored_fields(old, is_status);
         }
         let is_restricted = is_status || (request.is_update && request.is_from_kubelet());
-        Ok(Self { settings, node, old, is_restricted, cluster, watcher: None, budget: Budget::default() })
+        let budget = Budget::default();
+        Ok(Self { settings, node, old, is_restricted, cluster, watcher: None, cleans_up_after: &|_| true, budget })
     }
 
     fn plan(&self, arena: &'a Bump) -> Result<Plan<'a>, Unreadable> {
@@ -119,6 +149,9 @@ impl<'a> Write<'a> {
         if self.is_restricted && !(self.settings.wake && state.can_wake()) {
             return Ok(plan);
         }
+        let has_holds = self.has_holds()?;
+        let record = if has_holds { self.read_holds(&mut state)? } else { Record::default() };
+        record.lift_former_taints(self, &mut state)?;
         for entry in self.settings.remove_taints.iter().filter(|_| self.old.is_none()) {
             if self.node.matches(&entry.matcher, &self.budget)? {
                 state.attribute_to(entry.source).remove_taints(&entry.taints, &self.budget)?;
@@ -129,8 +162,9 @@ impl<'a> Write<'a> {
                 state.attribute_to(entry.source).add_taints(&entry.taints, &self.budget)?;
             }
         }
-        if !self.settings.gates.is_empty() {
-            plan.look_again_at = gates::run(self, &mut state, &mut plan.decision)?;
+        if has_holds {
+            plan.look_again_at = gates::run(self, &record, &mut state, &mut plan.decision)?;
+            record.update(self, &mut state, arena)?;
             state.write_marks(arena);
         }
         if self.is_restricted {
@@ -139,6 +173,28 @@ impl<'a> Write<'a> {
             state.write(&self.node, &mut plan.decision);
         }
         Ok(plan)
+    }
+
+    /// Whether there is a gate, or a former gate's mark on the node.
+    fn has_holds(&self) -> Result<bool, Unreadable> {
+        let Some(key) = self.settings.held_by_key().filter(|_| self.settings.gates.is_empty()) else {
+            return Ok(!self.settings.gates.is_empty());
+        };
+        Ok(self.node.labels()?.get(key).is_some() || self.node.annotations()?.get(key).is_some())
+    }
+
+    /// Leaves in `state` only the holds and claims that are valid, and that belong to these settings.
+    fn read_holds(&self, state: &mut NodeState<'a>) -> Result<Record<'a>, Unreadable> {
+        if !state.unschedulable || (state.is_claimed() && self.node.is_cordon_of_another_manager()) {
+            state.drop_all_claims(&self.settings.gates);
+        }
+        Record::read(self, state)
+    }
+
+    /// The stored Node counts too, since some clients send taints back without their `timeAdded`.
+    fn has_stamp_on(&self, taint: &Taint<'a>) -> Result<bool, Unreadable> {
+        let had_stamp = |old: &NodeView<'a>| old.has_stamp_on(taint, &self.budget) == Ok(true);
+        Ok(self.node.has_stamp_on(taint, &self.budget)? || self.old.as_ref().is_some_and(had_stamp))
     }
 
     /// The first second at which the node is older than `age`.
@@ -191,6 +247,8 @@ pub struct GateState<'a> {
     pub matches: bool,
     /// Whether the node's marks name the gate.
     pub is_marked: bool,
+    /// Whether the node was released from this continuous gate by hand, and has not been ready since.
+    pub is_released: bool,
     /// The first of the gate's taints that the node has.
     pub taint: Option<Taint<'a>>,
     /// The first thing that the gate waits for; `None` on a node that is ready.
@@ -203,9 +261,8 @@ pub struct GateState<'a> {
 impl<'a> GateState<'a> {
     /// What a matching node lacks, if the gate does not hold the node and a Ready Pod would make it ready.
     pub fn missing_pod_on_unheld_node(&self) -> Option<&Unmet<'a>> {
-        self.unmet
-            .as_ref()
-            .filter(|unmet| self.matches && !self.is_marked && self.taint.is_none() && unmet.needs_only_a_pod())
+        let is_open = !self.is_marked && !self.is_released && self.taint.is_none();
+        self.unmet.as_ref().filter(|unmet| self.matches && is_open && unmet.needs_only_a_pod())
     }
 }
 
@@ -221,14 +278,15 @@ pub fn inspect<'a>(
     for (source, matcher, _) in settings.entries() {
         inspection.matching.extend((node.matches(matcher, &write.budget)? && !is_retired(source)).then_some(source));
     }
-    let (waiting, claims, taints) =
-        (node.names_in(marks::WAITING_FOR)?, node.names_in(marks::CORDONED_BY)?, node.taints()?);
+    let (mut state, taints) = (NodeState::read(node)?, node.taints()?);
+    Record::read(&write, &mut state)?;
     let mut readiness = ReadinessCheck::new(&write);
     for gate in &settings.gates {
         inspection.gates.push(GateState {
             gate,
             matches: inspection.matching.contains(&gate.source),
-            is_marked: waiting.contains(gate.name) || claims.contains(gate.name),
+            is_marked: state.is_waiting_for(gate.name) || state.has_claim(gate.name),
+            is_released: gate.mode == Mode::Continuous && state.is_released_from(gate.name),
             taint: gate.taints.iter().copied().find(|own| taints.iter().any(|(taint, _)| own.names(taint))),
             adopts: gates::adopts(gate, node.is_in_aks_pool()?),
             has_timed_out: write.has_timed_out(gate)?,

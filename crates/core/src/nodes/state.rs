@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use bumpalo::Bump;
 
-use super::view::NodeView;
+use super::view::{NodeView, is_stamped};
 use crate::decision::{Action, Change, Decision};
 use crate::json::{Edit, Json, Replacement};
+use crate::model::held_by::{Entry, Fact};
 use crate::model::{Budget, StringMap, Taint, Unreadable, marks};
 use crate::settings::{Gate, Section, Source};
 
@@ -14,22 +15,44 @@ pub(super) struct NodeState<'a> {
     pub unschedulable: bool,
     was_unschedulable: bool,
     is_being_deleted: bool,
-    /// Each taint with its original JSON. A taint that the policy adds has `None`.
-    taints: Vec<(Taint<'a>, Option<Json<'a>>)>,
+    taints: Vec<NodeTaint<'a>>,
     taints_changed: bool,
     labels: StringMap<'a>,
     annotations: StringMap<'a>,
     waiting_for: BTreeSet<&'a str>,
     claims: BTreeSet<&'a str>,
-    /// `None` unless the controller changes this mark.
-    released_by: Option<BTreeSet<&'a str>>,
+    /// The names in those two marks that other installations have put there.
+    others_waiting_for: BTreeSet<&'a str>,
+    others_claims: BTreeSet<&'a str>,
+    released_by: BTreeSet<&'a str>,
+    released_by_changed: bool,
     source: Source<'a>,
     changes: Vec<Change<'a>>,
 }
 
+struct NodeTaint<'a> {
+    taint: Taint<'a>,
+    /// The original JSON. A taint that the policy adds has `None`.
+    written: Option<Json<'a>>,
+    gains_stamp: bool,
+}
+
+impl<'a> NodeTaint<'a> {
+    fn to_edit(&self) -> Edit<'a> {
+        match self.written {
+            None => self.taint.to_edit(self.gains_stamp.then_some(marks::STAMP)),
+            Some(_) if self.gains_stamp => {
+                Edit::object(self.written, [("timeAdded", Some(Edit::String(marks::STAMP)))])
+            }
+            Some(written) => Edit::kept(written),
+        }
+    }
+}
+
 impl<'a> NodeState<'a> {
     pub fn read(node: &NodeView<'a>) -> Result<Self, Unreadable> {
-        let taints = node.taints()?.iter().map(|&(taint, written)| (taint, Some(written))).collect();
+        let stored = |&(taint, written)| NodeTaint { taint, written: Some(written), gains_stamp: false };
+        let taints = node.taints()?.iter().map(stored).collect();
         let (unschedulable, annotations) = (node.is_unschedulable()?, node.annotations()?.clone());
         Ok(Self {
             unschedulable,
@@ -40,7 +63,10 @@ impl<'a> NodeState<'a> {
             labels: node.labels()?.clone(),
             waiting_for: node.names_in(marks::WAITING_FOR)?,
             claims: node.names_in(marks::CORDONED_BY)?,
-            released_by: None,
+            others_waiting_for: BTreeSet::new(),
+            others_claims: BTreeSet::new(),
+            released_by: node.names_in(marks::RELEASED_BY)?,
+            released_by_changed: false,
             annotations,
             source: Source::whole(Section::Gates),
             changes: Vec::new(),
@@ -58,13 +84,13 @@ impl<'a> NodeState<'a> {
     }
 
     pub fn has_any_taint(&self, wanted: &[Taint<'a>], budget: &Budget) -> Result<bool, Unreadable> {
-        Taint::any_named(wanted, self.taints.iter().map(|(taint, _)| taint), budget)
+        Taint::any_named(wanted, self.taints.iter().map(|entry| &entry.taint), budget)
     }
 
     pub fn add_taints(&mut self, taints: &[Taint<'a>], budget: &Budget) -> Result<(), Unreadable> {
         for taint in taints {
             if !self.has_any_taint(&[*taint], budget)? {
-                self.taints.push((*taint, None));
+                self.taints.push(NodeTaint { taint: *taint, written: None, gains_stamp: false });
                 self.taints_changed = true;
                 self.note(Action::AddTaint(*taint));
             }
@@ -74,16 +100,28 @@ impl<'a> NodeState<'a> {
 
     pub fn remove_taints(&mut self, patterns: &[Taint<'a>], budget: &Budget) -> Result<(), Unreadable> {
         if self.has_any_taint(patterns, budget)? {
-            for (taint, written) in std::mem::take(&mut self.taints) {
-                if patterns.iter().any(|pattern| pattern.names(&taint)) {
-                    self.note(Action::RemoveTaint(taint));
+            for entry in std::mem::take(&mut self.taints) {
+                if patterns.iter().any(|pattern| pattern.names(&entry.taint)) {
+                    self.note(Action::RemoveTaint(entry.taint));
                 } else {
-                    self.taints.push((taint, written));
+                    self.taints.push(entry);
                 }
             }
             self.taints_changed = true;
         }
         Ok(())
+    }
+
+    /// Puts `STAMP` on the taint. Returns whether the node has the taint.
+    pub fn stamp(&mut self, taint: &Taint<'a>, budget: &Budget) -> Result<bool, Unreadable> {
+        budget.spend_each(self.taints.len(), taint.cost())?;
+        let Some(entry) = self.taints.iter_mut().find(|entry| taint.names(&entry.taint)) else { return Ok(false) };
+        entry.gains_stamp = !entry.written.is_some_and(is_stamped);
+        if entry.gains_stamp && entry.written.is_some() {
+            self.taints_changed = true;
+            self.note(Action::StampTaint(*taint));
+        }
+        Ok(true)
     }
 
     pub fn labels(&self) -> &StringMap<'a> {
@@ -120,13 +158,34 @@ impl<'a> NodeState<'a> {
         }
     }
 
+    /// Keeps the gate's name in the marks for another installation's entry. Unless the entry `is_shared`, this
+    /// installation no longer sees the name.
+    pub fn leave_to_others(&mut self, entry: Entry<'a>, is_shared: bool) {
+        let (own, others) = match entry.fact {
+            Fact::Holds => (&mut self.waiting_for, &mut self.others_waiting_for),
+            Fact::Cordon => (&mut self.claims, &mut self.others_claims),
+            _ => return,
+        };
+        if if is_shared { own.contains(entry.gate) } else { own.remove(entry.gate) } {
+            others.insert(entry.gate);
+        }
+    }
+
+    /// Sets the installation's `HELD_BY` annotation and label.
+    pub fn set_record(&mut self, key: &'a str, entries: Option<&'a str>) {
+        self.annotations.set(key, entries);
+        self.labels.set(key, entries.and(Some("true")));
+    }
+
+    pub fn is_released_from(&self, gate: &str) -> bool {
+        self.released_by.contains(gate)
+    }
+
     pub fn set_released(&mut self, gate: &'a str, is_released: bool) {
-        let stored = || marks::names_in(self.annotations.get(marks::RELEASED_BY)).collect();
-        let mut names = self.released_by.clone().unwrap_or_else(stored);
-        let changed = if is_released { names.insert(gate) } else { names.remove(gate) };
+        let changed = if is_released { self.released_by.insert(gate) } else { self.released_by.remove(gate) };
         if changed {
-            self.released_by = Some(names);
-            self.note(Action::SetMarks);
+            self.released_by_changed = true;
+            self.note(if is_released { Action::SetMarks } else { Action::EndRelease });
         }
     }
 
@@ -141,7 +200,7 @@ impl<'a> NodeState<'a> {
             self.unschedulable = true;
             self.claims.insert(gate);
             self.note(Action::Cordon);
-        } else if !self.claims.is_empty() && self.claims.insert(gate) {
+        } else if self.is_claimed() && self.claims.insert(gate) {
             self.note(Action::SetMarks);
         }
     }
@@ -152,14 +211,18 @@ impl<'a> NodeState<'a> {
             return;
         }
         self.drop_claim_only(gate);
-        if self.claims.is_empty() {
+        if !self.is_claimed() {
             self.unschedulable = false;
             self.note(Action::Uncordon);
         }
     }
 
+    pub fn is_claimed(&self) -> bool {
+        !self.claims.is_empty() || !self.others_claims.is_empty()
+    }
+
     fn is_being_removed(&self) -> bool {
-        self.is_being_deleted || self.taints.iter().any(|(taint, _)| marks::LEAVING_TAINTS.contains(&taint.key))
+        self.is_being_deleted || self.taints.iter().any(|entry| marks::LEAVING_TAINTS.contains(&entry.taint.key))
     }
 
     /// Removes the gate's claim, but never the cordon.
@@ -174,11 +237,14 @@ impl<'a> NodeState<'a> {
             self.attribute_to(gate.source).drop_claim_only(gate.name);
         }
         self.claims.clear();
+        self.others_claims.clear();
     }
 
     pub fn write_marks(&mut self, arena: &'a Bump) {
+        self.waiting_for.extend(std::mem::take(&mut self.others_waiting_for));
+        self.claims.extend(std::mem::take(&mut self.others_claims));
         let hold_marks = [(marks::WAITING_FOR, &self.waiting_for), (marks::CORDONED_BY, &self.claims)];
-        let release_mark = self.released_by.as_ref().map(|names| (marks::RELEASED_BY, names));
+        let release_mark = self.released_by_changed.then_some((marks::RELEASED_BY, &self.released_by));
         for (key, names) in hold_marks.into_iter().chain(release_mark) {
             let text = names.iter().copied().collect::<Vec<_>>().join(",");
             self.annotations.set(key, (!text.is_empty()).then(|| &*arena.alloc_str(&text)));
@@ -190,20 +256,14 @@ impl<'a> NodeState<'a> {
         self.annotations.get(marks::TTL).is_some()
     }
 
-    /// Discards every change. If the taints or the cordon needed a change, removes the TTL annotation, which triggers
-    /// an update that can make that change.
+    /// Discards every change. If the taints, the cordon or `RELEASED_BY` needed a change, removes the TTL annotation,
+    /// which triggers an update that can make that change.
     pub fn wake(mut self, node: &NodeView<'a>, decision: &mut Decision<'a>) -> Result<(), Unreadable> {
-        if self.taints_changed || self.unschedulable != self.was_unschedulable {
+        if self.taints_changed || self.unschedulable != self.was_unschedulable || self.released_by_changed {
             (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
             (self.labels, self.annotations) = (StringMap::default(), node.annotations()?.clone());
             self.annotations.set(marks::TTL, None);
-            let needs_the_spec = |change: &Change<'a>| {
-                matches!(
-                    change.action,
-                    Action::AddTaint(_) | Action::RemoveTaint(_) | Action::Cordon | Action::Uncordon
-                )
-            };
-            self.changes.retain(needs_the_spec);
+            self.changes.retain(|change| !matches!(change.action, Action::SetMarks | Action::SetLabel { .. }));
             self.changes.iter_mut().for_each(|change| change.action = Action::Wake);
             self.write(node, decision);
         }
@@ -217,9 +277,7 @@ impl<'a> NodeState<'a> {
             maps.iter().filter(|(_, map)| map.is_changed()).map(|(key, map)| (*key, map.to_edit())).collect();
         let mut spec = Vec::new();
         if self.taints_changed {
-            let entries =
-                self.taints.iter().map(|(taint, written)| written.map_or_else(|| taint.to_edit(), Edit::kept));
-            spec.push(("taints", Edit::list_unless_empty(entries.collect())));
+            spec.push(("taints", Edit::list_unless_empty(self.taints.iter().map(NodeTaint::to_edit).collect())));
         }
         if self.unschedulable != self.was_unschedulable {
             spec.push(("unschedulable", self.unschedulable.then_some(Edit::Raw("true"))));

@@ -91,6 +91,31 @@ impl<'a> NodeView<'a> {
         unreadable::flag(self.spec.and_then(|spec| spec.get("unschedulable")), "spec.unschedulable")
     }
 
+    /// Whether the cordon belongs to another field manager, whatever `CORDONED_BY` says.
+    ///
+    /// A cordon that admission sets belongs to nobody, until somebody applies the same value. An installation's
+    /// settings also distrust a claim that came separately from the cordon, as one that a kubelet wrote does.
+    pub fn is_cordon_of_another_manager(&self) -> bool {
+        let claims = ["f:", marks::CORDONED_BY].concat();
+        let entries = self.metadata.and_then(|metadata| metadata.get("managedFields"));
+        entries.into_iter().flat_map(Json::items).any(|entry| {
+            let [manager, operation, fields] = entry.pick(["manager", "operation", "fieldsV1"]);
+            let owns = |path: &[&str]| path.iter().fold(fields, |parent, key| parent?.get(key)).is_some();
+            let is_ours = manager.and_then(Json::as_str).is_some_and(|name| marks::OWN_MANAGERS.contains(&name));
+            let is_distrusted = self.settings.installation.is_some() && !is_ours;
+            owns(&["f:spec", "f:unschedulable"])
+                && (operation.and_then(Json::as_str) == Some("Apply")
+                    || (is_distrusted && !owns(&["f:metadata", "f:annotations", &claims])))
+        })
+    }
+
+    /// Whether the node has this taint with `STAMP` on it.
+    pub fn has_stamp_on(&self, wanted: &Taint<'_>, budget: &Budget) -> Result<bool, Unreadable> {
+        let taints = self.taints()?;
+        budget.spend_each(taints.len(), wanted.cost())?;
+        Ok(taints.iter().any(|(taint, written)| wanted.names(taint) && is_stamped(*written)))
+    }
+
     /// Seconds since the Unix epoch.
     pub fn created_at(&self) -> Result<Option<i64>, Unreadable> {
         let parse = |text: Json<'_>| text.as_str().and_then(timestamp::parse_seconds);
@@ -195,6 +220,10 @@ impl<'a> NodeView<'a> {
         }
         Ok(false)
     }
+}
+
+pub(super) fn is_stamped(taint: Json<'_>) -> bool {
+    taint.get("timeAdded").and_then(Json::as_str) == Some(marks::STAMP)
 }
 
 fn member_of_status<'a>(status: Option<Json<'a>>, key: &str) -> Result<Option<Json<'a>>, Unreadable> {

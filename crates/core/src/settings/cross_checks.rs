@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::reader::Problems;
 use super::{Diagnostic, NodeSettings, Path, Section, Settings, Source};
 use crate::model::messages::Quoted;
-use crate::model::{JsonPath, Selector, Taint};
+use crate::model::{JsonPath, Selector, Taint, marks};
 
 const MAX_ENTRIES: usize = 1000;
 
@@ -92,10 +92,15 @@ fn node_matches_are_stable(settings: &Settings<'_>, problems: &Problems) {
     let written = settings.nodes.written_fields();
     for (path, matcher) in settings.node_matches() {
         json_paths_are_stable(&path, &matcher.json_paths, &written, problems);
+        for json_path in matcher.json_paths.iter().filter(|json_path| json_path.text.contains(marks::HELD_BY)) {
+            problems.add(reads_own_writes(path.clone().key("jsonPath"), json_path.text, &[marks::HELD_BY]));
+        }
         for (map, Selector(requirements)) in [("labels", &matcher.labels), ("annotations", &matcher.annotations)] {
             for requirement in requirements {
-                if let Some(field) = written.iter().find(|field| **field == ["metadata", map, requirement.key]) {
-                    problems.add(reads_own_writes(path.clone().key(map), &requirement.to_string(), field));
+                let field = ["metadata", map, requirement.key];
+                // The settings may get their installation's name only after this check.
+                if written.iter().any(|own| *own == field) || requirement.key.starts_with(marks::HELD_BY) {
+                    problems.add(reads_own_writes(path.clone().key(map), &requirement.to_string(), &field));
                 }
             }
         }

@@ -93,6 +93,11 @@ impl<'a> Gate<'a> {
         std::iter::once((path(), &self.ready_when.all)).chain(alternatives)
     }
 
+    /// Whether a hold evicts the Pods that do not tolerate it.
+    pub fn evicts(&self) -> bool {
+        self.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute))
+    }
+
     /// The first taint of the gate that blocks scheduling, and that no entry of `tolerations` tolerates.
     pub fn first_untolerated(&self, tolerations: &[Toleration<'_>]) -> Option<&Taint<'a>> {
         self.taints.iter().filter(|taint| taint.effect != Some(Effect::PreferNoSchedule)).find(|taint| {

@@ -1,11 +1,11 @@
-use super::forms::{Flag, NotEmpty, Required, comma_list, list};
+use super::forms::{Flag, NotEmpty, Optional, Required, Text, comma_list, list};
 use super::keys::{Form, Map, keys, map};
 use super::node_match::non_empty_node_match;
 use super::reader::{Field, Scope};
 use super::taints::{EVICTION_HELP, TaintForm, refuse_evicting};
-use super::{Gate, NodeMatch, Section, Source};
+use super::{Gate, NodeMatch, Section, Source, Syntax};
 use crate::json::Json;
-use crate::model::{Taint, marks};
+use crate::model::{Invalid, Taint, marks, names};
 
 keys! {
     /// The half of the settings for Nodes.
@@ -14,12 +14,42 @@ keys! {
         "addTaints" => add_taints: Vec<TaintAddition<'a>> as list(map());
         "gates" => gates: Vec<Gate<'a>> as list(map());
         "wake" => wake: bool as Flag, default true;
+        "installation" =>
+            /// Set this with [`Self::of_installation`].
+            installation: Option<&'a str> as Optional(Text(Syntax::Name, check_installation));
+    } with {
+        held_by_key: Option<String>,
     }
 }
 
-impl<'a> Map<'a> for NodeSettings<'a> {}
+impl<'a> Map<'a> for NodeSettings<'a> {
+    fn finish(&mut self, _: &Field<'a, '_>) {
+        self.held_by_key = self.installation.map(marks::held_by);
+    }
+}
+
+/// The name ends the key of a label. Helm allows dots in the name of a release.
+fn check_installation(name: &str) -> Result<&str, Invalid> {
+    if name.len() <= names::MAX_NAME_BYTES && names::is_dns_subdomain(name) {
+        Ok(name)
+    } else {
+        names::check_dns_label(name)
+    }
+}
 
 impl<'a> NodeSettings<'a> {
+    /// These settings as part of the named installation, which records its holds on each node.
+    #[must_use]
+    pub fn of_installation(self, name: Option<&'a str>) -> Self {
+        Self { installation: name, held_by_key: name.map(marks::held_by), ..self }
+    }
+
+    /// The key of the label and the annotation that record this installation's holds.
+    pub fn held_by_key(&self) -> Option<&str> {
+        self.held_by_key.as_deref()
+    }
+
+    /// Whether there is no entry. The settings of an installation then still clean up after its former gates.
     pub fn is_idle(&self) -> bool {
         self.remove_taints.is_empty() && self.add_taints.is_empty() && self.gates.is_empty()
     }
@@ -38,11 +68,12 @@ impl<'a> NodeSettings<'a> {
 
     /// The fields of a Node that these settings can change. No match may read them, or a change could alter what
     /// matches.
-    pub fn written_fields(&self) -> Vec<Vec<&'a str>> {
+    pub fn written_fields(&self) -> Vec<Vec<&str>> {
         let gate_labels = self.gates.iter().flat_map(|gate| gate.labels.keys());
-        let labels = gate_labels.chain([marks::WAITING]).map(|key| vec!["metadata", "labels", key]);
-        let annotations =
-            [marks::WAITING_FOR, marks::CORDONED_BY, marks::TTL].map(|key| vec!["metadata", "annotations", key]);
+        let labels =
+            gate_labels.chain([marks::WAITING]).chain(self.held_by_key()).map(|key| vec!["metadata", "labels", key]);
+        let annotations = [marks::WAITING_FOR, marks::CORDONED_BY, marks::RELEASED_BY, marks::TTL].into_iter();
+        let annotations = annotations.chain(self.held_by_key()).map(|key| vec!["metadata", "annotations", key]);
         labels.chain(annotations).chain([vec!["spec", "taints"], vec!["spec", "unschedulable"]]).collect()
     }
 }

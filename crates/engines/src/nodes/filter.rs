@@ -9,6 +9,7 @@ use policy_core::needs::Needs;
 use policy_core::settings::{Gate, Mode, NodeSettings};
 use serde_json::{Value, json};
 
+use super::marks::has_record;
 use super::matching::{NodeFacts, is_restricted};
 use crate::cel::{Expr, all, any};
 use crate::matching::{IfUnknown, is_create};
@@ -16,9 +17,17 @@ use crate::matching::{IfUnknown, is_create};
 pub fn resource_rules(settings: &Settings<'_>) -> Vec<Value> {
     let rule = |resource, operations: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
     let has_updates = Needs::of(settings).follows_nodes;
-    let main = rule("nodes", if has_updates { &["CREATE", "UPDATE"] } else { &["CREATE"] });
+    let operations = [("CREATE", !settings.nodes.is_idle()), ("UPDATE", has_updates)];
+    let main =
+        rule("nodes", &Vec::from_iter(operations.into_iter().filter_map(|(name, is_sent)| is_sent.then_some(name))));
     // A status update can also change labels, and a gate can time out between two status updates.
     [main].into_iter().chain((has_updates && settings.nodes.wake).then(|| rule("nodes/status", &["UPDATE"]))).collect()
+}
+
+/// Settings that only clean up are called for no node but those that they have marked.
+pub fn object_selector(settings: &NodeSettings<'_>) -> Option<Value> {
+    let key = settings.held_by_key().filter(|_| settings.is_idle());
+    key.map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}))
 }
 
 pub fn is_concerned(settings: &NodeSettings<'_>) -> Expr {
@@ -33,9 +42,11 @@ pub fn is_concerned(settings: &NodeSettings<'_>) -> Expr {
     let annotations = [marks::WAITING_FOR, marks::CORDONED_BY].map(|mark| Expr::from(mark).is_in(node.annotations()));
     let is_marked =
         Expr::from(marks::WAITING).is_in(node.labels()).or(any(annotations)).and(!settings.gates.is_empty());
+    let has_record = settings.held_by_key().map(|key| has_record(&node, key));
     let gates = settings.gates.iter().map(|gate| may_act_unmarked(gate, &node, &NodeFacts::stored(settings)));
     let can_wake = Expr::from(marks::TTL).is_in(node.annotations()).and(settings.wake);
-    any(removals.chain(additions).chain([is_marked]).chain(gates)).and(can_wake.or(is_restricted().not()))
+    any(removals.chain(additions).chain([is_marked]).chain(has_record).chain(gates))
+        .and(can_wake.or(is_restricted().not()))
 }
 
 fn may_act_unmarked(gate: &Gate<'_>, node: &NodeFacts<'_>, old: &NodeFacts<'_>) -> Expr {
@@ -50,6 +61,7 @@ fn may_act_unmarked(gate: &Gate<'_>, node: &NodeFacts<'_>, old: &NodeFacts<'_>) 
         Mode::Continuous => any([
             node.is_ready(gate, &true.into(), &false.into(), IfUnknown::False).not(),
             lacks_labels,
+            node.annotations().at_or(marks::RELEASED_BY, "").method("contains", [gate.name.into()]),
             starts_matching.and(gate.ready_when.has_pods()),
         ]),
     };

@@ -19,12 +19,16 @@ const KYVERNO: &str = "policies.kyverno.io/v1";
 
 pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
-    let mut policies: Vec<_> = kind_groups(settings, options)
+    let mut objects: Vec<_> = kind_groups(settings, options)
         .iter()
         .flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)))
+        .flat_map(|policy| objects_of(installation, policy, options.mode, None))
         .collect();
-    policies.extend((*engine == Engine::Native && !settings.nodes.is_idle()).then(|| nodes::policy(settings)));
-    policies.into_iter().flat_map(|policy| objects_of(installation, policy)).collect()
+    for (settings, mode) in installation.node_policies().iter().filter(|_| *engine == Engine::Native) {
+        let selector = nodes::filter::object_selector(&settings.nodes);
+        objects.extend(objects_of(installation, nodes::policy(settings), *mode, selector));
+    }
+    objects
 }
 
 /// The policies that refuse Pods, compiled from `settings` instead of the installation's own settings.
@@ -33,14 +37,17 @@ pub fn denying(installation: &Installation<'_>, settings: &Settings<'_>) -> Vec<
     let policies =
         kind_groups.iter().flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)));
     let denies = |policy: &Policy| matches!(policy.body, Body::Validations(Enforcement::Deny, _));
-    policies.filter(denies).flat_map(|policy| objects_of(installation, policy)).collect()
+    policies
+        .filter(denies)
+        .flat_map(|policy| objects_of(installation, policy, installation.options.mode, None))
+        .collect()
 }
 
-fn objects_of(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
+fn objects_of(installation: &Installation<'_>, policy: Policy, mode: Mode, selector: Option<Value>) -> Vec<Value> {
     let Policy { suffix, is_for_nodes, resource_rules, conditions, mut program, body } = policy;
     let options = installation.options;
     let purpose = if matches!(body, Body::Mutation(_)) { Purpose::Changes } else { Purpose::Guards };
-    let body = if options.mode == Mode::Monitor { only_warning(&mut program, body) } else { body };
+    let body = if mode == Mode::Monitor { only_warning(&mut program, body) } else { body };
     let denies = matches!(body, Body::Validations(Enforcement::Deny, _));
     let is_closed = match options.pod_failure_policy {
         _ if is_for_nodes || matches!(body, Body::Validations(Enforcement::Warn, _)) => false,
@@ -57,7 +64,7 @@ fn objects_of(installation: &Installation<'_>, policy: Policy) -> Vec<Value> {
         (!is_for_nodes).then(|| installation.namespace_selector(purpose, installation.excluded_namespaces()));
     let mut spec = json!({
         "failurePolicy": if is_closed { "Fail" } else { "Ignore" },
-        "matchConstraints": {"resourceRules": resource_rules, "namespaceSelector": namespaces},
+        "matchConstraints": {"resourceRules": resource_rules, "namespaceSelector": namespaces, "objectSelector": selector},
         "matchConditions": installation.match_conditions(conditions),
         "variables": program.needed_by(roots).into_iter().map(variable).collect::<Value>(),
     });

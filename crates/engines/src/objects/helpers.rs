@@ -96,7 +96,7 @@ fn controller_permissions(settings: &Settings<'_>, may_write: bool) -> Vec<Value
 }
 
 fn controller(installation: &Installation<'_>) -> Vec<Value> {
-    let Installation { settings, options, .. } = installation;
+    let (settings, options) = (&installation.controller_settings(), installation.options);
     let (namespace, may_write) = (installation.helper_namespace(), options.mode == Mode::Protect);
     let spec = deployment_spec(installation, may_write);
     let mut values = settings.to_value();
@@ -128,6 +128,10 @@ fn deployment_spec(installation: &Installation<'_>, may_write: bool) -> Value {
     let safety = ControllerLimits::read(installation.values).unwrap_or_default();
     let (port, brake) = (format!("--port={METRICS_PORT}"), safety.max_held.map(|limit| format!("--max-held={limit}")));
     let arguments = ["controller", "--settings=/settings/values.json", &port].into_iter().chain(brake.as_deref());
+    // During a change, a replica with the old settings would take a new gate for a deleted one.
+    let leaves_clean_up =
+        installation.engine != Engine::Kyverno && installation.controller_settings().nodes.installation.is_some();
+    let arguments = arguments.chain(leaves_clean_up.then_some("--no-clean-up"));
     let probe = |path| json!({"httpGet": {"path": path, "port": "metrics"}});
     let container = json!({
         "name": "controller",

@@ -20,17 +20,19 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     if settings.changes_pods() || settings.pods.has_guards() {
         objects.extend(for_pods(installation));
     }
-    if !settings.nodes.is_idle() {
+    for (settings, mode) in &installation.node_policies() {
         let reads_pods = !Needs::of(settings).awaited_pods.is_empty();
         let spec = json!({
             // With Fail, no node could join while the policy server is down, not even a node for the policy server.
             "failurePolicy": "Ignore",
             "rules": nodes::filter::resource_rules(settings),
+            "mode": name_of(*mode),
+            "objectSelector": nodes::filter::object_selector(&settings.nodes),
             "matchConditions": conditions(installation, &nodes::filter::is_concerned(&settings.nodes)),
             "contextAwareResources": reads_pods.then(|| json!([{"apiVersion": "v1", "kind": "Pod"}])),
             "settings": {"nodes": settings.to_value()["nodes"]},
         });
-        objects.push(policy(installation, "nodes", &spec));
+        objects.push(policy(installation, nodes::suffix(&settings.nodes), &spec));
     }
     objects
 }
@@ -80,13 +82,17 @@ fn conditions(installation: &Installation<'_>, condition: &Expr) -> Value {
     )])
 }
 
+fn name_of(mode: Mode) -> &'static str {
+    if mode == Mode::Monitor { "monitor" } else { "protect" }
+}
+
 fn policy(installation: &Installation<'_>, suffix: &str, own: &Value) -> Value {
     let options = installation.options;
     let image = &options.image;
     let mut spec = json!({
         "module": if image.contains("://") { image.clone() } else { format!("registry://{image}") },
         "policyServer": options.kubewarden.policy_server,
-        "mode": if options.mode == Mode::Monitor { "monitor" } else { "protect" },
+        "mode": name_of(options.mode),
         "mutating": true,
         "backgroundAudit": false,
         "timeoutSeconds": options.timeout_seconds,

@@ -34,7 +34,7 @@ impl Installation<'_> {
             Engine::Kubewarden => kubewarden::objects(self),
             Engine::Native | Engine::Kyverno => cel_policies::objects(self),
         };
-        if !self.settings.is_idle() {
+        if !self.settings.is_idle() || (self.engine == Engine::Kyverno && self.options.clean_up_nodes) {
             objects.extend(helpers::objects(self));
         }
         self.add_record(&mut objects);

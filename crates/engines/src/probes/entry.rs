@@ -168,10 +168,13 @@ fn new_node_like(real: &Value) -> Value {
     let metadata = &real["metadata"];
     let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}});
     let copied = json!({"labels": metadata["labels"], "annotations": metadata["annotations"]});
-    let unmarked =
-        json!({"labels": {marks::WAITING: null}, "annotations": {marks::WAITING_FOR: null, marks::CORDONED_BY: null}});
+    let unmarked = json!({"labels": {marks::WAITING: null}, "annotations": {marks::WAITING_FOR: null, marks::CORDONED_BY: null, marks::RELEASED_BY: null}});
     json_patch::merge(&mut node, &json!({"metadata": copied, "status": real["status"]}));
     json_patch::merge(&mut node["metadata"], &unmarked);
+    for map in ["labels", "annotations"] {
+        let members = node["metadata"].get_mut(map).and_then(Value::as_object_mut);
+        members.into_iter().for_each(|members| members.retain(|key, _| !key.starts_with(marks::HELD_BY)));
+    }
     node
 }
 

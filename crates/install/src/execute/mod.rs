@@ -148,8 +148,6 @@ impl Execution<'_> {
             self.ensure_lock()?;
             self.is_half_done = true;
         }
-        let arena = Arena::new();
-        let next = self.plan.facts.target.as_ref().map(|it| it.acting_settings(&arena).nodes).unwrap_or_default();
         let failed = || format!("cannot {step}");
         match step {
             Step::Create(object) => self.create(object).with_context(failed)?,
@@ -168,9 +166,12 @@ impl Execution<'_> {
             Step::AwaitController { deployment, role } => self.await_controller(deployment, *role)?,
             Step::Prove { section, bridged } => self.prove(*section, bridged.as_ref())?,
             Step::ProveSuccessor { section, of } => self.prove_successor(*section, of)?,
-            Step::KeepHeld(gates) => self.keep_held(gates, &next)?,
-            Step::RemoveFormerHolds(former) => self.remove_former_holds(former, &next)?,
-            Step::Release(nodes) => self.release(nodes, &next)?,
+            Step::RecordHolds(former) => {
+                self.record_holds(former, &self.plan.facts.next_settings(&Arena::new()).nodes)?
+            }
+            Step::SettleNodes(former) => {
+                self.settle_nodes(former, &self.plan.facts.next_settings(&Arena::new()).nodes)?
+            }
             Step::UpdatePendingPod(pod) => self.update_pending_pod(pod)?,
             Step::Restart(workloads) => self.restart(workloads)?,
         }

@@ -77,9 +77,10 @@ impl Execution<'_> {
     /// Releases the nodes that the new gates held before the rollback.
     fn remove_holds_of_new_gates(&self) -> Result<()> {
         let arena = Arena::new();
-        let [old, new] = [self.plan.earlier.last(), self.plan.facts.target.as_ref()]
-            .map(|target| target.map(|it| it.acting_settings(&arena).nodes).unwrap_or_default());
+        let new = self.plan.facts.next_settings(&arena).nodes;
+        let old = self.plan.earlier.last().map(|it| it.acting_settings(&arena).nodes).unwrap_or_default();
+        let old = old.of_installation(new.installation);
         let added = new.gates.iter().filter(|gate| !old.gates.iter().any(|it| holds::supersedes(it, gate)));
-        self.remove_former_holds(&added.map(holds::to_value).collect::<Vec<_>>(), &old)
+        self.settle_nodes(&added.map(holds::to_value).collect::<Vec<_>>(), &old)
     }
 }

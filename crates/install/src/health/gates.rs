@@ -6,15 +6,17 @@ use anyhow::Result;
 use jiff::Timestamp;
 use policy_analysis::fix::some_of;
 use policy_analysis::{
-    Detail, Hold, NodeDiagnoser, Object, Snapshot, open_without_pod_note, shell_word, with_gate_states,
+    Detail, Hold, NodeDiagnoser, Object, Snapshot, gates_in_marks, open_without_pod_note, recorded_holds, shell_word,
+    with_gate_states,
 };
+use policy_core::model::held_by::{Entry, Fact};
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
 use serde::Serialize;
 
+use crate::Inventory;
 use crate::cluster::snapshot::NODES;
 use crate::cluster::{Api, annotation};
-use crate::{Inventory, holds};
 
 /// In a pool of one or two nodes, it is normal that every node is held at startup.
 const MIN_NODES_OF_A_STUCK_POOL: usize = 3;
@@ -103,35 +105,64 @@ pub fn stuck(held: &[HeldNode], snapshot: &Snapshot, settings: &Settings<'_>) ->
     problems
 }
 
-/// Reports nodes whose marks name a gate that no installation runs. Nothing will ever release such a node.
+/// Reports nodes whose marks name a gate that does not run, or a taint or cordon that the gate no longer has.
 pub fn unknown_gates(inventory: &Inventory, snapshot: &Snapshot) -> Vec<String> {
     let (arena, mut known) = (Arena::new(), Vec::new());
     for installed in &inventory.installations {
         let acting = installed.records.iter().filter(|it| !it.loaded.is_monitor());
-        let gates = acting.filter_map(|it| it.loaded.read(&arena).ok()).flat_map(|it| it.nodes.gates);
-        known.extend(gates.map(|gate| gate.name));
-        // An unfinished run is reported separately, and finishing it releases the nodes of these gates.
-        known.extend(installed.journal.iter().flat_map(|it| &it.former_gates).filter_map(|it| it["name"].as_str()));
-    }
-    let mut by_gate = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-    for node in snapshot.of_core_kind("Node") {
-        let value = node.value();
-        for gate in holds::gates_in_marks(&value).filter(|gate| !known.contains(gate)) {
-            let (nodes, taints) = by_gate.entry(gate.to_owned()).or_default();
-            nodes.insert(&node.identity.name);
-            taints.extend(holds::taints_on(&value));
+        for nodes in acting.filter_map(|it| it.loaded.read(&arena).ok()).map(|it| it.nodes) {
+            let name = nodes.installation.unwrap_or(&installed.name);
+            known.extend(nodes.gates.into_iter().map(|gate| (name, gate)));
         }
     }
-    let problem = |(gate, (nodes, taints)): (String, (BTreeSet<_>, BTreeSet<_>))| {
-        let taints = if taints.is_empty() { "none".to_owned() } else { Vec::from_iter(taints).join(", ") };
-        format!(
-            "gate {gate} has marked {}, but no installation runs that gate, so the hold will never end. To \
-             remove the gate's marks and cordon, run `kubectl placement release -l {} --gate {}`. That \
-             command does not remove the gate's taints. The taints on these nodes are: {taints}",
-            some_of(&Vec::from_iter(nodes)),
-            marks::WAITING,
-            shell_word(&gate)
-        )
+    // An unfinished run is reported separately, and finishing it releases the nodes of these gates.
+    let journals = inventory.installations.iter().filter_map(|it| it.journal.as_ref());
+    let journaled = Vec::from_iter(journals.flat_map(|it| &it.former_gates).filter_map(|it| it["name"].as_str()));
+    let is_wanted = |installation: &str, entry: &Entry<'_>| {
+        let gates = known.iter().filter(|(own, gate)| *own == installation && gate.name == entry.gate);
+        gates.map(|(_, gate)| gate).any(|gate| match entry.fact {
+            Fact::Taint(taint) => gate.taints.iter().any(|own| own.names(&taint)),
+            Fact::Cordon => gate.cordon,
+            _ => true,
+        })
+    };
+    let mut by_gate = BTreeMap::<_, BTreeSet<_>>::new();
+    for node in snapshot.of_core_kind("Node") {
+        let value = node.value();
+        let recorded = Vec::from_iter(recorded_holds(&value));
+        let former = recorded.iter().filter(|(installation, entry)| !is_wanted(installation, entry));
+        let is_unknown = |gate: &&str| {
+            !recorded.iter().any(|(_, entry)| entry.gate == *gate) && !known.iter().any(|(_, own)| own.name == *gate)
+        };
+        let unrecorded = gates_in_marks(&value).filter(is_unknown).map(|gate| (gate, None));
+        for (gate, installation) in
+            former.map(|(installation, entry)| (entry.gate, Some(*installation))).chain(unrecorded)
+        {
+            if !journaled.contains(&gate) {
+                let key = (gate.to_owned(), installation.map(str::to_owned));
+                by_gate.entry(key).or_default().insert(&node.identity.name);
+            }
+        }
+    }
+    let problem = |((gate, installation), nodes): ((String, Option<String>), BTreeSet<_>)| {
+        let nodes = some_of(&Vec::from_iter(nodes));
+        let release = format!("kubectl placement release -l {} --gate {}", marks::WAITING, shell_word(&gate));
+        match installation {
+            Some(name) if inventory.named(&name).is_some() => format!(
+                "an earlier version of the installation {name} still holds {nodes} by its gate {gate}. The \
+                 installation's clean-up acts at a node's next update. To update the nodes now: kubectl annotate \
+                 nodes -l {} taints-and-tolerations/wake-. If the hold stays: {release}",
+                shell_word(&marks::held_by(&name))
+            ),
+            Some(name) => format!(
+                "gate {gate} holds {nodes}, but its installation {name} is gone, so the hold will never end. To \
+                 release the nodes: {release}"
+            ),
+            None => format!(
+                "gate {gate} has marked {nodes}, but no installation runs that gate, so the hold will never end. To \
+                 remove the gate's marks and cordon, and to see which taints may be the gate's: {release}"
+            ),
+        }
     };
     by_gate.into_iter().map(problem).collect()
 }

@@ -259,9 +259,7 @@ impl HealthCheck<'_> {
         health.held_nodes = gates::held_nodes(self.api, snapshot, settings)?;
         health.notes.extend(gates::open_without_pod(snapshot, settings));
         health.problems.extend(gates::stuck(&health.held_nodes, snapshot, settings));
-        let due = snapshot
-            .of_core_kind("Node")
-            .filter(|it| holds::without_ended_holds(&it.value(), &settings.nodes).is_some());
+        let due = snapshot.of_core_kind("Node").filter(|it| holds::is_due_for_release(&it.value(), &settings.nodes));
         let due: Vec<_> = due.map(|node| &node.identity.name).collect();
         health.notes.extend((!due.is_empty()).then(|| {
             format!(

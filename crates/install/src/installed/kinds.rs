@@ -52,7 +52,7 @@ impl Purpose {
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
         if !kind.contains("Policy") && kind != WEBHOOKS.1 {
             Self::Helper
-        } else if name.ends_with("-nodes") {
+        } else if name.ends_with("-nodes") || name.ends_with("-cleanup") {
             Self::Nodes
         } else if name.ends_with("-deny") {
             Self::Guard

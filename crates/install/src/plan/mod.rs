@@ -75,7 +75,7 @@ impl Plan {
         ensure_no_conflicts(&facts, &others)?;
 
         let arena = Arena::new();
-        let next = target.map(|it| it.acting_settings(&arena)).unwrap_or_default();
+        let next = facts.next_settings(&arena);
         let journaled = installed.and_then(|it| it.journal.as_ref()).map_or(&[][..], |it| &it.former_gates);
         let mut gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
         let sees_nodes = !facts.snapshot.missing_rights.contains_key("Node");

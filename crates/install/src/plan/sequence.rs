@@ -109,10 +109,7 @@ impl<'s> Sequence<'s> {
             self.steps.push(Step::AwaitNarrowGuards(self.other_revisions(target).cloned().collect()));
             self.steps.push(Step::Prove { section: Section::Pods, bridged: None });
         }
-        self.remove_former_holds();
-        if !self.gates.nodes_no_longer_held.is_empty() {
-            self.steps.push(Step::Release(self.gates.nodes_no_longer_held.clone()));
-        }
+        self.settle_nodes();
         self.steps.extend(wait);
         Ok(())
     }
@@ -174,7 +171,7 @@ impl<'s> Sequence<'s> {
         }
         self.delete(rest, last.clone());
         // The last object has the journal, so it is deleted only after every node is released.
-        self.remove_former_holds();
+        self.settle_nodes();
         self.steps.extend(last.map(Step::Delete));
         self.steps.push(Step::AwaitDeletedPolicies(self.earlier.to_vec()));
         Ok(())
@@ -238,9 +235,12 @@ impl<'s> Sequence<'s> {
         Ok(())
     }
 
-    /// Retires or widens gates on the engine that runs them now, and updates their nodes to match.
+    /// Prepares the held nodes for the change. If no gate will be left, retires the gates on the engine that runs them.
     fn hand_over_gates(&mut self) -> Result<()> {
         let Some(installed) = self.facts.installed() else { return Ok(()) };
+        if self.gates.has_unrecorded_holds {
+            self.steps.push(Step::RecordHolds(self.gates.former.clone()));
+        }
         let role = installed.trusted().find(|it| it["kind"] == CLUSTER_ROLES.1).and_then(|it| installed.record_of(it));
         for record in &installed.records {
             // The controller's objects may belong to an interim revision that no other object records.
@@ -251,10 +251,7 @@ impl<'s> Sequence<'s> {
             };
             let Some(interim) = interim_record(record, self.facts.target.as_ref())? else { continue };
             let interim = self.facts.inventory.as_recorded(&installed.name, &interim)?;
-            let objects = interim.objects().context(
-                "the gates cannot be changed in one step. First apply settings without these gates, with \
-                     --prune, and then apply the new gates",
-            )?;
+            let objects = interim.objects()?;
             let first = self.steps.len();
             for object in objects.iter().filter(holds_nodes) {
                 if self.stored(object).is_some_and(is_of_record) {
@@ -266,18 +263,12 @@ impl<'s> Sequence<'s> {
                 self.steps.push(Step::AwaitInterimGates(interim.into()));
             }
         }
-        if !self.gates.dropped.is_empty() {
-            self.steps.push(Step::RemoveFormerHolds(self.gates.dropped.clone()));
-        }
-        if !self.gates.changed.is_empty() {
-            self.steps.push(Step::KeepHeld(self.gates.changed.iter().cloned().collect()));
-        }
         Ok(())
     }
 
-    fn remove_former_holds(&mut self) {
-        if !self.gates.former.is_empty() {
-            self.steps.push(Step::RemoveFormerHolds(self.gates.former.clone()));
+    fn settle_nodes(&mut self) {
+        if self.gates.changes_nodes {
+            self.steps.push(Step::SettleNodes(self.gates.former.clone()));
         }
     }
 

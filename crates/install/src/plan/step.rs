@@ -62,12 +62,10 @@ pub enum Step {
         section: Section,
         of: Vec<Target>,
     },
-    /// Adds the new taints of these gates to the nodes that they hold.
-    KeepHeld(Vec<String>),
-    /// Removes from every node what these former gates have added.
-    RemoveFormerHolds(Vec<Value>),
-    /// Ends the holds on these nodes that their next update would end.
-    Release(Vec<String>),
+    /// Records on each node what these former gates have put there, where its marks do not say so.
+    RecordHolds(Vec<Value>),
+    /// Gives each held node the update that ends or passes on the holds of these former gates, and of the target's.
+    SettleNodes(Vec<Value>),
     /// Sends an empty update to a Pending Pod, so that admission adds the new tolerations.
     UpdatePendingPod(Value),
     /// Restarts each of these workloads that still needs a restart.
@@ -106,9 +104,8 @@ impl fmt::Display for Step {
             Self::AwaitController { .. } => f.write_str("wait for the controller"),
             Self::Prove { section, .. } => write!(f, "probe the settings for {section:?}"),
             Self::ProveSuccessor { section, .. } => write!(f, "compare the engines on {section:?}"),
-            Self::KeepHeld(gates) => write!(f, "add the new taints to the nodes held by {}", gates.join(", ")),
-            Self::RemoveFormerHolds(_) => f.write_str("remove from nodes what retired and changed gates added"),
-            Self::Release(nodes) => write!(f, "release {}", nodes.join(", ")),
+            Self::RecordHolds(_) => f.write_str("record on nodes what retired and changed gates added"),
+            Self::SettleNodes(_) => f.write_str("update the held nodes"),
             Self::UpdatePendingPod(pod) => write!(f, "update {}", describe(pod)),
             Self::Restart(workloads) => {
                 write!(f, "restart {}", workloads.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))

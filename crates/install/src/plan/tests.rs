@@ -282,9 +282,7 @@ fn a_second_run_frees_the_nodes_of_a_gate_that_only_the_journal_remembers() {
     stored[0]["metadata"]["annotations"][installed::journal::UNFINISHED] = json!(journal).to_string().into();
     let second = Plan::new(facts(stored, Some((Native, &[RULE]))), false, &Silent).unwrap();
     assert_eq!(second.preview.unfinished, Some("apply"));
-    assert!(
-        second.steps.iter().any(|step| matches!(step, Step::RemoveFormerHolds(gates) if gates[0]["name"] == "warm"))
-    );
+    assert!(second.steps.iter().any(|step| matches!(step, Step::SettleNodes(gates) if gates[0]["name"] == "warm")));
 }
 
 #[test]

@@ -7,6 +7,12 @@ use serde_json::{Value, json};
 pub const NAMESPACES: [(&str, &str); 3] = [("shop", "batch"), ("shed", "web"), ("other", "batch")];
 pub const KINDS: [&str; 6] = ["Deployment", "DaemonSet", "Job", "PyTorchJob", "CronJob", "ReplicaSet"];
 
+/// A merge patch for the label and the annotation of the installation `ours`.
+pub fn record(label: Value, annotation: Value) -> Value {
+    let key = "held-by.taints-and-tolerations/ours";
+    json!({"metadata": {"labels": {key: label}, "annotations": {key: annotation}}})
+}
+
 pub struct Generator(pub Rng);
 
 impl Generator {
@@ -129,7 +135,7 @@ impl Generator {
                 json!([{"labels": "pool=gpu"}, {"names": "node-*"}, {"conditions": "!Broken"}, {"labels": "!pool"}]),
             )
         };
-        let gate = |it: &mut Self, name: &str| {
+        let gate = |it: &mut Self, name: &str, key: &str| {
             let cordon = it.chance(50);
             json!({
                 "name": name, "match": matcher(it), "cordon": cordon,
@@ -138,18 +144,22 @@ impl Generator {
                     {"labels": "warm"}, {"conditions": "Warm"}, {"allocatable": "example.com/*"}, {"jsonPath": "$.status.nodeInfo.osImage"},
                     {"anyOf": [{"labels": "warm=yes"}, {"conditions": "Warm, !Broken"}]},
                 ])),
-                "taints": it.maybe(if cordon { 50 } else { 100 }, json!([format!("{name}:NoSchedule"), format!("{name}=v:NoSchedule, {name}:PreferNoSchedule")])),
+                "taints": it.maybe(if cordon { 50 } else { 100 }, json!([format!("{key}:NoSchedule"), format!("{key}=v:NoSchedule, {key}:PreferNoSchedule")])),
                 "labels": it.maybe(40, json!([{"waiting": {name: "no", format!("x/{name}"): "1"}, "ready": {name: "yes"}}, {"ready": {name: ""}}])),
                 "adopt": it.maybe(30, json!([true, false])),
                 "retired": it.chance(10),
             })
         };
-        let gates: Vec<_> =
-            ["one", "two", "three"][..self.0.usize(0..=3)].iter().map(|name| gate(self, name)).collect();
+        // A node passes from one set of settings to the next, so its gates are renamed, changed and deleted.
+        let [mut names, mut keys] = [["one", "two", "three"]; 2];
+        self.0.shuffle(&mut names);
+        self.0.shuffle(&mut keys);
+        let gates: Vec<_> = (0..self.0.usize(0..=3)).map(|at| gate(self, names[at], keys[at])).collect();
         let additions = json!([{"match": {"labels": "pool=gpu"}, "taints": "gpu=1:NoSchedule"}, {"match": {"conditions": "Broken"}, "taints": "gpu=2:NoSchedule, broken:NoSchedule"}]);
         json!({"nodes": {
             "gates": gates,
-            "addTaints": self.maybe(if gates.is_empty() { 100 } else { 30 }, json!([additions])),
+            "addTaints": self.maybe(30, json!([additions])),
+            "installation": self.one_of(json!(["ours", "ours", "ours", "theirs"])),
             "removeTaints": self.maybe(30, json!([{"taints": "spot"}, {"match": {"labels": "pool"}, "taints": "spot:NoSchedule"}])),
             "wake": self.chance(90),
         }})
@@ -162,8 +172,16 @@ impl Generator {
             keys.iter().filter(|_| self.chance(25)).map(|key| json!({"key": key, "effect": "NoSchedule"})).collect();
         let label = |key: &str, value: Value| json!({"metadata": {"labels": {key: value}}});
         let mark = |key: &str, value: Value| json!({"metadata": {"annotations": {format!("taints-and-tolerations/{key}"): value}}});
-        let names = self.maybe(80, json!(["one", "two, one,,other", "other", "three,two"]));
+        let names = self.maybe(80, json!(["one", "one, other,,two", "other", "three,two"]));
+        let forged = self.maybe(
+            80,
+            json!([
+                "gone holds,gone taint own:NoSchedule,gone cordon",
+                "one holds,one taint one:NoSchedule,one label pool=gpu",
+            ]),
+        );
         let choices = json!([
+            record("true".into(), forged), mark("released-by", names.clone()),
             label("pool", self.maybe(60, json!(["gpu"]))), label("warm", self.maybe(50, json!(["yes", "no"]))),
             label("kubernetes.azure.com/cluster", self.maybe(60, json!(["c"]))), label("one", Value::Null),
             {"spec": {"taints": taints}}, {"spec": {"taints": taints}}, {"spec": {"unschedulable": self.chance(50)}},

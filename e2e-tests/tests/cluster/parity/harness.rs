@@ -65,9 +65,16 @@ impl Harness {
         let is_extra = |kind: &&&str| !["Node", "PyTorchJob", "ConfigMap"].contains(kind);
         let extra: Vec<_> = kinds.iter().filter(is_extra).collect();
         let values = merged(json!({"kinds": extra, "podFailurePolicy": "Ignore"}), settings);
-        let settings = &merged(settings.clone(), &json!({"controller": null}));
+        let mut settings = merged(settings.clone(), &json!({"controller": null}));
         let id = format!("s{id}");
-        for (index, policy) in engines::compile(Engine::Kubewarden, &id, &values).unwrap().iter().enumerate() {
+        // Settings that name their installation keep the name, and only the objects get the id.
+        let name = settings["nodes"]["installation"].as_str().map_or(id.clone(), str::to_owned);
+        let values = merged(values, &json!({"cleanUpNodes": name != id || !settings["nodes"]["gates"].is_null()}));
+        if kinds == ["Node"] {
+            settings["nodes"]["installation"] = name.as_str().into();
+        }
+        let settings = &settings;
+        for (index, policy) in engines::compile(Engine::Kubewarden, &name, &values).unwrap().iter().enumerate() {
             if policy["kind"] == "ClusterAdmissionPolicy" {
                 let selector = json!({"objectSelector": {"matchLabels": {ENGINE_LABEL: format!("module-{id}")}}});
                 self.webhooks
@@ -81,10 +88,16 @@ impl Harness {
             let pairs =
                 objects.chunks_exact(2).filter(|pair| plurals.iter().any(|plural| rules(&pair[0]).contains(plural)));
             let strict = json!({"spec": {"failurePolicy": "Fail", "matchConstraints": selector}});
-            pairs.flat_map(|pair| [merged(pair[0].clone(), &strict), pair[1].clone()]).collect()
+            let renamed = |pair: &[Value]| {
+                let own = format!("{id}-{}", pair[0]["metadata"]["name"].as_str().unwrap());
+                let named = json!({"metadata": {"name": own}});
+                let binding = merged(pair[1].clone(), &json!({"spec": {"policyName": own}}));
+                [merged(merged(pair[0].clone(), &strict), &named), merged(binding, &named)]
+            };
+            pairs.flat_map(renamed).collect()
         };
         let [native, stable] =
-            [34, 36].map(|minor| engines::compile_for(minor, Engine::Native, &id, &values).map(chosen));
+            [34, 36].map(|minor| engines::compile_for(minor, Engine::Native, &name, &values).map(chosen));
         for object in native.iter().flatten() {
             self.api.try_create(object, "").unwrap_or_else(|refusal| panic!("{settings}: {}", refusal.message));
         }

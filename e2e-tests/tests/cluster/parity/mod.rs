@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use e2e_tests::cluster::{engines, pod};
 use e2e_tests::{announce, case, items, merged, seed};
-use generate::{Generator, KINDS, NAMESPACES};
+use generate::{Generator, KINDS, NAMESPACES, record};
 use harness::{Harness, Installed, Outcome, Verb, as_update_of, with_required_fields, write};
 use policy_engines::{Engine, MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
 use serde_json::{Value, json};
@@ -152,16 +152,22 @@ fn generated_node_updates_give_the_modules_result_on_native() {
     let installed: Vec<_> = (0..40).map(|id| harness.install(id, &random.node_settings(), &["Node"])).collect();
     harness.activate();
     let ttl = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": "0"}}});
-    for (number, installed) in installed.iter().cycle().take(80).enumerate() {
+    let all = &installed;
+    for (number, mut installed) in all.iter().cycle().take(100).enumerate() {
         let (name, api) = (format!("node-{number}"), &harness.api);
         let mut node =
             merged(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}), &random.status());
         (0..3).for_each(|_| node = merged(node.take(), &random.node_edit()));
+        // The policy that only cleans up sees no registration.
+        node = merged(node, &record(Value::Null, Value::Null));
         let Some(created) = tally.record(&name, installed, harness.compare(installed, api, Verb::Create, &node)) else {
             continue;
         };
         node = api.create(&created);
         for _ in 0..12 {
+            if random.chance(25) {
+                installed = random.0.choice(all).unwrap();
+            }
             let (verb, edit) =
                 if random.chance(30) { (Verb::Status, random.status()) } else { (Verb::Update, random.node_edit()) };
             let writer = if random.chance(10) { api.as_kubelet(&name) } else { api.clone() };

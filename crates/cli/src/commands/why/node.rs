@@ -103,11 +103,8 @@ fn steps(diagnosis: &NodeDiagnosis, knows_all_gates: bool) -> Vec<Step> {
     }
     if holds.iter().any(|hold| hold.can_be_released) {
         let is_orphaned = knows_all_gates && holds.iter().all(|hold| hold.mode.is_none());
-        let text = if is_orphaned {
-            "Clear the gate's marks and cordon."
-        } else {
-            "To release the node now, without waiting:"
-        };
+        let text =
+            if is_orphaned { "Release the node from the gate." } else { "To release the node now, without waiting:" };
         steps.push(Step::new(text).kubectl(&["placement", "release", node]));
     }
     if steps.is_empty() {
@@ -160,7 +157,7 @@ fn add_hold(page: &mut Page, hold: &Hold, knows_all_gates: bool) {
     match hold.mode {
         Some(_) => page.paragraph(PLAIN, 2, format_args!("Waiting for: {}.", hold.waits_for)),
         None if knows_all_gates => {
-            page.paragraph(YELLOW, 2, "No installation has this gate, so its hold will never end.")
+            page.paragraph(YELLOW, 2, "No installation has this gate, so readiness will not end the hold.")
         }
         None => page.paragraph(YELLOW, 2, "This gate's settings are not known here. Name the settings file with -s."),
     }
