@@ -107,6 +107,13 @@ cases:
     object: *cordoned
     old: {}
     want: {object: {metadata: {labels: {held-by.taints-and-tolerations/theirs: null}, annotations: {held-by.taints-and-tolerations/theirs: null}}}}
+  - name: nor does its clean-up
+    settings: {nodes: {installation: theirs}}
+    kind: Node
+    pod: {metadata: {labels: {held-by.taints-and-tolerations/theirs: "true"}, annotations: {held-by.taints-and-tolerations/theirs: "warm holds,warm cordon"}}}
+    object: *cordoned
+    old: {}
+    want: {object: {metadata: {labels: {held-by.taints-and-tolerations/theirs: null}, annotations: {held-by.taints-and-tolerations/theirs: null}}}}
 
   - {name: a mark lifts no taint that lacks the stamp, settings: *none, kind: Node, object: &forged {<<: *held, spec: {taints: ["a:NoSchedule"]}}, old: {}, want: *onlyUnmarked}
   - {name: not even the taint of a gate, settings: {nodes: {installation: ours, gates: [{<<: *warm, match: {labels: gpu}}]}}, kind: Node, object: *forged, old: {}, want: *onlyUnmarked}

@@ -69,6 +69,18 @@ impl Installation<'_> {
     }
 }
 
+/// The settings of a Kubewarden policy as the user wrote them: without the name that was added when they were
+/// installed. The policy that only cleans up has nothing else.
+pub fn settings_in_spec(policy: &Value) -> Value {
+    let mut settings = policy["spec"]["settings"].clone();
+    let Some(name) = settings["nodes"]["installation"].as_str() else { return settings };
+    if ["nodes", "cleanup"].iter().any(|suffix| policy["metadata"]["name"] == format!("{name}-{suffix}")) {
+        let has_more = settings["nodes"].as_object().is_some_and(|keys| keys.len() > 1);
+        json_patch::merge(&mut settings, &json!({"nodes": has_more.then(|| json!({"installation": null}))}));
+    }
+    settings
+}
+
 /// The chart values that differ from the defaults, without the settings.
 pub fn changed_options(values: &Value) -> Value {
     // The default for `replicas` used to be 1. So an old record can contain today's default, and dropping that value

@@ -55,6 +55,15 @@ pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
         let help = format_args!("remove the key, which is set for you, or pass --name {other}");
         refusals.found.push(Diagnostic::error(path("nodes.installation"), &message, &help));
     }
+    let can_clean_up = match engine {
+        Engine::Kyverno => options.has_controller(),
+        _ => !installation.node_policies().is_empty(),
+    };
+    if settings.is_idle() && !(can_clean_up && options.clean_up_nodes) {
+        let help = "leave cleanUpNodes on and the mode at protect, and on Kyverno keep --controller-image; \
+                    or run `kubectl placement release`, and remove the installation";
+        refusals.add(path("nodes.gates"), "nothing would be installed that releases the nodes of former gates", help);
+    }
     match engine {
         Engine::Kubewarden => for_kubewarden(settings, options, &mut refusals),
         Engine::Native => {

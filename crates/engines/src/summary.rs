@@ -3,6 +3,7 @@
 use policy_core::model::Selector;
 use policy_core::settings::{Enforcement, Gate, Mode, NodeMatch, OnConflict, PodMatch, Readiness, Rule};
 
+use crate::engine::Engine;
 use crate::installation::Installation;
 use crate::options;
 
@@ -45,6 +46,12 @@ impl Installation<'_> {
             ));
         }
         sentences.extend(nodes.gates.iter().map(of_gate));
+        if self.engine != Engine::Kyverno && self.node_policies().iter().any(|(it, _)| it.nodes.is_idle()) {
+            sentences.push(format!(
+                "The policy {}-cleanup sees only nodes that a former gate still holds, and releases them.",
+                self.name
+            ));
+        }
         if pods.has_guards() {
             sentences
                 .push("If a rule gives a Pod a toleration, the guards allow that toleration on that Pod.".to_owned());

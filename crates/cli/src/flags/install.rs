@@ -62,9 +62,10 @@ impl InstallFlags {
         }
         let mut loaded = settings::load_with_advice(&self.settings, is_aks_settled)?;
         ensure!(
-            !loaded.read(&Arena::new())?.is_idle(),
-            "these settings are empty, and would do nothing: check the settings file. To remove an installation, run \
-             `kubectl placement uninstall`"
+            !loaded.read(&Arena::new())?.is_idle() || loaded.settings["nodes"]["gates"].is_array(),
+            "these settings are empty, and would do nothing: check the settings file. To delete the last gate and \
+             release its nodes, write `nodes: {{gates: []}}`. To remove an installation, run `kubectl placement \
+             uninstall`"
         );
         for assignment in &self.set {
             let (path, value) =

@@ -172,7 +172,7 @@ fn add_candidates(file: &TextFile, index: usize, candidates: &mut Vec<(FoundSett
         };
         match object["kind"].as_str() {
             Some("ClusterAdmissionPolicy" | "AdmissionPolicy") => {
-                let mut found = found(&spec["settings"], path.key("settings"));
+                let mut found = found(&record::settings_in_spec(object), path.key("settings"));
                 found.refusal = refusal_of_module(object);
                 found.policy = Some(PolicyScope(object.clone()));
                 add(found, &[&spec["module"], &object["metadata"]["labels"]], &[]);

@@ -64,9 +64,9 @@ pub fn find(file: &TextFile) -> Result<Vec<FoundSettings>> {
         object["metadata"]["uid"].is_string() || object["metadata"]["annotations"][record::VALUES].is_string()
     };
     let policies = generated::objects_in(file).filter(|(object, _)| is_installed(object));
-    let installed: Vec<_> = policies.map(|(policy, _)| &policy["spec"]["settings"]).collect();
+    let installed: Vec<_> = policies.map(|(policy, _)| record::settings_in_spec(policy)).collect();
     let mut found = find::find(file)?;
-    for part in found.iter_mut().filter(|part| part.chart_values.is_none() && installed.contains(&&part.settings)) {
+    for part in found.iter_mut().filter(|part| part.chart_values.is_none() && installed.contains(&part.settings)) {
         Settings::remove_blanks(&mut part.settings);
     }
     Ok(found)

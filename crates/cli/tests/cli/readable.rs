@@ -1,6 +1,6 @@
 //! The generated objects are short enough to review, and `check` notices when they were edited.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{SPOT, assert_has, folder};
 
@@ -11,7 +11,7 @@ fn objects_for(names: &[&str]) -> String {
         format!("  - {{name: {name}, match: {matcher}, tolerations: 'CriticalAddonsOnly=true:NoSchedule'}}\n")
     };
     folder(&format!("pods:\n  rules:\n{}", names.iter().map(rule).collect::<String>()), "")
-        .run("manifests -s s.yaml --engine native")
+        .run("manifests -s s.yaml --engine native --set cleanUpNodes=false")
         .out
 }
 
@@ -43,11 +43,25 @@ fn the_readmes_rule_is_short_and_a_second_one_makes_a_short_diff() {
 }
 
 #[test]
+fn the_clean_up_is_short_and_is_called_only_for_marked_nodes() {
+    let printed = folder("nodes: {gates: []}", "").run("manifests -s s.yaml --engine native").out;
+    let objects: Vec<_> = kube_yaml::documents(&printed).unwrap().into_iter().map(|it| it.value).collect();
+    let figures = [objects.len(), objects.iter().map(characters_of_cel).sum(), printed.lines().count()];
+    println!("objects, characters of CEL, lines: {figures:?}");
+    assert!(figures.iter().zip([2, 4200, 135]).all(|(is, most)| (1..=most).contains(is)), "{figures:?}");
+    let selector = &objects[0]["spec"]["matchConstraints"]["objectSelector"]["matchExpressions"];
+    assert_eq!(*selector, json!([{"key": "held-by.taints-and-tolerations/placement", "operator": "Exists"}]));
+    assert!(!objects_for(&["web"]).contains("nodes"), "cleanUpNodes=false leaves no policy for Nodes");
+}
+
+#[test]
 fn each_presets_objects_are_as_they_were_reviewed() {
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../policy-settings")).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();
         let Some(preset) = name.strip_suffix(".yaml") else { continue };
-        let run = |flags: &str| folder("", "").run(&format!("manifests --preset {preset} {flags}"));
+        // The clean-up is the same for every preset, so one snapshot has it.
+        let clean_up = format!("--set cleanUpNodes={}", preset == "spot");
+        let run = |flags: &str| folder("", "").run(&format!("manifests --preset {preset} {flags} {clean_up}"));
         let runs =
             ["--engine native", "--engine native --controller-image a/b", "--engine kubewarden --image a/b"].map(run);
         // The first engine that can run the preset.

@@ -176,12 +176,11 @@ impl<'a> Form<'a> for LabelMap {
 
 fn check_gate_label(key: &str) -> Result<&str, Invalid> {
     names::check_key(key)?;
-    let within = |domains: [&str; 2]| domains.iter().any(|domain| names::is_in_domain(key, domain));
-    let reason = if within(["kubernetes.io", "k8s.io"]) && !within(["node.kubernetes.io", "kubelet.kubernetes.io"]) {
+    let reason = if !names::can_kubelet_set(key) {
         "a kubelet may not set this label, so nodes could not register"
     } else if key.starts_with(marks::AKS_PREFIX) {
         "AKS manages this label"
-    } else if key == marks::WAITING {
+    } else if key == marks::WAITING || key.starts_with(marks::HELD_BY) {
         "the policy uses this label as its own mark"
     } else {
         return Ok(key);

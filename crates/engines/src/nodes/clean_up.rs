@@ -39,7 +39,8 @@ pub fn patch(program: &mut Program, settings: &NodeSettings<'_>, key: &str) -> P
     let is_leaving = program.define("isLeaving", metadata.has("deletionTimestamp").or(is_drained));
     let kept_claims = program.define("keptClaims", claims.filter("name", |it| stays(it, Fact::Cordon).or(&is_leaving)));
     let uncordons = program.define("uncordons", all([claims.is_not_empty(), kept_claims.is_empty()]));
-    let own_claims = kept_claims.filter_map("name", |it| (has(&ours, it, Fact::Cordon), it.plus(ending(Fact::Cordon))));
+    let own_claims = kept_claims
+        .filter_map("name", |it| (is_leaving.and(has(&ours, it, Fact::Cordon)), it.plus(ending(Fact::Cordon))));
     let record = program.define("keptEntries", own_claims);
 
     let path = |map: &str, key: &str| format!("/metadata/{map}{}", pointer_step(key));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use policy_core::Arena;
 use policy_core::model::WorkloadKind;
+use policy_core::{Arena, Settings};
 use policy_engines::{Engine, checksum, record};
 use serde_json::{Value, json};
 
@@ -56,26 +56,17 @@ fn read(revision: &str, objects: &[&Value]) -> Result<Record> {
     let mut running = values.clone();
     let edited = || objects.iter().filter(|it| is_kubewarden_policy(it) && checksum::is_intact(it) != Some(true));
     for section in ["pods", "nodes"] {
-        let mut given = edited().map(|policy| without_own_name(&policy["spec"]["settings"][section], policy));
+        let mut given =
+            edited().map(|policy| record::settings_in_spec(policy).get(section).cloned().unwrap_or_default());
         if let Some(given) = given.find(|it| !it.is_null()) {
             running[section] = given;
         }
     }
+    Settings::remove_blanks(&mut running);
     let is_usable = revision.is_empty() || Loaded::from_values(&running).read(&Arena::new()).is_ok();
     let engine = text(&objects[0]["metadata"]["labels"][record::ENGINE_LABEL]).parse().unwrap_or(Engine::Kubewarden);
     let loaded = Loaded::from_values(if is_usable { &running } else { &values });
     Ok(Record { revision: revision.to_owned(), engine, loaded })
-}
-
-/// The installation's name is added to the settings when they are installed, so it is not part of the user's. The
-/// settings of the policy that only cleans up have nothing else, and give `null`.
-fn without_own_name(section: &Value, policy: &Value) -> Value {
-    let Some(name) = section["installation"].as_str() else { return section.clone() };
-    let mut rest = section.clone();
-    if ["nodes", "cleanup"].iter().any(|suffix| policy["metadata"]["name"] == format!("{name}-{suffix}")) {
-        json_patch::merge(&mut rest, &json!({"installation": null}));
-    }
-    if rest == json!({}) { Value::Null } else { rest }
 }
 
 /// Infers the values from objects that have no record, such as the objects of the chart's first release.

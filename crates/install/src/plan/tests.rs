@@ -122,27 +122,22 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             ],
         ),
         (
-            "a dropped gate is retired, and its nodes are freed, before it is deleted",
+            "the last gate is retired, and the clean-up is in force, before the gate is deleted",
             Some((Native, &[RULE, GATE])),
             Some((Native, &[RULE])),
             &[
                 "replace MutatingAdmissionPolicy p-nodes",
                 "wait for the retired",
-                "remove from nodes",
+                "create MutatingAdmissionPolicy p-cleanup",
                 "delete MutatingAdmissionPolicy p-nodes",
-                "remove from nodes",
+                "update the held nodes",
             ],
         ),
         (
-            "a node gets a gate's new taint before it loses the old one",
+            "a hold is recorded before its gate's taint changes",
             Some((Native, &[GATE])),
             Some((Native, &[GATE, NEW_TAINT])),
-            &[
-                "replace MutatingAdmissionPolicy p-nodes",
-                "add the new taints",
-                "replace MutatingAdmissionPolicy p-nodes",
-                "remove from nodes",
-            ],
+            &["record on nodes", "replace MutatingAdmissionPolicy p-nodes", "update the held nodes"],
         ),
         (
             "the old engine is removed only after the new one is compared with it",
@@ -157,14 +152,16 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             &["create Deployment", "wait for the controller", "delete MutatingAdmissionPolicy p-nodes"],
         ),
         (
-            "uninstall frees nodes first, and removes guards before rules",
+            "uninstall removes guards before rules, and frees nodes before the last object goes",
             Some((Native, &[RULE, WHITELIST, GATE])),
             None,
             &[
-                "remove from nodes",
+                "wait for the retired",
                 "delete ValidatingAdmissionPolicy ",
                 "wait for the API server",
                 "delete MutatingAdmissionPolicy p-pods",
+                "update the held nodes",
+                "delete MutatingAdmissionPolicy p-nodes",
             ],
         ),
     ];
@@ -211,8 +208,11 @@ fn every_plan_ends_with_the_objects_of_its_target_and_shows_each_that_it_writes(
 fn the_preview_says_what_a_change_means() {
     let new_image = "controller: {image: second/image}";
     type Case<'c> = (&'c [&'c str], Option<&'c [&'c str]>, &'c str, Value);
-    let cases: [Case<'_>; 11] = [
-        (&[GATE], Some(&[GATE]), "/upToDate", json!(true)),
+    let cases: [Case<'_>; 14] = [
+        (&[WHITELIST], Some(&[WHITELIST]), "/upToDate", json!(true)),
+        (&[GATE], Some(&[GATE]), "/gates/nodesMarkedAgain", json!(["cold"])),
+        (&[GATE], Some(&[GATE, "nodes: {gates: {name: hot}}"]), "/gates/nodesHandedOver", json!(["cold"])),
+        (&[GATE], Some(&[GATE, "nodes: {gates: {name: hot}}"]), "/gates/releasedNodes", json!([])),
         (&[GATE], Some(&[GATE, RULE]), "/rescues", json!(["Pod shop/web"])),
         (&[GATE], None, "/gates/releasedNodes", json!(["cold"])),
         (&[GATE], Some(&[GATE, "nodes: {gates: {match: {labels: gpu}}}"]), "/gates/nodesNoLongerHeld", json!(["cold"])),
@@ -243,11 +243,10 @@ fn the_preview_says_what_a_change_means() {
 #[test]
 fn what_would_harm_another_installation_is_refused() {
     let renamed = "nodes: {gates: {name: other}}";
-    let cases: [(&[&str], &[&str], &str); 5] = [
+    let cases: [(&[&str], &[&str], &str); 4] = [
         (&[GUARD], &[RULE], "a guard of the installation q refuses what the rule spot of the installation p adds"),
         (&[RULE], &[GUARD], "a guard of the installation p refuses what the rule spot of the installation q adds"),
         (&[WHITELIST], &[RULE], "a guard of the installation q refuses"),
-        (&[GATE], &[GATE, NEW_TAINT], "also has a gate named warm"),
         (&[GATE], &[GATE, renamed], "also uses the taint a:NoSchedule"),
     ];
     for (theirs, ours, words) in cases {
