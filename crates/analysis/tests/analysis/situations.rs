@@ -171,6 +171,6 @@ fn the_first_releases_functions_still_find_and_fix_a_problem() {
     let fixed = Fixer { snapshot: &snapshot, all_settings: &[], to: None }.fix(&found[0], &mut settings).unwrap();
     assert_eq!(
         (fixed.nodes, &settings["pods"]["rules"][0]["tolerations"]),
-        (vec!["a".to_owned()], &json!(["t:NoSchedule"]))
+        (vec!["a".to_owned()], &json!(["t=:NoSchedule"]))
     );
 }

@@ -98,7 +98,7 @@ async fn control(arguments: &Arguments, connection: &Connection, mut loaded: Loa
 }
 
 fn load(sources: &Sources) -> Result<Loaded> {
-    let loaded = settings::load(sources, None)?;
+    let loaded = settings::load_installed(sources, None)?;
     max_held_in(&loaded).map(|_| loaded)
 }
 

@@ -72,7 +72,8 @@ struct Output<'o> {
 
 pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Module>) -> Result<Status> {
     let Arguments { inputs, against, fail_on, output: format } = arguments;
-    let against = (!against.is_empty()).then(|| settings::load(&Sources::of_files(against), module)).transpose()?;
+    let against =
+        (!against.is_empty()).then(|| settings::load_installed(&Sources::of_files(against), module)).transpose()?;
     let mut scenario = inputs.gather(connection, module, against.as_ref(), Detail::Placement)?;
     // Otherwise a check in CI would pass because its input is missing.
     ensure!(

@@ -60,12 +60,6 @@ fn what_is_legal_but_will_hurt_is_a_warning() {
 }
 
 #[test]
-fn a_match_key_without_a_value_is_a_warning() {
-    let run = folder("pods:\n  rules:\n  - tolerations: a\n    match:\n      namespaces:\n", "").run("check s.yaml");
-    assert_has(&run.out, &["s.yaml:5: warning: pods.rules[0].match.namespaces: has no value"]);
-}
-
-#[test]
 fn mistakes_that_are_valid_text_are_warnings() {
     let settings = "pods: {rules: {match: {workloads: [Deployments, ds/a]}, tolerations: NoSchedule}}
 nodes: {gates: {name: a, cordon: true, readyWhen: {conditions: ready}}}";

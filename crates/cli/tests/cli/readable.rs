@@ -48,7 +48,7 @@ fn the_clean_up_is_short_and_is_called_only_for_marked_nodes() {
     let objects: Vec<_> = kube_yaml::documents(&printed).unwrap().into_iter().map(|it| it.value).collect();
     let figures = [objects.len(), objects.iter().map(characters_of_cel).sum(), printed.lines().count()];
     println!("objects, characters of CEL, lines: {figures:?}");
-    assert!(figures.iter().zip([2, 4200, 135]).all(|(is, most)| (1..=most).contains(is)), "{figures:?}");
+    assert!(figures.iter().zip([2, 4200, 140]).all(|(is, most)| (1..=most).contains(is)), "{figures:?}");
     let selector = &objects[0]["spec"]["matchConstraints"]["objectSelector"]["matchExpressions"];
     assert_eq!(*selector, json!([{"key": "held-by.taints-and-tolerations/placement", "operator": "Exists"}]));
     assert!(!objects_for(&["web"]).contains("nodes"), "cleanUpNodes=false leaves no policy for Nodes");

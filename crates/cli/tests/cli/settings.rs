@@ -129,3 +129,12 @@ fn an_empty_key_of_an_installed_policy_is_absent() {
         assert_eq!(folder(&(policy + &indented(BLANK, 4)), POD).run("diff -s s.yaml"), without_key);
     }
 }
+
+#[test]
+fn an_empty_key_of_settings_in_force_is_absent() {
+    let folder = folder(SPOT, POD).with("old.yaml", BLANK);
+    assert_eq!(folder.run("explain in.yaml -s s.yaml --against old.yaml").status, 0);
+    // The controller reads its settings before it looks for a cluster.
+    let controller = folder.run("controller -s old.yaml").err;
+    assert!(controller.contains("kubeconfig") && !controller.contains("old.yaml"), "{controller}");
+}

@@ -57,14 +57,8 @@ impl Advice<'_, '_> {
         self.found.push(Diagnostic::warning(path, message, help));
     }
 
-    /// Finds what the typed settings cannot show: a null in a match, and a number that Helm would round.
+    /// Finds what the typed settings cannot show: a number that Helm would round.
     fn check_raw_json(&mut self, json: Json<'_>, path: &Path) {
-        const MATCHES: [&str; 5] = ["match", "exclude", "allow", "toleratedBy", "readyWhen"];
-        let is_in_match = || path.0.iter().any(|step| matches!(step, Step::Key(key) if MATCHES.contains(&&**key)));
-        if json.is_null() && is_in_match() {
-            let message = "has no value, so it is ignored and does not limit what matches";
-            self.add(path.clone(), &message, &"give the key a value, or remove the key");
-        }
         let digits = json.raw().trim_start_matches('-');
         if json.is_number() && digits.parse::<u128>().is_ok_and(|number| number > MAX_EXACT_FLOAT) {
             let is_seconds =

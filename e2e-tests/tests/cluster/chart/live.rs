@@ -125,3 +125,15 @@ fn an_upgrade_keeps_a_gate_that_holds_a_node_with_older_marks() {
     plane.api.label_node("older", &json!({"held-by.taints-and-tolerations/placement": "true"}));
     upgrade(&plane, &json!({})).unwrap();
 }
+
+#[test]
+fn what_get_prints_of_settings_with_an_empty_key_can_be_applied() {
+    let plane = start_without_policy_server();
+    upgrade(&plane, &yaml("pods: {rules: [{tolerations: a}]}")).unwrap();
+    let rules = r#"[{"match":{"namespaces":null},"tolerations":"a"},null]"#;
+    let patch = format!(r#"[{{"op":"replace","path":"/spec/settings/pods/rules","value":{rules}}}]"#);
+    plane.kubectl(&format!("patch {POLICY} placement-pods --type json -p {patch}"), "");
+    assert!(plane.api.get(POLICY, "", "placement-pods")["spec"]["settings"].to_string().contains("null"));
+    let printed = plane.placement("get").expect(0, &["tolerations: a"]).stdout;
+    plane.placement_with_input("manifests -s -", &printed).expect(0, &["placement-pods"]);
+}
