@@ -75,5 +75,6 @@ securityContext:
 {{/* The file that the controller and the check read. */}}
 {{- define "placement.settingsFile" -}}
 {{- $unseen := append (default list .Values.excludeNamespaces) .Values.kubewarden.namespace -}}
-{{ dict "pods" .Values.pods "nodes" .Values.nodes "excludeNamespaces" $unseen | toJson | quote }}
+{{- $nodes := ternary .Values.nodes (include "placement.nodeSettings" . | fromJson) (empty (include "placement.needs" . | fromJson).gates) -}}
+{{ dict "pods" .Values.pods "nodes" $nodes "excludeNamespaces" $unseen | toJson | quote }}
 {{- end -}}

@@ -61,9 +61,9 @@
     {{- if or $awaited .timeout }}{{ $_ := set $needs "waker" true }}{{ end -}}
     {{- if not .retired -}}
       {{- if $awaited }}{{ $_ := set $needs "readsPods" true }}{{ end -}}
-      {{- if $parts }}{{ $_ := set $needs "status" true }}{{ end -}}
+      {{- $_ := set $needs "holds" true -}}
       {{- /* A startup gate can act on a status update only while it holds the node. */ -}}
-      {{- if eq (include "placement.text" .mode) "continuous" }}{{ $watched = concat $watched $parts }}{{ end -}}
+      {{- if eq (include "placement.text" .mode) "continuous" }}{{ $watched = concat $watched $parts (list "releasedBy") }}{{ end -}}
     {{- end -}}
   {{- end -}}
   {{- range concat $changing $judging $excepting -}}
@@ -75,7 +75,11 @@
   {{- $_ := set $needs "pods" (not (empty (or $needs.changesPods $reserved $allowed))) -}}
   {{- $_ := set $needs "nodeUpdates" (not (empty (or $gates $additions))) -}}
   {{- $_ := set $needs "nodes" (not (empty (or $needs.nodeUpdates $removals))) -}}
-  {{- $_ := set $needs "status" (and (not (empty (or $needs.status $watched))) (ne (toString $nodes.wake) "false")) -}}
+  {{- $_ := set $needs "status" (and $needs.nodeUpdates (ne (toString $nodes.wake) "false")) -}}
+  {{- /* A policy that gets updates cleans up by itself. In monitor mode it cannot, so its holds would never end. */ -}}
+  {{- $mayCleanUp := ne (toString .Values.cleanUpNodes) "false" -}}
+  {{- $_ := set $needs "cleanUp" (and $mayCleanUp (ternary (not $needs.nodeUpdates) (not (empty $gates)) (eq .Values.mode "protect"))) -}}
+  {{- $_ := set $needs "isNamed" (and $needs.nodeUpdates (or $mayCleanUp $needs.holds)) -}}
   {{- $_ := set $needs "changedNamespaces" (include "placement.namespacesOf" $changing | fromJsonArray) -}}
   {{- $_ := set $needs "gates" $gates -}}
   {{- $_ := set $needs "reach" (include "placement.reach" (concat $changing $judging) | fromJsonArray) -}}

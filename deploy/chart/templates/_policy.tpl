@@ -7,6 +7,13 @@
 held-by.taints-and-tolerations/{{ include "placement.name" . }}
 {{- end -}}
 
+{{/* The settings for Nodes as JSON. With the installation's name, the module records its holds and cleans up. */}}
+{{- define "placement.nodeSettings" -}}
+{{- $nodes := omit (default dict .Values.nodes) "installation" -}}
+{{- if (include "placement.needs" . | fromJson).isNamed }}{{ $_ := set $nodes "installation" (include "placement.name" .) }}{{ end -}}
+{{- toJson $nodes -}}
+{{- end -}}
+
 {{- define "placement.labels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -31,7 +38,7 @@ metadata:
 spec:
   module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
   policyServer: {{ $root.Values.kubewarden.policyServer | quote }}
-  mode: {{ $root.Values.mode }}
+  mode: {{ ternary "protect" $root.Values.mode (eq (last .) "cleanup") }}
   mutating: true
   backgroundAudit: false
   timeoutSeconds: {{ $root.Values.timeoutSeconds }}

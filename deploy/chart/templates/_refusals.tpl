@@ -3,6 +3,11 @@ Settings that the module refuses would stop the whole policy server. values.sche
 these templates compare the entries, as crates/core/src/settings/cross_checks.rs does. They fail, or return nothing.
 */}}
 {{- define "placement.refuseInvalidSettings" -}}
+  {{- $name := include "placement.name" . -}}
+  {{- $given := include "placement.text" (.Values.nodes).installation -}}
+  {{- if and (not (kindIs "invalid" (.Values.nodes).installation)) (ne $given $name) -}}
+    {{- fail (printf "nodes.installation: is %q, but this release marks its nodes as %q: remove the key, which the chart sets" $given $name) -}}
+  {{- end -}}
   {{- /* What each entry uses, mapped to that entry's path. */ -}}
   {{- $owners := dict -}}
   {{- /* The matches for Pods and for Nodes, each as a pair of its path and itself. */ -}}
@@ -11,7 +16,7 @@ these templates compare the entries, as crates/core/src/settings/cross_checks.rs
   {{- $written := dict "pods" (list "spec tolerations") "nodes" (list
     "spec taints" "spec unschedulable" "metadata labels taints-and-tolerations/waiting"
     "metadata annotations taints-and-tolerations/waiting-for" "metadata annotations taints-and-tolerations/cordoned-by"
-    "metadata annotations node.alpha.kubernetes.io/ttl") -}}
+    "metadata annotations taints-and-tolerations/released-by" "metadata annotations node.alpha.kubernetes.io/ttl") -}}
   {{- /* The keys that rules put in a nodeSelector. */ -}}
   {{- $selected := dict -}}
   {{- $count := 0 -}}
@@ -57,10 +62,11 @@ these templates compare the entries, as crates/core/src/settings/cross_checks.rs
   {{- if or $byNamespace $selected }}{{ $_ := append $written.pods "spec nodeSelector" | set $written "pods" }}{{ end -}}
   {{- range $half, $list := $matches -}}
     {{- range $list -}}
-      {{- $path := first . }}{{ $match := last . }}{{ $read := list -}}
+      {{- $path := first . }}{{ $match := last . }}{{ $read := list }}{{ $fields := list -}}
       {{- range $key, $parent := dict "nodeSelector" "spec" "labels" "metadata" "annotations" "metadata" -}}
         {{- range get $match $key | include "placement.expressions" | fromJsonArray -}}
           {{- $field := join " " (list $parent $key .key) -}}
+          {{- $fields = append $fields $field -}}
           {{- if or (has $field (get $written $half)) (and (eq $key "nodeSelector") (or $byNamespace (hasKey $selected .key))) }}{{ $read = append $read $field }}{{ end -}}
         {{- end -}}
       {{- end -}}
@@ -69,6 +75,9 @@ these templates compare the entries, as crates/core/src/settings/cross_checks.rs
           {{- if regexMatch (include "placement.pathsTo" .) (trim $jsonPath | replace "..[?" "..*[?" | replace ".." "~~.") }}{{ $read = append $read . }}{{ end -}}
         {{- end -}}
       {{- end -}}
+      {{- /* Nor may a Node match read the record of any installation's holds. */ -}}
+      {{- $heldBy := "held-by.taints-and-tolerations/" -}}
+      {{- if and (eq $half "nodes") (or (contains $heldBy (toJson $match.jsonPath)) (contains (print " " $heldBy) (join " " $fields))) }}{{ $read = append $read $heldBy }}{{ end -}}
       {{- with $read -}}
         {{- fail (printf "%s: reads %s, which these settings can change: match on a field that the policy does not change" $path (first . | replace " " ".")) -}}
       {{- end -}}

@@ -71,6 +71,10 @@ spec:
             {{- if not (has (toString .Values.controller.maxHeld) (list "" "<nil>")) }}
             - {{ print "--max-held=" .Values.controller.maxHeld | quote }}
             {{- end }}
+            {{- /* Admission cleans up. During an upgrade, a replica with old settings would take a new gate for a deleted one. */}}
+            {{- if and $needs.gates $needs.isNamed }}
+            - --no-clean-up
+            {{- end }}
             {{- if not $mayWrite }}
             - --dry-run
             {{- end }}

@@ -16,11 +16,15 @@
   {{- end }}
   {{- if and $needs.status (not (has "time" $needs.watched)) }}
   matchConditions:
-    # A status update is sent only for a held node, or if it changes a part of the status that the settings watch.
+    # A status update is sent only for a node with marks, or if it changes a part of the status that the settings watch.
     - name: not-a-routine-heartbeat
       expression: >-
         !has(request.subResource) || request.subResource != 'status'
-        || (has(object.metadata.labels) && 'taints-and-tolerations/waiting' in object.metadata.labels)
+        || (has(object.metadata.labels) && ('taints-and-tolerations/waiting' in object.metadata.labels
+        || '{{ include "placement.heldBy" . }}' in object.metadata.labels))
+        {{- if has "releasedBy" $needs.watched }}
+        || (has(object.metadata.annotations) && 'taints-and-tolerations/released-by' in object.metadata.annotations)
+        {{- end }}
         {{- with $needs.gateKeys }}
         || (has(object.spec.taints) && object.spec.taints.exists(t, t.key in {{ toJson . }}))
         {{- end }}
@@ -43,5 +47,5 @@
   contextAwareResources:
     - {apiVersion: v1, kind: Pod}
   {{- end }}
-  settings: {{- toPrettyJson (dict "nodes" .Values.nodes) | nindent 4 }}
+  settings: {{- toPrettyJson (dict "nodes" (include "placement.nodeSettings" . | fromJson)) | nindent 4 }}
 {{- end }}

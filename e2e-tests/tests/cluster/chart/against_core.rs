@@ -80,11 +80,13 @@ fn the_chart_refuses_the_clashes_that_core_refuses() {
     ];
     const NAMES: [&str; 5] = ["a", "' a'", "b", "7", "'7'"];
     #[rustfmt::skip]
-    const NODE_MATCHES: [&str; 12] = [
+    const NODE_MATCHES: [&str; 15] = [
         "names: a", "names: b", "names: c", "labels: 'x, !a'", "labels: {b: c}", "annotations: a",
         "labels: {matchExpressions: {key: example.com/c, operator: Exists}}", "labels: taints-and-tolerations/waiting",
         "annotations: 'x in (a, b), node.alpha.kubernetes.io/ttl=0'", "annotations: taints-and-tolerations/cordoned-by",
         "jsonPath: \"$..['example.com/c']\"", "jsonPath: $.metadata.labels.a",
+        "annotations: taints-and-tolerations/released-by", "labels: '!held-by.taints-and-tolerations/a'",
+        "jsonPath: \"$..['held-by.taints-and-tolerations/a']\"",
     ];
     #[rustfmt::skip]
     const POD_MATCHES: [&str; 6] = [

@@ -9,9 +9,11 @@ use e2e_tests::cluster::controller::with_controller;
 use e2e_tests::cluster::{chart, engines};
 use e2e_tests::mistakes::valid_settings;
 use e2e_tests::{files, items, merged, read, yaml};
+use policy_core::model::marks;
 use policy_core::settings::{Gate, Mode, NodeMatch, NodeSettings};
 use policy_core::{Arena, Json, Settings};
 use policy_engines::{Engine, record};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 /// The two versions of one object. A version is `null` if that side does not have the object.
@@ -38,7 +40,7 @@ type Cancel = fn(&mut Pair, &Input<'_>);
 
 const POLICY: &str = "ClusterAdmissionPolicy";
 
-const INTENDED: [(&str, Cancel); 12] = [
+const INTENDED: [(&str, Cancel); 11] = [
     // Bookkeeping. These differences do not change which requests reach the module.
     ("only the chart has a hook that checks the settings", |pair, _| {
         let metadata = &pair.chart["metadata"];
@@ -74,7 +76,6 @@ const INTENDED: [(&str, Cancel); 12] = [
     // Filters. Helm's templates cannot compile a match, so the chart's filters read much less of the settings.
     ("only manifests skips the probes of other revisions", cancel_probe_condition),
     ("the chart's match condition for Pods is the same for all settings", cancel_pod_condition),
-    ("the chart sends nodes/status only if the settings read a Node's status", cancel_status_rule),
     ("the chart's match condition for Nodes skips only status updates", cancel_node_condition),
 ];
 
@@ -111,30 +112,25 @@ fn cancel_pod_condition(pair: &mut Pair, _: &Input<'_>) {
         : request.operation == 'CREATE'
           || !(request.kind.group == 'apps' || request.kind.kind == 'Job' && request.kind.group == 'batch')
           || object.spec.template != oldObject.spec.template";
-    if !pair.is(POLICY, "nodes") {
+    if !pair.is(POLICY, "nodes") && !pair.is(POLICY, "cleanup") {
         for webhook in webhooks(&mut pair.manifests) {
             replace_compiled_condition(webhook, Some(json!({"name": NAME, "expression": on_one_line(EXPRESSION)})));
         }
     }
 }
 
-/// Here the chart sends less. `manifests` sends `nodes/status` for every gate and every entry of `addTaints`, because a
-/// status update can also carry labels, and can be the first request after a gate's timeout.
-fn cancel_status_rule(pair: &mut Pair, Input { settings, .. }: &Input<'_>) {
-    if pair.is(POLICY, "nodes") && !chart_sends_status(&settings.nodes) {
-        remove_items(&mut pair.manifests["spec"], "rules", |rule| rule["resources"] == json!(["nodes/status"]));
-    }
-}
-
 /// Neither filter contains the other. `manifests` sends a request if the Node's state may need a change.
 ///
-/// The chart sends every request for the Node itself. It sends a status update if the Node is held, or if the update
-/// changes a part of the status that a continuous gate or an entry of `addTaints` reads.
+/// The chart sends every request for the Node itself. It sends a status update if the Node has marks, or if the update
+/// changes a part of the status that a continuous gate or an entry of `addTaints` reads. The policy that only cleans up
+/// needs no condition beside its `objectSelector`.
 fn cancel_node_condition(pair: &mut Pair, Input { settings, .. }: &Input<'_>) {
     if pair.is(POLICY, "nodes") {
         let condition = chart_node_expression(&settings.nodes)
             .map(|expression| json!({"name": "not-a-routine-heartbeat", "expression": expression}));
         replace_compiled_condition(&mut pair.manifests["spec"], condition);
+    } else if pair.is(POLICY, "cleanup") {
+        replace_compiled_condition(&mut pair.manifests["spec"], None);
     }
 }
 
@@ -179,22 +175,24 @@ fn watched_parts(nodes: &NodeSettings<'_>) -> Vec<StatusPart> {
     of_gates.chain(nodes.add_taints.iter().flat_map(|entry| read_by_match(&entry.matcher))).collect()
 }
 
-fn chart_sends_status(nodes: &NodeSettings<'_>) -> bool {
-    nodes.wake && (nodes.gates.iter().any(|gate| !read_by_gate(gate).is_empty()) || !watched_parts(nodes).is_empty())
-}
-
 /// Returns `None` if the chart needs no condition: it sends no status update, or all of them.
 fn chart_node_expression(nodes: &NodeSettings<'_>) -> Option<String> {
     let watched = watched_parts(nodes);
-    if !chart_sends_status(nodes) || watched.contains(&StatusPart::Heartbeats) {
+    let sends_status = nodes.wake && !(nodes.gates.is_empty() && nodes.add_taints.is_empty());
+    if !sends_status || watched.contains(&StatusPart::Heartbeats) {
         return None;
     }
     let changes = |value: &str| format!("{value} != {}", value.replace("object.", "oldObject."));
     let conditions = "(has(object.status.conditions) ? object.status.conditions : [])";
     let mut alternatives = vec![
         "!has(request.subResource) || request.subResource != 'status'".to_owned(),
-        "(has(object.metadata.labels) && 'taints-and-tolerations/waiting' in object.metadata.labels)".to_owned(),
+        "(has(object.metadata.labels) && ('taints-and-tolerations/waiting' in object.metadata.labels".to_owned(),
+        format!("'{}' in object.metadata.labels))", marks::held_by("placement")),
     ];
+    if nodes.gates.iter().any(|gate| gate.mode == Mode::Continuous && !gate.retired) {
+        let annotations = "object.metadata.annotations";
+        alternatives.push(format!("(has({annotations}) && '{}' in {annotations})", marks::RELEASED_BY));
+    }
     let mut keys = Vec::new();
     for taint in nodes.gates.iter().flat_map(|gate| &gate.taints) {
         if !keys.contains(&taint.key) {
@@ -336,6 +334,7 @@ const NAMESPACES_IN_EVERY_FORM: [&str; 8] = [
 fn all_values() -> Vec<Value> {
     let options = [
         json!({}),
+        with_controller(&yaml("cleanUpNodes: false")),
         with_controller(&yaml("controller: {maxHeld: 20%, priorityClassName: high, replicas: 3}")),
         yaml("{aks: {enabled: true, caBundle: Cg==, namespaces: [calico, shop]}, excludeNamespaces: [shop, games]}"),
         with_controller(&yaml(
@@ -349,9 +348,13 @@ fn all_values() -> Vec<Value> {
         )),
     ];
     let combine = |(settings, options): (&Value, &Value)| {
-        merged(options.clone(), &json!({"pods": settings["pods"], "nodes": settings["nodes"]}))
+        let mut values = merged(options.clone(), &json!({"pods": settings["pods"], "nodes": settings["nodes"]}));
+        remove_keys(&mut values, "/nodes", &["installation"]);
+        values
     };
-    let presets: Vec<_> = files("policy-settings", "yaml").iter().map(|file| yaml(&read(file))).collect();
+    let retired = yaml("nodes: {gates: {name: a, readyWhen: {labels: a}, cordon: true, retired: true}}");
+    let presets = files("policy-settings", "yaml").into_iter().map(|file| yaml(&read(file)));
+    let presets: Vec<_> = presets.chain([json!({}), retired]).collect();
     let of_cases = [valid_settings(), NAMESPACES_IN_EVERY_FORM.map(yaml).into()].concat();
     let of_presets = presets.iter().flat_map(|preset| options.iter().map(move |options| (preset, options)));
     of_presets.chain(of_cases.iter().zip(options.iter().cycle())).map(combine).collect()
@@ -362,8 +365,9 @@ fn all_values() -> Vec<Value> {
 fn the_chart_differs_from_manifests_only_as_intended() {
     let mut unused: BTreeSet<_> = INTENDED.iter().map(|(description, _)| *description).collect();
     let mut faults = Vec::new();
-    for values in all_values() {
-        for (name, mut pair) in pairs(&values) {
+    let rendered: Vec<_> = all_values().into_par_iter().map(|values| (pairs(&values), values)).collect();
+    for (pairs, values) in rendered {
+        for (name, mut pair) in pairs {
             with_settings(&values, |settings| {
                 for (description, cancel) in INTENDED {
                     let before = pair.clone();

@@ -38,16 +38,16 @@ fn outline(values: &Value) -> Vec<String> {
 #[test]
 fn the_chart_renders_only_what_the_settings_need() {
     const PODS: &str = "Ignore pods,daemonsets";
+    const NODES: &str = "Ignore nodes,nodes/status";
+    const WITH_WAKER: [&str; 6] =
+        ["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes,nodes/status Pod", PODS, "ServiceAccount"];
     let gate = |text| json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule', readyWhen: {labels: a}}"), &yaml(text))}});
     for (values, expected) in [
         (json!({}), vec![]),
         (preset("spot"), vec![PODS]),
-        (preset("mig"), vec!["Ignore nodes"]),
-        (preset("startup-taint"), vec!["Ignore nodes", PODS]),
-        (
-            preset("image-warmer"),
-            vec!["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes Pod", PODS, "ServiceAccount"],
-        ),
+        (preset("mig"), vec![NODES, PODS]),
+        (preset("startup-taint"), vec![NODES, PODS]),
+        (preset("image-warmer"), WITH_WAKER.into()),
         (preset("reserve-system-pool"), vec!["Fail pods,daemonsets"]),
         (merged(preset("reserve-system-pool"), &yaml("mode: monitor")), vec![PODS]),
         (preset("namespace-annotations"), vec!["Fail pods,daemonsets Namespace", "Ignore pods,daemonsets Namespace"]),
@@ -66,39 +66,58 @@ fn the_chart_renders_only_what_the_settings_need() {
             merged(preset("spot"), &yaml("aks: {enabled: true, caBundle: Cg==}")),
             vec![PODS, "MutatingWebhookConfiguration"],
         ),
-        (merged(preset("mig"), &yaml("aks: {enabled: true}")), vec!["Ignore nodes"]),
-        (gate("readyWhen: {conditions: Ready}"), vec!["Ignore nodes,nodes/status"]),
+        (merged(gate("{}"), &yaml("aks: {enabled: true}")), vec![NODES]),
+        (gate("readyWhen: {conditions: Ready}"), vec![NODES]),
         (merged(gate("readyWhen: {conditions: Ready}"), &yaml("nodes: {wake: false}")), vec!["Ignore nodes"]),
-        (
-            gate("readyWhen: {labels: null, anyOf: [{labels: a}, {conditions: Ready}]}"),
-            vec!["Ignore nodes,nodes/status"],
-        ),
-        (
-            gate("{mode: continuous, readyWhen: {anyOf: {pods: {namespace: a, labels: a}}}}"),
-            vec!["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes Pod", PODS, "ServiceAccount"],
-        ),
+        (gate("{mode: continuous, readyWhen: {anyOf: {pods: {namespace: a, labels: a}}}}"), WITH_WAKER.into()),
         (
             yaml("pods: {allowedTolerations: {match: {namespaceLabels: a}, tolerations: []}}"),
             vec!["Fail pods,daemonsets Namespace"],
         ),
         (yaml("pods: {allowedTolerations: {tolerations: [], action: warn}}"), vec![PODS]),
-        (gate("readyWhen: {jsonPath: $.spec.podCIDR}"), vec!["Ignore nodes"]),
         (
             merged(
                 gate("{toleratedBy: [], readyWhen: {pods: {namespace: a, labels: a}}}"),
                 &yaml("waker: {enabled: false}"),
             ),
-            vec!["Ignore nodes Pod"],
+            vec!["Ignore nodes,nodes/status Pod"],
         ),
     ] {
-        assert_eq!(outline(&values), expected, "{values}");
+        assert_eq!(outline(&merged(values.clone(), &yaml("cleanUpNodes: false"))), expected, "{values}");
+    }
+}
+
+#[test]
+fn a_policy_cleans_up_only_where_no_other_policy_does() {
+    let lasting = || yaml("nodes: {addTaints: {match: {labels: a}, taints: 'a:NoSchedule'}}");
+    let monitored = |values| merged(values, &yaml("mode: monitor"));
+    for (values, expected) in [
+        (json!({}), &["cleanup protect placement"][..]),
+        (yaml("cleanUpNodes: false"), &[]),
+        (preset("remove-spot-taint"), &["cleanup protect placement", "nodes protect"]),
+        (lasting(), &["nodes protect placement"]),
+        (merged(preset("mig"), &yaml("nodes: {installation: placement}")), &["nodes protect placement"]),
+        (monitored(json!({})), &[]),
+        (monitored(preset("mig")), &["cleanup protect placement", "nodes monitor placement"]),
+    ] {
+        let describe = |policy: &Value| {
+            let parts = ["/metadata/name", "/spec/mode", "/spec/settings/nodes/installation"];
+            let parts: Vec<_> = parts.iter().filter_map(|part| policy.pointer(part)?.as_str()).collect();
+            parts.join(" ").replacen("placement-", "", 1)
+        };
+        let manifests = chart::render(&values);
+        let policies = chart::of_kind(&manifests, "ClusterAdmissionPolicy").map(describe);
+        assert_eq!(Vec::from_iter(policies.filter(|policy| !policy.starts_with("pods"))), expected, "{values}");
     }
 }
 
 #[test]
 fn settings_pass_through_as_they_were_written() {
     let pods = json!({"rules": [{"match": {"annotations": {"a": "{{ .Values }}\n\"b\": <é>"}}, "tolerations": {"key": "010", "value": "no", "effect": "NoExecute", "tolerationSeconds": 31_536_000}}]});
-    assert_eq!(chart::render(&json!({"pods": pods}))[0]["spec"]["settings"], json!({"pods": pods}));
+    assert_eq!(
+        chart::render(&json!({"pods": pods, "cleanUpNodes": false}))[0]["spec"]["settings"],
+        json!({"pods": pods})
+    );
 }
 
 #[test]
@@ -135,6 +154,7 @@ fn mistakes_stop_the_install_and_say_why() {
     for (values, words) in [
         ("pods: {rules: {tolerations: 'a:NoShedule'}}", "a toleration, such as"),
         ("pods: {rules: {tolerations: op=Exists}}", "allowWildcard"),
+        ("nodes: {installation: other}", r#"is "other", but this release marks its nodes as "placement""#),
         ("pods: {rules: [{name: a}]}", "a rule that does something"),
         (
             "pods: {rules: [{match: {namespaces: null}, tolerations: a}]}",
@@ -299,6 +319,16 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
         assert_eq!(reached, expected.iter().copied().collect(), "{gate}");
     }
 
+    // A released node has no other mark, and its gate forgets the release once a report shows the node ready.
+    plane.install(&yaml("nodes: {gates: {name: a, mode: continuous, cordon: true, readyWhen: {labels: '!cold'}}}"));
+    api.add_node("released", &json!({}));
+    let released_by = json!({"metadata": {"annotations": {"taints-and-tolerations/released-by": "a"}}});
+    api.patch("Node", "", "released", &merged(released_by, &yaml("metadata: {labels: {cold: 'true'}}")));
+    api.as_kubelet("released").patch("Node", "", "released/status", &yaml("metadata: {labels: {cold: null}}"));
+    eventually("the release ends", || {
+        !api.node("released")["metadata"]["annotations"].to_string().contains("released-by")
+    });
+
     plane.install(&yaml("nodes: {addTaints: {match: {conditions: Broken}, taints: 'broken:NoSchedule'}}"));
     api.register("bare", &json!({"metadata": {"labels": null}, "status": null}));
     eventually("the node has its TTL", || api.node("bare")["metadata"]["annotations"].is_object());
@@ -306,4 +336,21 @@ fn only_the_status_reports_that_matter_reach_the_policy() {
     eventually("the first condition ever reported taints the node", || {
         taint_keys(&api.node("bare")).contains(&"broken")
     });
+}
+
+#[test]
+fn a_kubelets_report_releases_the_node_of_a_gate_that_is_gone() {
+    let mut plane = ControlPlane::start();
+    let api = plane.api.clone();
+    let gate = yaml("nodes: {gates: {name: a, readyWhen: {labels: warm}, taints: 'a:NoSchedule'}}");
+    let lasting = yaml("nodes: {addTaints: {match: {labels: other}, taints: 'b:NoSchedule'}}");
+    for (index, after) in [json!({}), lasting, merged(gate.clone(), &yaml("mode: monitor"))].iter().enumerate() {
+        let node = format!("node-{index}");
+        plane.install(&gate);
+        api.add_node(&node, &json!({}));
+        assert_eq!(taint_keys(&api.node(&node)), ["a"]);
+        plane.install(after);
+        api.report(&node, &yaml("nodeInfo: {kubeletVersion: v2}"));
+        eventually("the node is released", || taint_keys(&api.node(&node)).is_empty());
+    }
 }

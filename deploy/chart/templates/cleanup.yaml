@@ -1,0 +1,18 @@
+{{- if (include "placement.needs" . | fromJson).cleanUp -}}
+# This policy releases the nodes that the installation's former gates still hold. It is called for no other node.
+{{ include "placement.policy" (list . "cleanup") }}
+  failurePolicy: Ignore
+  rules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [nodes]
+      operations: [UPDATE]
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [nodes/status]
+      operations: [UPDATE]
+  objectSelector:
+    matchExpressions: [{key: {{ include "placement.heldBy" . }}, operator: Exists}]
+  settings:
+    nodes: {installation: {{ include "placement.name" . | quote }} }
+{{- end }}
