@@ -25,6 +25,7 @@ fn the_schema_refuses_typos_and_wrong_types() {
         "pods: {rules: {tolerations: {kee: a}}}",
         "nodes: {wake: 'no'}",
         "nodes: {gates: [{name: a}]}",
+        "nodes: {gates: {name: a, readyWhen: {labels: a}, cordon: true, labels: {ready: {held-by.taints-and-tolerations/a: b}}}}",
         "pods: {rules: {tolerations: 'a:NoShedule'}}",
         "pods: {rules: {tolerations: op=Exists}}",
         "pods: {rules: [{name: a}]}",

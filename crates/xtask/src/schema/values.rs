@@ -293,7 +293,8 @@ fn label_map(subject: Subject, value: Value) -> Value {
 fn gate_labels() -> Value {
     let in_domain = |domains: &str| format!(r"^(?:[^/]*\.)?(?:{domains})\.io/");
     let refused = json!({"const": "under a key of your own"});
-    let own = format!("^(?:{}|{}$)", marks::AKS_PREFIX.replace('.', r"\."), marks::WAITING);
+    let prefixes = [marks::AKS_PREFIX, marks::HELD_BY].join("|").replace('.', r"\.");
+    let own = format!("^(?:{prefixes}|{}$)", marks::WAITING);
     // A pattern cannot say "under kubernetes.io, but not under node.kubernetes.io", but a key's schema can.
     let forbidden =
         all([text_with(&in_domain("kubernetes|k8s")), not(text_with(&in_domain(r"(?:node|kubelet)\.kubernetes")))]);
