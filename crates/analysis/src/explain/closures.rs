@@ -1,12 +1,12 @@
 //! The open nodes that gates would hold, and the gates that would hold every node that they match.
 
-use policy_core::model::{Effect, marks};
+use policy_core::model::{Effect, Taint};
 use policy_core::settings::{Gate, Mode};
 use serde::Serialize;
 
 use super::typos::Vocabulary;
 use super::{Harm, HarmKind, NodeReport};
-use crate::{Object, Snapshot};
+use crate::{Object, Snapshot, gates_in_marks};
 
 /// A node that a gate does not hold now, and would hold.
 #[derive(Debug, Serialize)]
@@ -66,14 +66,13 @@ fn waits_for<'n>(node: &'n NodeReport, gate: &Gate<'_>) -> Option<&'n str> {
 /// A hold that the gate takes over from a gate that goes, as in a rename, closes nothing. A new NoExecute taint counts
 /// on any node.
 fn is_held_already(node: &NodeReport, gate: &Gate<'_>, snapshot: &Snapshot) -> bool {
-    let has = |taint: &policy_core::model::Taint<'_>| node.before.taints().any(|it| taint.names(&it));
+    let has = |taint: &Taint<'_>| node.before.taints().any(|it| taint.names(&it));
     if gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute) && !has(taint)) {
         return false;
     }
     let stored = snapshot.find("Node", "", &node.name).map(Object::value).unwrap_or_default();
-    let mut holders = marks::names_in(stored["metadata"]["annotations"][marks::WAITING_FOR].as_str());
     gate.taints.iter().any(has)
-        || holders.any(|name| name == gate.name || node.held_by.iter().all(|wait| wait.gate != name))
+        || gates_in_marks(&stored).any(|name| name == gate.name || node.held_by.iter().all(|wait| wait.gate != name))
 }
 
 fn running_on<'s>(node: &NodeReport, snapshot: &'s Snapshot) -> impl Iterator<Item = &'s Object> {

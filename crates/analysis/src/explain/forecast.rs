@@ -2,25 +2,15 @@
 
 use anyhow::Result;
 use policy_core::Settings;
-use policy_core::settings::Gate;
 use serde::Serialize;
 
 use super::agents::Agents;
-use super::controller::WithController;
+use super::installer::{AfterInstall, Installer};
 use super::leftovers::find_leftovers;
 use super::{
     ClosedNode, Difference, Explainer, Explanation, Harm, Leftover, LockOut, Remedy, closures, compare, harms,
 };
 use crate::{CombinedAdmission, Layer, Progress, Simulation, Snapshot};
-
-/// What the installer does besides changing the settings.
-#[derive(Default)]
-pub struct Installer<'i> {
-    /// Whether it restarts the workloads that need a restart.
-    pub restarts: bool,
-    /// The gates that it starts a controller for, and that no controller runs yet.
-    pub gates_new_to_controller: Vec<&'i str>,
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,16 +40,10 @@ pub fn forecast(
 ) -> Result<Forecast> {
     let none = Settings::default();
     let (old_settings, new_settings) = (old.map_or(&none, |it| it.settings), new.map_or(&none, |it| it.settings));
-    let retired = retired_gates(old_settings, new_settings);
-    let retirement = old.map(|old| Layer { settings: &retired, ..old.clone() }).filter(|_| !retired.is_idle());
     let before = CombinedAdmission::by_name(others.iter().cloned().chain(old.cloned()));
-    let after = CombinedAdmission::by_name(others.iter().cloned().chain(retirement).chain(new.cloned()));
+    let after = CombinedAdmission::by_name(others.iter().cloned().chain(new.cloned()));
 
-    let admission = &WithController {
-        admission: &after,
-        settings: &new_settings.nodes,
-        new_gates: &installer.gates_new_to_controller,
-    };
+    let admission = &AfterInstall { installer, admission: &after, settings: &new_settings.nodes };
     let simulation = Simulation { snapshot, admission, excluded_namespaces: &[], new_nodes: false, progress };
     let explainer = |settings| Explainer::new(settings).beside(others).in_change(old, new_settings);
     let was = explainer(old_settings).explain(&Simulation { admission: &before, ..simulation })?;
@@ -79,15 +63,6 @@ pub fn forecast(
         leftovers: old.map(|old| find_leftovers(&simulation, old, &after.0)).transpose()?.unwrap_or_default(),
         remedies,
     })
-}
-
-/// The installer releases the nodes of each gate that it drops.
-fn retired_gates<'a>(old: &Settings<'a>, new: &Settings<'_>) -> Settings<'a> {
-    let dropped = old.nodes.gates.iter().filter(|gate| new.nodes.gates.iter().all(|kept| kept.name != gate.name));
-    let mut settings = Settings::default();
-    settings.nodes.gates =
-        dropped.map(|gate| Gate { retired: true, tolerated_by: Some(Vec::new()), ..gate.clone() }).collect();
-    settings
 }
 
 fn warnings(Explanation { report, unmatched_tolerations, .. }: &Explanation<'_>, snapshot: &Snapshot) -> Vec<String> {

@@ -97,14 +97,17 @@ fn a_guard_does_not_refuse_a_successor_for_what_it_will_lack() {
 }
 
 #[test]
-fn the_nodes_of_a_dropped_gate_are_released() {
+fn a_node_that_the_installer_releases_counts_as_open() {
     let gate = "nodes: {gates: {name: warm, match: {labels: pool=cold}, readyWhen: {conditions: Warm}, \
                 taints: 'warm:NoSchedule', toleratedBy: {workloads: Database}}}";
     let mut held = node("cold", "taints: [{key: warm, effect: NoSchedule}]");
     held["metadata"]["annotations"] = json!({"taints-and-tolerations/waiting-for": "warm"});
     let agent = pod("db-0", OF_OPERATOR, "tolerations: [{key: warm, operator: Exists, effect: NoSchedule}]");
     let snapshot = cluster(&[held, agent, workload(DEPLOYMENT, "web", "{}")]);
-    assert_eq!(differences(&change(&snapshot, &[], Some(&layer("own", gate)), None)), ["Deployment/web +cold"]);
+    let release = |it: &Value| if it["metadata"]["name"] == "cold" { node("cold", "taints: []") } else { it.clone() };
+    let installer = Installer { update_node: &release, ..Installer::default() };
+    let removal = forecast(&snapshot, &[], Some(&layer("own", gate)), None, &installer, &Silent).unwrap();
+    assert_eq!(differences(&removal), ["Deployment/web +cold"]);
 }
 
 #[test]

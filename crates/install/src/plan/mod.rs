@@ -23,7 +23,7 @@ pub(crate) use step::{ControllerRole, Section, Step};
 use crate::cluster::{describe, is_same_object};
 use crate::installed::journal::Journal;
 use crate::installed::other_manager;
-use crate::{Facts, Target, aks, conflicts, workloads};
+use crate::{Facts, Target, aks, conflicts, holds, workloads};
 
 pub struct Plan {
     pub preview: Preview,
@@ -86,9 +86,12 @@ impl Plan {
         );
         let mut steps = Sequence::of(&facts, &earlier, &gates)?;
 
+        let installer = Installer {
+            restarts: restart,
+            gates_new_to_controller: harms::gates_new_to_controller(&facts, earlier.first(), &next),
+            update_node: &|node| holds::settled(node, &gates.former, &next.nodes),
+        };
         // After an interrupted run, the existing workloads were created under the oldest revision.
-        let gates_new_to_controller = harms::gates_new_to_controller(&facts, earlier.first(), &next);
-        let installer = Installer { restarts: restart, gates_new_to_controller };
         let mut forecast =
             workloads::forecast(&facts.snapshot, &others, earlier.first(), target, &installer, progress)?;
         forecast.harms.retain(|harm| !harms::is_to_own_helper(harm, &facts));

@@ -197,3 +197,29 @@ fn an_agent_that_needs_the_gates_ready_label_is_locked_out_and_the_controller_is
     let tainting = merged(rule(), &yaml("nodes: {addTaints: {match: {names: only}, taints: 'a:NoSchedule'}}"));
     plane.placement_with_settings(APPLY, &tainting).expect(0, &["in force"]);
 }
+
+#[test]
+fn a_hold_that_passes_to_a_changed_gate_does_harm_only_if_it_evicts() {
+    let plane = ControlPlane::start_api_server_only();
+    let api = &plane.api;
+    let changed = |members: &str| {
+        merged(
+            gate("{readyWhen: {labels: warm}, labels: {waiting: {state: cold}}}"),
+            &json!({"nodes": {"gates": yaml(members)}}),
+        )
+    };
+    plane.placement_with_settings(APPLY, &changed("{}")).expect(0, &[]);
+    api.register("ready", &yaml("metadata: {labels: {warm: x}}"));
+    api.register("cold", &json!({}));
+    api.create(&pod("default", "warmer", &yaml("spec: {nodeName: cold, nodeSelector: {state: cold}}")));
+
+    let evicting = changed("{taints: 'warm:NoExecute', allowEviction: true}");
+    expect_refusal(&plane, "", &evicting, &["eviction"], &["warmer evicted, by the taint warm:NoExecute"]);
+    let relabelled = changed("{labels: {waiting: {state: null, phase: cold}}}");
+    expect_refusal(&plane, "", &relabelled, &["eviction"], &["the loss of the node's label state=cold"]);
+    plane
+        .placement_with_settings(&format!("{APPLY} --prune"), &changed("{name: renamed, taints: 'renamed:NoSchedule'}"))
+        .expect(0, &["in force"])
+        .expect_absent(&["--force", "will hold them"]);
+    assert_eq!(api.node("cold")["metadata"]["labels"]["state"], "cold");
+}
