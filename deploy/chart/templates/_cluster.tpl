@@ -50,12 +50,19 @@
 
 {{/*
 The module cleans up after a gate only where the node's marks name the installation. So an upgrade must not take away
-a gate, or what it holds by, while that gate holds a node with older marks.
+a gate, or what it holds by, while that gate holds a node with older marks. Nor may it take away the last gate while
+nodes are held, if no policy is left that cleans up.
 */}}
 {{- define "placement.refuseToStrandNodes" -}}
   {{- if and .Release.IsUpgrade (.Capabilities.APIVersions.Has "policies.kubewarden.io/v1") -}}
+    {{- $needs := include "placement.needs" . | fromJson -}}
+    {{- if not (or $needs.gates $needs.cleanUp (and $needs.isNamed (eq .Values.mode "protect"))) -}}
+      {{- range (include "placement.cluster" . | fromJson).held -}}
+        {{- if .isOurs }}{{ fail (printf "this upgrade would leave nodes held for ever, such as %s, because no policy would be left to release them. Leave cleanUpNodes on and the mode at protect, or release the nodes first: kubectl placement release -l %s" .name (include "placement.heldBy" $)) }}{{ end -}}
+      {{- end -}}
+    {{- end -}}
     {{- $gates := dict -}}
-    {{- range (include "placement.needs" . | fromJson).gates }}{{ $_ := set $gates (include "placement.text" .name) . }}{{ end -}}
+    {{- range $needs.gates }}{{ $_ := set $gates (include "placement.text" .name) . }}{{ end -}}
     {{- $installed := lookup "policies.kubewarden.io/v1" "ClusterAdmissionPolicy" "" (print (include "placement.name" .) "-nodes") -}}
     {{- range $old := include "placement.list" ((($installed.spec).settings).nodes).gates | fromJsonArray -}}
       {{- $name := include "placement.text" .name -}}

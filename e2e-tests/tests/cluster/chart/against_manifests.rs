@@ -309,7 +309,12 @@ fn pairs(values: &Value) -> BTreeMap<String, Pair> {
         let pair = pairs.entry(name(&object)).or_default();
         pair.chart = normalized(object);
     }
-    for object in engines::compile(Engine::Kubewarden, "placement", values).unwrap() {
+    let objects = match engines::compile(Engine::Kubewarden, "placement", values) {
+        // `manifests` refuses to print nothing. A release may be empty, so the chart must then render nothing.
+        Err(refusal) if refusal.contains("nothing would be installed") => Vec::new(),
+        compiled => compiled.unwrap(),
+    };
+    for object in objects {
         let pair = pairs.entry(name(&object)).or_default();
         pair.manifests = normalized(object);
     }

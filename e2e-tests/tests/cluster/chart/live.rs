@@ -111,7 +111,7 @@ fn the_hook_stops_an_uninstall_only_for_the_nodes_that_this_release_holds() {
 }
 
 #[test]
-fn an_upgrade_keeps_a_gate_that_holds_a_node_with_older_marks() {
+fn an_upgrade_that_would_strand_a_node_is_refused() {
     let plane = start_without_policy_server();
     upgrade(&plane, &gate("warm", "a:NoSchedule")).unwrap();
     let installed = plane.api.get(POLICY, "", "placement-nodes");
@@ -123,6 +123,8 @@ fn an_upgrade_keeps_a_gate_that_holds_a_node_with_older_marks() {
     }
     upgrade(&plane, &gate("warm", "a:NoSchedule, b:NoSchedule")).unwrap();
     plane.api.label_node("older", &json!({"held-by.taints-and-tolerations/placement": "true"}));
+    let refusal = upgrade(&plane, &yaml("cleanUpNodes: false")).unwrap_err();
+    assert!(refusal.contains("such as older") && refusal.contains("Leave cleanUpNodes on"), "{refusal}");
     upgrade(&plane, &json!({})).unwrap();
 }
 
