@@ -9,5 +9,5 @@ pods:
       tolerations:
         - node.kubernetes.io/not-ready:NoExecute for 30s
         - node.kubernetes.io/unreachable:NoExecute for 30s
-      # Kubernetes has already added its own 300-second tolerations, and the first matching toleration counts.
+      # Also shortens a time that the Pod's own manifest sets.
       onConflict: replace

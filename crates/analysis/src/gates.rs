@@ -56,10 +56,9 @@ pub fn gates_in_marks(node: &Value) -> impl Iterator<Item = &str> {
 
 pub(crate) fn holders<'n>(node: &'n Value, gates: &[GateState<'n>]) -> Vec<&'n str> {
     let marked = marks::names_in(node["metadata"]["annotations"][marks::WAITING_FOR].as_str());
-    let recorded = recorded_holds(node).filter(|(_, entry)| entry.fact == Fact::Holds).map(|(_, entry)| entry.gate);
     let adopting = gates.iter().filter(|state| state.matches && has_unmarked_taint(state)).map(|state| state.gate.name);
     let mut seen = BTreeSet::new();
-    marked.chain(recorded).chain(adopting).filter(|name| seen.insert(*name)).collect()
+    marked.chain(adopting).filter(|name| seen.insert(*name)).collect()
 }
 
 pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {

@@ -8,6 +8,7 @@ pub mod cluster;
 mod conflicts;
 mod connection;
 mod deadline;
+mod earlier_module;
 mod execute;
 mod facts;
 pub mod health;

@@ -4,13 +4,14 @@ use std::thread;
 use std::time::Duration;
 
 use e2e_tests::cluster::{Api, ControlPlane, chart, eventually, pod, taint_keys, workload};
-use e2e_tests::{announce, items, merged, preset, read, run, yaml_documents};
+use e2e_tests::{announce, items, merged, preset, read, run, yaml, yaml_documents};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
 on_each_engine![
     a_status_report_releases_a_node_and_nothing_is_bound_before,
-    mig_cordons_repeatedly_and_keeps_an_administrators_cordon,
+    mig_holds_repeatedly_and_keeps_the_cordon_of_a_drain,
+    a_gate_cordons_repeatedly_and_keeps_the_cordon_of_anybody_else,
     nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing,
     a_node_that_joins_tainted_in_an_outage_is_released_by_its_report,
     two_hundred_nodes_are_released_with_few_writes,
@@ -114,7 +115,29 @@ fn the_waker_releases_a_node_once_its_image_warmer_is_ready() {
     api.expect_on("games", "game", "node-1");
 }
 
-fn mig_cordons_repeatedly_and_keeps_an_administrators_cordon(engine: Engine) {
+fn mig_holds_repeatedly_and_keeps_the_cordon_of_a_drain(engine: Engine) {
+    let mut plane = ControlPlane::start().on(engine);
+    let api = plane.api.clone();
+    let is_held_in = |state| {
+        let node = api.label_node("gpu", &json!({"nvidia.com/mig.config.state": state}));
+        taint_keys(&node).contains(&"startup-taint.cluster-autoscaler.kubernetes.io/mig")
+    };
+    api.add_node("gpu", &json!({"metadata": {"labels": {"nvidia.com/mig.config": "all-1g.5gb"}}}));
+    plane.install(&preset("mig"));
+    for round in ["preset", "policy"] {
+        if round == "policy" && engine == Engine::Kubewarden {
+            plane.install_manifests(&yaml_documents(&read("deploy/nodes-policy.yaml")));
+        }
+        assert!(is_held_in("pending"));
+        api.create(&workload("DaemonSet", "default", round, &json!({})));
+        api.expect_on("default", round, "gpu");
+        plane.kubectl("cordon gpu", "");
+        assert!(!is_held_in("success") && api.node("gpu")["spec"]["unschedulable"] == true);
+        plane.kubectl("uncordon gpu", "");
+    }
+}
+
+fn a_gate_cordons_repeatedly_and_keeps_the_cordon_of_anybody_else(engine: Engine) {
     let mut plane = ControlPlane::start().on(engine);
     let api = plane.api.clone();
     let is_cordoned_in =
@@ -124,11 +147,8 @@ fn mig_cordons_repeatedly_and_keeps_an_administrators_cordon(engine: Engine) {
     api.create(&pod("default", "too-early", &json!({})));
     api.expect_on("default", "too-early", "gpu");
 
-    plane.install(&preset("mig"));
+    plane.install(&yaml(&read("examples/cordon.yaml")));
     for round in 0..2 {
-        if round == 1 && engine == Engine::Kubewarden {
-            plane.install_manifests(&yaml_documents(&read("deploy/nodes-policy.yaml")));
-        }
         assert!(is_cordoned_in("pending"));
         // Kubernetes adds a taint after a cordon. When the taint is visible, the scheduler has seen the cordon.
         eventually("the cordon is a taint", || {
@@ -147,6 +167,13 @@ fn mig_cordons_repeatedly_and_keeps_an_administrators_cordon(engine: Engine) {
     assert!(!is_cordoned_in("success"));
     plane.kubectl("cordon gpu", "");
     assert!(is_cordoned_in("pending") && is_cordoned_in("success"));
+
+    plane.kubectl("uncordon gpu", "");
+    assert!(is_cordoned_in("pending"));
+    let applied =
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu"}, "spec": {"unschedulable": true}});
+    plane.kubectl("apply --server-side --field-manager drainer -f -", &applied.to_string());
+    assert!(is_cordoned_in("success"));
 }
 
 fn nodes_register_during_an_outage_and_a_retired_gate_leaves_nothing(engine: Engine) {

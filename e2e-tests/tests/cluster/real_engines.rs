@@ -1,9 +1,12 @@
 //! Tests the commands with the real Kubewarden and the real Kyverno.
 
+use e2e_tests::cluster::controller::{NAMESPACE, SETTINGS, with_controller};
 use e2e_tests::cluster::real::{self, DEFAULT_FILTERS, RealKubewarden};
 use e2e_tests::cluster::{ControlPlane, pod};
 use e2e_tests::{files, items, merged, preset, read, yaml};
 use serde_json::{Value, json};
+
+use crate::former_gates::{changes, follow_changes};
 
 const APPLY: &str = "apply -s settings.yaml --yes --prune --timeout 3m";
 
@@ -93,4 +96,33 @@ fn kyverno_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
     let plane = oldest_kubernetes();
     let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
     plane.placement_with_settings(&format!("{APPLY} --engine kyverno"), &preset("gpu")).expect(0, &["in force"]);
+}
+
+#[test]
+#[cfg_attr(not(has_kyverno), ignore = "SKIPPED: set KYVERNO and KYVERNO_CRDS")]
+fn beside_kyverno_a_hold_passes_on_and_the_agent_tolerates_each_taint() {
+    let plane = ControlPlane::start();
+    let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
+    let apply = |settings: &Value| {
+        let mut settings = with_controller(settings);
+        let key = settings["nodes"]["gates"]["taints"].as_str().map(|taint| taint[..1].to_owned());
+        if key.is_some() {
+            settings["nodes"]["gates"]["toleratedBy"] = json!({"namespaces": "default"});
+        }
+        plane.placement_with_settings(&format!("{APPLY} --engine kyverno"), &settings).expect(0, &[]);
+        let agent = plane.api.try_create(&pod("default", "agent", &json!({})), "?dryRun=All").unwrap();
+        assert!(key.is_none_or(|key| items(&agent["spec"]["tolerations"]).iter().any(|it| it["key"] == key)));
+    };
+    let start_controller = || {
+        let settings = plane.api.get("ConfigMap", NAMESPACE, NAMESPACE)["data"]["values.json"].take();
+        std::fs::write(plane.file(SETTINGS), settings.as_str().unwrap()).unwrap();
+        plane.start_controller(&[])
+    };
+    apply(&changes()[0].0);
+    let mut controller = Some(start_controller());
+    follow_changes(&plane.api, |settings| {
+        controller.take();
+        apply(settings);
+        controller = Some(start_controller());
+    });
 }

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{Execution, POLICY_RELOAD};
 use crate::cluster::Run;
-use crate::holds;
 use crate::installed::journal::unlock_patch;
 use crate::installed::kinds::Purpose;
+use crate::{earlier_module, holds};
 
 pub enum Written {
     /// Holds the object as the API server stored it.
@@ -32,7 +32,7 @@ impl Execution<'_> {
     pub(super) fn roll_back(&mut self) -> Result<&'static str> {
         let revision = self.plan.journal.revision.as_ref();
         let was_installed = self.plan.earlier.iter().any(|it| Some(&it.revision()) == revision);
-        if self.has_deleted || was_installed {
+        if self.has_deleted || (was_installed && !earlier_module::may_be_kept(&self.plan.facts)) {
             return Ok("These settings are still installed. To remove them, apply other settings or run `kubectl \
                  placement uninstall`.");
         }
@@ -50,8 +50,11 @@ impl Execution<'_> {
             self.api.delete(first)?;
             self.lock = None;
         }
-        self.await_deleted_policies(self.plan.facts.target.as_slice())?;
-        if has_reached_nodes {
+        // An upgrade alone keeps the revision, so its probes reach the restored policies too.
+        if !was_installed {
+            self.await_deleted_policies(self.plan.facts.target.as_slice())?;
+        }
+        if has_reached_nodes && !was_installed {
             self.remove_holds_of_new_gates()?;
         }
         self.is_half_done = false;

@@ -17,7 +17,7 @@ use crate::installed;
 use crate::installed::kinds::{KUBEWARDEN_POLICIES, Purpose};
 use crate::plan::Section;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
-use crate::{Inventory, Loaded, Target};
+use crate::{Inventory, Loaded, Target, earlier_module};
 
 const ADVICE_AFTER_HARM: &str = "Allow the change in the policy that refuses it, or narrow the `match` in your \
     settings. Then run `apply` again.";
@@ -59,7 +59,13 @@ impl Execution<'_> {
                 bridged.map_or(Ok(()), |bridged| prober.while_bridged(bridged))?;
                 self.wait_until_acting(target, section, prober)
             },
-        )?;
+        );
+        let proof = match proof {
+            Err(error) if section == Section::Nodes && earlier_module::may_be_kept(facts) => {
+                return Err(Stop::RollBack { cause: format!("{error:#}"), advice: earlier_module::ADVICE });
+            }
+            proof => proof?,
+        };
         if let Some(cause) = proof.harm() {
             return Err(Stop::RollBack { cause, advice: ADVICE_AFTER_HARM });
         }

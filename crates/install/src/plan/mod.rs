@@ -23,7 +23,7 @@ pub(crate) use step::{ControllerRole, Section, Step};
 use crate::cluster::{describe, is_same_object};
 use crate::installed::journal::Journal;
 use crate::installed::other_manager;
-use crate::{Facts, Target, aks, conflicts, holds, workloads};
+use crate::{Facts, Target, aks, conflicts, earlier_module, holds, workloads};
 
 pub struct Plan {
     pub preview: Preview,
@@ -98,6 +98,7 @@ impl Plan {
         forecast.harms.extend(harms::unchecked_evictions(&next, &facts.snapshot));
         gates.evictions = forecast.harms.iter().filter(|it| it.evicts).map(|it| it.message.clone()).collect();
         forecast.warnings.extend(gates.warnings.clone());
+        forecast.warnings.extend(earlier_module::may_be_kept(&facts).then(|| earlier_module::WARNING.to_owned()));
         let mut rescues = Vec::new();
         if let Some(target) = target {
             forecast.warnings.extend(mistakes::unknown_names(&target.settings(&arena), &facts.snapshot));

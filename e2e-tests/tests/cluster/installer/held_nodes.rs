@@ -9,7 +9,7 @@ use e2e_tests::cluster::{CommandOutput, ControlPlane, Process, eventually, kyver
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, expect_status, is_free, pretend_controller_runs, taints_of};
+use super::{APPLY, expect_status, is_free, taints_of};
 
 const ENGINES: [&str; 3] = ["native", "kubewarden --image a/b", "kyverno"];
 
@@ -46,7 +46,6 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
         // name.
         let apply = format!("{APPLY} --name {} --controller-image a/b --engine {engine}", &engine[..4]);
         plane.placement_with_settings(&apply, &gates()).expect(0, &[]);
-        pretend_controller_runs(api, &engine[..4]);
         let controller = start_controller();
         [("gpu-1", &["gpu"][..]), ("both", &["gpu", "net"])]
             .iter()
@@ -71,7 +70,6 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
             .placement_with_input("release gpu-1", "n\n")
             .expect(1, &["remove the taint driver:NoSchedule", "Nothing was changed"]);
         placement("release gpu-1 gpu-2 --yes").expect(2, &["there is no node gpu-2. Did you mean gpu-1?"]);
-        placement("release both --gate network --yes").expect(1, &["would also end the hold of gate driver"]);
         drop(controller);
         placement("release node/gpu-1 --yes").expect(0, &["Released 1 node: gpu-1"]).expect_absent(&["skip"]);
         assert_eq!(api.node_writes(), writes + 1);
@@ -79,17 +77,25 @@ fn on_each_engine_a_stuck_node_explains_itself_and_release_frees_it() {
 
         // A controller that has never seen gpu-1 must leave it open.
         let controller = start_controller();
-        let undo = "annotate node both taints-and-tolerations/skip-";
-        placement("release -l net --yes").expect(0, &["Gate network is continuous", undo]);
+        placement("release both --gate network --yes").expect(0, &["only after the node has been ready once"]);
+        api.label_node("both", &json!({"any": "write"}));
+        expect_taints(&plane, "both", &["driver"]);
+        placement("release -l net --yes").expect(0, &["Released 1 node: both"]).expect_absent(&["skip"]);
         expect_taints(&plane, "both", &[]);
+        api.report_condition("both", "Network", "True");
+        eventually("the release ends", || {
+            api.node("both")["metadata"]["annotations"]["taints-and-tolerations/released-by"] == "driver"
+        });
+        api.report_condition("both", "Network", "False");
+        expect_taints(&plane, "both", &["network"]);
+        plane.kubectl("annotate node both taints-and-tolerations/skip=true", "");
+        let undo = "annotate node both taints-and-tolerations/skip-";
         placement("status").expect(0, &["are skipped, so no gate or addTaints acts on them: both", undo]);
         plane.kubectl(undo, "");
-        eventually("the gate holds it again", || taints_of(&api.node("both")).contains(&"network"));
         placement("why node/gpu-1").expect(0, &[]).expect_absent(&["gate driver"]);
 
         drop(controller);
-        placement("uninstall --yes")
-            .expect(0, &["removes the annotation taints-and-tolerations/released-by from 2 nodes"]);
+        placement("uninstall --yes").expect(0, &["removes the marks of earlier gates from"]);
         assert!(is_free(api, "gpu-1") && is_free(api, "both"), "{engine}");
         api.delete_all("Node", "");
         api.delete_all("Pod", "default");
@@ -125,7 +131,6 @@ fn status_fails_on_a_node_past_its_timeout_and_on_a_pool_that_has_long_been_held
     let mut settings = gates();
     settings["nodes"]["gates"][0]["timeout"] = "1s".into();
     plane.placement_with_settings(&format!("{APPLY} --controller-image a/b"), &settings).expect(0, &[]);
-    pretend_controller_runs(api, "placement");
     let fail = |name: &str, minutes: u64| {
         let condition = json!({"type": "Network", "status": "False", "lastTransitionTime": seconds_ago(minutes * 60)});
         api.report(name, &json!({"conditions": [condition]}));

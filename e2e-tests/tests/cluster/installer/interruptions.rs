@@ -14,7 +14,7 @@ use e2e_tests::cluster::{CommandOutput, ControlPlane, Process, eventually};
 use e2e_tests::{announce, number_from_env, yaml};
 use serde_json::json;
 
-use super::{KINDS, gets_toleration, installed, is_free, keep_creating_pods, pretend_controller_runs, taints_of};
+use super::{KINDS, gets_toleration, installed, is_free, keep_creating_pods, taints_of};
 
 /// A command spends most of its time waiting, so this many run in parallel. Each has its own installation.
 const THREADS: usize = 4;
@@ -137,7 +137,6 @@ impl Scenario<'_> {
         let (command, status) = (format!("{command} --name {name}"), format!("status --name {name}"));
         let was_interrupted = self.interrupt(&command);
         check_in_between();
-        pretend_controller_runs(&plane.api, name);
         let between = plane.placement(&status).expect_absent(&["no installation runs"]);
         let before = self.checksums();
         let second = plane.placement(&format!("{command} --timeout 90s")).expect(0, &[]);
@@ -153,7 +152,6 @@ impl Scenario<'_> {
             assert!(was_interrupted, "{second:?}");
             between
                 .expect(1, &[&format!("To finish it, run: kubectl placement {}", command.split(' ').next().unwrap())]);
-            pretend_controller_runs(&plane.api, name);
             if command.starts_with("apply") {
                 expect_healthy(plane.placement(&status));
             } else {

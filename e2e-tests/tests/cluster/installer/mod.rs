@@ -12,6 +12,7 @@ mod outcomes;
 mod released;
 mod status;
 mod tenants;
+mod upgrades;
 mod values;
 
 use std::collections::BTreeMap;
@@ -69,13 +70,10 @@ fn keep_creating_pods(api: &Api, namespace: &str, pause: Duration) -> Background
     BackgroundLoop::every(pause, move || drop(api.try_create(&pod, "?dryRun=All").unwrap()))
 }
 
-/// Reports the controller's Deployment as available. The tests have no kubelet to run its Pods.
-fn pretend_controller_runs(api: &Api, installation: &str) {
-    let (name, status) =
-        (format!("{installation}-controller"), json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}));
-    for namespace in [&name, "kubewarden"] {
-        let _ = api.try_patch("Deployment", namespace, &format!("{name}/status"), &json!({"status": status}));
-    }
+/// A control plane without a controller manager never finishes deleting a Namespace.
+fn finish_deleting_namespace(api: &Api, name: &str) {
+    let namespace = json!({"kind": "Namespace", "metadata": {"name": name}, "spec": {"finalizers": []}});
+    let _ = api.send_json("PUT", &format!("/api/v1/namespaces/{name}/finalize"), Some(&namespace));
 }
 
 /// Adds a policy for `resource` that belongs to no installation, and waits until the policy refuses `offender`.

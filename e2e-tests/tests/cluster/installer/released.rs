@@ -5,7 +5,7 @@ use e2e_tests::cluster::{ControlPlane, kyverno};
 use e2e_tests::{items, read, yaml};
 use serde_json::json;
 
-use super::{expect_status, installed, is_free, pretend_controller_runs};
+use super::{expect_status, finish_deleting_namespace, installed, is_free};
 
 #[test]
 fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
@@ -18,7 +18,6 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
     {
         let stored = yaml(&read(format!("e2e-tests/released/record-1/{engine}.json")));
         items(&stored).iter().for_each(|object| drop(api.create(object)));
-        pretend_controller_runs(api, "placement");
         expect_status(
             &plane,
             0,
@@ -55,9 +54,6 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
                 .all(|it| api.list(it, "", "").is_empty())
         );
         api.delete("Node", "", "held");
-        // This control plane has no controller manager to finish deleting the Namespace.
-        let namespace =
-            json!({"kind": "Namespace", "metadata": {"name": "placement-controller"}, "spec": {"finalizers": []}});
-        let _ = api.send_json("PUT", "/api/v1/namespaces/placement-controller/finalize", Some(&namespace));
+        finish_deleting_namespace(api, "placement-controller");
     }
 }

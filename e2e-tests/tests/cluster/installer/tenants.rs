@@ -4,7 +4,7 @@ use e2e_tests::cluster::ControlPlane;
 use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, pretend_controller_runs};
+use super::APPLY;
 
 const VALUES: &str = "taints-and-tolerations/values";
 
@@ -33,7 +33,6 @@ fn a_copy_of_the_record_is_not_read_and_a_namespace_is_not_taken_over() {
     copy("ConfigMap", Some("tenant"), "placement-controller", &forged);
     copy("ConfigMap", Some("tenant"), "broken", "{");
 
-    pretend_controller_runs(api, "placement");
     plane.placement_with_settings(APPLY, &rule("b")).expect(0, &["in force"]).expect_absent(&[
         "evil",
         "tenant/",
