@@ -42,3 +42,17 @@ fn the_marks_of_version_1_hold_a_node_until_it_is_ready() {
         json!({"nvidia.com/mig.config": "a", "nvidia.com/mig.config.state": "success", "example.com/ready": "true"});
     assert_eq!(after_labelling(ready.clone()), Some(json!({"metadata": {"labels": ready}, "spec": {}})));
 }
+
+#[test]
+fn the_marks_of_version_2_are_kept_as_they_are_and_are_enough_to_clean_up() {
+    let labels = json!({"warming": "1", "nvidia.com/mig.config": "a", "networked": "1", "network": "up"});
+    let held = merged(yaml(&read("e2e-tests/released/marks-2/node.json")), &json!({"metadata": {"labels": labels}}));
+    let mut request = merged(captured("node-create"), &json!({"operation": "UPDATE", "userInfo": null}));
+    (request["oldObject"], request["object"]) = (held.clone(), held);
+    let under = |settings| {
+        let named = merged(settings, &json!({"nodes": {"installation": "placement"}}));
+        POLICY.review(&request, &named, &Lookups::none()).unwrap().mutated_object
+    };
+    assert_eq!(under(yaml(&read("e2e-tests/released/held-1/settings.yaml"))), None);
+    assert_eq!(under(json!({})), Some(json!({"metadata": {"labels": labels}, "spec": {}})));
+}
