@@ -63,7 +63,9 @@ cases:
     object: *held
     old: {}
     want: {object: {metadata: {annotations: {taints-and-tolerations/waiting-for: hot, held-by.taints-and-tolerations/ours: "hot holds,hot taint a:NoSchedule"}}}}
-  - name: and to a gate with a new name and a new taint
+  - {name: a status report wakes the node for the new name, settings: {nodes: {installation: ours, gates: [{<<: *warm, name: hot}]}}, kind: Node, pod: *ttl, object: *held, old: {}, kubelet: true, request: {subResource: status}, want: *woken}
+  - {name: but not a node whose marks are right, settings: *ours, kind: Node, pod: *ttl, object: *held, old: {}, kubelet: true, request: {subResource: status}}
+  - name: a hold passes to a gate with a new name and a new taint
     settings: &renamed {nodes: {installation: ours, gates: [{<<: *warm, name: hot, taints: "b:NoSchedule"}]}}
     kind: Node
     object: *held

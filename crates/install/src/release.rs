@@ -122,10 +122,11 @@ impl<'a> Gates<'a> {
         let is_lifted = |taint: &String| !holds::taints_on(after).any(|kept| kept == *taint);
         let is_known =
             self.revisions_of(name).next().is_some() || recorded_holds(before).any(|(_, it)| it.gate == name);
-        let loses_something =
-            holds::taints_on(before).any(|it| is_lifted(&it)) || before["spec"]["unschedulable"] == true;
+        let is_uncordoned = before["spec"]["unschedulable"] != after["spec"]["unschedulable"];
+        let keeps_claim = gates_in_marks(after).any(|gate| gate == name);
+        let is_explained = holds::taints_on(before).any(|it| is_lifted(&it)) || is_uncordoned || keeps_claim;
         let taints = Vec::from_iter(holds::taints_on(after));
-        if !(is_known && loses_something) && !taints.is_empty() {
+        if !(is_known && is_explained) && !taints.is_empty() {
             release.stays_held = true;
             release.notes.push(format!(
                 "The node's marks do not show which taints gate {name} added. The node keeps {}. To remove a \

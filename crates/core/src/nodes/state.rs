@@ -26,6 +26,7 @@ pub(super) struct NodeState<'a> {
     others_claims: BTreeSet<&'a str>,
     released_by: BTreeSet<&'a str>,
     released_by_changed: bool,
+    record_changed: bool,
     source: Source<'a>,
     changes: Vec<Change<'a>>,
 }
@@ -67,6 +68,7 @@ impl<'a> NodeState<'a> {
             others_claims: BTreeSet::new(),
             released_by: node.names_in(marks::RELEASED_BY)?,
             released_by_changed: false,
+            record_changed: false,
             annotations,
             source: Source::whole(Section::Gates),
             changes: Vec::new(),
@@ -173,7 +175,7 @@ impl<'a> NodeState<'a> {
 
     /// Sets the installation's `HELD_BY` annotation and label.
     pub fn set_record(&mut self, key: &'a str, entries: Option<&'a str>) {
-        self.annotations.set(key, entries);
+        self.record_changed = self.annotations.set(key, entries);
         self.labels.set(key, entries.and(Some("true")));
     }
 
@@ -256,10 +258,11 @@ impl<'a> NodeState<'a> {
         self.annotations.get(marks::TTL).is_some()
     }
 
-    /// Discards every change. If the taints, the cordon or `RELEASED_BY` needed a change, removes the TTL annotation,
-    /// which triggers an update that can make that change.
+    /// Discards every change. If the taints, the cordon, `RELEASED_BY` or `HELD_BY` needed a change, removes the TTL
+    /// annotation, which triggers an update that can make that change.
     pub fn wake(mut self, node: &NodeView<'a>, decision: &mut Decision<'a>) -> Result<(), Unreadable> {
-        if self.taints_changed || self.unschedulable != self.was_unschedulable || self.released_by_changed {
+        let marks_matter = self.released_by_changed || self.record_changed;
+        if self.taints_changed || self.unschedulable != self.was_unschedulable || marks_matter {
             (self.taints_changed, self.unschedulable) = (false, self.was_unschedulable);
             (self.labels, self.annotations) = (StringMap::default(), node.annotations()?.clone());
             self.annotations.set(marks::TTL, None);

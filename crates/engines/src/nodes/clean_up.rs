@@ -10,7 +10,7 @@ use serde_json::json;
 use super::matching::{NodeFacts, is_restricted};
 use super::record::{self, ending, identity_of, is_stamped, names_label, names_taint};
 use crate::cel::patch::{Operation, Patch, Plain, pointer_step, pointer_step_of};
-use crate::cel::{Expr, Program, all, any, empty_list, empty_map, global, list, map};
+use crate::cel::{Expr, Program, all, empty_list, empty_map, global, list, map};
 
 /// `key` is the key of the installation's mark.
 pub fn patch(program: &mut Program, settings: &NodeSettings<'_>, key: &str) -> Patch {
@@ -70,6 +70,7 @@ pub fn patch(program: &mut Program, settings: &NodeSettings<'_>, key: &str) -> P
             Operation::add(path, &Plain::text(&new_marks.at(path)))
         }))
         .followed_by(&Patch::repeated(&removed, "path", |path| Operation::remove(path)));
-    let needs_waking = any([taints.exists("t", is_lifted), uncordons]).and(Expr::from(marks::TTL).is_in(&annotations));
+    let needs_waking =
+        joined(&record).is_not(annotations.at_or(key, "")).and(Expr::from(marks::TTL).is_in(&annotations));
     Patch::choose(&is_restricted(), &Operation::remove(path("annotations", marks::TTL)).only_if(&needs_waking), &change)
 }

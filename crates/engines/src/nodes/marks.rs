@@ -17,8 +17,8 @@ use crate::matching::IfUnknown;
 
 pub struct Marks {
     pub patch: Patch,
-    /// Whether a gate removes its name from `released-by`.
-    pub ends_a_release: Expr,
+    /// Whether `released-by` or the installation's record changes. That is worth waking the node for.
+    pub must_be_written: Expr,
 }
 
 impl Marks {
@@ -58,12 +58,15 @@ impl Marks {
                 labels.set(&step.is(when), wanted);
             }
         }
+        let mut must_be_written = ends_a_release;
         if let Some(key) = settings.held_by_key() {
             let entries = program.define("newEntries", entries(request, steps, cordon));
             let is_held = entries.exists("entry", |entry| entry.method("endsWith", [" open".into()]).not());
             let is_held = program.define("staysHeld", is_held);
             annotations.set_list(key, &entries, &is_held, &true.into());
             labels.set_flag(key, &is_held);
+            let text = is_held.then(entries.method("join", [",".into()]), "");
+            must_be_written = must_be_written.or(text.is_not(node.annotations().at_or(key, "")));
             // Removing one key twice would fail the whole patch.
             let removed = PlainList::joined(std::mem::take(&mut labels.removed)).named(program, "labelsUnwanted");
             let abandoned = record.abandoned_labels(&entries).keep("key", |key| key.is_in(&removed).not());
@@ -71,7 +74,7 @@ impl Marks {
         }
         Self {
             patch: labels.patch(program, "labels").followed_by(&annotations.patch(program, "annotations")),
-            ends_a_release,
+            must_be_written,
         }
     }
 }

@@ -60,7 +60,7 @@ fn patch(program: &mut Program, settings: &NodeSettings<'_>) -> Patch {
     let wake = Operation::remove(format!("/metadata/annotations{}", pointer_step(TTL))).only_if(&any([
         taints.is_changed(),
         changes_cordon,
-        marks.ends_a_release,
+        marks.must_be_written,
     ]));
     Patch::choose(&is_restricted(), &wake, &patch)
 }

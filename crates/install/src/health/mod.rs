@@ -14,11 +14,12 @@ use policy_core::{Arena, Settings};
 use policy_engines::probes::Role;
 use policy_engines::{Engine, checksum, record};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::snapshot::DISRUPTION_BUDGETS;
 use crate::cluster::{Api, describe, is_same_object, items, text};
 use crate::installed::Installed;
+use crate::installed::kinds::is_kubewarden_policy;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
 use crate::{Inventory, Target, conflicts, holds, kyverno};
 
@@ -81,15 +82,22 @@ fn verdict(is_refuted: bool, is_all_checked: bool) -> Verdict {
 /// Whether an object without a checksum is still as the first release wrote it.
 ///
 /// The first release wrote no checksum, different CEL, and a different list of what Kyverno hides from the controller.
-/// So those parts count as edited only if another field manager has written them.
+/// So those parts count as edited only if another field manager has written them. It also did not tell the module or the
+/// controller their installation's name.
 fn is_as_first_released(stored: &Value, today: &Value) -> bool {
     const CEL: [&str; 4] = ["matchConditions", "variables", "mutations", "validations"];
     let unchanged_parts = |object: &Value| {
         let mut rest = object.clone();
         rest["spec"].as_object_mut().iter_mut().for_each(|spec| spec.retain(|key, _| !CEL.contains(&key.as_str())));
-        if let Ok(values) = serde_json::from_str::<Value>(text(&object["data"]["values.json"])) {
+        if let Ok(mut values) = serde_json::from_str::<Value>(text(&object["data"]["values.json"])) {
+            json_patch::merge(&mut values, &json!({"nodes": {"installation": null}}));
             rest["data"] = Value::from_iter([values["pods"].clone(), values["nodes"].clone()]);
         }
+        if is_kubewarden_policy(object) {
+            rest["spec"]["settings"] = record::settings_in_spec(object);
+        }
+        let arguments = rest.pointer_mut("/spec/template/spec/containers/0/args").and_then(Value::as_array_mut);
+        arguments.into_iter().for_each(|arguments| arguments.retain(|it| it != "--no-clean-up"));
         checksum::of(&rest)
     };
     let wrote_other_parts = |fields: &Value| {
