@@ -3,6 +3,7 @@
 use policy_core::model::{Effect, Taint};
 use policy_core::settings::{Gate, Mode};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::typos::Vocabulary;
 use super::{Harm, HarmKind, NodeReport};
@@ -27,8 +28,9 @@ pub(super) fn find(gates: &[Gate<'_>], nodes: &[NodeReport], snapshot: &Snapshot
         let closed: Vec<_> = held.iter().filter(|node| !is_held_already(node, gate, snapshot)).collect();
         // To hold a new node until its agent has started is what a startup gate is for.
         let is_in_service = |node: &NodeReport| {
+            let has_workload = || running_on(node, snapshot).any(|pod| !pod.is_daemon_pod() && !pod.is_mirror_pod());
             gate.mode == Mode::Continuous
-                || running_on(node, snapshot).any(|pod| !pod.is_daemon_pod() && !pod.is_mirror_pod())
+                || (has_workload() && gates_in_marks(&stored(node, snapshot)).next().is_none())
         };
         let typo = vocabulary.typo_in(&gate.ready_when);
         if held.len() == matching.len()
@@ -70,9 +72,13 @@ fn is_held_already(node: &NodeReport, gate: &Gate<'_>, snapshot: &Snapshot) -> b
     if gate.taints.iter().any(|taint| taint.effect == Some(Effect::NoExecute) && !has(taint)) {
         return false;
     }
-    let stored = snapshot.find("Node", "", &node.name).map(Object::value).unwrap_or_default();
+    let stored = stored(node, snapshot);
     gate.taints.iter().any(has)
         || gates_in_marks(&stored).any(|name| name == gate.name || node.held_by.iter().all(|wait| wait.gate != name))
+}
+
+fn stored(node: &NodeReport, snapshot: &Snapshot) -> Value {
+    snapshot.find("Node", "", &node.name).map(Object::value).unwrap_or_default()
 }
 
 fn running_on<'s>(node: &NodeReport, snapshot: &'s Snapshot) -> impl Iterator<Item = &'s Object> {

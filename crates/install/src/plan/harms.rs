@@ -22,12 +22,9 @@ pub fn gates_new_to_controller<'a>(facts: &Facts, old: Option<&Target>, next: &S
 }
 
 /// The plan itself replaces or deletes the controller and the waker, so their stored templates say nothing.
-pub fn is_to_own_helper(harm: &Harm, facts: &Facts) -> bool {
-    let mut objects = facts.installed().into_iter().flat_map(|it| &it.objects);
-    harm.workload.as_ref().is_some_and(|Identity { namespace, kind, name }| {
-        objects.any(|it| {
-            text(&it["kind"]) == kind && it["metadata"]["namespace"] == **namespace && it["metadata"]["name"] == **name
-        })
+pub fn is_own_helper(Identity { namespace, kind, name }: &Identity, facts: &Facts) -> bool {
+    facts.installed().into_iter().flat_map(|it| &it.objects).any(|it| {
+        text(&it["kind"]) == kind && it["metadata"]["namespace"] == **namespace && it["metadata"]["name"] == **name
     })
 }
 

@@ -94,7 +94,8 @@ impl Plan {
         // After an interrupted run, the existing workloads were created under the oldest revision.
         let mut forecast =
             workloads::forecast(&facts.snapshot, &others, earlier.first(), target, &installer, progress)?;
-        forecast.harms.retain(|harm| !harms::is_to_own_helper(harm, &facts));
+        forecast.differences.retain(|it| !harms::is_own_helper(&it.identity, &facts));
+        forecast.harms.retain(|harm| harm.workload.as_ref().is_none_or(|it| !harms::is_own_helper(it, &facts)));
         forecast.harms.extend(harms::unchecked_evictions(&next, &facts.snapshot));
         gates.evictions = forecast.harms.iter().filter(|it| it.evicts).map(|it| it.message.clone()).collect();
         forecast.warnings.extend(gates.warnings.clone());
