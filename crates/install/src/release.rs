@@ -126,7 +126,8 @@ impl<'a> Gates<'a> {
         let keeps_claim = gates_in_marks(after).any(|gate| gate == name);
         let is_explained = holds::taints_on(before).any(|it| is_lifted(&it)) || is_uncordoned || keeps_claim;
         let taints = Vec::from_iter(holds::taints_on(after));
-        if !(is_known && is_explained) && !taints.is_empty() {
+        let is_in_doubt = !is_known || !is_explained;
+        if is_in_doubt && !taints.is_empty() {
             release.stays_held = true;
             release.notes.push(format!(
                 "The node's marks do not show which taints gate {name} added. The node keeps {}. To remove a \

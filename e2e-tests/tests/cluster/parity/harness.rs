@@ -69,7 +69,6 @@ impl Harness {
         let id = format!("s{id}");
         // Settings that name their installation keep the name, and only the objects get the id.
         let name = settings["nodes"]["installation"].as_str().map_or(id.clone(), str::to_owned);
-        let values = merged(values, &json!({"cleanUpNodes": name != id || !settings["nodes"]["gates"].is_null()}));
         if kinds == ["Node"] {
             settings["nodes"]["installation"] = name.as_str().into();
         }
