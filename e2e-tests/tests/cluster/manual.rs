@@ -55,14 +55,26 @@ fn every_command_of_the_manual_runs() {
             api.create(&workload("Deployment", "kube-system", "extension-agent", &json!({})));
             api.expect_pending("kube-system", "extension-agent");
         }
-        if text.contains("placement release") {
+        // A new controller would hold these young nodes if the Pod that the page's gate waits for did not run yet.
+        if page.ends_with("gate-new-nodes.md") {
+            api.add_namespace("games", &json!({}));
+            for node in ["system", "spare"] {
+                api.add_agent("games", "image-warmer", node);
+                api.report_ready("games", node);
+            }
+        }
+        if page.ends_with("free-a-stuck-node.md") {
             let gate = json!({"name": "warm", "readyWhen": {"labels": "warm"}, "taints": "example.com/warm:NoSchedule", "mode": "continuous"});
             plane
-                .placement_with_settings("apply -s settings.yaml --yes", &json!({"nodes": {"gates": gate}}))
+                .placement_with_settings("apply -s settings.yaml --yes --force", &json!({"nodes": {"gates": gate}}))
                 .expect(0, &[]);
             api.label_node("spare", &json!({"written": "once"}));
         }
         for (language, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
+            // Each way to free a node starts from a held node.
+            if block.contains("$TAINT_KEY") {
+                plane.kubectl("annotate node spare taints-and-tolerations/released-by-", "");
+            }
             if language == "yaml" {
                 fs::write(plane.file("placement.yaml"), block).unwrap();
             }
@@ -86,7 +98,9 @@ fn every_command_of_the_manual_runs() {
             }
         }
         assert!(
-            shell("helm uninstall placement --ignore-not-found && kubectl placement uninstall --yes").status.success()
+            shell("helm uninstall placement --ignore-not-found && kubectl placement uninstall --yes --force")
+                .status
+                .success()
         );
         // No kubelet ends the controller's Pod, without which its Namespace would never go.
         eventually("the controller's Namespace is gone", || {

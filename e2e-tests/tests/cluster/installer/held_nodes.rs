@@ -199,7 +199,7 @@ fn on_each_engine_apply_stops_before_a_gate_would_evict_from_every_node() {
 fn import_reads_the_other_tools_from_the_cluster() {
     let plane = ControlPlane::start_api_server_only();
     plane.add_kind("readiness.node.x-k8s.io", "NodeReadinessRule");
-    plane.api.create(&workload("DaemonSet", "kube-system", "kiam", &json!({})));
+    plane.api.create(&workload("DaemonSet", "kube-system", "kiam", &yaml("spec: {tolerations: [{operator: Exists}]}")));
     let objects = "
 apiVersion: readiness.node.x-k8s.io/v1
 kind: NodeReadinessRule
