@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../settings.schema.json
 # AKS extension and Flux Pods, and nothing else, may run on system pools and spot pools.
-# On AKS the kube-system rules need the chart's aks.enabled=true, because AKS hides kube-system from webhooks.
+# AKS hides kube-system from webhooks. With `manifests` or Argo CD, which cannot see that, set aks.enabled=true.
 pods:
   rules:
     - name: extension-manager

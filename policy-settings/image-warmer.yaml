@@ -10,5 +10,5 @@ nodes:
       timeout: 10m
       toleratedBy:
         - {namespaces: games, labels: app=image-warmer}
-        # The warmer needs the node's network. On AKS, this item needs the chart's aks.enabled=true.
+        # The warmer needs the node's network.
         - {namespaces: kube-system, workloads: DaemonSet}

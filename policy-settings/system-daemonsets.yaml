@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../settings.schema.json
 # Provider-managed DaemonSets may run on every tainted node.
 # When the add-on manager reverts the change, the policy makes the change again.
-# On AKS this does nothing without the chart's aks.enabled=true: AKS hides kube-system from webhooks.
+# AKS hides kube-system from webhooks. With `manifests` or Argo CD, which cannot see that, set aks.enabled=true.
 pods:
   rules:
     - name: system-daemonsets

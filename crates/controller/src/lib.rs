@@ -85,7 +85,7 @@ impl Controller {
         let mut index = Index::new(settings, excluded_namespaces);
         index.cleans_up = self.config.cleans_up;
         let watches = index.watches.clone();
-        let mut updates = watches::start(&self.client, &watches);
+        let mut updates = watches::start(&self.client, &watches, settings.nodes.label_of_concerned_nodes());
         let (mut queue, mut attempts) = (Queue::new(self.config.writes_per_second), HashMap::<Key, Attempts>::new());
         let mut in_flight = FuturesUnordered::new();
         self.history.values_mut().for_each(nodes::History::forget_gauges);

@@ -33,11 +33,16 @@ pub fn api(client: Client, kind: &str, namespace: Option<&str>) -> Api<DynamicOb
     }
 }
 
-/// Starts all watches. The stream yields each update together with its watch.
-pub fn start<'w>(client: &Client, watches: &'w [Watch]) -> BoxStream<'w, (&'w Watch, Update)> {
+/// Starts all watches. The stream yields each update together with its watch. With `node_label`, only the Nodes that
+/// have that label are watched.
+pub fn start<'w>(
+    client: &Client,
+    watches: &'w [Watch],
+    node_label: Option<&'w str>,
+) -> BoxStream<'w, (&'w Watch, Update)> {
     let follow = |watch: &'w Watch| {
         let client = client.clone();
-        updates(watch, move || open(client.clone(), watch)).map(move |update| (watch, update)).boxed()
+        updates(watch, move || open(client.clone(), watch, node_label)).map(move |update| (watch, update)).boxed()
     };
     select_all(watches.iter().map(follow)).chain(stream::pending()).boxed()
 }
@@ -95,10 +100,10 @@ impl<Open: Fn() -> Events> WatchState<Open> {
     }
 }
 
-fn open(client: Client, watch: &Watch) -> Events {
+fn open(client: Client, watch: &Watch, node_label: Option<&str>) -> Events {
     let config = watcher::Config::default().page_size(PAGE_SIZE);
     let (kind, namespace, config) = match watch {
-        Watch::Nodes => ("Node", None, config),
+        Watch::Nodes => ("Node", None, watcher::Config { label_selector: node_label.map(str::to_owned), ..config }),
         Watch::AwaitedPods { namespace, labels } => {
             ("Pod", Some(namespace), config.labels(labels).fields("spec.nodeName!="))
         }

@@ -24,7 +24,7 @@ mod summary;
 
 pub use engine::{Engine, OLDEST_KUBE_MINOR, STABLE_KUBE_MINOR};
 pub use installation::{Installation, KUBE_SYSTEM};
-pub use limits::{MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
+pub use limits::{MAX_GATES, MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
 pub use objects::helpers::{COMPONENT_LABEL, CONTROLLER, tolerations_for};
 pub use objects::kubewarden::PATH_PREFIXES;
 pub use options::Options;

@@ -9,7 +9,7 @@ use policy_core::{Diagnostic, Settings};
 
 use crate::engine::Engine;
 use crate::installation::Installation;
-use crate::limits::MAX_TOLERATIONS_IN_A_NAMESPACE;
+use crate::limits::{MAX_GATES, MAX_TOLERATIONS_IN_A_NAMESPACE};
 use crate::matching::exact_keys;
 use crate::options::{Kyverno, Options, path};
 use crate::pods;
@@ -233,6 +233,11 @@ fn for_nodes(settings: &Settings<'_>, has_controller: bool, refusals: &mut Refus
     for (at, matcher) in settings.node_matches() {
         let is_exact = |path: &JsonPath<'_>| matches!(exact_keys(path, &hidden).as_deref(), Some([Some(_), ..]));
         refusals.json_paths(&at, &matcher.json_paths, is_exact);
+    }
+    let count = settings.nodes.gates.len();
+    if count > MAX_GATES {
+        let cause = format!("there are {count} gates, and the API server's cost limit allows {MAX_GATES}");
+        refusals.add_inexact(path("nodes.gates"), &cause, "split the gates into installations with --name");
     }
     for gate in &settings.nodes.gates {
         if gate.taints.iter().any(|taint| marks::LEAVING_TAINTS.contains(&taint.key)) {

@@ -49,6 +49,11 @@ impl<'a> NodeSettings<'a> {
         self.held_by_key.as_deref()
     }
 
+    /// Settings that only clean up can change no node but those with this label.
+    pub fn label_of_concerned_nodes(&self) -> Option<&str> {
+        self.held_by_key().filter(|_| self.is_idle())
+    }
+
     /// Whether there is no entry. The settings of an installation then still clean up after its former gates.
     pub fn is_idle(&self) -> bool {
         self.remove_taints.is_empty() && self.add_taints.is_empty() && self.gates.is_empty()

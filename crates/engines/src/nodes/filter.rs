@@ -26,7 +26,7 @@ pub fn resource_rules(settings: &Settings<'_>) -> Vec<Value> {
 
 /// Settings that only clean up are called for no node but those that they have marked.
 pub fn object_selector(settings: &NodeSettings<'_>) -> Option<Value> {
-    let key = settings.held_by_key().filter(|_| settings.is_idle());
+    let key = settings.label_of_concerned_nodes();
     key.map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}))
 }
 

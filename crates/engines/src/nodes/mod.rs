@@ -30,7 +30,7 @@ pub fn suffix(settings: &NodeSettings<'_>) -> &'static str {
 
 pub fn policy(all: &Settings<'_>) -> Policy {
     let (settings, mut program) = (&all.nodes, Program::default());
-    let (patch, conditions) = match settings.held_by_key().filter(|_| settings.is_idle()) {
+    let (patch, conditions) = match settings.label_of_concerned_nodes() {
         // The policy's object selector is its filter.
         Some(key) => (clean_up::patch(&mut program, settings, key), Vec::new()),
         None => (patch(&mut program, settings), vec![("may-be-changed", filter::is_concerned(settings))]),

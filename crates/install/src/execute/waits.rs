@@ -245,7 +245,7 @@ impl Execution<'_> {
         if let Err(error) = self.with_prober((interim, &[]), |entry| entry.role == Role::Gate, wait) {
             let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
             (self.tell)(ProgressMessage::Warning(format!(
-                "the engine does not run the retired or changed gates, so this command updates the nodes \
+                "the engine does not run the retired gates, so this command updates the nodes \
                  itself: {cause}"
             )));
         }

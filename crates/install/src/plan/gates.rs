@@ -32,7 +32,7 @@ pub struct GateChanges {
     pub nodes_no_longer_held: Vec<String>,
     /// The nodes that lose a retired gate's mark `released-by`.
     pub unmarked_nodes: Vec<String>,
-    /// A message for each gate that would evict Pods from all of its nodes. If there is any, `apply` needs `--force`.
+    /// The messages of the harms that evict Pods.
     pub evictions: Vec<String>,
     #[serde(skip)]
     pub(super) warnings: Vec<String>,

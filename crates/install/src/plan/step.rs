@@ -100,7 +100,7 @@ impl fmt::Display for Step {
             Self::AwaitNarrowGuards(_) => f.write_str("wait until the guards refuse the old tolerations"),
             Self::AwaitPolicyReload => f.write_str("wait for the API server"),
             Self::AwaitDeletedPolicies(_) => f.write_str("wait until the deleted policies stop acting"),
-            Self::AwaitInterimGates(_) => f.write_str("wait for the retired and changed gates"),
+            Self::AwaitInterimGates(_) => f.write_str("wait for the retired gates"),
             Self::AwaitController { .. } => f.write_str("wait for the controller"),
             Self::Prove { section, .. } => write!(f, "probe the settings for {section:?}"),
             Self::ProveSuccessor { section, .. } => write!(f, "compare the engines on {section:?}"),

@@ -9,11 +9,11 @@ mod kyverno;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use e2e_tests::cluster::{engines, pod};
+use e2e_tests::cluster::{engines, pod, taint_keys};
 use e2e_tests::{announce, case, items, merged, seed};
 use generate::{Generator, KINDS, NAMESPACES, record};
 use harness::{Harness, Installed, Outcome, Verb, as_update_of, with_required_fields, write};
-use policy_engines::{Engine, MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
+use policy_engines::{Engine, MAX_GATES, MAX_TOLERATIONS_IN_A_NAMESPACE, MAX_TOLERATIONS_OF_A_POD};
 use serde_json::{Value, json};
 
 #[derive(Default)]
@@ -243,5 +243,32 @@ fn a_guard_judges_up_to_its_limit_and_above_it_refuses_no_update_that_adds_nothi
         stored["spec"]["tolerations"].as_array_mut().unwrap().reverse();
         stored["spec"]["tolerations"][5]["tolerationSeconds"] = 1.into();
         harness.send_to_native(&installed, Verb::Update, &stored).unwrap();
+    }
+}
+
+#[test]
+fn a_hundred_gates_hold_one_node_and_are_renamed_within_the_cost_limits() {
+    let mut harness = Harness::start();
+    let gates = |count: usize, prefix: &str| {
+        let gate = |n| {
+            let taint = format!("example.com/{prefix}-{n}:NoSchedule");
+            json!({"name": format!("{prefix}-{n}"), "readyWhen": {"labels": "ready"}, "taints": taint, "labels": {"waiting": {format!("w{n}"): "1"}}})
+        };
+        json!({"nodes": {"installation": "ours", "gates": (0..count).map(gate).collect::<Value>()}})
+    };
+    let refusal = engines::compile(Engine::Native, "ours", &gates(MAX_GATES + 1, "old")).unwrap_err();
+    assert!(MAX_GATES >= 100 && refusal.contains("cost limit"), "{refusal}");
+
+    let steps = [gates(MAX_GATES, "old"), gates(MAX_GATES, "new"), gates(0, "")];
+    let installed: Vec<_> = steps.iter().enumerate().map(|(id, it)| harness.install(id, it, &["Node"])).collect();
+    harness.activate();
+    let api = &harness.api;
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}});
+    let mut node = api.create(&harness.compare(&installed[0], api, Verb::Create, &node).unwrap().1);
+    assert_eq!(harness.compare(&installed[0], api, Verb::Update, &node).unwrap().0, Outcome::Unchanged);
+    for (installed, holding) in installed[1..].iter().zip([MAX_GATES, 0]) {
+        let (_, result) = harness.compare(installed, api, Verb::Update, &node).unwrap();
+        node = write(api, Verb::Update, &result, "").unwrap();
+        assert!(installed.is_native && taint_keys(&node).iter().filter(|key| key.contains("/new-")).count() == holding);
     }
 }
