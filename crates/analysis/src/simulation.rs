@@ -59,6 +59,8 @@ impl Simulation<'_> {
                 // The DaemonSet controller has replaced the template's required affinity with the name of one node.
                 spec.remove("affinity");
             }
+            // A rule that steers Pods excludes those that have this field.
+            request["object"]["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
         }
         request
     }

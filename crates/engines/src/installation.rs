@@ -53,6 +53,20 @@ impl<'a> Installation<'a> {
             .collect()
     }
 
+    /// The end of the name of one of [`Self::node_policies`].
+    ///
+    /// The clean-up has the name of the policy that runs gates, so that each replaces the other. Left beside that
+    /// policy, by a tool that does not prune, it would end every hold.
+    pub(crate) fn node_policy_suffix(&self, nodes: &NodeSettings<'_>, mode: Mode) -> &'static str {
+        match mode {
+            _ if nodes.is_idle() || !self.options.clean_up_nodes => "nodes",
+            // On the other engine, a policy in monitor mode is of another kind.
+            Mode::Monitor if self.engine == Engine::Kubewarden => "monitor",
+            Mode::Protect if nodes.gates.is_empty() && nodes.add_taints.is_empty() => "untaint",
+            _ => "nodes",
+        }
+    }
+
     /// The controller's settings. It needs the name for gates, and on Kyverno, where no policy sees Nodes, to clean up.
     pub(crate) fn controller_settings(&self) -> Settings<'a> {
         let needs_name = self.engine == Engine::Kyverno || !self.settings.nodes.gates.is_empty();

@@ -74,7 +74,7 @@ impl Installation<'_> {
 pub fn settings_in_spec(policy: &Value) -> Value {
     let mut settings = policy["spec"]["settings"].clone();
     let Some(name) = settings["nodes"]["installation"].as_str() else { return settings };
-    if ["nodes", "cleanup"].iter().any(|suffix| policy["metadata"]["name"] == format!("{name}-{suffix}")) {
+    if ["nodes", "monitor"].iter().any(|suffix| policy["metadata"]["name"] == format!("{name}-{suffix}")) {
         let has_more = settings["nodes"].as_object().is_some_and(|keys| keys.len() > 1);
         json_patch::merge(&mut settings, &json!({"nodes": has_more.then(|| json!({"installation": null}))}));
     }

@@ -48,7 +48,7 @@ impl Installation<'_> {
         sentences.extend(nodes.gates.iter().map(of_gate));
         if self.engine != Engine::Kyverno && self.node_policies().iter().any(|(it, _)| it.nodes.is_idle()) {
             sentences.push(format!(
-                "The policy {}-cleanup sees only nodes that a former gate still holds, and releases them.",
+                "The policy {}-nodes sees only nodes that a former gate still holds, and releases them.",
                 self.name
             ));
         }

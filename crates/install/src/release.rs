@@ -17,8 +17,12 @@ use crate::{Deadline, holds};
 pub struct Gates<'a> {
     /// Each gate, and whether it acts. A gate in monitor mode does not act.
     known: Vec<(Gate<'a>, bool)>,
+    /// The newest settings of each installation that acts.
+    acting: Vec<NodeSettings<'a>>,
     /// The chosen gate. `None` chooses every gate.
     only: Option<&'a str>,
+    /// The chosen installation. `None` chooses every installation.
+    installation: Option<&'a str>,
 }
 
 /// The plan for releasing one node.
@@ -38,14 +42,27 @@ pub struct Release {
 }
 
 impl<'a> Gates<'a> {
-    pub fn of(installations: &[Installed], only: Option<&'a str>, arena: &'a Arena) -> Result<Self> {
-        let mut known = Vec::new();
-        // After an interrupted apply, a node may have the taints of any revision.
-        for record in installations.iter().flat_map(|it| &it.records) {
-            let Settings { nodes, .. } = record.loaded.read(arena)?;
-            known.extend(nodes.gates.into_iter().map(|gate| (gate, !record.loaded.is_monitor())));
+    pub fn of(
+        installations: &'a [Installed],
+        installation: Option<&'a str>,
+        only: Option<&'a str>,
+        arena: &'a Arena,
+    ) -> Result<Self> {
+        let (mut known, mut acting) = (Vec::new(), Vec::new());
+        for installed in installations.iter().filter(|it| installation.is_none_or(|name| name == it.name)) {
+            // After an interrupted apply, a node may have the taints of any revision.
+            for record in &installed.records {
+                let Settings { nodes, .. } = record.loaded.read(arena)?;
+                known.extend(nodes.gates.into_iter().map(|gate| (gate, !record.loaded.is_monitor())));
+            }
+            let newest = &installed.newest().loaded;
+            if !newest.is_monitor() {
+                let nodes = newest.read(arena)?.nodes;
+                let name = nodes.installation.unwrap_or(&installed.name);
+                acting.push(nodes.of_installation(Some(name)));
+            }
         }
-        Ok(Self { known, only })
+        Ok(Self { known, acting, only, installation })
     }
 
     /// Returns the names of the installed gates, and of the gates in the marks of `nodes`.
@@ -58,7 +75,30 @@ impl<'a> Gates<'a> {
         let adopts =
             |gate: &Gate<'_>| holds::state_satisfies(node, gate, |it| it.matches && it.adopts && it.taint.is_some());
         let adopting = self.known.iter().filter(|(gate, acts)| *acts && adopts(gate)).map(|(gate, _)| gate.name);
-        gates_in_marks(node).chain(adopting).collect()
+        self.marked(node).chain(adopting).collect()
+    }
+
+    /// The gates that the node's marks name, except those that only other installations have recorded.
+    fn marked<'n>(&'n self, node: &'n Value) -> impl Iterator<Item = &'n str> {
+        gates_in_marks(node).filter(|gate| {
+            let owners = Vec::from_iter(recorded_holds(node).filter(|(_, it)| it.gate == *gate).map(|(name, _)| name));
+            match self.installation {
+                None => true,
+                Some(_) if owners.is_empty() => self.revisions_of(gate).next().is_some(),
+                Some(name) => owners.contains(&name),
+            }
+        })
+    }
+
+    /// Passes the holds of former gates on, as the node's next update would. Otherwise the release of a renamed gate
+    /// would end a hold that its successor is about to take over.
+    fn with_holds_passed_on(&self, node: &Value) -> Value {
+        self.acting.iter().fold(node.clone(), |node, settings| {
+            let is_former = |gate: &str| settings.gates.iter().all(|own| own.name != gate);
+            let has_former =
+                recorded_holds(&node).any(|(name, it)| Some(name) == settings.installation && is_former(it.gate));
+            if has_former { holds::after_empty_update(&node, settings, &|_| true) } else { node }
+        })
     }
 
     fn is_chosen(&self, gate: &str) -> bool {
@@ -66,7 +106,11 @@ impl<'a> Gates<'a> {
     }
 
     pub fn plan(&self, node: &Value) -> Release {
-        let (chosen, others): (Vec<_>, Vec<_>) = self.holding(node).into_iter().partition(|gate| self.is_chosen(gate));
+        let passed_on = if self.only.is_some() { self.with_holds_passed_on(node) } else { node.clone() };
+        let (mut holding, others) = (self.holding(node), self.holding(&passed_on));
+        holding.extend(&others);
+        let chosen = Vec::from_iter(holding.into_iter().filter(|gate| self.is_chosen(gate)));
+        let others = Vec::from_iter(others.into_iter().filter(|gate| !self.is_chosen(gate)));
         let mut release = Release {
             node: text(&node["metadata"]["name"]).to_owned(),
             gates: chosen.iter().map(|gate| (*gate).to_owned()).collect(),
@@ -75,15 +119,21 @@ impl<'a> Gates<'a> {
             notes: Vec::new(),
             stays_held: false,
             before: node.clone(),
-            after: node.clone(),
+            after: if chosen.is_empty() { node.clone() } else { passed_on.clone() },
         };
         chosen.iter().for_each(|gate| self.remove_hold(gate, &mut release));
-        for installation in BTreeSet::from_iter(recorded_holds(node).map(|(installation, _)| installation)) {
+        let is_chosen = |name: &&str| self.installation.is_none_or(|chosen| chosen == *name);
+        let (of_chosen, of_others): (BTreeSet<_>, BTreeSet<_>) =
+            recorded_holds(&passed_on).map(|(installation, _)| installation).partition(is_chosen);
+        for installation in of_chosen {
             let no_gates = NodeSettings::default().of_installation(Some(installation));
             release.after = holds::after_empty_update(&release.after, &no_gates, &|gate| chosen.contains(&gate));
         }
         release.changes = changes(node, &release.after);
         release.notes.extend(others.iter().map(|gate| format!("Gate {gate} still holds the node.")));
+        release
+            .notes
+            .extend(of_others.iter().map(|name| format!("A gate of the installation {name} still holds the node.")));
         chosen.iter().for_each(|gate| self.add_note_on_unknown_taints(gate, &mut release));
         self.add_notes_on_leftovers(&mut release);
         release
@@ -106,7 +156,8 @@ impl<'a> Gates<'a> {
         let is_ready = holds::state_satisfies(&release.after, &gate, |state| state.matches && state.unmet.is_none());
         let could_hold_again = |own: &Gate<'_>| !own.retired && (own.mode == Mode::Startup || !is_ready);
         gate.retired |= !is_ready;
-        release.after = holds::after_empty_update(&release.after, &holds::settings_with_only(gate), &|_| false);
+        let settings = holds::settings_with_only(gate).of_installation(self.installation);
+        release.after = holds::after_empty_update(&release.after, &settings, &|_| false);
         if self.revisions_of(name).any(could_hold_again) {
             holds::set_released(&mut release.after, name, true);
         }
@@ -124,7 +175,9 @@ impl<'a> Gates<'a> {
             self.revisions_of(name).next().is_some() || recorded_holds(before).any(|(_, it)| it.gate == name);
         let is_uncordoned = before["spec"]["unschedulable"] != after["spec"]["unschedulable"];
         let keeps_claim = gates_in_marks(after).any(|gate| gate == name);
-        let is_explained = holds::taints_on(before).any(|it| is_lifted(&it)) || is_uncordoned || keeps_claim;
+        let is_passed_on = gates_in_marks(after).any(|gate| gates_in_marks(before).all(|old| old != gate));
+        let is_explained =
+            holds::taints_on(before).any(|it| is_lifted(&it)) || is_uncordoned || keeps_claim || is_passed_on;
         let taints = Vec::from_iter(holds::taints_on(after));
         let is_in_doubt = !is_known || !is_explained;
         if is_in_doubt && !taints.is_empty() {
@@ -140,7 +193,7 @@ impl<'a> Gates<'a> {
 
     fn add_notes_on_leftovers(&self, release: &mut Release) {
         let node = &release.after;
-        if gates_in_marks(node).any(|gate| self.is_chosen(gate)) {
+        if self.marked(node).any(|gate| self.is_chosen(gate)) {
             release.stays_held = true;
             release.notes.push("The node stays cordoned, because it is being removed from the cluster.".to_owned());
         } else if node["spec"]["unschedulable"] == true && node["metadata"]["annotations"][marks::CORDONED_BY].is_null()
@@ -196,9 +249,11 @@ fn changes(before: &Value, after: &Value) -> Vec<String> {
     let gone = items(&before["spec"]["taints"]).iter().filter(|taint| !items(&after["spec"]["taints"]).contains(taint));
     let mut lines: Vec<_> =
         gone.map(|it| format!("remove the taint {}:{}", text(&it["key"]), text(&it["effect"]))).collect();
-    lines.extend(
-        (before["spec"]["unschedulable"] != after["spec"]["unschedulable"]).then(|| "uncordon the node".to_owned()),
-    );
+    let added = holds::taints_on(after).filter(|taint| holds::taints_on(before).all(|old| old != *taint));
+    lines.extend(added.map(|taint| format!("add the taint {taint}")));
+    let [was_cordoned, is_cordoned] = [before, after].map(|node| node["spec"]["unschedulable"] == true);
+    let cordon = if is_cordoned { "cordon the node" } else { "uncordon the node" };
+    lines.extend((was_cordoned != is_cordoned).then(|| cordon.to_owned()));
     for noun in ["label", "annotation"] {
         let [old, new] = [before, after].map(|node| &node["metadata"][format!("{noun}s")]);
         let keys: BTreeSet<_> =

@@ -21,7 +21,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
-{{/* The fields that all ClusterAdmissionPolicies share. Takes the root context and the suffix of the name. */}}
+{{/* The fields that all ClusterAdmissionPolicies share. Takes the root context, a mode if it differs, and the suffix of the name. */}}
 {{- define "placement.policy" -}}
 {{- $root := first . -}}
 {{- $image := required "image is required: publish the module with `make push IMAGE=REFERENCE`, then pass --set image=REFERENCE" $root.Values.image -}}
@@ -38,7 +38,7 @@ metadata:
 spec:
   module: {{ ternary $image (print "registry://" $image) (contains "://" $image) | quote }}
   policyServer: {{ $root.Values.kubewarden.policyServer | quote }}
-  mode: {{ ternary "protect" $root.Values.mode (eq (last .) "cleanup") }}
+  mode: {{ first (rest (initial .)) | default $root.Values.mode }}
   mutating: true
   backgroundAudit: false
   timeoutSeconds: {{ $root.Values.timeoutSeconds }}

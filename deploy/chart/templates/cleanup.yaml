@@ -1,6 +1,7 @@
 {{- if (include "placement.needs" . | fromJson).cleanUp -}}
 # This policy releases the nodes that the installation's former gates still hold. It is called for no other node.
-{{ include "placement.policy" (list . "cleanup") }}
+# It has the name of the policy that runs gates, so that each replaces the other.
+{{ include "placement.policy" (list . "protect" "nodes") }}
   failurePolicy: Ignore
   rules:
     - apiGroups: [""]

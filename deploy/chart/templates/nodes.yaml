@@ -1,6 +1,7 @@
 {{- $needs := include "placement.needs" . | fromJson }}
 {{- if $needs.nodes -}}
-{{ include "placement.policy" (list . "nodes") }}
+{{- $suffix := ternary "monitor" (ternary "nodes" "untaint" (not (not $needs.nodeUpdates))) (eq .Values.mode "monitor") -}}
+{{ include "placement.policy" (list . (ternary "nodes" $suffix (eq (toString .Values.cleanUpNodes) "false"))) }}
   # With Fail, no node could join while the policy server is down, not even a node for the policy server.
   failurePolicy: Ignore
   rules:

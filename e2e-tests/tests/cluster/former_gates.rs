@@ -81,10 +81,10 @@ fn a_hold_passes_on_without_a_gap_and_ends_with_the_last_gate(engine: Engine) {
     follow_changes(&api, |settings| drop(plane.install(settings)));
 
     if engine == Engine::Kubewarden {
-        let calls = plane.calls_to("placement-cleanup");
+        let calls = plane.calls_to("placement-nodes");
         api.add_node("other", &json!({}));
         api.label_node("plain", &json!({"any": "write"}));
-        assert!(calls > 0 && plane.calls_to("placement-cleanup") == calls, "the clean-up is called for other nodes");
+        assert!(calls > 0 && plane.calls_to("placement-nodes") == calls, "the clean-up is called for other nodes");
     }
 }
 
@@ -163,4 +163,63 @@ fn two_installations_may_share_a_gates_name() {
     api.register("node", &json!({"metadata": {"labels": {"gated": "1"}}}));
     assert_eq!(what_holds(&api.label_node("node", &json!({"first": "1"}))), "b cordon one");
     assert_eq!(what_holds(&api.label_node("node", &json!({"second": "1"}))), "");
+
+    for name in ["chosen", "orphaned"] {
+        api.register(name, &json!({"metadata": {"labels": {"gated": "1"}}}));
+    }
+    plane.placement("release chosen --name frist --yes").expect(2, &["The installations are: first, second"]);
+    plane.placement("release chosen --name first --yes").expect(0, &["of the installation second still holds"]);
+    assert_eq!(what_holds(&api.node("chosen")), "b cordon one");
+    plane.kubectl("delete mutatingadmissionpolicy,mutatingadmissionpolicybinding first-nodes", "");
+    let release = "release -l taints-and-tolerations/waiting --name first --gate one";
+    plane.placement("status").expect(1, &[release]);
+    eventually("the deleted policy has stopped", || plane.placement(&format!("{release} --yes")).status == 0);
+    assert_eq!(what_holds(&api.node("orphaned")), "b cordon one");
+}
+
+#[test]
+fn without_pruning_a_gate_replaces_the_clean_up_and_a_renamed_gate_keeps_its_hold() {
+    let plane = ControlPlane::start_api_server_only();
+    let (api, gated) = (&plane.api, json!({"metadata": {"labels": {"gated": "1"}}}));
+    let commit = |settings: &Value, flags: &str| {
+        let print = format!("manifests -s settings.yaml --engine native --kube-version 1.34{flags}");
+        plane.kubectl(
+            "apply --server-side -f -",
+            &plane.placement_with_settings(&print, settings).expect(0, &[]).stdout,
+        );
+    };
+    let wait_for = |holds: &str| {
+        let mut number = 0;
+        eventually(holds, || {
+            number += 1;
+            what_holds(&api.register(&format!("{}-{number}", holds.replace(' ', "-")), &gated)) == holds
+        });
+    };
+    commit(&yaml("nodes: {gates: []}"), "");
+    commit(&yaml("nodes: {removeTaints: {taints: 'spot:NoSchedule'}}"), "");
+    commit(&gate("one", "a"), " --monitor");
+    commit(&gate("one", "a"), "");
+    wait_for("a one");
+    for name in ["old", "new"] {
+        api.register(name, &gated);
+        assert_eq!(what_holds(&api.label_node(name, &json!({"any": "write"}))), "a one");
+    }
+
+    plane.kubectl("delete validatingadmissionpolicy,validatingadmissionpolicybinding placement-nodes", "");
+    commit(&gate("two", "b"), "");
+    wait_for("b two");
+    plane.placement("release old --gate one --yes").expect(0, &["Gate two still holds the node"]);
+    assert_eq!(what_holds(&api.node("old")), "b two");
+    plane.placement("release new --gate two --yes").expect(0, &["Released 1 node"]).expect_absent(&["still holds"]);
+    assert_eq!(what_holds(&api.node("new")), "");
+}
+
+#[test]
+fn an_installation_without_the_clean_up_is_healthy() {
+    let plane = ControlPlane::start_api_server_only();
+    let rule = yaml("pods: {rules: {match: {namespaces: default}, tolerations: 'spot:NoSchedule'}}");
+    plane.placement_with_settings("apply -s settings.yaml --yes", &rule).expect(0, &["in force"]);
+    // An earlier release installed no such policy.
+    plane.kubectl("delete mutatingadmissionpolicy,mutatingadmissionpolicybinding placement-nodes", "");
+    plane.placement("status").expect(0, &["has no policy that cleans up"]);
 }

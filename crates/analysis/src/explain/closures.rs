@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::typos::Vocabulary;
 use super::{Harm, HarmKind, NodeReport};
+use crate::messages::some_of;
 use crate::{Object, Snapshot, gates_in_marks};
 
 /// A node that a gate does not hold now, and would hold.
@@ -41,6 +42,9 @@ pub(super) fn find(gates: &[Gate<'_>], nodes: &[NodeReport], snapshot: &Snapshot
             let message = format!("Gate {} would hold every new node that it matches. {typo}", gate.name);
             harms.push(Harm::new(HarmKind::ClosesEveryNode, message));
         }
+        if matching.is_empty() {
+            harms.extend(opens_by_mistake(gate, &vocabulary, snapshot));
+        }
         all_closed.extend(closed.iter().map(|node| ClosedNode {
             node: node.name.clone(),
             gate: gate.name.to_owned(),
@@ -59,6 +63,17 @@ fn closes_all(gate: &Gate<'_>, count: usize, lack: &str, typo: Option<String>) -
     let advice = typo.unwrap_or_else(|| "Check the gate's readyWhen, or start the gate's agent first.".to_owned());
     let message = format!("Gate {} would {outcome}. The nodes do not have {lack}. {advice}", gate.name);
     Harm { evicts: evicting.is_some(), ..Harm::new(HarmKind::ClosesEveryNode, message) }
+}
+
+/// A startup gate never holds such a node again, not even after the typo is corrected.
+fn opens_by_mistake(gate: &Gate<'_>, vocabulary: &Vocabulary<'_>, snapshot: &Snapshot) -> Option<Harm> {
+    let typo = vocabulary.typo_in_labels(&gate.matcher.labels)?;
+    let is_held = |node: &&Object| gates_in_marks(&node.value()).any(|name| name == gate.name);
+    let held = Vec::from_iter(snapshot.of_core_kind("Node").filter(is_held).map(|node| &node.identity.name));
+    (!held.is_empty()).then(|| {
+        let message = format!("Gate {} would match no node, and so release {}. {typo}", gate.name, some_of(&held));
+        Harm::new(HarmKind::OpensHeldNodes, message)
+    })
 }
 
 fn waits_for<'n>(node: &'n NodeReport, gate: &Gate<'_>) -> Option<&'n str> {

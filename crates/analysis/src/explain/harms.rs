@@ -17,6 +17,8 @@ pub enum HarmKind {
     Eviction,
     /// A gate holds every node that it matches, now or when they are replaced.
     ClosesEveryNode,
+    /// A gate lets go of the nodes that it holds, because its `match` is misspelt.
+    OpensHeldNodes,
     /// A gate keeps off the agent that it needs.
     AgentLockedOut,
     GatesWaitForEachOther,

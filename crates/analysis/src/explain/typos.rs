@@ -1,4 +1,4 @@
-//! Recognizes a `readyWhen` that no node can meet, because a name in it is misspelt.
+//! Recognizes a `readyWhen` or a `match` that no node can meet, because a name in it is misspelt.
 //!
 //! That no node has a name proves nothing: the agent may not be installed yet. So a name counts as misspelt only if the
 //! cluster has another name that is one slip of the keyboard away.
@@ -65,12 +65,17 @@ impl<'s> Vocabulary<'s> {
         self.typo_in_part(&ready.all).or_else(|| in_every_alternative()?.into_iter().next())
     }
 
+    pub fn typo_in_labels(&self, labels: &Selector<'_>) -> Option<String> {
+        let (typed, meant) = self.of_nodes().labels.typo_in(labels)?;
+        Some(format!("No node has the label {typed}. Did you mean {meant}?"))
+    }
+
     fn typo_in_part(&self, part: &Readiness<'_>) -> Option<String> {
         let (known, node) = (self.of_nodes(), &part.node);
         let say = |noun: &str, (typed, meant)| format!("No node has the {noun} {typed}. Did you mean {meant}?");
         let of_resource = |name: &str| Some((name.to_owned(), meant_by(name, known.resources.0.keys())?.to_owned()));
         let resource = node.allocatable.iter().find_map(|glob| of_resource(glob.literal()?));
-        (known.labels.typo_in(&node.labels).map(|it| say("label", it)))
+        self.typo_in_labels(&node.labels)
             .or_else(|| known.annotations.typo_in(&node.annotations).map(|it| say("annotation", it)))
             .or_else(|| known.conditions.typo_in(&node.conditions).map(|it| say("condition", it)))
             .or_else(|| resource.map(|it| say("resource", it)))
@@ -124,7 +129,7 @@ fn is_slip(typed: &str, known: &str) -> bool {
     let is_inside_a_word = typed.as_bytes()[..same].last().is_some_and(u8::is_ascii_alphanumeric);
     let is_digit = [&typed, &known].iter().any(|name| name.as_bytes().get(same).is_some_and(u8::is_ascii_digit));
     typed == known
-        || (known.len() >= MIN_LENGTH
+        || (known.len().max(typed.len()) >= MIN_LENGTH
             && is_inside_a_word
             && !is_digit
             && typed.len().abs_diff(known.len()) <= 1
@@ -137,7 +142,9 @@ mod tests {
 
     #[test]
     fn only_a_slip_of_the_keyboard_counts() {
-        for (typed, known) in [("Raedy", "Ready"), ("sucess", "success"), ("True", "true"), ("is_warm", "is-warm")] {
+        for (typed, known) in
+            [("Raedy", "Ready"), ("cpus", "cpu"), ("sucess", "success"), ("True", "true"), ("is_warm", "is-warm")]
+        {
             assert!(is_slip(typed, known), "{typed}");
         }
         let different =

@@ -171,6 +171,9 @@ fn describe_gate_changes(gates: &GateChanges) -> Vec<String> {
 /// tested`, and how many entries could not be tested.
 pub fn describe_partial_proof(proof: &Proof) -> (&'static str, String) {
     let (shown, all) = (proof.count(Verdict::Shown), proof.0.len());
+    if all == 0 {
+        return ("installed", "it has nothing that a dry run can test".to_owned());
+    }
     let state = if shown == 0 { "installed, but not tested" } else { "installed, but only partly tested" };
     (state, format!("{} of {all} tests could not be run", all - shown))
 }

@@ -1,7 +1,10 @@
 //! `release`: releases held nodes without waiting until they are ready.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use policy_analysis::fix::some_of;
+use policy_analysis::recorded_holds;
 use policy_core::Arena;
 use policy_install::cluster::Api;
 use policy_install::cluster::snapshot::NODES;
@@ -18,14 +21,27 @@ pub struct Arguments {
     /// Release the nodes only from this gate [default: all gates]
     #[arg(long, value_name = "NAME")]
     gate: Option<String>,
+    /// Release the nodes only from the gates of this installation [default: all installations]
+    #[arg(long)]
+    name: Option<String>,
     #[command(flatten)]
     consent: Consent,
 }
 
-pub fn run(Arguments { nodes, gate, consent }: &Arguments, connection: &Connection) -> Result<Status> {
+pub fn run(Arguments { nodes, gate, name, consent }: &Arguments, connection: &Connection) -> Result<Status> {
     let (api, arena) = (&Api::connect(connection)?, Arena::new());
     let (installations, all) = (installed::policies(api)?, api.list(NODES, "", "")?);
-    let gates = Gates::of(&installations, gate.as_deref(), &arena)?;
+    let gates = Gates::of(&installations, name.as_deref(), gate.as_deref(), &arena)?;
+    if let Some(name) = name {
+        let in_marks = all.iter().flat_map(recorded_holds).map(|(installation, _)| installation);
+        let names = Vec::from_iter(BTreeSet::from_iter(installations.iter().map(|it| &*it.name).chain(in_marks)));
+        let known = if names.is_empty() {
+            "Nothing is installed".to_owned()
+        } else {
+            format!("The installations are: {}", names.join(", "))
+        };
+        ensure!(names.contains(&name.as_str()), "there is no installation {name}. {known}");
+    }
     if let Some(gate) = gate {
         let names = Vec::from_iter(gates.names(&all));
         let known = if names.is_empty() {

@@ -69,10 +69,12 @@ impl SettingsFile {
         if self.policy.as_ref().is_some_and(PolicyScope::is_monitor) {
             output::warn("the policy is in monitor mode, so nothing changes until you set mode: protect");
         }
-        output::note(format_args!(
-            "Wrote {name}. Nothing changes in the cluster until you run `kubectl placement apply -s {}`.",
-            shell_word(name)
-        ));
+        let next_step = if self.place.1.is_empty() {
+            format!("run `kubectl placement apply -s {}`", shell_word(name))
+        } else {
+            "commit or apply the file".to_owned()
+        };
+        output::note(format_args!("Wrote {name}. Nothing changes in the cluster until you {next_step}."));
         Ok(())
     }
 

@@ -59,6 +59,8 @@ fn to_steers_and_gives_no_toleration_to_a_pod_that_cannot_be_steered() {
     assert_has(&new, &["tolerations", "requiredDuringScheduling", "agentpool"]);
     assert_has(&folder.run("why -f - -s s.yaml").out, &["solves this", "kubectl delete pod/db-0 -n shop"]);
 
+    assert_has(&folder.run("explain -s s.yaml in.yaml").out, &["kubectl delete pod/db-0 -n shop"]);
+
     assert_eq!(write("agentpool=a").status, 0);
     assert_has(&folder.run("why -f - -s s.yaml --fix").err, &["on 1 node: a"]);
     assert_has(&write("agentpool=b").err, &["an earlier rule keeps the workload off b"]);

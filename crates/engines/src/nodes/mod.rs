@@ -23,19 +23,14 @@ use crate::cel::{Expr, Program, all, any, empty_list, global, list};
 use crate::matching::is_create;
 use crate::policy::{Body, Policy};
 
-/// The end of the name of the policy for Nodes.
-pub fn suffix(settings: &NodeSettings<'_>) -> &'static str {
-    if settings.is_idle() { "cleanup" } else { "nodes" }
-}
-
-pub fn policy(all: &Settings<'_>) -> Policy {
+pub fn policy(all: &Settings<'_>, suffix: &str) -> Policy {
     let (settings, mut program) = (&all.nodes, Program::default());
     let (patch, conditions) = match settings.label_of_concerned_nodes() {
         // The policy's object selector is its filter.
         Some(key) => (clean_up::patch(&mut program, settings, key), Vec::new()),
         None => (patch(&mut program, settings), vec![("may-be-changed", filter::is_concerned(settings))]),
     };
-    let (suffix, resource_rules) = (suffix(settings).to_owned(), filter::resource_rules(all));
+    let (suffix, resource_rules) = (suffix.to_owned(), filter::resource_rules(all));
     Policy { suffix, is_for_nodes: true, resource_rules, conditions, program, body: Body::Mutation(patch) }
 }
 

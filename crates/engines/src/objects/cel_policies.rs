@@ -26,7 +26,8 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
         .collect();
     for (settings, mode) in installation.node_policies().iter().filter(|_| *engine == Engine::Native) {
         let selector = nodes::filter::object_selector(&settings.nodes);
-        objects.extend(objects_of(installation, nodes::policy(settings), *mode, selector));
+        let policy = nodes::policy(settings, installation.node_policy_suffix(&settings.nodes, *mode));
+        objects.extend(objects_of(installation, policy, *mode, selector));
     }
     objects
 }

@@ -32,7 +32,7 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
             "contextAwareResources": reads_pods.then(|| json!([{"apiVersion": "v1", "kind": "Pod"}])),
             "settings": {"nodes": settings.to_value()["nodes"]},
         });
-        objects.push(policy(installation, nodes::suffix(&settings.nodes), &spec));
+        objects.push(policy(installation, installation.node_policy_suffix(&settings.nodes, *mode), &spec));
     }
     objects
 }

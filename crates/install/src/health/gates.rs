@@ -146,7 +146,8 @@ pub fn unknown_gates(inventory: &Inventory, snapshot: &Snapshot) -> Vec<String> 
     }
     let problem = |((gate, installation), nodes): ((String, Option<String>), BTreeSet<_>)| {
         let nodes = some_of(&Vec::from_iter(nodes));
-        let release = format!("kubectl placement release -l {} --gate {}", marks::WAITING, shell_word(&gate));
+        let of = installation.as_ref().map(|name| format!(" --name {}", shell_word(name))).unwrap_or_default();
+        let release = format!("kubectl placement release -l {}{of} --gate {}", marks::WAITING, shell_word(&gate));
         match installation {
             Some(name) if inventory.named(&name).is_some() => format!(
                 "an earlier version of the installation {name} still holds {nodes} by its gate {gate}. The \

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::cluster::snapshot::DISRUPTION_BUDGETS;
 use crate::cluster::{Api, describe, is_same_object, items, text};
 use crate::installed::Installed;
-use crate::installed::kinds::is_kubewarden_policy;
+use crate::installed::kinds::{is_clean_up, is_kubewarden_policy};
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
 use crate::{Inventory, Target, conflicts, holds, kyverno};
 
@@ -152,7 +152,17 @@ impl HealthCheck<'_> {
     fn check(&self, target: &Target, health: &mut Health) -> Result<()> {
         let (installed, revision) = (self.installed, self.installed.newest().revision.clone());
         // The expected objects are known only for a revision that this command rendered, not for the chart's.
-        let expected = target.objects().ok().filter(|_| !revision.is_empty());
+        let mut expected = target.objects().ok().filter(|_| !revision.is_empty());
+        // An earlier release installed no clean-up, and everything else works without one.
+        if expected.iter().flatten().any(is_clean_up) && !installed.objects.iter().any(is_clean_up) {
+            let mut without = target.clone();
+            without.options.clean_up_nodes = false;
+            expected = without.objects().ok();
+            let advice = self.how_to_apply_again();
+            health
+                .notes
+                .push(format!("the installation has no policy that cleans up after former gates. To add it, {advice}"));
+        }
         // Kyverno's filters may have changed since the install, so the settings are checked against them again.
         let target = &mut Target { is_installed: false, ..target.clone() };
         health.notes.extend(kyverno::load_filters(self.api, target)?);
@@ -218,14 +228,18 @@ impl HealthCheck<'_> {
         Some(format!("an `{command}` {state}. To finish it, run: kubectl placement {command} --name {name}{settings}"))
     }
 
-    fn check_edits(&self, expected: &[Value], faults: &mut Vec<String>, notes: &mut Vec<String>) {
+    fn how_to_apply_again(&self) -> String {
         let name = shell_word(&self.installed.name);
-        let advice = match self.installed.other_manager() {
+        match self.installed.other_manager() {
             Some(manager) => format!("apply the installation again with {manager}"),
             None => {
                 format!("run: kubectl placement get --name {name} | kubectl placement apply --name {name} -s - --yes")
             }
-        };
+        }
+    }
+
+    fn check_edits(&self, expected: &[Value], faults: &mut Vec<String>, notes: &mut Vec<String>) {
+        let advice = self.how_to_apply_again();
         let mut is_of_earlier_release = false;
         for stored in &self.installed.objects {
             let Some(today) = expected.iter().find(|it| is_same_object(it, stored)) else { continue };

@@ -36,6 +36,12 @@ pub fn is_kubewarden_policy(object: &Value) -> bool {
     object["kind"] == KUBEWARDEN_POLICIES.1
 }
 
+/// Whether this is the policy that only cleans up after former gates. No other policy selects objects by label.
+pub fn is_clean_up(object: &Value) -> bool {
+    let spec = &object["spec"];
+    [spec, &spec["matchConstraints"]].iter().any(|it| it["objectSelector"]["matchExpressions"].is_array())
+}
+
 /// What an object of an installation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
@@ -52,7 +58,7 @@ impl Purpose {
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
         if !kind.contains("Policy") && kind != WEBHOOKS.1 {
             Self::Helper
-        } else if name.ends_with("-nodes") || name.ends_with("-cleanup") {
+        } else if ["-nodes", "-monitor", "-untaint"].iter().any(|suffix| name.ends_with(suffix)) {
             Self::Nodes
         } else if name.ends_with("-deny") {
             Self::Guard

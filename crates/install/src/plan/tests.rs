@@ -122,14 +122,13 @@ fn steps_come_in_an_order_that_is_safe_after_each() {
             ],
         ),
         (
-            "the last gate is retired, and the clean-up is in force, before the gate is deleted",
+            "the last gate is retired before the clean-up replaces it",
             Some((Native, &[RULE, GATE])),
             Some((Native, &[RULE])),
             &[
                 "replace MutatingAdmissionPolicy p-nodes",
                 "wait for the retired",
-                "create MutatingAdmissionPolicy p-cleanup",
-                "delete MutatingAdmissionPolicy p-nodes",
+                "replace MutatingAdmissionPolicy p-nodes",
                 "update the held nodes",
             ],
         ),

@@ -28,6 +28,10 @@ impl Pair {
     fn is(&self, kind: &str, suffix: &str) -> bool {
         self.manifests["kind"] == kind && self.manifests["metadata"]["name"] == format!("placement-{suffix}")
     }
+
+    fn is_for_nodes(&self) -> bool {
+        ["nodes", "monitor", "untaint"].iter().any(|suffix| self.is(POLICY, suffix))
+    }
 }
 
 struct Input<'i> {
@@ -112,7 +116,7 @@ fn cancel_pod_condition(pair: &mut Pair, _: &Input<'_>) {
         : request.operation == 'CREATE'
           || !(request.kind.group == 'apps' || request.kind.kind == 'Job' && request.kind.group == 'batch')
           || object.spec.template != oldObject.spec.template";
-    if !pair.is(POLICY, "nodes") && !pair.is(POLICY, "cleanup") {
+    if !pair.is_for_nodes() {
         for webhook in webhooks(&mut pair.manifests) {
             replace_compiled_condition(webhook, Some(json!({"name": NAME, "expression": on_one_line(EXPRESSION)})));
         }
@@ -125,11 +129,11 @@ fn cancel_pod_condition(pair: &mut Pair, _: &Input<'_>) {
 /// changes a part of the status that a continuous gate or an entry of `addTaints` reads. The policy that only cleans up
 /// needs no condition beside its `objectSelector`.
 fn cancel_node_condition(pair: &mut Pair, Input { settings, .. }: &Input<'_>) {
-    if pair.is(POLICY, "nodes") {
+    if pair.is_for_nodes() && pair.manifests["spec"]["objectSelector"].is_null() {
         let condition = chart_node_expression(&settings.nodes)
             .map(|expression| json!({"name": "not-a-routine-heartbeat", "expression": expression}));
         replace_compiled_condition(&mut pair.manifests["spec"], condition);
-    } else if pair.is(POLICY, "cleanup") {
+    } else if pair.is_for_nodes() {
         replace_compiled_condition(&mut pair.manifests["spec"], None);
     }
 }

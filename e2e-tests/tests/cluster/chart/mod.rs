@@ -92,13 +92,13 @@ fn a_policy_cleans_up_only_where_no_other_policy_does() {
     let lasting = || yaml("nodes: {addTaints: {match: {labels: a}, taints: 'a:NoSchedule'}}");
     let monitored = |values| merged(values, &yaml("mode: monitor"));
     for (values, expected) in [
-        (json!({}), &["cleanup protect placement"][..]),
+        (json!({}), &["nodes protect placement"][..]),
         (yaml("cleanUpNodes: false"), &[]),
-        (preset("remove-spot-taint"), &["cleanup protect placement", "nodes protect"]),
+        (preset("remove-spot-taint"), &["nodes protect placement", "untaint protect"]),
         (lasting(), &["nodes protect placement"]),
         (merged(preset("mig"), &yaml("nodes: {installation: placement}")), &["nodes protect placement"]),
         (monitored(json!({})), &[]),
-        (monitored(preset("mig")), &["cleanup protect placement", "nodes monitor placement"]),
+        (monitored(preset("mig")), &["nodes protect placement", "monitor monitor placement"]),
     ] {
         let describe = |policy: &Value| {
             let parts = ["/metadata/name", "/spec/mode", "/spec/settings/nodes/installation"];

@@ -49,7 +49,8 @@ fn the_controller_releases_holds_again_and_times_out_with_each_engine_and_with_n
     let mut plane = ControlPlane::start();
     let api = plane.api.clone();
     plane.prepare_controller(&gates());
-    let controller = plane.start_controller(&[]);
+    // The nodes of each round stay held, so the default brake would stop the next round.
+    let controller = plane.start_controller(&["--max-held", "100%"]);
     for (mode, engine) in [("webhook", Some(Engine::Kubewarden)), ("native", Some(Engine::Native)), ("none", None)] {
         plane.uninstall();
         if let Some(engine) = engine {

@@ -91,7 +91,7 @@ fn the_brake_keeps_a_pool_open_when_its_daemon_set_is_deleted() {
         expect_event(&api, open.as_str().unwrap(), "Braked", "controller.maxHeld, 10%");
     }
 
-    let unbraked = plane.start_controller(&[]);
+    let unbraked = plane.start_controller(&["--max-held", "100%"]);
     eventually("without the brake, every node is held", || held_nodes(&api) == names.len());
     assert_eq!(unbraked.metric(&["placement_nodes_braked"]), 0.0);
 }

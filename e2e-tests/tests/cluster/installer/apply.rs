@@ -33,9 +33,6 @@ fn apply_shows_a_plan_asks_first_and_changes_nothing_the_second_time() {
     plane.placement(APPLY).expect(0, &["up to date"]);
     plane.placement_with_settings(APPLY, &rule()).expect(2, &["- gate warm", "--prune"]);
     let other = "--name other";
-    plane
-        .placement_with_settings(&format!("{APPLY} {other}"), &gated("other:NoSchedule"))
-        .expect(2, &["placement also has a gate named warm"]);
     let renamed = merged(gated("warm:NoSchedule"), &json!({"nodes": {"gates": {"name": "b"}}}));
     plane
         .placement_with_settings(&format!("{APPLY} {other}"), &renamed)

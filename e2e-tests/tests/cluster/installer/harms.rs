@@ -119,6 +119,21 @@ fn on_each_engine_no_gate_closes_every_node_and_the_plan_names_the_nodes_that_cl
 }
 
 #[test]
+fn a_typo_in_a_gates_match_releases_no_node() {
+    let plane = ControlPlane::start_api_server_only();
+    let matching = |labels| gate(&format!("{{match: {{labels: {labels}}}, readyWhen: {{labels: warm}}}}"));
+    plane.placement_with_settings(APPLY, &matching("pool=gpu")).expect(0, &["in force"]);
+    plane.api.register("held", &yaml("metadata: {labels: {pool: gpu}}"));
+    expect_refusal(
+        &plane,
+        "",
+        &matching("pool=gpuu"),
+        &["opensHeldNodes"],
+        &["release held", "Did you mean pool=gpu?"],
+    );
+}
+
+#[test]
 fn no_gate_keeps_off_the_agent_that_it_needs() {
     let plane = ControlPlane::start();
     let api = &plane.api;

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, workload};
+use e2e_tests::cluster::{ControlPlane, eventually, workload};
 use e2e_tests::{merged, path, preset, run, yaml};
 use serde_json::{Value, json};
 
@@ -138,6 +138,12 @@ fn status_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
 
     api.register("orphan", &json!({}));
     plane.kubectl("delete mutatingadmissionpolicies,mutatingadmissionpolicybindings --all", "");
+    // Without this mark, the node is as an earlier release held it.
+    let mark = json!({"held-by.taints-and-tolerations/placement": null});
+    eventually("the policy has stopped", || {
+        api.patch("Node", "", "orphan", &json!({"metadata": {"labels": mark, "annotations": mark}}));
+        !api.node("orphan")["metadata"]["annotations"].to_string().contains("held-by")
+    });
     let unknown = "gate warm has marked orphan, but no installation runs that gate";
     plane.placement("status").expect(1, &["Nothing is installed", unknown]);
     plane.placement_with_settings(APPLY, &rule()).expect(0, &[]);
@@ -146,7 +152,7 @@ fn status_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
     let release = "release -l taints-and-tolerations/waiting --gate warm";
     plane.placement("status").expect(1, &[release]);
     plane.placement("why node/orphan").expect(1, &["No installation has this gate", "placement release orphan"]);
-    plane.placement_with_input(release, "y\n").expect(0, &["uncordon the node", "The node keeps warm:NoSchedule"]);
+    plane.placement_with_input(release, "y\n").expect(1, &["uncordon the node", "The node keeps warm:NoSchedule"]);
     plane.kubectl("taint node orphan warm:NoSchedule-", "");
     assert!(is_free(api, "orphan"));
     plane.placement("status").expect(0, &["No problem was found."]);
