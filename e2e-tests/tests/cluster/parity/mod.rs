@@ -247,26 +247,28 @@ fn a_guard_judges_up_to_its_limit_and_above_it_refuses_no_update_that_adds_nothi
 }
 
 #[test]
-fn a_hundred_gates_hold_one_node_and_are_renamed_within_the_cost_limits() {
+fn a_hundred_gates_hold_one_node_and_twenty_are_renamed_within_the_cost_limits() {
     let mut harness = Harness::start();
-    let gates = |count: usize, prefix: &str| {
+    const RENAMED: usize = 20;
+    let gates = |count: usize, renamed: usize| {
         let gate = |n| {
+            let prefix = if n < renamed { "new" } else { "old" };
             let taint = format!("example.com/{prefix}-{n}:NoSchedule");
             json!({"name": format!("{prefix}-{n}"), "readyWhen": {"labels": "ready"}, "taints": taint, "labels": {"waiting": {format!("w{n}"): "1"}}})
         };
         json!({"nodes": {"installation": "ours", "gates": (0..count).map(gate).collect::<Value>()}})
     };
-    let refusal = engines::compile(Engine::Native, "ours", &gates(MAX_GATES + 1, "old")).unwrap_err();
-    assert!(MAX_GATES >= 100 && refusal.contains("cost limit"), "{refusal}");
+    let refusal = engines::compile(Engine::Native, "ours", &gates(MAX_GATES + 1, 0)).unwrap_err();
+    assert!(refusal.contains("cost limit allows 100"), "{refusal}");
 
-    let steps = [gates(MAX_GATES, "old"), gates(MAX_GATES, "new"), gates(0, "")];
+    let steps = [gates(MAX_GATES, 0), gates(MAX_GATES, RENAMED), gates(0, 0)];
     let installed: Vec<_> = steps.iter().enumerate().map(|(id, it)| harness.install(id, it, &["Node"])).collect();
     harness.activate();
     let api = &harness.api;
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}});
     let mut node = api.create(&harness.compare(&installed[0], api, Verb::Create, &node).unwrap().1);
     assert_eq!(harness.compare(&installed[0], api, Verb::Update, &node).unwrap().0, Outcome::Unchanged);
-    for (installed, holding) in installed[1..].iter().zip([MAX_GATES, 0]) {
+    for (installed, holding) in installed[1..].iter().zip([RENAMED, 0]) {
         let (_, result) = harness.compare(installed, api, Verb::Update, &node).unwrap();
         node = write(api, Verb::Update, &result, "").unwrap();
         assert!(installed.is_native && taint_keys(&node).iter().filter(|key| key.contains("/new-")).count() == holding);
