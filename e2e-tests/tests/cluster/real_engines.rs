@@ -103,6 +103,8 @@ fn kyverno_runs_a_rule_on_requests_on_the_oldest_kubernetes() {
 fn beside_kyverno_a_hold_passes_on_and_the_agent_tolerates_each_taint() {
     let plane = ControlPlane::start();
     let _kyverno = real::start_kyverno(&plane, DEFAULT_FILTERS);
+    // `apply` waits for the controller, which needs a node.
+    plane.api.add_node("system", &json!({"metadata": {"labels": {"kubernetes.io/os": "linux"}}}));
     let apply = |settings: &Value| {
         let mut settings = with_controller(settings);
         let key = settings["nodes"]["gates"]["taints"].as_str().map(|taint| taint[..1].to_owned());
