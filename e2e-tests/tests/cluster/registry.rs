@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use e2e_tests::cluster::controller::{NAMESPACE, SETTINGS};
-use e2e_tests::cluster::{ControlPlane, Process, eventually, free_port};
+use e2e_tests::cluster::{ControlPlane, Process, eventually, free_port, taint_keys};
 use e2e_tests::kwctl::{self, Kwctl};
 use e2e_tests::{MODULE, module_bytes, path, preset, read, run, yaml};
 use policy_host::{Lookups, Policy};
@@ -67,7 +67,9 @@ fn the_controllers_image_can_be_pulled_unpacked_and_run() {
     let mut command = Command::new(program);
     command.env_clear().current_dir(plane.file("")).args(["controller", "-s", SETTINGS, "--kubeconfig", &kubeconfig]);
     let _controller = Process(command.stderr(Stdio::null()).spawn().unwrap());
-    eventually("the controller cordons the node", || plane.api.node("gpu")["spec"]["unschedulable"] == true);
+    eventually("the controller taints the node", || {
+        taint_keys(&plane.api.node("gpu")).iter().any(|it| it.contains("mig"))
+    });
 }
 
 #[test]
