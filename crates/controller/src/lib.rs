@@ -57,7 +57,6 @@ pub struct Controller {
     events: Events,
     /// By Node name. The history survives new settings, so a startup gate never holds an existing node twice.
     history: HashMap<String, nodes::History>,
-    max_held: CountOrPercent,
     brake: Brake,
 }
 
@@ -65,20 +64,12 @@ impl Controller {
     /// Must be called inside a Tokio runtime.
     pub fn new(client: Client, config: Config, metrics: Arc<Metrics>) -> Self {
         let events = Events::start(client.clone(), config.writes_per_second, config.dry_run);
-        Self {
-            client,
-            config,
-            metrics,
-            events,
-            history: HashMap::new(),
-            max_held: DEFAULT_MAX_HELD,
-            brake: Brake::new(DEFAULT_MAX_HELD),
-        }
+        Self { client, config, metrics, events, history: HashMap::new(), brake: Brake::new(DEFAULT_MAX_HELD) }
     }
 
     /// Sets the brake for the next run. A gate that holds this many nodes holds no more nodes for a lost Pod.
     pub fn set_max_held(&mut self, limit: CountOrPercent) {
-        self.max_held = limit;
+        self.brake.limit = limit;
     }
 
     pub async fn run(&mut self, settings: &Settings<'_>, excluded_namespaces: &[String]) -> Infallible {
@@ -90,7 +81,7 @@ impl Controller {
         let mut in_flight = FuturesUnordered::new();
         self.history.values_mut().for_each(nodes::History::forget_gauges);
         self.metrics.forget_gates();
-        self.brake = Brake::new(self.max_held);
+        self.brake = Brake::new(self.brake.limit);
         loop {
             self.metrics.set_ready(index.is_complete());
             self.requeue_braked_nodes(&index, &mut queue);

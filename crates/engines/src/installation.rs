@@ -24,6 +24,11 @@ pub struct Installation<'a> {
     pub foreign_tolerations: &'a [Value],
 }
 
+/// Whether an entry acts on a Node after it has registered.
+fn needs_updates(nodes: &NodeSettings<'_>) -> bool {
+    !nodes.gates.is_empty() || !nodes.add_taints.is_empty()
+}
+
 impl<'a> Installation<'a> {
     /// The settings with the installation's name, if they have holds to record or may have to clean up.
     pub(crate) fn named_settings(&self) -> Settings<'a> {
@@ -40,12 +45,12 @@ impl<'a> Installation<'a> {
     pub(crate) fn node_policies(&self) -> Vec<(Settings<'a>, Mode)> {
         let (nodes, mode) = (self.named_settings().nodes, self.options.mode);
         let needs_clean_up = match mode {
-            Mode::Protect => nodes.gates.is_empty() && nodes.add_taints.is_empty(),
+            Mode::Protect => !needs_updates(&nodes),
             Mode::Monitor => !nodes.gates.is_empty(),
         };
         let clean_up = NodeSettings::default().of_installation(nodes.installation);
         let clean_up = (needs_clean_up && self.options.clean_up_nodes).then_some((clean_up, Mode::Protect));
-        let name = nodes.installation.filter(|_| !nodes.gates.is_empty() || !nodes.add_taints.is_empty());
+        let name = nodes.installation.filter(|_| needs_updates(&nodes));
         let main = (!nodes.is_idle()).then(|| (nodes.of_installation(name), mode));
         main.into_iter()
             .chain(clean_up)
@@ -62,7 +67,7 @@ impl<'a> Installation<'a> {
             _ if nodes.is_idle() || !self.options.clean_up_nodes => "nodes",
             // On the other engine, a policy in monitor mode is of another kind.
             Mode::Monitor if self.engine == Engine::Kubewarden => "monitor",
-            Mode::Protect if nodes.gates.is_empty() && nodes.add_taints.is_empty() => "untaint",
+            Mode::Protect if !needs_updates(nodes) => "untaint",
             _ => "nodes",
         }
     }

@@ -92,16 +92,18 @@ pub fn state_satisfies(node: &Value, gate: &Gate<'_>, test: impl Fn(&nodes::Gate
     inspection.is_ok_and(|found| found.gates.iter().any(test))
 }
 
-/// The gates that hold the node for this installation. A name in the first format of the marks counts if `settings`
-/// have such a gate.
+/// Whether a gate that the node's marks name holds the node for this installation. The first format of the marks names
+/// no installation, so there the gate counts if the installation has such a gate.
+pub fn is_hold_of(node: &Value, gate: &str, installation: Option<&str>, has_such_a_gate: bool) -> bool {
+    let recorded = recorded_holds(node).filter(|(_, entry)| entry.gate == gate);
+    let installations = Vec::from_iter(recorded.map(|(name, _)| Some(name)));
+    installations.contains(&installation) || (installations.is_empty() && has_such_a_gate)
+}
+
+/// The gates that hold the node for this installation.
 pub fn holders<'n>(node: &'n Value, settings: &NodeSettings<'_>) -> BTreeSet<&'n str> {
-    let is_ours = |gate: &&str| {
-        let recorded = recorded_holds(node).filter(|(_, entry)| entry.gate == *gate);
-        let installations = Vec::from_iter(recorded.map(|(installation, _)| Some(installation)));
-        installations.contains(&settings.installation)
-            || (installations.is_empty() && settings.gates.iter().any(|own| own.name == *gate))
-    };
-    gates_in_marks(node).filter(is_ours).collect()
+    let has = |gate: &str| settings.gates.iter().any(|own| own.name == gate);
+    gates_in_marks(node).filter(|gate| is_hold_of(node, gate, settings.installation, has(gate))).collect()
 }
 
 /// A gate that matches every node, holds by a cordon alone, and finds no node ready.

@@ -81,12 +81,8 @@ impl<'a> Gates<'a> {
     /// The gates that the node's marks name, except those that only other installations have recorded.
     fn marked<'n>(&'n self, node: &'n Value) -> impl Iterator<Item = &'n str> {
         gates_in_marks(node).filter(|gate| {
-            let owners = Vec::from_iter(recorded_holds(node).filter(|(_, it)| it.gate == *gate).map(|(name, _)| name));
-            match self.installation {
-                None => true,
-                Some(_) if owners.is_empty() => self.revisions_of(gate).next().is_some(),
-                Some(name) => owners.contains(&name),
-            }
+            let is_installed = self.revisions_of(gate).next().is_some();
+            self.installation.is_none() || holds::is_hold_of(node, gate, self.installation, is_installed)
         })
     }
 

@@ -1,7 +1,11 @@
 {{- $needs := include "placement.needs" . | fromJson }}
 {{- if $needs.nodes -}}
-{{- $suffix := ternary "monitor" (ternary "nodes" "untaint" (not (not $needs.nodeUpdates))) (eq .Values.mode "monitor") -}}
-{{ include "placement.policy" (list . (ternary "nodes" $suffix (eq (toString .Values.cleanUpNodes) "false"))) }}
+{{- /* The clean-up takes the name "nodes" from a policy that cannot end holds. */ -}}
+{{- $suffix := "nodes" -}}
+{{- if ne (toString .Values.cleanUpNodes) "false" -}}
+  {{- if eq .Values.mode "monitor" }}{{ $suffix = "monitor" }}{{ else if not $needs.nodeUpdates }}{{ $suffix = "untaint" }}{{ end -}}
+{{- end -}}
+{{ include "placement.policy" (list . $suffix) }}
   # With Fail, no node could join while the policy server is down, not even a node for the policy server.
   failurePolicy: Ignore
   rules:

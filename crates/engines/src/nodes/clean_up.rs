@@ -8,7 +8,7 @@ use policy_core::settings::NodeSettings;
 use serde_json::json;
 
 use super::matching::{NodeFacts, is_restricted};
-use super::record::{self, ending, identity_of, is_stamped, names_label, names_taint};
+use super::record::{self, ending, has_entry, identity_of, is_stamped, names_label, names_taint};
 use crate::cel::patch::{Operation, Patch, Plain, pointer_step, pointer_step_of};
 use crate::cel::{Expr, Program, all, empty_list, empty_map, global, list, map};
 
@@ -29,8 +29,7 @@ pub fn patch(program: &mut Program, settings: &NodeSettings<'_>, key: &str) -> P
     let is_lifted = |taint: &Expr| identity_of(taint).is_in(&lifted);
 
     let gates_in = |mark| names_in(mark).filter_map("name", |name| (name.is_not(""), name.method("trim", [])));
-    let has = |entries: &Expr, name: &Expr, fact| name.plus(ending(fact)).is_in(entries);
-    let stays = |name: &Expr, fact| has(&ours, name, fact).not().or(has(&others, name, fact));
+    let stays = |name: &Expr, fact| has_entry(&ours, name, fact).not().or(has_entry(&others, name, fact));
     let waiting =
         program.define("waitingFor", gates_in(marks::WAITING_FOR).filter("name", |it| stays(it, Fact::Holds)));
     let can_claim = node.is_cordoned().and(record::is_cordon_of_another_manager(settings).not());
@@ -40,7 +39,7 @@ pub fn patch(program: &mut Program, settings: &NodeSettings<'_>, key: &str) -> P
     let kept_claims = program.define("keptClaims", claims.filter("name", |it| stays(it, Fact::Cordon).or(&is_leaving)));
     let uncordons = program.define("uncordons", all([claims.is_not_empty(), kept_claims.is_empty()]));
     let own_claims = kept_claims
-        .filter_map("name", |it| (is_leaving.and(has(&ours, it, Fact::Cordon)), it.plus(ending(Fact::Cordon))));
+        .filter_map("name", |it| (is_leaving.and(has_entry(&ours, it, Fact::Cordon)), it.plus(ending(Fact::Cordon))));
     let record = program.define("keptEntries", own_claims);
 
     let path = |map: &str, key: &str| format!("/metadata/{map}{}", pointer_step(key));

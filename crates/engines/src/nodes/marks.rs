@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Cordon;
 use super::gates::{HOLD, LET_GO, NodeRequest, RELEASE, TAINT_AGAIN};
 use super::matching::NodeFacts;
-use super::record::entry;
+use super::record::{ending, entry};
 use super::steps::{HOLDING, Steps, is_among};
 use crate::cel::lists::sorted_set;
 use crate::cel::patch::{Operation, Patch, Plain, PlainList, pointer_step_of};
@@ -61,7 +61,7 @@ impl Marks {
         let mut must_be_written = ends_a_release;
         if let Some(key) = settings.held_by_key() {
             let entries = program.define("newEntries", entries(request, steps, cordon));
-            let is_held = entries.exists("entry", |entry| entry.method("endsWith", [" open".into()]).not());
+            let is_held = entries.exists("entry", |entry| entry.method("endsWith", [ending(Fact::Open).into()]).not());
             let is_held = program.define("staysHeld", is_held);
             annotations.set_list(key, &entries, &is_held, &true.into());
             labels.set_flag(key, &is_held);
@@ -88,8 +88,9 @@ fn entries(request: &NodeRequest<'_>, steps: &Steps<'_>, cordon: &Cordon) -> Exp
     });
     let kept = record.abandoned_by(&steps.keeping_former);
     let kept_taints = kept.filter("entry", |entry| entry.method("contains", [" taint ".into()]));
-    let former_claims =
-        cordon.claims.filter_map("name", |name| (record.is_former(name, Fact::Cordon), name.plus(" cordon")));
+    let former_claims = cordon
+        .claims
+        .filter_map("name", |name| (record.is_former(name, Fact::Cordon), name.plus(ending(Fact::Cordon))));
     Expr::from(&PlainList::joined(of_gates)).plus(kept_taints).plus(former_claims)
 }
 

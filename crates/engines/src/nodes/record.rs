@@ -45,6 +45,11 @@ pub fn ending(fact: Fact<'_>) -> String {
     Entry { gate: "", fact }.to_string()
 }
 
+/// Whether the entries have this fact about the gate with this name.
+pub fn has_entry(entries: &Expr, name: &Expr, fact: Fact<'_>) -> Expr {
+    name.plus(ending(fact)).is_in(entries)
+}
+
 pub fn identity_of(taint: &Expr) -> Expr {
     taint.field("key").plus(":").plus(taint.field("effect"))
 }
@@ -110,8 +115,7 @@ impl<'w> Record<'w> {
         let can_claim = node.is_cordoned().and(is_cordon_of_another_manager(settings).not());
         let all_claims = program.define("allClaims", can_claim.then(node.names_in(marks::CORDONED_BY), empty_list()));
         let all_waiting = program.define("allWaitedFor", node.names_in(marks::WAITING_FOR));
-        let has = |entries: &Expr, name: &Expr, fact| name.plus(ending(fact)).is_in(entries);
-        let is_own = |name: &Expr, fact| has(&written, name, fact).or(has(&others, name, fact).not());
+        let is_own = |name: &Expr, fact| has_entry(&written, name, fact).or(has_entry(&others, name, fact).not());
         let waiting = all_waiting.filter("name", |name| is_own(name, Fact::Holds).and(name.is_in(&forged).not()));
         let claims = program.define("cordonClaims", all_claims.filter("name", |name| is_own(name, Fact::Cordon)));
 
@@ -128,9 +132,9 @@ impl<'w> Record<'w> {
             settings,
             abandoned: program.define("abandonedEntries", abandoned),
             waiting: program.define("gatesWaitedFor", waiting),
-            others_waiting: all_waiting.filter("name", |name| has(&others, name, Fact::Holds)),
+            others_waiting: all_waiting.filter("name", |name| has_entry(&others, name, Fact::Holds)),
             others_claims: program
-                .define("othersClaims", all_claims.filter("name", |name| has(&others, name, Fact::Cordon))),
+                .define("othersClaims", all_claims.filter("name", |name| has_entry(&others, name, Fact::Cordon))),
             claims,
             own,
             others,
@@ -147,7 +151,7 @@ impl<'w> Record<'w> {
 
     /// Whether the mark has this fact about a gate that the settings lack.
     pub fn is_former(&self, name: &Expr, fact: Fact<'_>) -> Expr {
-        name.plus(ending(fact)).is_in(&self.own).and(self.is_gone(name))
+        has_entry(&self.own, name, fact).and(self.is_gone(name))
     }
 
     /// Whether the node has a taint of this gate from any gate of the installation.
