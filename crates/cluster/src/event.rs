@@ -1,0 +1,70 @@
+//! An Event, in either of its two APIs.
+
+use serde::Deserialize;
+
+use crate::{Name, Time};
+
+#[derive(Deserialize)]
+#[serde(from = "WireEvent")]
+pub struct Event {
+    pub about: Reference,
+    pub reason: Name,
+    pub message: String,
+    /// The component that reported the Event.
+    pub source: Name,
+    pub is_warning: bool,
+    pub time: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reference {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub uid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireEvent {
+    #[serde(alias = "regarding")]
+    involved_object: Reference,
+    reason: Name,
+    #[serde(alias = "note")]
+    message: String,
+    #[serde(alias = "deprecatedSource")]
+    source: Source,
+    #[serde(alias = "reportingController")]
+    reporting_component: Name,
+    r#type: Name,
+    series: Option<Series>,
+    #[serde(alias = "deprecatedLastTimestamp")]
+    last_timestamp: Option<Time>,
+    event_time: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    component: Name,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Series {
+    last_observed_time: Option<Time>,
+}
+
+impl From<WireEvent> for Event {
+    fn from(wire: WireEvent) -> Self {
+        Self {
+            about: wire.involved_object,
+            reason: wire.reason,
+            message: wire.message,
+            source: if wire.source.component.is_empty() { wire.reporting_component } else { wire.source.component },
+            is_warning: wire.r#type == "Warning",
+            time: wire.series.and_then(|it| it.last_observed_time).or(wire.last_timestamp).or(wire.event_time),
+        }
+    }
+}
