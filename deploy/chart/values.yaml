@@ -8,9 +8,9 @@ image: ""
 # protect or monitor. monitor only logs what would happen. Kubewarden cannot switch a policy from protect to monitor.
 mode: protect
 
-# Kinds to send to the policy in addition to Pod and DaemonSet: Deployment, StatefulSet, ReplicaSet,
+# Kinds that rules change in addition to Pod and DaemonSet: Deployment, StatefulSet, ReplicaSet,
 # ReplicationController, Job, CronJob or PodTemplate. You seldom need these: changing only their Pods is enough for
-# scheduling, and causes no rollout and no GitOps drift.
+# scheduling, and causes no rollout and no GitOps drift. Guards judge workloads whether or not they are listed here.
 kinds: []
 
 # The resource name of a kind in pods.customResources, where it is not the English plural: {Chaos: chaoses}.

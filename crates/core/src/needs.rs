@@ -120,6 +120,7 @@ impl<'n> Needs<'n> {
             on_namespace_error: _,
             extended_resources,
             custom_resources,
+            check_only: _,
         } = pods;
         let NodeSettings { remove_taints: _, add_taints, gates, wake: _, installation, held_by_key: _ } = nodes;
         let everywhere_if = |test: bool| if test { Reach::EVERYWHERE } else { Reach::NOWHERE };

@@ -50,7 +50,7 @@ impl<'a> Installation<'a> {
         let mut policies = kubewarden::objects(self);
         policies.retain(|policy| policy["spec"]["settings"]["pods"].is_object());
         for policy in &mut policies {
-            policy["spec"]["settings"]["pods"] = bridged.to_value()["pods"].take();
+            json_patch::merge(&mut policy["spec"]["settings"]["pods"], &bridged.to_value()["pods"]);
             if bridged.reads_namespaces() {
                 policy["spec"]["contextAwareResources"] = json!([{"apiVersion": "v1", "kind": "Namespace"}]);
             }

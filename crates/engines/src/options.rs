@@ -214,6 +214,11 @@ impl Options {
         ["Pod", "DaemonSet"].contains(&kind) || self.kinds.iter().any(|listed| listed == kind)
     }
 
+    /// The built-in kinds that are never changed. This is the module's setting `pods.checkOnly`.
+    pub fn unchanged_kinds(&self) -> Vec<&'static str> {
+        WorkloadKind::BUILT_IN.iter().map(|(_, kind, ..)| *kind).filter(|kind| !self.sends(kind)).collect()
+    }
+
     pub fn has_controller(&self) -> bool {
         !self.controller.image.is_empty()
     }

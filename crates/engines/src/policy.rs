@@ -11,6 +11,8 @@ pub struct Policy {
     /// The suffix of the objects' names.
     pub suffix: String,
     pub is_for_nodes: bool,
+    /// Whether a failure is ignored, whatever `podFailurePolicy` says.
+    pub must_fail_open: bool,
     pub resource_rules: Vec<Value>,
     /// The match conditions, with their names. They skip the requests that the policy would not change or refuse.
     pub conditions: Vec<(&'static str, Expr)>,

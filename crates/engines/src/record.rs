@@ -69,10 +69,13 @@ impl Installation<'_> {
     }
 }
 
-/// The settings of a Kubewarden policy as the user wrote them: without the name that was added when they were
-/// installed. The policy that only cleans up has nothing else.
+/// The settings of a Kubewarden policy as the user wrote them: without the name and the kinds that were added when
+/// they were installed. The policy that only cleans up has nothing else.
 pub fn settings_in_spec(policy: &Value) -> Value {
     let mut settings = policy["spec"]["settings"].clone();
+    if policy["metadata"]["annotations"][VALUES].is_string() && settings["pods"].is_object() {
+        json_patch::merge(&mut settings, &json!({"pods": {"checkOnly": null}}));
+    }
     let Some(name) = settings["nodes"]["installation"].as_str() else { return settings };
     if ["nodes", "monitor"].iter().any(|suffix| policy["metadata"]["name"] == format!("{name}-{suffix}")) {
         let has_more = settings["nodes"].as_object().is_some_and(|keys| keys.len() > 1);

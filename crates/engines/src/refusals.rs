@@ -55,6 +55,10 @@ pub fn of(installation: &Installation<'_>) -> Vec<Diagnostic> {
         let help = format_args!("remove the key, which is set for you, or pass --name {other}");
         refusals.found.push(Diagnostic::error(path("nodes.installation"), &message, &help));
     }
+    if !settings.pods.check_only.is_empty() {
+        let help = "remove the key, which is set for you: guards judge every kind that the value kinds leaves out";
+        refusals.found.push(Diagnostic::error(path("pods.checkOnly"), &"is only for a policy that you write", &help));
+    }
     let can_clean_up = match engine {
         Engine::Kyverno => options.has_controller(),
         _ => !installation.node_policies().is_empty(),

@@ -83,6 +83,8 @@
   {{- $_ := set $needs "changedNamespaces" (include "placement.namespacesOf" $changing | fromJsonArray) -}}
   {{- $_ := set $needs "gates" $gates -}}
   {{- $_ := set $needs "reach" (include "placement.reach" (concat $changing $judging) | fromJsonArray) -}}
+  {{- $_ := set $needs "judges" (not (empty (or $reserved $allowed $pods.namespaceAnnotations))) -}}
+  {{- $_ := set $needs "judgedReach" (include "placement.reach" (ternary $judging (list dict) (not $pods.namespaceAnnotations)) | fromJsonArray) -}}
   {{- $_ := set $needs "watched" (uniq $watched) -}}
   {{- $_ := set $needs "tolerations" (uniq $tolerations) -}}
   {{- $_ := set $needs "helperTolerations" (concat $tolerations $lasting | uniq) -}}

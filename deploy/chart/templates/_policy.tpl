@@ -45,15 +45,20 @@ spec:
   timeoutEvalSeconds: {{ $root.Values.timeoutSeconds }}
 {{- end -}}
 
-{{/* The webhook rules for Pods and their templates. */}}
-{{- define "placement.podRules" -}}
+{{/* The webhook rules for a list of built-in kinds. */}}
+{{- define "placement.builtInRules" -}}
 {{- $groups := dict "DaemonSet" "apps" "Deployment" "apps" "StatefulSet" "apps" "ReplicaSet" "apps" "Job" "batch" "CronJob" "batch" -}}
-{{- range concat (list "Pod" "DaemonSet") (default list .Values.kinds) | uniq }}
+{{- range . }}
 - apiGroups: [{{ get $groups . | quote }}]
   apiVersions: [v1]
   resources: [{{ lower . }}s]
   operations: [CREATE, UPDATE]
 {{- end }}
+{{- end -}}
+
+{{/* The webhook rules for the Pods and templates that rules change. */}}
+{{- define "placement.podRules" -}}
+{{- concat (list "Pod" "DaemonSet") (default list .Values.kinds) | uniq | include "placement.builtInRules" }}
 {{- range include "placement.list" (default dict .Values.pods).customResources | fromJsonArray }}
 {{- $singular := include "placement.text" .kind | lower }}
 {{- $plural := regexReplaceAll "([^aeiou])ys$" (print (regexReplaceAll "(s|x|z|ch|sh)$" $singular "${1}e") "s") "${1}ies" }}

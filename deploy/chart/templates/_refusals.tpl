@@ -8,6 +8,9 @@ these templates compare the entries, as crates/core/src/settings/cross_checks.rs
   {{- if and (not (kindIs "invalid" (.Values.nodes).installation)) (ne $given $name) -}}
     {{- fail (printf "nodes.installation: is %q, but this release marks its nodes as %q: remove the key, which the chart sets" $given $name) -}}
   {{- end -}}
+  {{- if (.Values.pods).checkOnly -}}
+    {{- fail "pods.checkOnly: is only for a policy that you write: remove the key, which the chart sets. Guards judge every kind that the value kinds leaves out" -}}
+  {{- end -}}
   {{- /* What each entry uses, mapped to that entry's path. */ -}}
   {{- $owners := dict -}}
   {{- /* The matches for Pods and for Nodes, each as a pair of its path and itself. */ -}}

@@ -1,7 +1,7 @@
 //! Each scenario first shows the problem without the policy.
 
 use e2e_tests::cluster::{ControlPlane, engines, eventually, pod, workload};
-use e2e_tests::{items, merged, preset};
+use e2e_tests::{items, merged, preset, yaml};
 use policy_engines::Engine;
 use serde_json::{Value, json};
 
@@ -69,12 +69,98 @@ fn an_add_on_is_scheduled_on_the_only_pool_and_an_ordinary_pod_is_not(engine: En
     let code = if engine == Engine::Kyverno { 400 } else { 403 };
     assert!(refusal.code == code && refusal.message.contains("CriticalAddonsOnly"), "{refusal:?}");
 
-    // A guard fails closed, but never on kube-system.
+    let deployment = workload("Deployment", "default", "intruder", &json!({"spec": intruder["spec"]}));
+    assert!(api.try_create(&deployment, "").unwrap_err().message.contains("CriticalAddonsOnly"));
+    guards_judge_workloads_and_diff_follows_kinds(&mut plane);
+
+    // A guard fails closed, but never on kube-system or on a workload.
     if engine == Engine::Kubewarden {
         plane.stop_webhook();
         assert_eq!(api.try_create(&intruder, "").unwrap_err().code, 500);
         api.create(&pod("kube-system", "network", &json!({})));
+        api.create(&deployment);
     }
+}
+
+/// A workload of any kind in the namespace shop. Its template has these labels, and tolerates this key.
+fn tolerating(kind: &str, name: &str, key: &str, labels: &Value) -> Value {
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"tolerations": [{"key": key, "operator": "Exists"}]}});
+    let mut object = workload(if kind == "CronJob" { "Job" } else { kind }, "shop", name, &template);
+    if kind == "CronJob" {
+        object["spec"] = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": object["spec"]}});
+    } else if kind == "ReplicationController" {
+        object = merged(object, &json!({"apiVersion": "v1", "spec": {"selector": null}}));
+    }
+    merged(object, &json!({"kind": kind}))
+}
+
+fn guards_judge_workloads_and_diff_follows_kinds(plane: &mut ControlPlane) {
+    let (api, none) = (plane.api.clone(), json!({}));
+    api.add_namespace("shop", &none);
+    api.run_pods();
+    for kind in ["Deployment", "CronJob"] {
+        plane.kubectl("create -f -", &tolerating(kind, "old", "gpu", &none).to_string());
+    }
+    api.create(&workload("Deployment", "shop", "web", &none));
+    eventually("both have a Pod", || ["old", "web"].iter().all(|app| !api.pods_of("shop", app).is_empty()));
+    let settings = yaml(
+        "pods:
+          rules:
+          - {match: {labels: app=web}, tolerations: 'CriticalAddonsOnly:NoSchedule'}
+          - {match: {labels: cleaned}, removeTolerations: gpu}
+          - {match: {labels: replaced}, tolerations: gpu=a, onConflict: replace}
+          - {match: {labels: granted}, tolerations: gpu}
+          reservedTaints:
+            taint: 'gpu:NoSchedule'
+            allow: [{labels: 'numbered, apps.kubernetes.io/pod-index'}, {labels: batch, workloads: Job}]",
+    );
+    // The chart has had its turn, so Kubewarden gets the policies of `manifests`.
+    match plane.engine {
+        Engine::Kubewarden => plane.install_manifests(&engines::compile(plane.engine, "placement", &settings).unwrap()),
+        _ => drop(plane.install(&settings)),
+    }
+
+    let create = |object: &Value| plane.try_kubectl("create --dry-run=server -o json -f -", &object.to_string());
+    let message = "the toleration \"gpu\" tolerates the reserved taint \"gpu:NoSchedule\": remove or narrow it";
+    for kind in ["Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"] {
+        // Kyverno hides ReplicaSets from every policy.
+        if (plane.engine, kind) != (Engine::Kyverno, "ReplicaSet") {
+            let refusal = create(&tolerating(kind, "new", "gpu", &none)).unwrap_err();
+            assert!(refusal.contains(message), "{kind}: {refusal}");
+        }
+    }
+    // The Pods of these workloads pass the guard.
+    for (kind, label) in [
+        ("Deployment", "cleaned"),
+        ("Job", "replaced"),
+        ("Job", "granted"),
+        ("StatefulSet", "numbered"),
+        ("CronJob", "batch"),
+    ] {
+        let stored = create(&tolerating(kind, "new", "gpu", &json!({label: "yes"}))).unwrap();
+        assert!(stored.contains("\"gpu\""), "{stored}");
+    }
+    let refusal = plane.try_kubectl("replace -f -", &tolerating("Deployment", "web", "gpu", &none).to_string());
+    assert!(refusal.as_ref().is_err_and(|it| it.contains(message)), "{refusal:?}");
+
+    // A workload that is older than the guard can still be managed, and so can the copies of its template.
+    let tolerations = json!([{"key": "gpu", "operator": "Exists"}, {"key": "other", "operator": "Exists"}]);
+    api.patch("Deployment", "shop", "old", &json!({"spec": {"template": {"spec": {"tolerations": tolerations}}}}));
+    for command in
+        ["scale deployment/old --replicas 2", "rollout restart deployment/old", "create job by-hand --from cronjob/old"]
+    {
+        plane.kubectl(&format!("{command} -n shop"), "");
+    }
+    eventually("the rollout starts", || api.list("ReplicaSet", "shop", "app=old").len() > 1);
+    plane.kubectl("delete deployment/old cronjob/old -n shop --cascade=foreground --timeout=120s", "");
+
+    let diff = || plane.placement_with_settings("diff --live -n shop -s settings.yaml", &settings);
+    diff().expect(1, &["Pod shop/web-"]).expect_absent(&["Deployment"]);
+    plane.kubectl("rollout restart deployment/web -n shop", "");
+    eventually("the rollout ends", || diff().status == 0);
+    assert_eq!(diff().stdout, "");
+    assert_eq!(api.get("Deployment", "shop", "web")["spec"]["template"]["spec"]["tolerations"], Value::Null);
 }
 
 fn a_namespace_reaches_spot_nodes_by_rule_and_by_annotation(engine: Engine) {

@@ -56,7 +56,17 @@ impl<'a> Context<'a> {
     }
 
     fn is_idle(&self) -> bool {
+        if self.only_checks() {
+            // No controller creates Pods from a PodTemplate.
+            return !self.settings.may_judge() || self.request.kind == "PodTemplate";
+        }
         !self.settings.makes_changes() && !self.settings.has_guards() && self.gate_rules.is_empty()
+    }
+
+    /// Whether the object is judged as its Pods will be, and left unchanged.
+    fn only_checks(&self) -> bool {
+        let Request { group, kind, .. } = self.request;
+        self.settings.check_only.contains(&kind) && WorkloadKind::built_in(group, kind).is_some()
     }
 }
 
@@ -111,7 +121,8 @@ fn review_all<'a>(context: &Context<'a>, layout: &templates::Layout<'a>) -> Resu
     let object = context.request.object()?;
     let mut decision = Decision::about(object);
     let workload = Workload::read(&context.request, layout.kind)?;
-    if workload.must_not_change {
+    // Refusing the Jobs of a CronJob that exists already would tell no user anything. Their Pods are judged.
+    if workload.must_not_change || (context.only_checks() && workload.is_controlled_job) {
         return Ok(decision);
     }
     let old_templates = old_templates(&context.request, layout)?;

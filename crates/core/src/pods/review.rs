@@ -67,6 +67,10 @@ impl<'r, 'a> Review<'r, 'a> {
         }
 
         let matcher = Matcher::new(context, workload, &pod);
+        let undecidable = || context.settings.undecidable_templates(&context.gate_rules, context.request.kind);
+        if context.only_checks() && matcher.applies(&undecidable(), &[])? {
+            return Ok(());
+        }
         let plugin_rules = admission_plugins::rules(context, &pod)?;
         let own_rules = self.matching_rules(&matcher, &plugin_rules, &placement, operation.old())?;
         let all_rules: Vec<_> = own_rules.iter().copied().chain(&plugin_rules).collect();
@@ -99,7 +103,9 @@ impl<'r, 'a> Review<'r, 'a> {
         let granting = MatchingRules { rules: &own_rules, ..rules };
         Guards { context, workload, matcher: &matcher, old_tolerations, granting }
             .judge(&placement.tolerations, decision)?;
-        placement.write(pod.spec, decision);
+        if !context.only_checks() {
+            placement.write(pod.spec, decision);
+        }
         Ok(())
     }
 
@@ -116,6 +122,8 @@ impl<'r, 'a> Review<'r, 'a> {
         };
         Ok(match (self.workload.kind, old) {
             (WorkloadKind::Rolling | WorkloadKind::Replicating, _) => Operation::Rollout,
+            // What counts is the next Pod, which gets every change.
+            _ if self.context.only_checks() => Operation::Rollout,
             (WorkloadKind::Pod, Some(old)) if pod.binding == Binding::Bound || self.workload.is_being_deleted => {
                 Operation::BoundOrDeletingPod { old: read(old)? }
             }

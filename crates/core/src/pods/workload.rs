@@ -12,6 +12,7 @@ pub(super) struct Workload<'a> {
     names: [Option<(&'a str, &'a str)>; 2],
     /// True for a mirror Pod, which runs from a file, and for a ReplicaSet whose template belongs to its controller.
     pub must_not_change: bool,
+    pub is_controlled_job: bool,
     pub is_being_deleted: bool,
 }
 
@@ -22,7 +23,13 @@ impl<'a> Workload<'a> {
             metadata,
             ["name", "generateName", "labels", "annotations", "ownerReferences", "deletionTimestamp"],
         );
-        let mut workload = Self { kind, names: [None; 2], must_not_change: false, is_being_deleted: deleted.is_some() };
+        let mut workload = Self {
+            kind,
+            names: [None; 2],
+            must_not_change: false,
+            is_controlled_job: false,
+            is_being_deleted: deleted.is_some(),
+        };
         if kind == WorkloadKind::Pod && annotations.is_some_and(|map| map.members().any(|(key, _)| key == MIRROR)) {
             return Ok(Self { must_not_change: true, ..workload });
         }
@@ -34,6 +41,10 @@ impl<'a> Workload<'a> {
             WorkloadKind::Pod => controller(owners)?.map(|owner| owning_deployment(owner, labels).unwrap_or(owner)),
             WorkloadKind::Replicating => {
                 workload.must_not_change = controller(owners)?.is_some();
+                None
+            }
+            WorkloadKind::Fixed if request.group == "batch" => {
+                workload.is_controlled_job = matches!(controller(owners), Ok(Some(_)));
                 None
             }
             _ => None,

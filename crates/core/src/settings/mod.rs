@@ -5,6 +5,7 @@
 
 mod advice;
 mod blanks;
+mod check_only;
 mod circles;
 mod cross_checks;
 mod diagnostic;

@@ -19,6 +19,9 @@ keys! {
             as Choice(&[("allow", Enforcement::Warn), ("deny", Enforcement::Deny)]), default Enforcement::Warn;
         "extendedResources" => extended_resources: bool as Flag;
         "customResources" => custom_resources: Vec<CustomResource<'a>> as list(map());
+        "checkOnly" =>
+            /// The built-in kinds that the guards judge, but that are never changed.
+            check_only: Vec<&'static str> as super::check_only::kinds();
     }
 }
 

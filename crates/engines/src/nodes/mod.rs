@@ -31,7 +31,15 @@ pub fn policy(all: &Settings<'_>, suffix: &str) -> Policy {
         None => (patch(&mut program, settings), vec![("may-be-changed", filter::is_concerned(settings))]),
     };
     let (suffix, resource_rules) = (suffix.to_owned(), filter::resource_rules(all));
-    Policy { suffix, is_for_nodes: true, resource_rules, conditions, program, body: Body::Mutation(patch) }
+    Policy {
+        suffix,
+        is_for_nodes: true,
+        must_fail_open: true,
+        resource_rules,
+        conditions,
+        program,
+        body: Body::Mutation(patch),
+    }
 }
 
 fn patch(program: &mut Program, settings: &NodeSettings<'_>) -> Patch {

@@ -11,7 +11,7 @@ use crate::installation::Installation;
 use crate::options::{FailurePolicy, Mode};
 use crate::pods::Mutations;
 use crate::pods::filter::Purpose;
-use crate::pods::kind_group::kind_groups;
+use crate::pods::kind_group::{checked_kind_groups, kind_groups};
 use crate::policy::{Body, Policy, Validation};
 use crate::{nodes, pods};
 
@@ -21,6 +21,7 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, engine, .. } = installation;
     let mut objects: Vec<_> = kind_groups(settings, options)
         .iter()
+        .chain(&checked_kind_groups(options))
         .flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)))
         .flat_map(|policy| objects_of(installation, policy, options.mode, None))
         .collect();
@@ -34,7 +35,8 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
 
 /// The policies that refuse Pods, compiled from `settings` instead of the installation's own settings.
 pub fn denying(installation: &Installation<'_>, settings: &Settings<'_>) -> Vec<Value> {
-    let kind_groups = kind_groups(installation.settings, installation.options);
+    let mut kind_groups = kind_groups(installation.settings, installation.options);
+    kind_groups.extend(checked_kind_groups(installation.options));
     let policies =
         kind_groups.iter().flat_map(|kind_group| pods::policies(settings, kind_group, mutations(installation)));
     let denies = |policy: &Policy| matches!(policy.body, Body::Validations(Enforcement::Deny, _));
@@ -45,13 +47,13 @@ pub fn denying(installation: &Installation<'_>, settings: &Settings<'_>) -> Vec<
 }
 
 fn objects_of(installation: &Installation<'_>, policy: Policy, mode: Mode, selector: Option<Value>) -> Vec<Value> {
-    let Policy { suffix, is_for_nodes, resource_rules, conditions, mut program, body } = policy;
+    let Policy { suffix, is_for_nodes, must_fail_open, resource_rules, conditions, mut program, body } = policy;
     let options = installation.options;
     let purpose = if matches!(body, Body::Mutation(_)) { Purpose::Changes } else { Purpose::Guards };
     let body = if mode == Mode::Monitor { only_warning(&mut program, body) } else { body };
     let denies = matches!(body, Body::Validations(Enforcement::Deny, _));
     let is_closed = match options.pod_failure_policy {
-        _ if is_for_nodes || matches!(body, Body::Validations(Enforcement::Warn, _)) => false,
+        _ if must_fail_open || matches!(body, Body::Validations(Enforcement::Warn, _)) => false,
         FailurePolicy::ByGuards => denies,
         chosen => chosen == FailurePolicy::Fail,
     };

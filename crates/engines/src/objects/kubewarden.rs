@@ -1,5 +1,6 @@
 //! ClusterAdmissionPolicies that run the module, named as the chart names them.
 
+use policy_core::Settings;
 use policy_core::needs::Needs;
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use crate::installation::{Installation, KUBE_SYSTEM};
 use crate::nodes;
 use crate::options::Mode;
 use crate::pods::filter::{Purpose, for_kind_groups, named};
-use crate::pods::kind_group::{KindGroup, kind_groups};
+use crate::pods::kind_group::{KindGroup, checked_kind_groups, kind_groups};
 
 /// The prefix of a policy's name in the policy server's URL path: first up to Kubewarden 1.37.1, then in later
 /// versions.
@@ -19,6 +20,7 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
     let (settings, mut objects) = (installation.settings, Vec::new());
     if settings.changes_pods() || settings.pods.has_guards() {
         objects.extend(for_pods(installation));
+        objects.extend(for_workloads(installation));
     }
     for (settings, mode) in &installation.node_policies() {
         let reads_pods = !Needs::of(settings).awaited_pods.is_empty();
@@ -39,20 +41,12 @@ pub fn objects(installation: &Installation<'_>) -> Vec<Value> {
 
 fn for_pods(installation: &Installation<'_>) -> Vec<Value> {
     let Installation { settings, options, .. } = installation;
-    let (kind_groups, is_closed) = (kind_groups(settings, options), installation.fails_closed_on_kubewarden());
-    let mut given = settings.to_value();
-    if settings.gate_rules().is_empty() {
-        given["nodes"] = Value::Null;
-    }
-    let sent = json!({
-        "rules": kind_groups.iter().flat_map(KindGroup::resource_rules).collect::<Value>(),
-        "matchConditions": conditions(installation, &for_kind_groups(settings, &kind_groups)),
-    });
+    let is_closed = installation.fails_closed_on_kubewarden();
+    let sent = requests_for(installation, &kind_groups(settings, options));
     let for_namespaces = |suffix, failure_policy: &str, selector: Value| {
         let mut spec = json!({"failurePolicy": failure_policy, "namespaceSelector": selector});
         json_patch::merge(&mut spec, &sent);
-        let grants = settings.reads_namespaces().then(|| json!([{"apiVersion": "v1", "kind": "Namespace"}]));
-        json_patch::merge(&mut spec, &json!({"contextAwareResources": grants, "settings": given}));
+        json_patch::merge(&mut spec, &settings_for_pods(settings));
         policy(installation, suffix, &spec)
     };
     let only = |names: Vec<String>| json!({"matchExpressions": [named("In", names)]});
@@ -72,6 +66,43 @@ fn for_pods(installation: &Installation<'_>) -> Vec<Value> {
         objects.push(for_aks(installation, if has_system_policy { "system" } else { "pods" }, &only(hidden), &sent));
     }
     objects
+}
+
+/// The policy that judges the workloads that no rule changes.
+fn for_workloads(installation: &Installation<'_>) -> Option<Value> {
+    let Installation { settings, options, .. } = installation;
+    let kind_groups = checked_kind_groups(options);
+    if kind_groups.is_empty() || !settings.pods.may_judge() {
+        return None;
+    }
+    let skips_system = installation.fails_closed_on_kubewarden() && !settings.changes_pods();
+    let excluded = options.exclude_namespaces.iter().cloned().chain(skips_system.then(|| KUBE_SYSTEM.to_owned()));
+    let mut spec = json!({
+        // A workload that gets through during an outage avoids no guard, because its Pods are judged too.
+        "failurePolicy": "Ignore",
+        "namespaceSelector": installation.namespace_selector(Purpose::Guards, excluded.collect()),
+    });
+    json_patch::merge(&mut spec, &requests_for(installation, &kind_groups));
+    json_patch::merge(&mut spec, &settings_for_pods(settings));
+    spec["settings"]["pods"]["checkOnly"] = options.unchanged_kinds().into();
+    Some(policy(installation, "workloads", &spec))
+}
+
+fn requests_for(installation: &Installation<'_>, kind_groups: &[KindGroup<'_>]) -> Value {
+    json!({
+        "rules": kind_groups.iter().flat_map(KindGroup::resource_rules).collect::<Value>(),
+        "matchConditions": conditions(installation, &for_kind_groups(installation.settings, kind_groups)),
+    })
+}
+
+/// The module's settings for Pods and workloads, and the look-ups that it needs for them.
+fn settings_for_pods(settings: &Settings<'_>) -> Value {
+    let mut given = settings.to_value();
+    if settings.gate_rules().is_empty() {
+        given["nodes"] = Value::Null;
+    }
+    let grants = settings.reads_namespaces().then(|| json!([{"apiVersion": "v1", "kind": "Namespace"}]));
+    json!({"contextAwareResources": grants, "settings": given})
 }
 
 /// A condition that is too long for the API server is left out. The module then receives every request.

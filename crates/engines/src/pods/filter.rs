@@ -14,6 +14,7 @@ use super::toleration_expr::TolerationExpr;
 use super::workloads::{self, Workloads, controllers};
 use crate::cel::{Expr, all, any, empty_list, global};
 use crate::matching::{IfUnknown, is_create, metadata};
+use crate::record::{NAME_LABEL, PROJECT};
 
 /// The parts of the settings that a policy carries out.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +30,8 @@ pub fn for_kind_groups(settings: &Settings<'_>, kind_groups: &[KindGroup<'_>]) -
     any(kind_groups.iter().map(|kind_group| {
         let kinds =
             kind_group.kinds.iter().map(|own| sent.field("kind").is(own.kind).and(sent.field("group").is(own.group)));
-        any(kinds).and(all(conditions(settings, kind_group, Purpose::Both).into_iter().map(|(_, test)| test)))
+        let purpose = if kind_group.is_only_checked { Purpose::Guards } else { Purpose::Both };
+        any(kinds).and(all(conditions(settings, kind_group, purpose).into_iter().map(|(_, test)| test)))
     }))
 }
 
@@ -40,6 +42,19 @@ pub fn conditions(settings: &Settings<'_>, kind_group: &KindGroup<'_>, purpose: 
         || ("has-a-new-template", is_create().or(kind_group.template(&object).is_not(kind_group.template(&old))));
     let mut conditions = match kind_group.class {
         _ if kind_group.is_custom => Vec::new(),
+        _ if kind_group.is_only_checked => {
+            let tolerations = |of: &Expr| kind_group.template(of).field("spec").optional("tolerations");
+            // A controller copies these kinds from a template that has been judged, or that is older than the guard.
+            let copies = ["ReplicaSet", "ReplicationController", "Job"].into_iter().filter(|it| kind_group.has(it));
+            let is_copy = any(copies.map(|it| object.field("kind").is(it))).and(controllers().is_not_empty());
+            // `apply` creates the controller and the waker while the policies that they replace are still installed.
+            let is_helper = metadata(&object, "labels").at_or(NAME_LABEL, "").is(PROJECT);
+            vec![
+                ("has-new-tolerations", is_create().or(tolerations(&object).is_not(tolerations(&old)))),
+                ("is-no-copy-by-a-controller", is_copy.not()),
+                ("is-no-helper-of-the-policy", is_helper.not()),
+            ]
+        }
         WorkloadKind::Pod => {
             let is_mirror = metadata(&object, "annotations").has_key("kubernetes.io/config.mirror");
             let read = |pod: &Expr, field: &[&str]| pod.field(field[0]).optional(field[1]);

@@ -3,10 +3,10 @@
 use policy_core::model::{Effect, Taint};
 use policy_core::settings::Enforcement;
 
-use super::Review;
 use super::listed::Listed;
 use super::matching::is_extended_resource;
 use super::toleration_expr::{self, TolerationExpr};
+use super::{Review, tolerations};
 use crate::cel::patch::PlainList;
 use crate::cel::{Expr, Program, all, any, list};
 use crate::limits::MAX_TOLERATIONS_OF_A_POD;
@@ -39,6 +39,10 @@ pub fn validations(program: &mut Program, review: &Review<'_>, action: Enforceme
             name: format!("{name}_brokenBy"),
         });
     }
+    if let Some(is_undecidable) = &review.is_undecidable {
+        let is_decidable = program.define("isDecidable", is_undecidable.not());
+        violations.iter_mut().for_each(|it| it.applies = is_decidable.and(&it.applies));
+    }
     violations.retain(|it| it.applies.as_bool() != Some(false));
     let too_many = (!violations.is_empty()).then(|| too_many(program, review, &violations));
     let validation = |Violation { name, applies, tolerations, words: [fault, advice] }| {
@@ -54,8 +58,13 @@ pub fn validations(program: &mut Program, review: &Review<'_>, action: Enforceme
 /// The tolerations to check: those that do not come from Kubernetes, from the old object or from a rule.
 fn judged(program: &mut Program, review: &Review<'_>) -> PlainList {
     // Only rules count here. `extendedResources` replaces an admission plugin, and allows no toleration.
-    let (Listed { all: granted, possible, .. }, old) =
-        (Listed::new(program, review, false), &review.any_old_tolerations);
+    let (listed, old) = (Listed::new(program, review, false), &review.any_old_tolerations);
+    let (granted, possible) = (listed.all.clone(), listed.possible.clone());
+    // No rule has changed a template that is only checked, but its Pods lose what the rules remove.
+    let of_pods = match review.is_undecidable {
+        Some(_) => tolerations::left_by_rules(program, review, listed),
+        None => review.tolerations.clone(),
+    };
     let is_daemon = program.define("isDaemon", review.facts.is_daemon());
     let is_judged = |expr: &Expr| {
         let it = TolerationExpr::any(expr);
@@ -69,7 +78,7 @@ fn judged(program: &mut Program, review: &Review<'_>) -> PlainList {
             granted.exists("grant", |grant| TolerationExpr::one_of(grant, &possible).covers(it)).not(),
         ])
     };
-    review.tolerations.keep("t", is_judged).only_if(&review.has_too_many_tolerations().not()).named(program, "judged")
+    of_pods.keep("t", is_judged).only_if(&review.has_too_many_tolerations().not()).named(program, "judged")
 }
 
 /// Checking a longer list could exceed the API server's cost limit. An object may keep such a list, but not extend it.

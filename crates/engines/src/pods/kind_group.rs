@@ -19,6 +19,8 @@ pub struct KindGroup<'a> {
     /// The keys that lead to the templates, with `None` for `*`. A built-in kind has one path, without `*`.
     pub paths: Vec<Vec<Option<&'a str>>>,
     pub is_custom: bool,
+    /// Whether the guards judge these kinds in place of their Pods, and no rule changes them.
+    pub is_only_checked: bool,
 }
 
 pub struct Kind<'a> {
@@ -45,6 +47,7 @@ pub fn kind_groups<'a>(settings: &Settings<'a>, options: &Options) -> Vec<KindGr
                     kinds: vec![kind],
                     paths: vec![keys.to_vec()],
                     is_custom: false,
+                    is_only_checked: false,
                 });
             }
         }
@@ -63,8 +66,31 @@ pub fn kind_groups<'a>(settings: &Settings<'a>, options: &Options) -> Vec<KindGr
                     kinds,
                     paths: paths.collect(),
                     is_custom: true,
+                    is_only_checked: false,
                 });
             }
+        }
+    }
+    kind_groups
+}
+
+/// The built-in workloads that [`kind_groups`] leaves out. No controller creates Pods from a PodTemplate.
+pub fn checked_kind_groups<'a>(options: &Options) -> Vec<KindGroup<'a>> {
+    let mut kind_groups: Vec<KindGroup<'a>> = Vec::new();
+    let is_checked = |kind: &str| !options.sends(kind) && kind != "PodTemplate";
+    for (group, kind, _, keys) in WorkloadKind::BUILT_IN.into_iter().filter(|(_, kind, ..)| is_checked(kind)) {
+        let kind = Kind { group, kind, plural: plural(kind) };
+        match kind_groups.iter_mut().find(|kind_group| kind_group.paths == [keys]) {
+            Some(kind_group) => kind_group.kinds.push(kind),
+            None => kind_groups.push(KindGroup {
+                name: if kind.kind == "CronJob" { "cronjobs" } else { "templates" }.to_owned(),
+                // The next Pod gets every change, even where the template is immutable.
+                class: WorkloadKind::Rolling,
+                kinds: vec![kind],
+                paths: vec![keys.to_vec()],
+                is_custom: false,
+                is_only_checked: true,
+            }),
         }
     }
     kind_groups

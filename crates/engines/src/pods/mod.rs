@@ -45,14 +45,18 @@ pub fn policies(settings: &Settings<'_>, kind_group: &KindGroup<'_>, mutations: 
         Policy {
             suffix: format!("{}{suffix}", kind_group.name),
             is_for_nodes: false,
+            must_fail_open: kind_group.is_only_checked,
             resource_rules: kind_group.resource_rules(),
             conditions: filter::conditions(settings, kind_group, purpose),
             body: body(&mut program, &review),
             program,
         }
     };
-    let mut policies =
-        vec![policy("", Purpose::Changes, &|program, review| Body::Mutation(review.patch(program, mutations)))];
+    let mut policies = Vec::new();
+    if !kind_group.is_only_checked {
+        policies
+            .push(policy("", Purpose::Changes, &|program, review| Body::Mutation(review.patch(program, mutations))));
+    }
     for (suffix, action) in [("-deny", Enforcement::Deny), ("-warn", Enforcement::Warn)] {
         policies.push(policy(suffix, Purpose::Guards, &|program, review| {
             Body::Validations(action, guards::validations(program, review, action))
@@ -81,6 +85,8 @@ impl MatchedRule<'_> {
 /// The Pod or template that is being admitted.
 struct Review<'r> {
     class: WorkloadKind,
+    /// For a kind that is only checked, whether only its Pods can be judged. `None` for a kind that rules change.
+    is_undecidable: Option<Expr>,
     facts: PodFacts<'r>,
     rules: Vec<MatchedRule<'r>>,
     pod: Expr,
@@ -151,8 +157,11 @@ impl<'r> Review<'r> {
         let tolerations = toleration_expr::canonical(&written, kind_group.is_custom).named(program, "own");
         let old_tolerations = toleration_expr::canonical(&old_written, kind_group.is_custom).named(program, "old");
         let any_old_tolerations = any_old.unwrap_or_else(|| old_tolerations.clone());
+        // CronJob is the one kind that makes a difference here, and it has a group of its own.
+        let undecidable = || settings.pods.undecidable_templates(&settings.gate_rules(), kind_group.kinds[0].kind);
         Self {
             class: kind_group.class,
+            is_undecidable: kind_group.is_only_checked.then(|| facts.applies(&undecidable(), &[], IfUnknown::True)),
             facts,
             rules,
             pod,

@@ -91,6 +91,13 @@ pub fn patch(program: &mut Program, review: &Review<'_>) -> Patch {
     Patch::choose(&restores_old, &steps.restore_old(), &changes.only_if(&is_create().or(is_pod)))
 }
 
+/// The request's tolerations after `removeTolerations` and `onConflict: replace`.
+pub fn left_by_rules<'r>(program: &mut Program, review: &'r Review<'r>, listed: Listed<'r>) -> PlainList {
+    let steps = Steps::new(program, review, listed);
+    let requested = Tolerations::rearranged(review.tolerations.clone());
+    steps.replace(program, steps.remove(&requested, &PlainList::empty())).all
+}
+
 struct Steps<'s> {
     review: &'s Review<'s>,
     listed: Listed<'s>,

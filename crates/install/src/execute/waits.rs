@@ -60,8 +60,9 @@ impl Execution<'_> {
                 self.wait_until_acting(target, section, prober)
             },
         );
+        let new_setting = if section == Section::Nodes { earlier_module::FOR_NODES } else { earlier_module::FOR_PODS };
         let proof = match proof {
-            Err(error) if section == Section::Nodes && earlier_module::may_be_kept(facts) => {
+            Err(error) if earlier_module::may_refuse(facts, new_setting) => {
                 return Err(Stop::RollBack { cause: format!("{error:#}"), advice: earlier_module::ADVICE });
             }
             proof => proof?,

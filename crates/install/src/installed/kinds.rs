@@ -42,6 +42,15 @@ pub fn is_clean_up(object: &Value) -> bool {
     [spec, &spec["matchConstraints"]].iter().any(|it| it["objectSelector"]["matchExpressions"].is_array())
 }
 
+/// Whether this object is for the guards on the workloads that no rule changes.
+pub fn only_checks_workloads(object: &Value) -> bool {
+    let name = text(&object["metadata"]["name"]);
+    if is_kubewarden_policy(object) {
+        return name.ends_with("-workloads");
+    }
+    ["-templates-deny", "-templates-warn", "-cronjobs-deny", "-cronjobs-warn"].iter().any(|end| name.ends_with(end))
+}
+
 /// What an object of an installation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {

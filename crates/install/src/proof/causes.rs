@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use policy_core::model::marks;
-use policy_engines::{Engine, PATH_PREFIXES};
+use policy_engines::{Engine, PATH_PREFIXES, checksum};
 use serde_json::Value;
 
 use super::{Proof, Verdict};
@@ -11,7 +11,7 @@ use crate::cluster::snapshot::{DISRUPTION_BUDGETS, NODES};
 use crate::cluster::{Api, describe, items, text};
 use crate::facts::kubewarden_ca;
 use crate::installed::Installed;
-use crate::installed::kinds::{WEBHOOKS, is_kubewarden_policy};
+use crate::installed::kinds::{WEBHOOKS, is_kubewarden_policy, only_checks_workloads};
 
 const REINSTALL: &str = "apply the installation again, with `kubectl placement apply` or with the tool that manages \
     the installation";
@@ -20,6 +20,7 @@ const REINSTALL: &str = "apply the installation again, with `kubectl placement a
 pub fn in_objects(api: &Api, target: &Target, installed: &Installed, expected: &[Value]) -> Result<Vec<String>> {
     let (mut causes, mut stored) = (Vec::new(), Vec::new());
     let has_unread_namespace = installed.unread.iter().any(|it| it.starts_with("Namespace "));
+    let has_checksums = installed.objects.iter().any(|it| checksum::is_intact(it).is_some());
     for object in expected {
         let (name, is_namespaced) = (describe(object), !object["metadata"]["namespace"].is_null());
         match installed.stored(object) {
@@ -27,6 +28,8 @@ pub fn in_objects(api: &Api, target: &Target, installed: &Installed, expected: &
             None if installed.unread.contains(&name) || (is_namespaced && has_unread_namespace) => {}
             // The first release created no PodDisruptionBudget, and the controller runs without one.
             None if object["kind"] == DISRUPTION_BUDGETS.1 => {}
+            // Nor did it judge workloads or write checksums. Its guards still judge every Pod.
+            None if only_checks_workloads(object) && !has_checksums => {}
             None if object["kind"] == "Namespace" => causes.push(format!(
                 "{name} is missing, or this installation did not create it. Delete the Namespace if it \
                  exists, and {REINSTALL}"

@@ -116,9 +116,17 @@ fn cancel_pod_condition(pair: &mut Pair, _: &Input<'_>) {
         : request.operation == 'CREATE'
           || !(request.kind.group == 'apps' || request.kind.kind == 'Job' && request.kind.group == 'batch')
           || object.spec.template != oldObject.spec.template";
+    // `manifests` also skips the templates that no guard can refuse.
+    const FOR_WORKLOADS: &str = "(request.operation == 'CREATE' || (request.kind.kind == 'CronJob'
+          ? object.spec.jobTemplate.spec.template.spec.?tolerations != oldObject.spec.jobTemplate.spec.template.spec.?tolerations
+          : object.spec.template.spec.?tolerations != oldObject.spec.template.spec.?tolerations))
+        && !(request.kind.kind in ['ReplicaSet', 'ReplicationController', 'Job']
+          && object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)))
+        && object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') != 'taints-and-tolerations-policy'";
     if !pair.is_for_nodes() {
+        let expression = on_one_line(if pair.is(POLICY, "workloads") { FOR_WORKLOADS } else { EXPRESSION });
         for webhook in webhooks(&mut pair.manifests) {
-            replace_compiled_condition(webhook, Some(json!({"name": NAME, "expression": on_one_line(EXPRESSION)})));
+            replace_compiled_condition(webhook, Some(json!({"name": NAME, "expression": expression})));
         }
     }
 }

@@ -39,6 +39,8 @@ fn outline(values: &Value) -> Vec<String> {
 fn the_chart_renders_only_what_the_settings_need() {
     const PODS: &str = "Ignore pods,daemonsets";
     const NODES: &str = "Ignore nodes,nodes/status";
+    const CHECKED: &str = "Ignore deployments,statefulsets,replicasets,replicationcontrollers,jobs,cronjobs";
+    let with_look_up = format!("{CHECKED} Namespace");
     const WITH_WAKER: [&str; 6] =
         ["ClusterRole", "ClusterRoleBinding", "CronJob", "Ignore nodes,nodes/status Pod", PODS, "ServiceAccount"];
     let gate = |text| json!({"nodes": {"gates": merged(yaml("{name: a, taints: 'a:NoSchedule', readyWhen: {labels: a}}"), &yaml(text))}});
@@ -48,13 +50,16 @@ fn the_chart_renders_only_what_the_settings_need() {
         (preset("mig"), vec![NODES, PODS]),
         (preset("startup-taint"), vec![NODES, PODS]),
         (preset("image-warmer"), WITH_WAKER.into()),
-        (preset("reserve-system-pool"), vec!["Fail pods,daemonsets"]),
-        (merged(preset("reserve-system-pool"), &yaml("mode: monitor")), vec![PODS]),
-        (preset("namespace-annotations"), vec!["Fail pods,daemonsets Namespace", "Ignore pods,daemonsets Namespace"]),
+        (preset("reserve-system-pool"), vec!["Fail pods,daemonsets", CHECKED]),
+        (merged(preset("reserve-system-pool"), &yaml("mode: monitor")), vec![CHECKED, PODS]),
+        (
+            preset("namespace-annotations"),
+            vec!["Fail pods,daemonsets Namespace", &with_look_up, "Ignore pods,daemonsets Namespace"],
+        ),
         (preset("kubeflow"), vec!["Ignore pods,daemonsets,pytorchjobs,tfjobs,mpijobs,xgboostjobs,paddlejobs,jaxjobs"]),
         (
             yaml("pods: {reservedTaints: {taint: 'a:NoSchedule', action: warn, allow: {namespaceLabels: a}}}"),
-            vec!["Ignore pods,daemonsets Namespace"],
+            vec![&with_look_up, "Ignore pods,daemonsets Namespace"],
         ),
         (
             yaml(
@@ -72,9 +77,9 @@ fn the_chart_renders_only_what_the_settings_need() {
         (gate("{mode: continuous, readyWhen: {anyOf: {pods: {namespace: a, labels: a}}}}"), WITH_WAKER.into()),
         (
             yaml("pods: {allowedTolerations: {match: {namespaceLabels: a}, tolerations: []}}"),
-            vec!["Fail pods,daemonsets Namespace"],
+            vec!["Fail pods,daemonsets Namespace", &with_look_up],
         ),
-        (yaml("pods: {allowedTolerations: {tolerations: [], action: warn}}"), vec![PODS]),
+        (yaml("pods: {allowedTolerations: {tolerations: [], action: warn}}"), vec![CHECKED, PODS]),
         (
             merged(
                 gate("{toleratedBy: [], readyWhen: {pods: {namespace: a, labels: a}}}"),

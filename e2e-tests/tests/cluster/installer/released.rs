@@ -35,11 +35,17 @@ fn status_get_apply_and_uninstall_read_what_the_first_release_installed() {
         let original = plane.placement_with_settings("apply -s settings.yaml --dry-run -o json", &settings).json();
         let plan = plane.placement("apply -s got.yaml --dry-run -o json").json();
         let none = json!({"added": [], "changed": [], "dropped": []});
-        assert_eq!([&original["settings"], &plan["settings"], &plan["imagesAndRights"]], [&none; 3]);
-        // The first release gave the controller no disruption budget.
-        assert!(
-            items(&plan["objects"]["added"]).iter().all(|it| it.as_str().unwrap().starts_with("PodDisruptionBudget"))
-        );
+        assert_eq!([&original["settings"], &plan["settings"]], [&none; 2]);
+        let mut rights = plan["imagesAndRights"].clone();
+        rights["added"].as_array_mut().unwrap().retain(|it| !it.to_string().contains("-workloads runs the module"));
+        assert_eq!(rights, none);
+        // The first release gave the controller no disruption budget, and its guards judged only what rules change.
+        let is_new = |name: &str| {
+            name.starts_with("PodDisruptionBudget")
+                || ["-workloads", "-templates-deny", "-cronjobs-deny"].iter().any(|end| name.ends_with(end))
+        };
+        let added = items(&plan["objects"]["added"]);
+        assert!(added.iter().all(|it| is_new(it.as_str().unwrap())), "{added:?}");
         assert_eq!(plan["objects"]["dropped"], json!([]));
         if is_applied_again {
             plane.placement("apply -s got.yaml --yes").expect(0, &[]);

@@ -74,7 +74,8 @@ impl Harness {
         }
         let settings = &settings;
         for (index, policy) in engines::compile(Engine::Kubewarden, &name, &values).unwrap().iter().enumerate() {
-            if policy["kind"] == "ClusterAdmissionPolicy" {
+            // The policy that only checks gets none of `kinds`.
+            if policy["kind"] == "ClusterAdmissionPolicy" && policy["spec"]["settings"]["pods"]["checkOnly"].is_null() {
                 let selector = json!({"objectSelector": {"matchLabels": {ENGINE_LABEL: format!("module-{id}")}}});
                 self.webhooks
                     .push(merged(self.recorder.webhook(&format!("sent-{id}-{index}"), &policy["spec"]), &selector));
