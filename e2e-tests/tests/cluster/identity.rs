@@ -57,7 +57,8 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     assert_eq!(names(&report["workloads"]), jobs);
     let waits: Vec<_> = items(&report["nodes"]).iter().map(|node| items(&node["wouldHoldIfNew"]).len()).collect();
     assert_eq!(waits, [1, 0], "the Ready Pod in infra counts for its node");
-    assert_eq!(names(&json("diff --live -s settings.yaml -n shop", 1)["objects"]), jobs);
+    // Kubernetes' own Job is not in `kinds`, so only its Pods are changed.
+    assert_eq!(names(&json("diff --live -s settings.yaml -n shop", 1)["objects"]), jobs[1..]);
     assert_eq!(names(&json("diff --live -s settings.yaml -n default", 0)["objects"]), [""; 0]);
 
     api.create(&pod("shop", "of-batch", &owned_by("batch/v1", "Job", "train")));
@@ -76,5 +77,5 @@ fn live_commands_keep_groups_scope_and_installations_apart() {
     let guard = yaml("pods: {reservedTaints: {taint: 'spot:NoSchedule'}}");
     plane
         .placement_with_settings("diff --live -s settings.yaml --name guards -n shop", &guard)
-        .expect(3, &["rejected: Job shop/train (in the cluster): ", "a guard of the installation \"guards\""]);
+        .expect(3, &["rejected: Pod shop/of-batch (in the cluster): ", "a guard of the installation \"guards\""]);
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use policy_analysis::{Detail, Object, QualifiedIdentity};
+use policy_core::Settings;
 use policy_core::model::WorkloadKind;
 use policy_install::Connection;
 use rayon::prelude::*;
@@ -41,7 +42,7 @@ fn compare(
     module: Option<&Module>,
 ) -> Result<Status> {
     ensure!(inputs.live || !inputs.inputs.settings.is_empty(), NO_SETTINGS);
-    inputs.gather(connection, module, None, Detail::Everything)?.simulate(module, |run| {
+    inputs.gather(connection, module, None, Detail::Everything)?.simulate_following_kinds(module, |run| {
         run.warn_of_ignored_input();
         let outcomes = run.outcomes()?;
         let summary = Summary::of(&outcomes);
@@ -136,8 +137,20 @@ fn print_text(run: &Run<'_>, outcomes: &[Outcome], Summary { changed, rejected, 
     if changed == 0 && has_gates && run.simulation.has_existing_nodes() {
         summary.line(PLAIN, "A startup gate holds only new nodes; add --new-nodes to treat the existing nodes as new.");
     }
+    if changed == 0 && run.settings.as_ref().is_ok_and(Settings::changes_pods) && lacks_pods_of_workloads(run) {
+        summary.line(PLAIN, "In a cluster, rules change a workload's Pods; add the Pods to the input to see that.");
+    }
     summary.print_to_stderr();
     Ok(())
+}
+
+/// Whether the input is a dump with workloads, other than DaemonSets, and without any Pod.
+fn lacks_pods_of_workloads(run: &Run<'_>) -> bool {
+    let objects = &run.simulation.snapshot.objects;
+    let is_workload = |it: &Object| WorkloadKind::built_in(it.group_and_version().0, &it.identity.kind).is_some();
+    !run.dump.places.is_empty()
+        && !objects.iter().any(|it| it.is_core("Pod"))
+        && objects.iter().any(|it| it.is_stored && is_workload(it) && it.identity.kind != "DaemonSet")
 }
 
 fn page_of(run: &Run<'_>, index: usize, is_first: bool) -> Result<Page> {

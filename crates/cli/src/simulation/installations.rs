@@ -1,12 +1,12 @@
 //! Chooses the installation that a command is about, and finds the other installations that act in the same cluster.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use policy_analysis::{Admission, CombinedAdmission, Layer, Surroundings, Verdict};
 use policy_core::{Arena, Settings};
-use policy_engines::Engine;
+use policy_engines::{Engine, Options};
 use policy_install::Target;
 use policy_install::installed::{DEFAULT_NAME, Installed};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::flags::InstallationFlag;
 use crate::input::ModuleWithSettings;
@@ -28,6 +28,7 @@ pub struct Installations {
     pub is_about_whole_cluster: bool,
 }
 
+#[derive(Clone)]
 pub struct OtherInstallation {
     name: String,
     pub loaded: Loaded,
@@ -111,7 +112,23 @@ fn unseen_namespaces(name: &str, engine: Option<Engine>, loaded: &Loaded) -> Vec
     target.map_or_else(|| loaded.excluded_namespaces(), |target| target.unseen_namespaces())
 }
 
+/// The settings as they act in a cluster, where the value `kinds` says which workloads are changed.
+pub fn following_kinds(loaded: &Loaded) -> Result<Loaded> {
+    let kinds = json!({"kinds": loaded.chart_values["kinds"]});
+    let unchanged = Options::read(&kinds).map_err(|fault| anyhow!("{fault}"))?.unchanged_kinds();
+    let mut loaded = loaded.clone();
+    // A policy that was written by hand may have its own list.
+    if loaded.settings["pods"]["checkOnly"].is_null() {
+        json_patch::merge(&mut loaded.settings, &json!({"pods": {"checkOnly": unchanged}}));
+    }
+    Ok(loaded)
+}
+
 impl OtherInstallation {
+    pub fn following_kinds(&self) -> Result<Self> {
+        Ok(Self { loaded: following_kinds(&self.loaded)?, ..self.clone() })
+    }
+
     pub fn layer<'l>(&'l self, settings: &'l Settings<'l>) -> Layer<'l> {
         Layer { installation: &self.name, settings, unseen_namespaces: self.unseen_namespaces.clone() }
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use installations::Installations;
-use installations::{ModuleBesideOthers, OtherInstallation};
+use installations::{ModuleBesideOthers, OtherInstallation, following_kinds};
 use policy_analysis::{
     Admission, CombinedAdmission, Detail, Layer, Object, Simulation, Snapshot, Verdict, ignored_objects,
 };
@@ -167,12 +167,30 @@ pub struct Run<'r> {
     /// The other installations in the simulation.
     pub others: &'r [Layer<'r>],
     pub dump: &'r Dump,
+    /// Takes the place of `simulation` for the workloads that came from a cluster.
+    of_stored_workloads: Option<&'r Simulation<'r>>,
 }
 
 impl Scenario {
     /// Simulates the chosen installation's settings together with the other installations.
     pub fn simulate<T>(&self, module: Option<&Module>, command: impl FnOnce(&Run<'_>) -> Result<T>) -> Result<T> {
         self.simulate_with(&self.installations.loaded, &self.installations.others, module, command)
+    }
+
+    /// Like `simulate`, but a workload that came from a cluster is changed only if its kind is in the value `kinds`.
+    pub fn simulate_following_kinds<T>(
+        &self,
+        module: Option<&Module>,
+        command: impl FnOnce(&Run<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Installations { loaded, others, .. } = &self.installations;
+        let others = others.iter().map(OtherInstallation::following_kinds).collect::<Result<Vec<_>>>()?;
+        self.simulate_with(&following_kinds(loaded)?, &others, module, |stored| {
+            self.simulate(module, |run| {
+                let simulation = Simulation { ..run.simulation };
+                command(&Run { simulation, of_stored_workloads: Some(&stored.simulation), ..*run })
+            })
+        })
     }
 
     pub fn simulate_with<T>(
@@ -206,7 +224,7 @@ impl Scenario {
             new_nodes: self.new_nodes,
             progress: &ProgressBar::default(),
         };
-        command(&Run { simulation, settings: &settings, others: &others, dump: &self.dump })
+        command(&Run { simulation, settings: &settings, others: &others, dump: &self.dump, of_stored_workloads: None })
     }
 }
 
@@ -237,7 +255,7 @@ impl<'r> Run<'r> {
         let simulation = &self.simulation;
         simulation.in_parallel("deciding", &simulation.snapshot.objects, |object| {
             let Verdict { changed, warnings, rejection, .. } =
-                simulation.verdict(object, &simulation.request(object))?;
+                self.simulation_for(object).verdict(object, &simulation.request(object))?;
             Ok(Outcome { is_changed: changed.is_some(), warnings, rejection })
         })
     }
@@ -258,7 +276,13 @@ impl<'r> Run<'r> {
 
     pub fn verdict_in_full(&self, index: usize, whole: &Value) -> Result<Verdict> {
         let object = &self.simulation.snapshot.objects[index];
-        self.simulation.verdict(object, &self.simulation.request_in_full(object, whole.clone()))
+        self.simulation_for(object).verdict(object, &self.simulation.request_in_full(object, whole.clone()))
+    }
+
+    fn simulation_for(&self, object: &Object) -> &Simulation<'r> {
+        let is_workload = !object.is_core("Pod") && !object.is_core("Node");
+        let is_stored = object.is_stored && object.request.is_none();
+        self.of_stored_workloads.filter(|_| is_workload && is_stored).unwrap_or(&self.simulation)
     }
 
     /// Adds the warnings, then the rejections.

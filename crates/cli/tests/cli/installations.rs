@@ -79,3 +79,35 @@ fn without_against_a_change_is_also_from_the_installed_settings() {
     let unchanged = cluster(steering, SERVED, &[("placement", steering)]);
     assert_eq!(unchanged.run("explain -s s.yaml --fail-on no-nodes").status, 1);
 }
+
+#[test]
+fn diff_changes_a_stored_workload_only_if_its_installation_does() {
+    let deployment = |metadata: &str, spec: &str| {
+        format!(
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: web, namespace: shop, {metadata}}}, \
+             spec: {{template: {{spec: {{{spec}}}}}}}}}\n"
+        )
+    };
+    let (stored, listed) = (deployment("uid: '1'", ""), format!("{SPOT}kinds: [Deployment]"));
+    let status = |settings: &str, input: &str| folder(settings, input).run("diff -s s.yaml").status;
+    assert_eq!([status(SPOT, &stored), status(&listed, &stored), status(SPOT, &deployment("", ""))], [0, 1, 1]);
+    assert_eq!(status(SPOT, &stored.replace("Deployment", "DaemonSet")), 1);
+    assert_has(&folder(SPOT, &stored).run("diff -s s.yaml").err, &["add the Pods to the input"]);
+    assert_has(&folder(SPOT, &stored).run("render -s s.yaml").out, &["spot"]);
+
+    // Each installation has its own `kinds`.
+    let other = "pods: {rules: {name: other, tolerations: other}}";
+    let run = cluster(other, &stored, &[("listing", &listed)]).run("diff -s s.yaml --name new");
+    assert!(run.out.contains("changed by spot\n") && !run.out.contains("other"), "{run:?}");
+
+    // Guards judge a workload that is not changed, except for the Jobs that a controller creates.
+    let tolerating = "tolerations: [{key: spot, operator: Exists}]";
+    let job = |metadata| deployment(metadata, tolerating).replace("apps/v1, kind: Deployment", "batch/v1, kind: Job");
+    let owned = "uid: '1', ownerReferences: [{kind: CronJob, name: a, controller: true}]";
+    let inputs = [deployment("uid: '1'", tolerating), job("uid: '1'"), job(owned)];
+    assert_eq!(inputs.map(|input| status(GUARD, &input)), [3, 3, 0]);
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: shop, annotations: \
+        {scheduler.alpha.kubernetes.io/tolerationsWhitelist: '[{\"key\": \"other\"}]'}}}";
+    let input = format!("{}---\n{namespace}", deployment("uid: '1'", tolerating));
+    assert_eq!(status("pods: {namespaceAnnotations: true}", &input), 3);
+}
