@@ -19,6 +19,12 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
+    verbs: [get, list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get, list]
@@ -48,6 +54,7 @@ rules:
       - validatingadmissionpolicies
       - validatingadmissionpolicybindings
       - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
     verbs: [get, list]
   - apiGroups: [policies.kubewarden.io]
     resources: [clusteradmissionpolicies]

@@ -18,11 +18,20 @@ pub struct Verdict {
 /// Something that answers the `request` of an AdmissionReview.
 pub trait Admission: Sync {
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict>;
+
+    /// False if it never changes or refuses a Pod, so that nobody need build the request.
+    fn acts_on_pods(&self) -> bool {
+        true
+    }
 }
 
 impl Admission for Settings<'_> {
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         admit(request, self, surroundings)
+    }
+
+    fn acts_on_pods(&self) -> bool {
+        self.changes_pods() || self.pods.has_guards()
     }
 }
 

@@ -56,6 +56,10 @@ impl<'a> CombinedAdmission<'a> {
 }
 
 impl Admission for CombinedAdmission<'_> {
+    fn acts_on_pods(&self) -> bool {
+        self.0.iter().any(|layer| layer.settings.acts_on_pods())
+    }
+
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         let (mut verdict, mut changed_request) = (Verdict::default(), None);
         let (mut rejections, mut last_to_change) = (Vec::new(), 0);

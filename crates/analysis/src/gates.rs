@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use policy_cluster::{Name, Node, Object, Snapshot};
 use policy_core::model::held_by::{self, Entry, Fact};
 use policy_core::model::marks;
 use policy_core::nodes::{self, GateState};
+use policy_core::settings::Gate;
 use policy_core::{Arena, Json, Request, Settings};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Object, Snapshot};
+use crate::Surroundings;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,8 +34,9 @@ pub fn with_gate_states<T>(
     node: &Object,
     read: impl FnOnce(&[GateState<'_>]) -> T,
 ) -> T {
-    let (arena, surroundings) = (Arena::new(), snapshot.surroundings(node));
-    let request = Json::parse(&node.json, &arena).map(|json| Request::empty_update("", "Node", "", json));
+    let (arena, surroundings) = (Arena::new(), Surroundings::of(snapshot, node));
+    let json = node.json();
+    let request = Json::parse(&json, &arena).map(|json| Request::empty_update("", "Node", "", json));
     let inspections =
         settings.iter().filter_map(|it| nodes::inspect(request.as_ref().ok()?, &it.nodes, &surroundings).ok());
     read(&inspections.flat_map(|inspection| inspection.gates).collect::<Vec<_>>())
@@ -77,4 +80,16 @@ pub(crate) fn wait(name: &str, gates: &[GateState<'_>]) -> Wait {
 
 pub(crate) fn has_unmarked_taint(state: &GateState<'_>) -> bool {
     state.taint.is_some() && !state.is_marked
+}
+
+/// A gate that the node's marks name, and that none of `settings` has.
+pub(crate) fn unknown_gate(node: &Node, settings: &[&Settings<'_>]) -> Option<Name> {
+    let gates = || settings.iter().flat_map(|it| &it.nodes.gates);
+    node.waiting_for.iter().copied().find(|name| gates().all(|gate| *name != gate.name))
+}
+
+pub(crate) fn without_taints_of(gates: &[Gate<'_>], node: &Node) -> Node {
+    let mut node = node.clone();
+    node.taints.retain(|taint| !gates.iter().flat_map(|gate| &gate.taints).any(|own| own.names(&taint.as_taint())));
+    node
 }

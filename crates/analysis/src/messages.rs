@@ -20,3 +20,8 @@ pub fn shell_word(text: &str) -> String {
 pub fn with_message(reason: &str, message: &str) -> String {
     [reason, message].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
+
+/// Such as `1 node` or `2 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -3,26 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use policy_cluster::{Name, Node, Snapshot};
 use policy_core::model::{Relation, Requirement, Selector, nearest};
-use serde_json::Value;
-
-use crate::values::{items, text};
 
 #[derive(Default)]
 pub struct NodeVocabulary {
     /// The values of each key.
-    labels: BTreeMap<String, BTreeSet<String>>,
-    conditions: BTreeSet<String>,
+    labels: BTreeMap<&'static str, BTreeSet<&'static str>>,
+    conditions: BTreeSet<&'static str>,
 }
 
 impl NodeVocabulary {
-    pub fn of<'n>(nodes: impl IntoIterator<Item = &'n Value>) -> Self {
+    pub fn of(snapshot: &Snapshot) -> Self {
         let mut all = Self::default();
-        for node in nodes {
-            for (key, value) in node["metadata"]["labels"].as_object().into_iter().flatten() {
-                all.labels.entry(key.clone()).or_default().insert(text(value).to_owned());
+        for node in snapshot.all::<Node>() {
+            for (key, value) in node.labels.iter() {
+                all.labels.entry(key.as_str()).or_default().insert(value.as_str());
             }
-            all.conditions.extend(items(&node["status"]["conditions"]).iter().map(|it| text(&it["type"]).to_owned()));
+            all.conditions.extend(node.conditions.iter().map(|it| it.kind.as_str()));
         }
         all
     }
@@ -31,7 +29,7 @@ impl NodeVocabulary {
     pub fn unknown_label(&self, wanted: &Requirement<'_>) -> Option<String> {
         let values = self.labels.get(wanted.key);
         let is_known = match wanted.relation {
-            Relation::In => values.is_some_and(|values| wanted.values.iter().any(|value| values.contains(*value))),
+            Relation::In => values.is_some_and(|values| wanted.values.iter().any(|value| values.contains(value))),
             Relation::NotIn | Relation::DoesNotExist => true,
             Relation::Exists | Relation::Gt | Relation::Lt => values.is_some(),
         };
@@ -52,8 +50,8 @@ impl NodeVocabulary {
     }
 }
 
-fn nearest_of<'k>(word: &str, known: impl IntoIterator<Item = &'k String>) -> Option<&'k str> {
-    nearest(word, &Vec::from_iter(known.into_iter().map(String::as_str)))
+fn nearest_of<'k>(word: &str, known: impl IntoIterator<Item = &'k &'static str>) -> Option<&'static str> {
+    nearest(word, &Vec::from_iter(known.into_iter().copied()))
 }
 
 fn did_you_mean(meant: Option<impl std::fmt::Display>) -> String {
@@ -63,34 +61,32 @@ fn did_you_mean(meant: Option<impl std::fmt::Display>) -> String {
 /// Returns the nodes that the selector selects or, without a selector, the nodes with these names. A name may start
 /// with `node/`.
 ///
-/// Fails if a name is unknown, or if the selector selects no node.
-pub fn choose_nodes<'n>(all: &'n [Value], names: &[String], selector: Option<&Selector<'_>>) -> Result<Vec<&'n Value>> {
-    let name_of = |node: &'n Value| text(&node["metadata"]["name"]);
+/// Fails if a name is unknown, or if the selector selects no node. The order is the one in which kubectl goes through them.
+pub fn choose_nodes(snapshot: &Snapshot, names: &[String], selector: Option<&Selector<'_>>) -> Result<Vec<Name>> {
+    let all = snapshot.all::<Node>();
     if let Some(selector) = selector {
-        let is_selected =
-            |node: &&Value| selector.first_unmet(|key| node["metadata"]["labels"][key].as_str()).is_none();
-        let chosen: Vec<_> = all.iter().filter(is_selected).collect();
+        let chosen = BTreeSet::from_iter(all.filter(|node| node.labels.meet(selector)).map(|node| node.name));
         if chosen.is_empty() {
-            let vocabulary = NodeVocabulary::of(all);
+            let vocabulary = NodeVocabulary::of(snapshot);
             let cause = selector.0.iter().find_map(|wanted| vocabulary.unknown_label(wanted));
             let cause =
                 cause.unwrap_or_else(|| "To see the labels of all nodes: kubectl get nodes --show-labels".to_owned());
             bail!("-l {selector} selects no node. {cause}");
         }
-        return Ok(chosen);
+        return Ok(chosen.into_iter().collect());
     }
-    let bare = |name: &'_ str| {
-        ["node/", "nodes/", "no/"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name).to_owned()
+    let bare = |name: &String| {
+        Name::from(["node/", "nodes/", "no/"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name))
     };
-    let (wanted, known): (BTreeSet<_>, Vec<_>) =
-        (names.iter().map(|it| bare(it)).collect(), all.iter().map(name_of).collect());
-    if let Some(name) = wanted.iter().find(|name| !known.contains(&name.as_str())) {
-        let hint = match nearest(name, &known) {
+    let mut seen = BTreeSet::new();
+    let wanted = Vec::from_iter(names.iter().map(bare).filter(|name| seen.insert(*name)));
+    if let Some(name) = wanted.iter().find(|name| snapshot.named::<Node>(**name, **name).is_none()) {
+        let hint = match nearest(name, &Vec::from_iter(all.map(|node| node.name.as_str()))) {
             _ if name.contains('=') => "To choose nodes by their labels, use -l".to_owned(),
             Some(meant) => format!("Did you mean {meant}?"),
             None => "To list the nodes: kubectl get nodes".to_owned(),
         };
         bail!("there is no node {name}. {hint}");
     }
-    Ok(all.iter().filter(|node| wanted.contains(name_of(node))).collect())
+    Ok(wanted)
 }

@@ -1,10 +1,11 @@
 //! Sending a snapshot's objects through admission, with its Namespaces and Pods as the cluster.
 
 use anyhow::{Context, Result};
+use policy_cluster::{Object, Snapshot};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{Admission, Object, Snapshot, Verdict};
+use crate::{Admission, Surroundings, Verdict};
 
 /// Receives progress reports during long work.
 pub trait Progress: Sync {
@@ -35,12 +36,12 @@ impl Simulation<'_> {
     /// Builds the object's admission request. A captured request is used as it is, an existing Node gets an empty
     /// UPDATE, and anything else gets a CREATE.
     pub fn request(&self, object: &Object) -> Value {
-        self.request_in_full(object, object.value())
+        self.request_with(object, object.value())
     }
 
-    /// Like `request`, but sends `whole` instead of the pruned object that the snapshot keeps.
-    pub fn request_in_full(&self, object: &Object, whole: Value) -> Value {
-        let made = || request_for(object, whole, self.is_existing_node(object));
+    /// `value` is the object as its file has it.
+    pub fn request_with(&self, object: &Object, value: Value) -> Value {
+        let made = || request_for(object, value, self.is_existing_node(object));
         object.request.as_deref().cloned().unwrap_or_else(made)
     }
 
@@ -66,10 +67,10 @@ impl Simulation<'_> {
     }
 
     pub fn verdict(&self, object: &Object, request: &Value) -> Result<Verdict> {
-        if self.excluded_namespaces.contains(&object.identity.namespace) {
+        if self.excluded_namespaces.contains(&object.identity.namespace.into()) {
             return Ok(Verdict::default());
         }
-        let verdict = self.admission.admit(request, &self.snapshot.surroundings(object));
+        let verdict = self.admission.admit(request, &Surroundings::of(self.snapshot, object));
         let mut verdict = verdict.with_context(|| object.to_string())?;
         verdict.changed.take_if(|changed| *changed == request["object"]);
         if let Some(changed) = &mut verdict.changed {
@@ -89,6 +90,17 @@ impl Simulation<'_> {
         let results: Vec<_> = items.par_iter().map(|item| work(item).inspect(|_| self.progress.advance())).collect();
         self.progress.finish();
         results.into_iter().collect()
+    }
+}
+
+impl Admission for Simulation<'_> {
+    fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
+        let is_excluded = self.excluded_namespaces.iter().any(|namespace| request["namespace"] == **namespace);
+        if is_excluded { Ok(Verdict::default()) } else { self.admission.admit(request, surroundings) }
+    }
+
+    fn acts_on_pods(&self) -> bool {
+        self.admission.acts_on_pods()
     }
 }
 

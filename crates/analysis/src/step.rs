@@ -1,9 +1,10 @@
 //! One piece of advice, with the command that carries it out.
 
-use crate::{Identity, shell_word};
+use policy_cluster::Identity;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
-#[non_exhaustive]
+use crate::shell_word;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct Step {
     pub text: String,
     pub command: Option<String>,

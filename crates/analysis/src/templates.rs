@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Result, anyhow};
+use policy_cluster::spec::Wishes;
+use policy_cluster::{Intern, Object, Placement, QualifiedIdentity, Spec};
 use policy_core::Settings;
 use policy_core::model::{TemplateKeys, WorkloadKind};
 use serde_json::{Value, json};
-
-use crate::{Detail, Object, QualifiedIdentity};
 
 /// A placeholder for the suffix that a controller appends to a name. A CronJob's Job gets eight digits.
 const SUFFIX: &str = "00000000";
@@ -46,14 +47,15 @@ pub(crate) fn pointer_step(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
-/// Returns text that is the same for all Pods of one template.
-pub(crate) fn template_key(pod: &Value) -> String {
-    let spec = &pod["spec"];
-    let containers = ["containers", "initContainers"].iter().filter_map(|key| spec[key].as_array()).flatten();
-    let containers: Vec<_> = containers.map(|it| [&it["name"], &it["image"], &it["resources"], &it["ports"]]).collect();
-    let keys =
-        ["tolerations", "nodeSelector", "affinity", "topologySpreadConstraints", "schedulingGates", "runtimeClassName"];
-    json!([containers, keys.map(|key| &spec[key])]).to_string()
+/// The same for all Pods of one template, whatever their claims.
+pub(crate) fn template_key(pod: &Object) -> Option<Spec> {
+    pod.pod().map(|pod| Spec { mounts: Intern::default(), ..pod.spec })
+}
+
+/// Reads the JSON of a pod spec.
+pub(crate) fn placement_in(spec: &str, is_daemon: bool) -> Result<Intern<Placement>> {
+    let spec: Spec = policy_cluster::parse(spec).map_err(|cause| anyhow!(cause))?;
+    Ok(spec.with_placement(|it| it.is_daemon = is_daemon).placement)
 }
 
 /// Returns the JSON Pointer to the pod spec of a built-in kind, for use in a patch.
@@ -67,21 +69,43 @@ pub(crate) fn template_in(workload: &Value) -> &Value {
     &workload["spec"].get("jobTemplate").unwrap_or(workload)["spec"]["template"]
 }
 
-/// The Pod that the workload would create, with the owner that a rule would see.
-pub(crate) fn next_pod(workload: &Object, value: &Value) -> Option<Object> {
-    let (mut pod, name) = (template_in(value).clone(), &workload.identity.name);
+/// A new Pod as admission gets it, with this placement. `model` is the Pod that it replaces, or its workload.
+pub(crate) fn new_pod_like(model: &Object, placement: &Placement) -> Option<Object> {
+    let mut pod = if model.is_core("Pod") { model.value() } else { pod_from_template(model)? };
+    let affinity = (placement.required.is_some() || !placement.preferred.is_empty())
+        .then(|| Wishes { required: &placement.required, preferred: Vec::from_iter(&placement.preferred) });
+    let cleared = json!({
+        "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null, "deletionTimestamp": null},
+        "spec": {"nodeSelector": null, "affinity": {"nodeAffinity": null}},
+        "status": null,
+    });
+    let spec = json!({
+        "nodeName": placement.node_name,
+        "nodeSelector": Some(&placement.node_selector).filter(|it| !it.is_empty()),
+        "affinity": {"nodeAffinity": affinity},
+        "tolerations": placement.tolerations,
+        "runtimeClassName": placement.runtime_class,
+    });
+    [cleared, json!({"spec": spec})].iter().for_each(|patch| json_patch::merge(&mut pod, patch));
+    if pod["spec"]["affinity"] == json!({}) {
+        json_patch::merge(&mut pod, &json!({"spec": {"affinity": null}}));
+    }
+    Object::from_value(&pod, ("v1", "Pod"), &model.identity.namespace, model.origin)
+}
+
+/// With the owner that a rule would see.
+fn pod_from_template(workload: &Object) -> Option<Value> {
+    let (mut pod, name) = (template_in(&workload.value()).clone(), &workload.identity.name);
     pod["spec"].as_object()?;
     let (kind, owner) = match workload.identity.kind.as_str() {
         "Deployment" => ("ReplicaSet", format!("{name}-{SUFFIX}")),
         "CronJob" => ("Job", format!("{name}-{SUFFIX}")),
-        kind => (kind, name.clone()),
+        kind => (kind, name.to_string()),
     };
     let owners = json!([{"apiVersion": workload.api_version, "kind": kind, "name": owner, "controller": true}]);
     let hash = (workload.identity.kind == "Deployment").then(|| json!({"labels": {"pod-template-hash": SUFFIX}}));
-    let metadata =
-        json!({"name": format!("{owner}-next"), "ownerReferences": owners, "uid": null, "creationTimestamp": null});
-    for metadata in hash.into_iter().chain([metadata]) {
+    for metadata in hash.into_iter().chain([json!({"name": format!("{owner}-next"), "ownerReferences": owners})]) {
         json_patch::merge(&mut pod, &json!({"metadata": metadata}));
     }
-    Some(Object::new(&pod, ("v1", "Pod"), &workload.identity.namespace, workload.origin.clone(), Detail::Everything))
+    Some(pod)
 }

@@ -128,6 +128,11 @@ impl Node {
         POOL_LABELS.iter().find_map(|key| Some((*key, self.label(key)?)))
     }
 
+    /// A node without conditions counts as Ready.
+    pub fn is_ready(&self) -> bool {
+        self.conditions.iter().all(|it| it.kind != "Ready" || it.status == "True")
+    }
+
     /// Whether its kubelet has stopped reporting. No Pod on it can start, or finish terminating.
     pub fn is_unreachable(&self) -> bool {
         Condition::find(&self.conditions, "Ready", "Unknown").is_some()

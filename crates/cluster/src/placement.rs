@@ -3,7 +3,8 @@
 use policy_core::model::{self, Effect, Taint};
 use serde::{Deserialize, Serialize};
 
-use crate::{CORDON, Labels, Name, Node, NodeSelector, NodeTaint, NodeTerm};
+use crate::policies::RuntimeClass;
+use crate::{CORDON, Intern, Labels, Name, Node, NodeSelector, NodeTaint, NodeTerm, Snapshot};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,12 +52,13 @@ pub struct Placement {
 impl Placement {
     /// Adds the selector and tolerations of `other`. A DaemonSet gets no tolerations, because its controller reads only
     /// those in the template.
-    pub fn extend(&mut self, other: &Self) {
-        self.node_selector = self.node_selector.iter().chain(other.node_selector.iter()).collect();
-        for toleration in other.tolerations.iter().filter(|_| !self.is_daemon) {
-            if !self.tolerations.contains(toleration) {
-                self.tolerations.push(*toleration);
-            }
+    #[must_use]
+    pub fn extended(&self, other: &Self) -> Self {
+        let more = other.tolerations.iter().filter(|it| !self.is_daemon && !self.tolerations.contains(it));
+        Self {
+            node_selector: self.node_selector.iter().chain(other.node_selector.iter()).collect(),
+            tolerations: self.tolerations.iter().chain(more).copied().collect(),
+            ..self.clone()
         }
     }
 
@@ -126,5 +128,17 @@ impl Placement {
         // Other Pods tolerate memory pressure only with an optional admission plugin.
         let default = model::Toleration { seconds: Some(model::Toleration::DEFAULT_SECONDS), ..given };
         own.or((taint.effect == Some(Effect::NoExecute)).then_some(default))
+    }
+}
+
+impl Snapshot {
+    /// The selector and tolerations that the RuntimeClass of this template adds to its Pods, if the snapshot has it.
+    pub fn added_by_runtime_class(&self, template: &Placement) -> Option<Intern<Placement>> {
+        let name = template.runtime_class?;
+        Some(self.named::<RuntimeClass>(name, name)?.scheduling.placement)
+    }
+
+    pub fn with_runtime_class(&self, template: Intern<Placement>) -> Intern<Placement> {
+        self.added_by_runtime_class(&template).map_or(template, |added| template.extended(&added).into())
     }
 }

@@ -56,6 +56,7 @@ pub struct BudgetStatus {
     pub current_healthy: Option<usize>,
     pub desired_healthy: Option<usize>,
     pub disruptions_allowed: Option<usize>,
+    pub expected_pods: Option<usize>,
     pub conditions: Box<[Condition]>,
 }
 
@@ -152,14 +153,14 @@ struct Rule {
 
 impl Webhook {
     /// Whether it is called to create `resource`, which is `pods` or `pods/eviction`.
-    pub fn is_called_for(&self, resource: &str, namespace: &Labels, object: &Labels) -> bool {
+    pub fn is_called_for(&self, resource: &str, namespace: impl Fn() -> Labels, object: &Labels) -> bool {
         let has = |list: &[Name], wanted: &[&str]| list.iter().any(|it| wanted.contains(&it.as_str()));
         let names = if resource == "pods" { [resource, "*", "*/*"] } else { [resource, "pods/*", "*/*"] };
         let matches = |rule: &Rule| {
             has(&rule.operations, &["CREATE", "*"]) && has(&rule.api_groups, &["", "*"]) && has(&rule.resources, &names)
         };
         self.rules.iter().any(matches)
-            && self.namespace_selector.selects(namespace)
+            && self.namespace_selector.selects(&namespace())
             && self.object_selector.selects(object)
     }
 

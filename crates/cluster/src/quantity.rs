@@ -36,6 +36,10 @@ impl Quantity {
         Some(Self(if exponent >= 0 { digits.saturating_mul(power) } else { digits.saturating_add(power - 1) / power }))
     }
 
+    pub fn thousandths(self) -> i64 {
+        self.of_resource(CPU)
+    }
+
     /// The unit of [`Amounts`]. The cap lets the amounts of all Pods on a node be added without overflow.
     fn of_resource(self, resource: &str) -> i64 {
         let amount = if is_cpu(resource) { self.0 } else { self.0.saturating_add(999) / 1000 };

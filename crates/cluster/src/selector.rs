@@ -161,6 +161,11 @@ pub struct NodeSelector {
 }
 
 impl NodeSelector {
+    pub fn of_node(name: Name) -> Self {
+        let match_fields = vec![Requirement::equal("metadata.name".into(), name)];
+        Self { terms: vec![NodeTerm { match_fields, ..NodeTerm::default() }] }
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         self.terms.iter().any(|term| term.selects(node))
     }

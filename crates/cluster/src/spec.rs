@@ -281,7 +281,7 @@ struct Affinity {
 pub struct Wishes<R, P> {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: R,
-    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution", skip_serializing_if = "Vec::is_empty")]
     pub preferred: Vec<P>,
 }
 

@@ -1,7 +1,8 @@
 //! Conflicts between two installations: gates that would interfere, and guards that would refuse what a rule adds.
 
 use anyhow::{Result, ensure};
-use policy_analysis::{Snapshot, admit};
+use policy_analysis::admit;
+use policy_cluster::Snapshot;
 use policy_core::{Arena, Settings};
 use policy_engines::probes::{self, Expectation, Namespaces, Role};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Reads from the cluster, once, everything that planning needs.
 
 use anyhow::{Context, Result, bail, ensure};
-use policy_analysis::{Detail, Snapshot};
+use policy_cluster::Snapshot;
 use policy_core::settings::NodeSettings;
 use policy_core::{Arena, Settings};
 use policy_engines::{Engine, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, record, tolerations_for};
@@ -103,15 +103,15 @@ impl Inventory {
     }
 
     /// Lists the nodes, and every object that the installed settings or `target` could change.
-    pub(crate) fn snapshot(&self, api: &Api, target: Option<&Target>) -> Result<Snapshot> {
+    pub(crate) fn snapshot(&self, api: &Api, target: Option<&Target>, list: ListObjects) -> Result<Snapshot> {
         let recorded = self.installations.iter().flat_map(|it| &it.records).map(|it| &it.loaded);
         let (arena, all) = (Arena::new(), recorded.chain(target.map(|it| &it.loaded)));
         let settings: Vec<_> = all.filter_map(|loaded| loaded.read(&arena).ok()).collect();
-        let is_plain = settings.iter().all(|it| Detail::needed_by(it) == Detail::Placement);
-        let detail = if is_plain { Detail::Placement } else { Detail::Everything };
-        snapshot::of_workloads(api, &settings.iter().collect::<Vec<_>>(), detail)
+        list(api, &settings.iter().collect::<Vec<_>>())
     }
 }
+
+type ListObjects = fn(&Api, &[&Settings<'_>]) -> Result<Snapshot>;
 
 /// Everything that planning needs to know about the cluster.
 pub struct Facts {
@@ -170,7 +170,7 @@ impl Facts {
     }
 
     fn read(api: &Api, inventory: Inventory, name: String, target: Option<Target>) -> Result<Self> {
-        let (snapshot, token) = (inventory.snapshot(api, target.as_ref())?, token::random()?);
+        let (snapshot, token) = (inventory.snapshot(api, target.as_ref(), snapshot::for_forecast)?, token::random()?);
         Ok(Self {
             name,
             target,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use policy_analysis::{Object, Snapshot};
+use policy_cluster::{Object, Snapshot};
 use policy_engines::probes::Namespaces;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use crate::cluster::snapshot::WORKLOADS;
 use crate::cluster::{items, text};
 
-const MIRROR: &str = "kubernetes.io/config.mirror";
 /// The scheduler or admission sets these fields, and a new Pod must not have them.
 const SERVER_SET_FIELDS: [&str; 5] = ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
 
@@ -22,24 +21,23 @@ pub struct Sample<'s> {
 
 pub fn namespaces_of(snapshot: &Snapshot) -> Namespaces {
     let read = |namespace: &Object| {
-        Some((namespace.identity.name.clone(), Deserialize::deserialize(&namespace.value()["metadata"]).ok()?))
+        Some((namespace.identity.name.to_string(), Deserialize::deserialize(&namespace.value()["metadata"]).ok()?))
     };
-    Namespaces(snapshot.of_core_kind("Namespace").filter(|it| !it.is_being_deleted).filter_map(read).collect())
+    Namespaces(snapshot.of_core_kind("Namespace").filter(|it| !it.is_being_deleted()).filter_map(read).collect())
 }
 
 /// Each DaemonSet, one Pod of each controller, and the template of each workload that has no Pod.
 ///
 /// The result alternates between namespaces, because a cluster's own policies often differ by namespace.
 pub fn of_workloads(snapshot: &Snapshot) -> Vec<Sample<'_>> {
-    let mut pods: Vec<_> =
-        snapshot.of_core_kind("Pod").filter(|it| !it.has_ended && !it.json.contains(MIRROR)).collect();
+    let mut pods: Vec<_> = snapshot.of_core_kind("Pod").filter(|it| !it.has_ended() && !it.is_mirror_pod()).collect();
     pods.sort_by_key(|pod| !pod.is_unscheduled_pod());
     let mut controllers = HashSet::new();
-    pods.retain(|pod| !pod.is_being_deleted && pod.controller.as_ref().is_none_or(|it| controllers.insert(it)));
-    let with_pods: HashSet<_> = pods.iter().flat_map(|pod| snapshot.qualified_lineage(pod)).collect();
+    pods.retain(|pod| !pod.is_being_deleted() && pod.controller.as_ref().is_none_or(|it| controllers.insert(it)));
+    let with_pods: HashSet<_> = pods.iter().flat_map(|pod| snapshot.lineage(pod)).collect();
     let workloads = snapshot.objects.iter().filter(|it| {
         let is_needed = it.identity.kind == "DaemonSet" || !with_pods.contains(&it.qualified_identity());
-        WORKLOADS.contains(&(&it.api_version, &it.identity.kind)) && is_needed && !it.is_being_deleted
+        WORKLOADS.contains(&(&it.api_version, &it.identity.kind)) && is_needed && !it.is_being_deleted()
     });
     let mut sources: Vec<_> = workloads.chain(pods).collect();
     let mut turns = BTreeMap::<_, usize>::new();

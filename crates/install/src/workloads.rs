@@ -1,7 +1,8 @@
 //! What an installation means for the workloads that exist.
 
 use anyhow::Result;
-use policy_analysis::{Forecast, Identity, Installer, Progress, Remedy, Simulation, Snapshot, pods_fixed_by_update};
+use policy_analysis::{Forecast, Installer, Progress, Remedy, Simulation, pods_fixed_by_update};
+use policy_cluster::{Identity, Snapshot};
 use policy_core::Arena;
 use serde_json::Value;
 

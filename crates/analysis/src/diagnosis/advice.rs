@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
+use policy_cluster::taints::{is_startup_taint, is_temporary_taint};
+use policy_cluster::{Identity, NodeTaint};
+use policy_simulator::{Cause, DeviceFault, VolumeFault};
+
 use super::{Candidate, Finding, Refuser, Situation};
-use crate::taints::{is_startup_taint, is_temporary_taint};
-use crate::{Cause, DeviceFault, Identity, NodeTaint, Step, VolumeFault};
+use crate::{Obstacle, Step};
 
 /// Advice is given for at most this many nodes, each with different obstacles.
 const MAX_NEAR_MISSES: usize = 2;
@@ -23,7 +26,7 @@ impl Finding<'_> {
     /// Lists the steps that are still useful when a new toleration would let the Pod use a node.
     pub fn advice_besides_a_rule(&self) -> Vec<Step> {
         let has_lasting_taint =
-            |node: &Candidate| node.causes.iter().filter_map(Cause::taint).any(|it| !node.node.is_temporary(it));
+            |node: &Candidate| node.causes.iter().filter_map(Cause::taint).any(|it| !node.node().is_temporary(it));
         self.steps(
             |it| !matches!(it, Situation::NoSuchNode { .. } | Situation::NotOffered { .. }),
             |node| (node.is_selected() || self.is_of_daemon_set()) && !has_lasting_taint(node),
@@ -148,7 +151,7 @@ impl Finding<'_> {
                 r#"{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}"#,
             ),
             Situation::EvictionLoop { node, taint, .. } => {
-                let twin = NodeTaint { effect: "NoSchedule".to_owned(), ..taint.clone() }.to_string();
+                let twin = NodeTaint { effect: "NoSchedule".into(), ..*taint }.to_string();
                 say("To let the Pod stay, remove tolerationSeconds from its toleration. To keep the Pod \
                     off the node, add the same taint with the effect NoSchedule.")
                 .kubectl(&["taint", "node", node, &twin])
@@ -156,10 +159,7 @@ impl Finding<'_> {
             Situation::LowPriority { .. } => patch(
                 say("Give the DaemonSet a higher PriorityClass. The preempted Pods must then find other \
                     nodes."),
-                self.pods
-                    .first()
-                    .and_then(|pod| pod.controller.as_ref())
-                    .map_or(workload, |(daemon_set, _)| daemon_set),
+                self.pods.first().and_then(|pod| pod.controller.as_deref()).map_or(workload, |owner| &owner.identity),
                 r#"{"spec":{"template":{"spec":{"priorityClassName":"system-node-critical"}}}}"#,
             ),
             Situation::StartupTaint { agent, is_ready: true, .. } => {
@@ -168,6 +168,9 @@ impl Finding<'_> {
                 .on("delete", agent, &[])
             }
             Situation::StartupTaint { agent, .. } => describe("See why the agent is not Ready.", agent),
+            Situation::HarmedBySettings { .. } => {
+                say("Before you install the settings, give the workload a toleration, or add nodes that it can use.")
+            }
             Situation::Preempting { .. } => say("Wait until the preempted Pods have terminated."),
             Situation::Missed { .. } => describe(
                 "Rely on the scheduler's message, and read the Pod's Events.",
@@ -212,12 +215,12 @@ impl Finding<'_> {
                      does not tolerate its taints."
                 )))
             }
-            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_leaving()) => {
+            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node().is_leaving()) => {
                 look_at_node(Step::new(format_args!(
                     "A node with the taint {taint} is being removed or repaired. Wait for the node's replacement."
                 )))
             }
-            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node.is_temporary(taint)) => {
+            Cause::Taint { taint, .. } if node.is_some_and(|it| it.node().is_temporary(taint)) => {
                 look_at_node(Step::new(format_args!(
                     "The taint {taint} marks a node that is not ready. Wait for the node to become ready, or \
                      repair the node."
@@ -274,7 +277,9 @@ impl Finding<'_> {
                  scheduling gate."
             )),
             Cause::VirtualNode | Cause::NoNode => say("Add a node that can run the Pod."),
-            Cause::NodePool(_) => look_at_node(Step::new(format_args!("Change {name}, so that it can add a node."))),
+            Cause::NodePoolLimit(_) | Cause::NodePoolNotReady(_) => {
+                look_at_node(Step::new(format_args!("Change {name}, so that it can add a node.")))
+            }
         }
     }
 }
@@ -283,7 +288,7 @@ impl Finding<'_> {
 fn nearest(nodes: Vec<&Candidate>) -> impl Iterator<Item = &Candidate> {
     let (fewest, mut seen) = (nodes.iter().map(|it| it.causes.len()).min(), HashSet::new());
     let is_new =
-        move |node: &&Candidate| seen.insert(Vec::from_iter(node.causes.iter().map(|it| it.obstacle().detail)));
+        move |node: &&Candidate| seen.insert(Vec::from_iter(node.causes.iter().map(|it| Obstacle::of(it).detail)));
     nodes.into_iter().filter(move |it| Some(it.causes.len()) == fewest).filter(is_new).take(MAX_NEAR_MISSES)
 }
 
@@ -358,6 +363,10 @@ fn step_for_volume(claim: &Identity, fault: &VolumeFault) -> Step {
         VolumeFault::BeingDeleted => {
             say("Delete the Pods that still use the claim, and then create the claim again.").on("describe", claim, &[])
         }
+        VolumeFault::NotOwned => {
+            say("Delete the claim if nothing needs it, or rename the Pod or its volume.").on("describe", claim, &[])
+        }
+        VolumeFault::DiskInUse(_) => say("Stop the other Pod, or add a node."),
         VolumeFault::InUse(_) => say("Stop the other Pod, or give each Pod a claim of its own."),
         VolumeFault::Elsewhere(_) => {
             say("Add a node that can reach the volume, for example in the volume's zone, and that the \

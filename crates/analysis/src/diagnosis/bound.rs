@@ -2,14 +2,10 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
+use policy_cluster::{Event, Node, Object, Phase, Pod, QualifiedIdentity, Typed};
 
 use super::{Diagnoser, Finding, Situation};
-use crate::messages::with_message;
-use crate::pod_status::stuck_container;
-use crate::scheduler::{Host, Placement, Pod};
-use crate::values::text;
-use crate::{Cause, Object, QualifiedIdentity};
+use crate::with_message;
 
 /// The reasons that a kubelet gives for refusing a Pod, other than those that start with `OutOf`.
 const REFUSALS: [&str; 11] = [
@@ -26,67 +22,48 @@ const REFUSALS: [&str; 11] = [
     "VolumeAttachmentLimitExceeded",
 ];
 
-/// Searches the JSON text, because most Pods are running and need not be parsed.
-fn is_in_phase(pod: &Object, phase: &str) -> bool {
-    pod.json.contains(&format!("\"phase\":\"{phase}\""))
-}
-
-fn refusal_by_node(pod: &Object) -> Option<String> {
-    let status = (is_in_phase(pod, "Failed") || is_in_phase(pod, "Pending")).then(|| pod.value()["status"].take())?;
-    let (reason, message) = (text(&status["reason"]), text(&status["message"]));
+pub fn refusal_by_node(pod: &Pod) -> Option<String> {
+    let (reason, message) = (pod.trouble.reason.as_str(), pod.trouble.message.as_str());
     let is_refused =
         reason.starts_with("OutOf") || REFUSALS.contains(&reason) || message.starts_with("Pod was rejected");
-    is_refused.then(|| with_message(reason, message))
-}
-
-pub fn is_refused_by_node(pod: &Object) -> bool {
-    refusal_by_node(pod).is_some()
+    (is_refused && matches!(pod.phase, Phase::Failed | Phase::Pending)).then(|| with_message(reason, message))
 }
 
 impl<'s> Diagnoser<'_, 's> {
     /// `healthy` has the workloads whose Pods are all scheduled.
-    pub(super) fn of_bound_pods(&self, healthy: &HashSet<QualifiedIdentity>) -> Result<Vec<Finding<'s>>> {
-        let mut found = Vec::new();
-        for pod in self.snapshot.of_core_kind("Pod").filter(|pod| !pod.is_being_deleted) {
-            found.extend(self.why_not_running(pod, healthy).map(|situation| (pod, situation)));
-        }
-        for host in
-            self.scheduler.hosts.iter().filter(|host| host.node.taints.iter().any(|it| it.effect == "NoExecute"))
-        {
-            for pod in self.snapshot.pods_on(&host.node.name).filter(|pod| !pod.has_ended && pod.controller.is_some()) {
-                found.extend(self.eviction_loop(pod, host)?.map(|situation| (pod, situation)));
-            }
+    pub(super) fn of_bound_pods(&self, healthy: &HashSet<QualifiedIdentity>) -> Vec<Finding<'s>> {
+        let pods = self.snapshot.all::<Pod>().filter(|pod| !pod.object.is_being_deleted());
+        let mut found = Vec::from_iter(pods.filter_map(|pod| Some((pod, self.why_not_running(pod, healthy)?))));
+        for node in self.state.nodes().iter().filter(|node| node.taints.iter().any(|it| it.effect == "NoExecute")) {
+            let pods = self.snapshot.pods_on(node.name).filter(|pod| !pod.has_ended() && pod.controller.is_some());
+            found.extend(pods.filter_map(Object::get).filter_map(|pod| Some((pod, self.eviction_loop(pod, node)?))));
         }
         // Report only one Pod for each workload and situation.
         let mut seen = HashSet::new();
-        found
-            .retain(|(pod, situation)| self.is_in_scope(pod) && seen.insert((self.workload_of(pod), situation.name())));
-        let finding = |(pod, situation)| {
+        found.retain(|(pod, situation)| {
+            self.is_in_scope(pod.object) && seen.insert((self.top_of(pod.object), situation.name()))
+        });
+        let finding = |(pod, situation): (Typed<'s, Pod>, _)| {
             let is_waiting = matches!(situation, Situation::NotStarted { .. });
-            let without_nodes = if is_waiting { self.claims_without_volume(pod)? } else { Vec::new() };
-            Ok(Finding { situations: vec![situation], without_nodes, ..self.finding(pod) })
+            let without_nodes =
+                if is_waiting { self.state.faulty_claims(&policy_simulator::Pod::of(pod)) } else { Vec::new() };
+            Finding { situations: vec![situation], without_nodes, ..self.finding(pod.object) }
         };
         found.into_iter().map(finding).collect()
     }
 
-    fn claims_without_volume(&self, pod: &Object) -> Result<Vec<Cause>> {
-        Ok(self.scheduler.faulty_claims(&Pod::read(pod, &pod.value(), false)?))
-    }
-
-    fn why_not_running(&self, object: &Object, healthy: &HashSet<QualifiedIdentity>) -> Option<Situation> {
-        let place = || Some((object.identity.clone(), object.node_name.clone()?));
-        if let Some(reason) = refusal_by_node(object) {
-            let (pod, node) = place()?;
-            let is_left_over = object.has_ended && !self.is_named(&pod) && self.has_successor(object, healthy);
+    fn why_not_running(&self, body: Typed<'_, Pod>, healthy: &HashSet<QualifiedIdentity>) -> Option<Situation> {
+        let (object, pod, node) = (body.object, body.object.identity, body.node?);
+        if let Some(reason) = refusal_by_node(&body) {
+            let is_left_over = object.has_ended() && !self.is_named(&pod) && self.has_successor(object, healthy);
             return (!is_left_over).then_some(Situation::RefusedByNode { pod, node, reason });
         }
-        let (pod, node) = is_in_phase(object, "Pending").then(place)??;
-        if !self.nodes.is_empty() && self.snapshot.built_in("Node", "", &node).is_none() {
+        let nodes = Some(self.state.nodes()).filter(|_| body.phase == Phase::Pending)?;
+        if !nodes.all.is_empty() && nodes.id_of(node).is_none() {
             return Some(Situation::NotStarted { pod, node, reason: "no node of that name was found".to_owned() });
         }
-        let value = object.value();
-        let stuck = stuck_container(&value).map(|it| with_message(it.reason, it.message));
-        let event = || self.scheduler.events.latest(object, |it| it.is_warning && it.reason != "FailedScheduling");
+        let stuck = body.trouble.stuck_container.map(|it| with_message(&it.reason, &it.message));
+        let event = || self.snapshot.latest_event(object, |it| it.is_warning && it.reason != "FailedScheduling");
         let reason = stuck.or_else(|| event().map(|it| with_message(&it.reason, &it.message)))?;
         Some(Situation::NotStarted { pod, node, reason })
     }
@@ -94,27 +71,30 @@ impl<'s> Diagnoser<'_, 's> {
     fn has_successor(&self, pod: &Object, healthy: &HashSet<QualifiedIdentity>) -> bool {
         let Some(owner) = self.snapshot.controller_of(pod) else { return false };
         let replicates = |it: &QualifiedIdentity| it.group == "apps" && healthy.contains(it);
-        let runs = |it: &&Object| it.node_name.is_some() && !is_in_phase(it, "Failed");
-        self.snapshot.qualified_lineage(pod).iter().any(replicates) || self.owned_by(&owner).iter().any(runs)
+        let runs = |it: &Pod| it.node.is_some() && it.phase != Phase::Failed;
+        self.snapshot.lineage(pod).iter().any(replicates)
+            || self.snapshot.owned_by(&owner).filter_map(Object::pod).any(runs)
     }
 
-    fn eviction_loop(&self, pod: &Object, host: &Host<'_>) -> Result<Option<Situation>> {
+    fn eviction_loop(&self, pod: Typed<'_, Pod>, node: &Node) -> Option<Situation> {
+        let (placement, nodes) = (pod.spec.placement, self.state.nodes());
         // Kubernetes adds a NoSchedule taint beside each of its own NoExecute taints, so these cause no loop.
-        let mut taints = host.node.taints.iter().filter(|it| !it.key.starts_with("node.kubernetes.io/")).peekable();
-        let Some(mut spec) = taints.peek().map(|_| pod.value()["spec"].take()) else { return Ok(None) };
-        spec["nodeName"].take();
-        let placement = Placement::read(&spec, pod.is_daemon_pod())?;
-        let Some((taint, seconds)) = taints.find_map(|it| Some((it, placement.seconds_under(&it.as_taint())?))) else {
-            return Ok(None);
-        };
-        let is_open = |node| placement.can_use(node);
-        let can_stay =
-            || self.nodes.iter().any(|it| is_open(it) && !it.taints().any(|taint| placement.is_evicted_by(&taint)));
+        let mut taints = node.taints.iter().filter(|it| !it.key.starts_with("node.kubernetes.io/"));
+        let (&taint, seconds) = taints.find_map(|it| Some((it, placement.seconds_under(&it.as_taint())?)))?;
+        let evicting = nodes.tainted.iter().filter(|(taint, _)| placement.is_evicted_by(&taint.as_taint()));
+        let can_stay = pod.target.is_none()
+            && !evicting.fold(nodes.usable(placement), |left, (_, it)| left.without(it)).is_empty();
         let was_evicted = || {
-            let owner = pod.controller.as_ref().map_or("", |(owner, _)| &owner.name);
-            self.scheduler.events.has_taint_eviction(&pod.identity.namespace, &format!("{owner}-"))
+            let prefix = format!("{}-", pod.object.controller.map_or("", |owner| owner.identity.name.as_str()));
+            let mut events = self.snapshot.all::<Event>().filter(|it| it.reason == "TaintManagerEviction");
+            events.any(|it| {
+                it.object.identity.namespace == pod.object.identity.namespace && it.about.name.starts_with(&prefix)
+            })
         };
-        let loops = is_open(&host.node) && (!can_stay() || was_evicted());
-        Ok(loops.then(|| Situation::EvictionLoop { node: host.node.name.clone(), taint: taint.clone(), seconds }))
+        (placement.can_use(node) && (!can_stay || was_evicted())).then_some(Situation::EvictionLoop {
+            node: node.name,
+            taint,
+            seconds,
+        })
     }
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use policy_cluster::{Identity, Name, Node, Object, QualifiedIdentity};
+use policy_simulator::{Cause, Nodes};
+
 use super::Situation;
-use crate::scheduler::Node;
-use crate::{Cause, Identity, Object, QualifiedIdentity};
+use crate::NodeGroup;
 
 pub struct Finding<'s> {
     pub workload: QualifiedIdentity,
@@ -15,9 +17,9 @@ pub struct Finding<'s> {
     /// How many Pods are on nodes, and how many the workload wants. `None` if the workload is not in the snapshot.
     pub placed_and_wanted: Option<(usize, usize)>,
     /// The scheduler's own message.
-    pub message: Option<String>,
+    pub message: Option<Name>,
     pub situations: Vec<Situation>,
-    /// The node with the fewest causes comes first. For a DaemonSet, these are only the nodes where its Pod is missing
+    /// The nodes with the fewest causes come first. For a DaemonSet, these are only the nodes where its Pod is missing
     /// or Pending.
     pub nodes: Vec<Candidate>,
     /// The causes that apply to every node. They are listed here only if there is no node to list them under.
@@ -25,25 +27,32 @@ pub struct Finding<'s> {
     pub not_checked: Vec<String>,
     /// If a template was checked, the Pod that would be created from it.
     pub(crate) next_pod: Option<Object>,
-    pub(crate) all_nodes: Arc<[Arc<Node>]>,
+    pub(crate) all_nodes: Arc<Nodes>,
 }
 
-/// A node, or a Karpenter NodePool, with all that keeps the Pod off it.
+/// Nodes of one pool that are alike, or a Karpenter NodePool, with all that keeps the Pod off them.
+#[derive(Clone)]
 pub struct Candidate {
     pub causes: Vec<Cause>,
     pub is_node_pool: bool,
-    pub(crate) node: Arc<Node>,
+    /// Never empty.
+    pub nodes: NodeGroup,
 }
 
 impl Candidate {
-    /// The node's name, or `NodePool/NAME` for a NodePool.
-    pub fn name(&self) -> &str {
-        &self.node.name
+    /// The first node, which stands for the others.
+    pub fn node(&self) -> &Node {
+        &self.nodes.index[self.nodes.set.first().unwrap_or_default()]
+    }
+
+    /// The first node's name, or `NodePool/NAME` for a NodePool.
+    pub fn name(&self) -> &'static str {
+        self.node().name.as_str()
     }
 
     /// As a selector, such as `agentpool=gpu`.
     pub fn pool(&self) -> Option<String> {
-        self.node.pool()
+        self.node().pool()
     }
 
     /// Whether the Pod's nodeSelector and node affinity allow this node.
@@ -53,7 +62,7 @@ impl Candidate {
 }
 
 impl<'s> Finding<'s> {
-    pub(super) fn new(workload: QualifiedIdentity, all_nodes: Arc<[Arc<Node>]>) -> Self {
+    pub(super) fn new(workload: QualifiedIdentity, all_nodes: Arc<Nodes>) -> Self {
         Self {
             workload,
             pods: Vec::new(),
@@ -96,7 +105,7 @@ impl<'s> Finding<'s> {
         // One owner may have several DaemonSets.
         let daemon_set = |it: &Self| {
             let of_pod = it.pods.first().filter(|pod| pod.is_daemon_pod()).and_then(|pod| pod.controller.clone());
-            it.daemon_set.map(|it| it.identity.clone()).or(of_pod.map(|(owner, _)| owner))
+            it.daemon_set.map(|it| it.identity.clone()).or(of_pod.map(|owner| owner.identity))
         };
         other.pods.is_empty()
             && (other.daemon_set.is_none() || self.subject().is_none() || daemon_set(self) == daemon_set(other))

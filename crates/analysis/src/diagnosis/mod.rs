@@ -11,30 +11,26 @@ mod finding;
 mod judge;
 mod origins;
 mod patterns;
-mod problems;
 mod refusal;
 mod scope;
 mod situation;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use finding::{Candidate, Finding};
 pub use origins::toleration_origins;
+use policy_cluster::{Identity, Object, Pod, QualifiedIdentity, Snapshot, Workload};
 use policy_core::Settings;
 use policy_core::model::Selector;
-pub use problems::{NodeVerdict, Problem, problems};
-use rayon::prelude::*;
+use policy_simulator::{NoPolicy, PodMaker, State};
 pub use refusal::Refuser;
 pub use scope::Scope;
 pub use situation::Situation;
 
-use crate::scheduler::{Node, Scheduler};
-use crate::templates::{template_in, template_key};
-use crate::{Identity, Object, QualifiedIdentity, Snapshot};
+use crate::templates::template_key;
+use crate::what_if::{Effect, Prediction, ensure_readable};
 
-#[non_exhaustive]
 pub struct Diagnosis<'s> {
     /// In the order of their workloads.
     pub findings: Vec<Finding<'s>>,
@@ -51,39 +47,55 @@ pub fn diagnose<'s>(
     scope: &Scope,
     labels: Option<&Selector<'_>>,
 ) -> Result<Diagnosis<'s>> {
-    let scheduler = Scheduler::new(snapshot)?;
-    let mut owned = HashMap::<_, Vec<_>>::new();
-    for object in &snapshot.objects {
-        if let Some(owner) = snapshot.controller_of(object) {
-            owned.entry(owner).or_default().push(object);
-        }
-    }
-    let mut unseen_replica_sets = HashMap::<_, Vec<_>>::new();
-    for owner in owned.keys().filter(|it| it.is("apps", "ReplicaSet") && snapshot.get_qualified(it).is_none()) {
-        if let Some((name, _)) = owner.identity.name.rsplit_once('-') {
-            unseen_replica_sets.entry(owner.sibling("apps", "Deployment", name)).or_default().push(owner.clone());
-        }
-    }
-    let nodes = scheduler.hosts.iter().map(|host| host.node.clone()).collect();
-    let diagnoser = Diagnoser { snapshot, scheduler, settings, scope, labels, nodes, owned, unseen_replica_sets };
+    ensure_readable(snapshot)?;
+    let state = State::new(snapshot);
+    let (classes, maker) = (judge::classes(snapshot, settings, state.nodes()), PodMaker::new(snapshot, &NoPolicy));
+    let diagnoser = Diagnoser { snapshot, state, maker, classes, settings, scope, labels };
 
-    let mut findings = diagnoser.of_unscheduled_pods()?;
-    let workloads: Vec<_> =
-        snapshot.objects.iter().filter(|it| diagnoser.is_workload(it) && diagnoser.is_in_scope(it)).collect();
-    let of_workloads = workloads.par_iter().map(|it| diagnoser.of_workload(it).with_context(|| it.to_string()));
-    let mut healthy = HashSet::new();
-    for (object, finding) in workloads.iter().zip(of_workloads.collect::<Result<Vec<_>>>()?) {
-        match finding {
+    let (mut findings, mut healthy) = (diagnoser.of_unscheduled_pods(), HashSet::new());
+    for workload in
+        snapshot.all::<Workload>().filter(|it| diagnoser.is_workload(it.object) && diagnoser.is_in_scope(it.object))
+    {
+        match diagnoser.of_workload(workload) {
             Some(finding) => findings.push(finding),
-            None => {
-                healthy.insert(object.qualified_identity());
+            None => drop(healthy.insert(workload.object.qualified_identity())),
+        }
+    }
+    findings.extend(diagnoser.of_bound_pods(&healthy));
+    let mut findings = merged(findings);
+    findings.iter_mut().for_each(|finding| diagnoser.add_situations(finding));
+    Ok(Diagnosis { findings, not_checked: diagnoser.gaps() })
+}
+
+impl Diagnosis<'_> {
+    /// Adds the workloads that new settings would harm. `prediction` is for those settings.
+    pub fn add_harms_of_settings(
+        &mut self,
+        snapshot: &Snapshot,
+        prediction: &Prediction,
+        scope: &Scope,
+        labels: Option<&Selector<'_>>,
+    ) {
+        for impact in prediction.workloads.iter().filter(|it| it.effect.is_harm() && it.effect != Effect::Down) {
+            let pod =
+                impact.pods.first().map(|&name| Identity { kind: "Pod".into(), name, ..impact.workload.identity });
+            let object = pod.and_then(|pod| snapshot.get(&pod)).or(snapshot.get_qualified(&impact.workload));
+            if object.is_some_and(|it| scope.includes(snapshot, it) && has_labels(snapshot, it, labels)) {
+                let situations = vec![Situation::HarmedBySettings { summary: impact.summary() }];
+                self.findings.push(Finding { situations, ..Finding::new(impact.workload, Default::default()) });
             }
         }
+        self.findings = merged(std::mem::take(&mut self.findings));
     }
-    findings.extend(diagnoser.of_bound_pods(&healthy)?);
-    let mut findings = merged(findings);
-    findings.par_iter_mut().for_each(|finding| diagnoser.add_situations(finding));
-    Ok(Diagnosis { findings, not_checked: diagnoser.gaps() })
+}
+
+/// Whether the object, an owner of it, or one of their templates meets the selector.
+fn has_labels(snapshot: &Snapshot, object: &Object, selector: Option<&Selector<'_>>) -> bool {
+    selector.is_none_or(|selector| {
+        let members = snapshot.lineage(object).into_iter().filter_map(|it| snapshot.get_qualified(&it));
+        let of_template = |it: &Object| Some(it.get::<Workload>()?.template()?.0);
+        members.flat_map(|it| [Some(it.labels), of_template(it)]).flatten().any(|labels| labels.meet(selector))
+    })
 }
 
 /// Merges the finding about a workload into the finding about its Pods. Findings about different templates stay
@@ -102,28 +114,18 @@ fn merged(findings: Vec<Finding<'_>>) -> Vec<Finding<'_>> {
 
 struct Diagnoser<'t, 's> {
     snapshot: &'s Snapshot,
-    scheduler: Scheduler<'s>,
+    state: State<'s>,
+    /// It gives the Pods as they are before our admission.
+    maker: PodMaker<'s>,
+    classes: Vec<judge::Class>,
     settings: &'t [&'t Settings<'t>],
     scope: &'t Scope,
     labels: Option<&'t Selector<'t>>,
-    nodes: Arc<[Arc<Node>]>,
-    /// The objects that each controller owns.
-    owned: HashMap<QualifiedIdentity, Vec<&'s Object>>,
-    /// The ReplicaSets of each Deployment that Pods name but the snapshot lacks, as most dumps do. They are matched by
-    /// name.
-    unseen_replica_sets: HashMap<QualifiedIdentity, Vec<QualifiedIdentity>>,
 }
 
 impl<'s> Diagnoser<'_, 's> {
     fn is_in_scope(&self, object: &Object) -> bool {
-        let has_labels = |selector: &Selector<'_>| {
-            let members = self.snapshot.qualified_lineage(object);
-            let values: Vec<_> =
-                members.iter().filter_map(|it| self.snapshot.get_qualified(it)).map(Object::value).collect();
-            let mut all = values.iter().flat_map(|it| [it, template_in(it)]).filter(|it| it.is_object());
-            all.any(|it| selector.first_unmet(|key| it["metadata"]["labels"][key].as_str()).is_none())
-        };
-        self.scope.includes(self.snapshot, object) && self.labels.is_none_or(has_labels)
+        self.scope.includes(self.snapshot, object) && has_labels(self.snapshot, object, self.labels)
     }
 
     fn is_named(&self, object: &Identity) -> bool {
@@ -133,24 +135,27 @@ impl<'s> Diagnoser<'_, 's> {
             .is_some_and(|it| it.name == object.name && it.kind.split('.').next() == Some(&object.kind))
     }
 
-    fn workload_of(&self, object: &Object) -> QualifiedIdentity {
-        self.snapshot.qualified_lineage(object).pop().unwrap_or_else(|| object.qualified_identity())
+    /// The object's topmost owner, or else itself.
+    fn top_of(&self, object: &Object) -> QualifiedIdentity {
+        self.snapshot.lineage(object).pop().unwrap_or_else(|| object.qualified_identity())
     }
 
     fn finding(&self, object: &Object) -> Finding<'s> {
-        Finding::new(self.workload_of(object), self.nodes.clone())
+        Finding::new(self.top_of(object), self.state.nodes().clone())
     }
 
-    fn of_unscheduled_pods(&self) -> Result<Vec<Finding<'s>>> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for pod in self.snapshot.objects.iter().filter(|it| it.is_unscheduled_pod() && self.is_in_scope(it)) {
-            // A DaemonSet's Pods differ in the node that each is pinned to.
-            let daemon_set =
-                pod.controller.as_ref().filter(|_| pod.is_daemon_pod()).map(|(owner, _)| owner.name.clone());
-            let template = daemon_set.unwrap_or_else(|| template_key(&pod.value()));
-            groups.entry((self.workload_of(pod), template)).or_default().push(pod);
+    fn of_unscheduled_pods(&self) -> Vec<Finding<'s>> {
+        let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<_>>::new());
+        for pod in self.snapshot.all::<Pod>().filter(|it| it.object.is_unscheduled_pod() && self.is_in_scope(it.object))
+        {
+            // A DaemonSet's Pods are one finding, whatever their revisions.
+            let daemon_set = pod.object.controller.filter(|_| pod.object.is_daemon_pod());
+            let template = template_key(pod.object).filter(|_| daemon_set.is_none());
+            let place = *places.entry((self.top_of(pod.object), daemon_set, template)).or_insert(groups.len());
+            groups.resize_with(groups.len().max(place + 1), Vec::new);
+            groups[place].push(pod);
         }
-        groups.into_par_iter().map(|(_, pods)| self.judge_pods(pods)).collect()
+        groups.into_iter().map(|pods| self.judge_pods(pods)).collect()
     }
 
     /// Lists the objects that the snapshot lacks, and that could hide a problem.
@@ -164,11 +169,11 @@ impl<'s> Diagnoser<'_, 's> {
             ["Node", "Pod"].into_iter().filter(|kind| !is_known(kind)).filter_map(|kind| snapshot.why_incomplete(kind));
         let workloads = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "Job"];
         let kinds = workloads.into_iter().chain(["CronJob", "Event"]);
-        let forbidden = kinds.filter(|kind| snapshot.missing_rights.contains_key(*kind) && !is_known(kind));
+        let forbidden = kinds.filter(|kind| snapshot.unlisted().contains_key(*kind) && !is_known(kind));
         let mut gaps: Vec<_> = needed.chain(forbidden.filter_map(|kind| snapshot.why_incomplete(kind))).collect();
         if workloads
             .iter()
-            .all(|kind| snapshot.why_incomplete(kind).is_some() && !snapshot.missing_rights.contains_key(*kind))
+            .all(|kind| snapshot.why_incomplete(kind).is_some() && !snapshot.unlisted().contains_key(*kind))
         {
             gaps.push(
                 "the inputs have no workload, such as a Deployment, so Pods that were never created cannot be found"

@@ -2,40 +2,37 @@
 //! the Pod's owner.
 
 use anyhow::Result;
+use policy_cluster::{Intern, Object, Placement, Snapshot};
 use policy_core::model::{Effect, Toleration, quantity};
 use policy_core::{Action, Arena, Json, Request, Section, Settings, decide};
 use serde_json::Value;
 
-use crate::scheduler::Placement;
-use crate::taints::DEFAULT_TOLERATION_SECONDS;
-use crate::{Object, Snapshot};
+use crate::Surroundings;
 
 /// Each toleration, with its origin.
 pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: &Object) -> Result<Vec<[String; 2]>> {
-    let (mut value, is_daemon) = (pod.value(), pod.is_daemon_pod());
-    let placement = Placement::read(&value["spec"], is_daemon)?;
-    let class = placement.of_runtime_class(snapshot);
-    let owner = snapshot.controller_of(pod);
-    let is_template_changed = owner.as_ref().is_some_and(|owner| owner.is("apps", "DaemonSet"));
-    let owner = owner.and_then(|owner| snapshot.get_qualified(&owner));
-    let template = owner.and_then(|owner| Placement::read(&owner.value()["spec"]["template"]["spec"], is_daemon).ok());
+    let Some(body) = pod.pod() else { return Ok(Vec::new()) };
+    let (mut value, is_daemon, placement) = (pod.value(), pod.is_daemon_pod(), body.spec.placement);
+    let (class, owner) = (snapshot.added_by_runtime_class(&placement), snapshot.controller_of(pod));
+    let is_template_changed = owner.is_some_and(|owner| owner.is("apps", "DaemonSet"));
+    let template = owner.and_then(|owner| Some(snapshot.workload(&owner)?.template()?.1.placement));
 
     (value["spec"]["tolerations"], value["spec"]["nodeName"]) = (Value::Null, Value::Null);
-    let (arena, cluster) = (Arena::new(), snapshot.surroundings(pod));
+    let (arena, cluster) = (Arena::new(), Surroundings::of(snapshot, pod));
     let request = Request::create("", "Pod", &pod.identity.namespace, Json::from_value(&value, &arena)?);
     let changes: Vec<_> = settings.iter().flat_map(|it| decide(&request, it, &cluster, &arena).changes).collect();
     let origin = |toleration: Toleration<'_>| {
-        let is_in = |placement: &Option<Placement>| {
-            placement.iter().flat_map(Placement::tolerations).any(|it| it == toleration)
+        let is_in = |placement: &Option<Intern<Placement>>| {
+            placement.iter().flat_map(|it| it.tolerations()).any(|it| it == toleration)
         };
         let source = changes.iter().find(|it| it.action == Action::AddToleration(toleration)).map(|it| it.source);
         let is_default = toleration.is_added_by_kubernetes(is_daemon)
             && (is_daemon
                 || toleration.effect != Some(Effect::NoExecute)
-                || toleration.seconds == Some(DEFAULT_TOLERATION_SECONDS));
+                || toleration.seconds == Some(Toleration::DEFAULT_SECONDS));
         let is_for_resource = quantity::is_extended(toleration.key)
             && toleration == Toleration::exists(toleration.key, Some(Effect::NoSchedule))
-            && value["spec"]["containers"].to_string().contains(&format!("\"{}\":", toleration.key));
+            && body.requests.given(toleration.key).is_some();
         match source {
             // The policy changes a DaemonSet's template too.
             _ if is_in(&template) && (source.is_none() || !is_template_changed) => "its manifest".to_owned(),
@@ -43,7 +40,7 @@ pub fn toleration_origins(snapshot: &Snapshot, settings: &[&Settings<'_>], pod: 
             Some(source) if source.section == Section::Gates => format!("toleratedBy of gate {source}"),
             Some(source) => source.to_string(),
             None if is_in(&class) => {
-                format!("Kubernetes, for RuntimeClass {}", placement.runtime_class_name.as_deref().unwrap_or_default())
+                format!("Kubernetes, for RuntimeClass {}", placement.runtime_class.unwrap_or_default())
             }
             None if is_default => "Kubernetes".to_owned(),
             None if template.is_some() && is_for_resource => {

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use policy_cluster::{Name, NodePool, NodeTaint, Object, POOL_LABELS, Virtual};
+use policy_simulator::{Cause, NodeSet, Pod};
 
 use super::{Candidate, Diagnoser, Finding, Situation};
-use crate::scheduler::{POOL_LABELS, Placement, Pod, Virtual};
-use crate::values::{condition, count, items, text};
-use crate::{Cause, NodeTaint, Object};
+use crate::Obstacle;
+
+/// The priority of the PriorityClass system-node-critical.
+const HIGHEST_PRIORITY: i32 = 2_000_001_000;
 
 /// Words that are too common to tell which agent a startup taint belongs to.
 const COMMON_WORDS: [&str; 20] = [
@@ -37,8 +39,8 @@ impl Diagnoser<'_, '_> {
     pub(super) fn add_situations(&self, finding: &mut Finding<'_>) {
         // Among nodes with equally many causes, those that the Pod selects come first.
         finding.nodes.sort_by_cached_key(|it| {
-            let worst = it.causes.iter().map(|cause| cause.obstacle().reason).max();
-            (it.causes.len(), !it.is_selected(), worst, it.is_node_pool, it.pool(), it.name().to_owned())
+            let worst = it.causes.iter().map(|cause| Obstacle::of(cause).reason).max();
+            (it.causes.len(), !it.is_selected(), worst, it.is_node_pool, it.pool(), it.name())
         });
         let fitting = finding.nodes.iter().find(|it| it.causes.is_empty() && !it.is_node_pool);
         let found: Vec<_> = match (fitting, finding.pods.first()) {
@@ -83,17 +85,12 @@ impl Diagnoser<'_, '_> {
     fn old_template(&self, finding: &Finding<'_>) -> Option<Situation> {
         let pod = finding.pods.first()?;
         let owner = self.snapshot.controller_of(pod).filter(|it| it.is("apps", "StatefulSet"))?;
-        let owner = self.snapshot.get_qualified(&owner)?.value();
-        let template = Placement::read(&owner["spec"]["template"]["spec"], false).ok()?;
-        let (revision, wanted) =
-            (pod.value()["metadata"]["labels"]["controller-revision-hash"].take(), &owner["status"]["updateRevision"]);
+        let owner = self.snapshot.workload(&owner)?;
+        let template = owner.template()?.1.placement;
         let is_opened =
-            |it: &Candidate| it.causes.iter().all(|cause| cause.taint().is_some()) && template.can_use(&it.node);
-        let is_old = if revision.is_string() && wanted.is_string() {
-            revision != *wanted
-        } else {
-            finding.nodes.iter().any(is_opened)
-        };
+            |it: &Candidate| it.causes.iter().all(|cause| cause.taint().is_some()) && template.can_use(it.node());
+        let revisions = pod.labels.get("controller-revision-hash").zip(owner.status().update_revision);
+        let is_old = revisions.map_or_else(|| finding.nodes.iter().any(is_opened), |(own, wanted)| own != wanted);
         is_old.then(|| Situation::OldTemplate { pod: pod.identity.clone() })
     }
 
@@ -102,10 +99,10 @@ impl Diagnoser<'_, '_> {
         let nearest =
             nodes.clone().next().filter(|_| !finding.is_of_daemon_set() && !nodes.any(Candidate::is_selected))?;
         let unmet: Vec<_> =
-            nearest.causes.iter().filter(|it| it.is_selection()).map(|it| it.obstacle().detail).collect();
+            nearest.causes.iter().filter(|it| it.is_selection()).map(|it| Obstacle::of(it).detail).collect();
         let is_on_none = |it: &&String| {
             let mut nodes = finding.nodes.iter().filter(|it| !it.is_node_pool);
-            nodes.all(|node| node.causes.iter().any(|cause| cause.is_selection() && cause.obstacle().detail == **it))
+            nodes.all(|node| node.causes.iter().any(|cause| cause.is_selection() && Obstacle::of(cause).detail == **it))
         };
         let lacking: Vec<_> = unmet.iter().filter(is_on_none).cloned().collect();
         let is_pool = lacking.iter().any(|it| POOL_LABELS.contains(&it.split(['=', ' ']).next().unwrap_or_default()));
@@ -116,60 +113,61 @@ impl Diagnoser<'_, '_> {
 
     fn not_offered(&self, finding: &Finding<'_>) -> Option<Situation> {
         let resource = finding.nodes.first()?.causes.iter().find_map(|cause| match cause {
-            Cause::TooLittle { resource, .. } if self.scheduler.hosts.iter().all(|it| it.lacks(resource)) => {
+            Cause::TooLittle { resource, .. }
+                if self.state.nodes().all.without(&self.state.lacking(*resource)).is_empty() =>
+            {
                 Some(resource)
             }
             _ => None,
         })?;
-        let could_be_its_plugin = |it: &&Object| {
+        let could_be_its_plugin = |it: &policy_cluster::Typed<'_, policy_cluster::Workload>| {
             let mut words =
                 resource.split(['/', '.']).filter(|word| !COMMON_WORDS.contains(word)).chain(["device-plugin"]);
-            words.any(|word| it.identity.name.contains(word)) && self.selects_no_node(it)
+            words.any(|word| it.name().contains(word)) && self.selects_no_node(*it)
         };
-        let idle = self.snapshot.of_kind("apps", "DaemonSet").filter(could_be_its_plugin).map(|it| it.identity.clone());
+        let idle = self.snapshot.daemon_sets().filter(could_be_its_plugin).map(|it| it.object.identity);
         Some(Situation::NotOffered { resource: resource.clone(), idle: idle.collect() })
     }
 
     fn not_for_fargate(&self, finding: &Finding<'_>) -> Option<Situation> {
-        let pod = finding.pods.first().filter(|pod| !pod.is_daemon_pod())?.value();
-        let [key, _] = Virtual::Fargate.label();
-        let is_kept_on_ec2 = pod["metadata"]["annotations"][key] == "ec2";
-        let (fargate, others): (Vec<_>, Vec<_>) =
-            self.nodes.iter().partition(|it| it.virtual_kind() == Some(Virtual::Fargate));
-        let mut on_fargate = fargate.iter().flat_map(|node| self.snapshot.pods_on(&node.name));
-        let has_neighbour = on_fargate.any(|it| it.identity.namespace == finding.workload.identity.namespace);
-        let has_only_fargate = others.is_empty() && (is_kept_on_ec2 || !fargate.is_empty());
-        (pod["spec"]["schedulerName"] != "fargate-scheduler" && (has_neighbour || has_only_fargate))
+        let (pod, nodes) = (finding.pods.first().filter(|pod| !pod.is_daemon_pod())?, self.state.nodes());
+        let fargate = nodes.filter(&nodes.virtual_nodes, |it| it.virtual_kind() == Some(Virtual::Fargate));
+        let has_neighbour =
+            fargate.iter().flat_map(|node| self.state.pods_on(node)).any(|it| it.namespace() == pod.identity.namespace);
+        let has_no_other = nodes.all.without(&fargate).is_empty();
+        let is_kept_on_ec2 = (has_neighbour || has_no_other)
+            && pod.value()["metadata"]["annotations"][Virtual::Fargate.label()[0]] == "ec2";
+        let has_only_fargate = has_no_other && (is_kept_on_ec2 || !fargate.is_empty());
+        (pod.pod()?.spec.scheduling.scheduler.is_none_or(|it| it != "fargate-scheduler")
+            && (has_neighbour || has_only_fargate))
             .then_some(Situation::NotForFargate { is_kept_on_ec2 })
     }
 
     fn blocked_by_old_pod(&self, finding: &Finding<'_>) -> Option<Situation> {
         let new = finding.pods.first().filter(|_| finding.workload.is("apps", "Deployment"))?;
-        let deployment = self.snapshot.get_qualified(&finding.workload).map(Object::value).unwrap_or_default();
+        let deployment = self.snapshot.workload(&finding.workload).map(|it| &it.body.spec);
         let is_old = |cause: &Cause| {
             let other = cause.other_pod().and_then(|it| self.snapshot.get(it));
             other.is_some_and(|it| {
-                it.controller != new.controller && !it.is_being_deleted && self.workload_of(it) == finding.workload
+                it.controller != new.controller && !it.is_being_deleted() && self.top_of(it) == finding.workload
             })
         };
         let blocked = finding.nodes.iter().find(|it| it.causes.iter().all(is_old))?;
         let pod = blocked.causes.first()?.other_pod()?.clone();
-        (max_unavailable(&deployment["spec"]) == 0).then_some(Situation::BlockedByOldPod { pod })
+        let replicas = deployment.and_then(|it| it.replicas).unwrap_or(1) as usize;
+        (deployment.map(|it| it.strategy).unwrap_or_default().surge_and_unavailable(replicas).1 == 0)
+            .then_some(Situation::BlockedByOldPod { pod })
     }
 
     fn low_priority(&self, finding: &Finding<'_>) -> Option<Situation> {
         let object = finding.pods.first().filter(|pod| pod.is_daemon_pod())?;
-        let pod = Pod::read(object, &object.value(), true).ok()?;
+        let pod = Pod::of(object.get()?);
         let lacks_only_room = |it: &&Candidate| {
             it.causes.iter().all(|it| matches!(it, Cause::NoPodSlot { .. } | Cause::TooLittle { .. }))
         };
-        let full: HashSet<_> = finding.nodes.iter().filter(lacks_only_room).map(Candidate::name).collect();
-        let hosts = self
-            .scheduler
-            .hosts
-            .iter()
-            .filter(|it| full.contains(it.node.name.as_str()) && it.would_make_room_for(&pod));
-        let nodes: Vec<_> = hosts.map(|it| it.node.name.clone()).collect();
+        let full = NodeSet::from_iter(finding.nodes.iter().filter(lacks_only_room).flat_map(|it| it.nodes.set.iter()));
+        let [at_highest, at_own] = [HIGHEST_PRIORITY, pod.priority()].map(|it| self.state.with_room_above(it, &pod));
+        let nodes = self.state.nodes().names(&full.and(&at_highest).without(&at_own));
         (!nodes.is_empty()).then_some(Situation::LowPriority { nodes })
     }
 
@@ -177,27 +175,27 @@ impl Diagnoser<'_, '_> {
         let nodes = finding.nodes.iter().filter(|it| it.is_selected() && !it.is_node_pool);
         let mut taints = nodes.flat_map(|node| node.causes.iter().filter_map(move |it| Some((node, it.taint()?))));
         taints.find_map(|(node, taint)| {
-            let agent = node.node.is_startup_taint(taint).then(|| self.agent_of(taint, node.name()))??;
-            let is_ready = condition(&agent.value(), "Ready", "True").is_some();
+            let mut nodes = node.node().is_startup_taint(taint).then(|| node.nodes.iter())?;
+            let (node, agent) = nodes.find_map(|node| Some((node.name, self.agent_of(taint, node.name)?)))?;
             Some(Situation::StartupTaint {
-                node: node.name().to_owned(),
-                taint: taint.clone(),
-                agent: agent.identity.clone(),
-                is_ready,
+                node,
+                taint: *taint,
+                agent: agent.identity,
+                is_ready: agent.pod()?.is_ready == Some(true),
             })
         })
     }
 
     /// Guesses which DaemonSet Pod on the node removes the taint. It is the Pod whose name is most like the taint's
     /// key, or else the only Pod that has a toleration with that key.
-    fn agent_of(&self, taint: &NodeTaint, node: &str) -> Option<&Object> {
+    fn agent_of(&self, taint: &NodeTaint, node: Name) -> Option<&Object> {
         let words: Vec<_> = taint.key.split(['.', '/', '-']).filter(|word| !COMMON_WORDS.contains(word)).collect();
-        let pods: Vec<_> = self.snapshot.pods_on(node).filter(|it| it.is_daemon_pod() && !it.has_ended).collect();
+        let pods: Vec<_> = self.snapshot.pods_on(node).filter(|it| it.is_daemon_pod() && !it.has_ended()).collect();
         let matching_words = |pod: &Object| {
             pod.identity.name.split('-').filter(|part| words.iter().any(|word| part.ends_with(word))).count()
         };
         let names_key =
-            |it: &&&Object| items(&it.value()["spec"]["tolerations"]).iter().any(|it| it["key"] == taint.key);
+            |it: &&&Object| it.pod().is_some_and(|pod| pod.spec.placement.tolerations().any(|it| taint.key == it.key));
         let by_key = || {
             let mut tolerating = pods.iter().filter(names_key);
             tolerating.next().copied().filter(|_| tolerating.next().is_none())
@@ -207,12 +205,12 @@ impl Diagnoser<'_, '_> {
 
     fn autoscaler(&self, finding: &Finding<'_>) -> Option<Situation> {
         let events = finding.pods.iter().filter_map(|pod| {
-            self.scheduler.events.latest(pod, |it| it.reason.contains("ScaleUp") || it.source.contains("karpenter"))
+            self.snapshot.latest_event(pod, |it| it.reason.contains("ScaleUp") || it.source.contains("karpenter"))
         });
-        let event = events.max_by_key(|it| &it.time)?;
+        let event = events.max_by_key(|it| it.time)?;
         let is_known = |taint: &NodeTaint| {
-            let mut nodes = self.nodes.iter().chain(self.scheduler.node_pools.iter().map(|it| &it.node));
-            nodes.any(|node| node.taints.iter().any(|it| (&it.key, &it.value) == (&taint.key, &taint.value)))
+            let of_pools = self.snapshot.all::<NodePool>().flat_map(|pool| &pool.body.node.taints);
+            self.state.nodes().tainted.keys().chain(of_pools).any(|it| (it.key, it.value) == (taint.key, taint.value))
         };
         let mut taints = taints_in(&event.message);
         taints.retain(|taint| !is_known(taint));
@@ -222,25 +220,14 @@ impl Diagnoser<'_, '_> {
 }
 
 fn without_obstacle(pod: &Object, node: &Candidate) -> Situation {
-    let value = pod.value();
-    match condition(&value, "PodScheduled", "False") {
-        Some(_) => Situation::Missed { node: node.name().to_owned() },
-        None => Situation::NotTried {
-            scheduler: value["spec"]["schedulerName"].as_str().unwrap_or("default-scheduler").to_owned(),
-        },
+    match pod.pod().map(|it| (it.trouble.refusal, it.spec.scheduling.scheduler)).unwrap_or_default() {
+        (Some(_), _) => Situation::Missed { node: node.node().name },
+        (None, scheduler) => Situation::NotTried { scheduler: scheduler.unwrap_or_else(|| "default-scheduler".into()) },
     }
 }
 
 fn preempting(pod: &Object) -> Option<Situation> {
-    let node = text(&pod.value()["status"]["nominatedNodeName"]).to_owned();
-    (!node.is_empty()).then_some(Situation::Preempting { node })
-}
-
-/// A percentage is rounded down, so the default is 0 for up to three replicas.
-fn max_unavailable(spec: &Value) -> usize {
-    let given = &spec["strategy"]["rollingUpdate"]["maxUnavailable"];
-    let percent = text(given).trim_end_matches('%').parse().unwrap_or(25_usize);
-    count(given).unwrap_or(count(&spec["replicas"]).unwrap_or(1).saturating_mul(percent) / 100)
+    Some(Situation::Preempting { node: pod.pod()?.trouble.nominated_node? })
 }
 
 /// Reads the taints in an autoscaler's message. cluster-autoscaler writes `taint {key: value}`, without the effect.

@@ -3,7 +3,6 @@
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Refuser {
     Quota(String),
     /// A Pod of this PriorityClass needs a ResourceQuota for it, and there is none.

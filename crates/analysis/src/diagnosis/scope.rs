@@ -1,7 +1,6 @@
 //! Which workloads a question is about.
 
-use crate::identity::shadows_built_in;
-use crate::{Identity, Object, QualifiedIdentity, Snapshot};
+use policy_cluster::{Identity, Object, QualifiedIdentity, Snapshot, shadows_built_in};
 
 #[derive(Default)]
 pub struct Scope {
@@ -20,7 +19,7 @@ impl Scope {
             };
             is_in_group && it.identity.name == target.name && it.identity.kind.eq_ignore_ascii_case(kind)
         };
-        let is_of = |target| snapshot.qualified_lineage(object).iter().any(|it| is_target(it, target));
+        let is_of = |target| snapshot.lineage(object).iter().any(|it| is_target(it, target));
         self.namespace.as_ref().is_none_or(|namespace| *namespace == object.identity.namespace)
             && self.target.as_ref().is_none_or(is_of)
     }

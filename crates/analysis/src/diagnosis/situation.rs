@@ -2,12 +2,12 @@
 
 use std::fmt;
 
+use policy_cluster::{Identity, Name, NodeTaint};
+
 use super::Refuser;
-use crate::messages::some_of;
-use crate::{Identity, NodeTaint};
+use crate::some_of;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Situation {
     /// `source` says where the message was found.
     Refused {
@@ -50,20 +50,20 @@ pub enum Situation {
     /// `taints` are the taints that the message names and that no node has. They belong to a pool that is scaled to
     /// zero.
     Autoscaler {
-        source: String,
+        source: Name,
         message: String,
         is_adding: bool,
         taints: Vec<NodeTaint>,
     },
     /// `idle` lists the DaemonSets that select no node and that may be the device plugin.
     NotOffered {
-        resource: String,
+        resource: Name,
         idle: Vec<Identity>,
     },
     SelectsNoNode,
     /// `requirements` is the node affinity that would keep the DaemonSet off `nodes`.
     OnVirtualNodes {
-        nodes: Vec<String>,
+        nodes: Vec<Name>,
         requirements: Vec<String>,
     },
     NotForFargate {
@@ -71,40 +71,44 @@ pub enum Situation {
     },
     RefusedByNode {
         pod: Identity,
-        node: String,
+        node: Name,
         reason: String,
     },
     NotStarted {
         pod: Identity,
-        node: String,
+        node: Name,
         reason: String,
     },
     BlockedByOldPod {
         pod: Identity,
     },
     EvictionLoop {
-        node: String,
+        node: Name,
         taint: NodeTaint,
         seconds: i64,
     },
     LowPriority {
-        nodes: Vec<String>,
+        nodes: Vec<Name>,
     },
     StartupTaint {
-        node: String,
+        node: Name,
         taint: NodeTaint,
         agent: Identity,
         is_ready: bool,
     },
     Preempting {
-        node: String,
+        node: Name,
     },
     /// The scheduler has refused the Pod, and nothing that is judged here explains that.
     Missed {
-        node: String,
+        node: Name,
     },
     NotTried {
-        scheduler: String,
+        scheduler: Name,
+    },
+    /// The settings that the user has given would do this to the workload.
+    HarmedBySettings {
+        summary: String,
     },
 }
 
@@ -150,6 +154,7 @@ impl Situation {
             Self::Preempting { .. } => "preempting",
             Self::Missed { .. } => "missed",
             Self::NotTried { .. } => "notTried",
+            Self::HarmedBySettings { .. } => "harmedBySettings",
         }
     }
 }
@@ -254,6 +259,7 @@ impl fmt::Display for Situation {
                 "The scheduler has refused the Pod, but this command sees no obstacle on {node}. Either the \
                  cluster has just changed, or this command has missed the cause."
             ),
+            Self::HarmedBySettings { summary } => write!(f, "With the given settings: {summary}"),
             Self::NotTried { scheduler } => {
                 write!(f, "The Pod fits on a node, but {scheduler} has not tried to schedule the Pod.")
             }

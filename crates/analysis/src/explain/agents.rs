@@ -3,33 +3,36 @@
 use std::ptr;
 
 use anyhow::Result;
+use policy_cluster::{Identity, Intern, Labels, Node, Object, Placement, Typed, Workload};
 use policy_core::model::Glob;
 use policy_core::settings::{Agent, Gate, NodeMatch, PodQuery, ReadyWhen, circles_of_gates};
 use policy_core::{Arena, Json, NoCluster, Request, Settings, pods};
-use serde_json::Value;
 
 use super::{Harm, HarmKind, NodeReport, Remedy};
-use crate::scheduler::{Node, Placement};
+use crate::gates::without_taints_of;
 use crate::simulation::request_for;
-use crate::{Identity, Object, Simulation, admit};
+use crate::templates::{placement_in, template_in};
+use crate::what_if::node_in;
+use crate::{Simulation, Surroundings, admit};
 
 struct DaemonSet<'s> {
     identity: &'s Identity,
-    pod_labels: Value,
+    pod_labels: Intern<Labels>,
     /// A DaemonSet picks its nodes by its stored template, which gains tolerations only in a restart.
-    stored: Placement,
-    restarted: Placement,
+    stored: Intern<Placement>,
+    restarted: Intern<Placement>,
     /// The gates whose `toleratedBy` matches the DaemonSet.
     tolerated_by: Vec<&'s Gate<'s>>,
 }
 
 impl<'s> DaemonSet<'s> {
     /// `None` for a DaemonSet that cannot be read. Its report has a warning.
-    fn read(object: &'s Object, simulation: &Simulation<'_>, acting: &[&'s Settings<'s>]) -> Option<Self> {
-        let (stored, arena, surroundings) = (object.value(), Arena::new(), simulation.snapshot.surroundings(object));
+    fn read(workload: Typed<'s, Workload>, simulation: &Simulation<'_>, acting: &[&'s Settings<'s>]) -> Option<Self> {
+        let (object, (pod_labels, spec)) = (workload.object, workload.template()?);
+        let (text, arena, surroundings) = (object.json(), Arena::new(), Surroundings::of(simulation.snapshot, object));
         let changed = simulation.verdict(object, &simulation.next_creation(object)).ok()?.changed;
-        let placement = |value: &Value| Placement::read(&value["spec"]["template"]["spec"], true).ok();
-        let json = Json::parse(&object.json, &arena).ok()?;
+        let restarted = changed.map(|it| placement_in(&template_in(&it)["spec"].to_string(), true)).transpose().ok()?;
+        let json = Json::parse(&text, &arena).ok()?;
         let request = Request::create("apps", "DaemonSet", &object.identity.namespace, json);
         let mut tolerated_by = Vec::new();
         for settings in acting {
@@ -38,16 +41,15 @@ impl<'s> DaemonSet<'s> {
         }
         Some(Self {
             identity: &object.identity,
-            pod_labels: stored["spec"]["template"]["metadata"]["labels"].clone(),
-            stored: placement(&stored)?,
-            restarted: placement(changed.as_ref().unwrap_or(&stored))?,
+            pod_labels,
+            stored: spec.placement,
+            restarted: restarted.unwrap_or(spec.placement),
             tolerated_by,
         })
     }
 
     fn is_selected_by(&self, query: &PodQuery<'_>) -> bool {
-        self.identity.namespace == query.namespace
-            && query.labels.first_unmet(|key| self.pod_labels[key].as_str()).is_none()
+        self.identity.namespace == query.namespace && self.pod_labels.meet(&query.labels)
     }
 
     fn is_awaited_by(&self, gate: &Gate<'_>) -> bool {
@@ -74,7 +76,7 @@ pub(super) struct Agents<'s> {
 impl<'s> Agents<'s> {
     pub fn new(simulation: &'s Simulation<'s>, acting: &'s [&'s Settings<'s>], nodes: &'s [NodeReport]) -> Self {
         let has_gates = acting.first().is_some_and(|own| !own.nodes.gates.is_empty());
-        let objects = simulation.snapshot.of_kind("apps", "DaemonSet").filter(|it| has_gates && !it.is_being_deleted);
+        let objects = simulation.snapshot.daemon_sets().filter(|_| has_gates);
         let daemon_sets = objects.filter_map(|object| DaemonSet::read(object, simulation, acting)).collect();
         Self { simulation, acting, nodes, daemon_sets }
     }
@@ -167,8 +169,8 @@ impl<'s> Agents<'s> {
         let register = |(report, object): (&NodeReport, &Object)| {
             let request = request_for(object, object.value(), false);
             let changed = admit(&request, &settings, &NoCluster)?.changed;
-            let mut node = report.after.without_taints_of(&all_gates);
-            node.labels = Node::read(&report.name, changed.as_ref().unwrap_or(&request["object"]))?.labels;
+            let mut node = without_taints_of(&all_gates, &report.after);
+            node.labels = node_in(changed.as_ref().unwrap_or(&request["object"]))?.labels;
             node.taints.retain(|taint| !report.after.is_temporary(taint));
             Ok(node)
         };

@@ -1,5 +1,6 @@
 //! The open nodes that gates would hold, and the gates that would hold every node that they match.
 
+use policy_cluster::{Object, Snapshot};
 use policy_core::model::{Effect, Taint};
 use policy_core::settings::{Gate, Mode};
 use serde::Serialize;
@@ -7,8 +8,7 @@ use serde_json::Value;
 
 use super::typos::Vocabulary;
 use super::{Harm, HarmKind, NodeReport};
-use crate::messages::some_of;
-use crate::{Object, Snapshot, gates_in_marks};
+use crate::{gates_in_marks, some_of};
 
 /// A node that a gate does not hold now, and would hold.
 #[derive(Debug, Serialize)]
@@ -46,7 +46,7 @@ pub(super) fn find(gates: &[Gate<'_>], nodes: &[NodeReport], snapshot: &Snapshot
             harms.extend(opens_by_mistake(gate, &vocabulary, snapshot));
         }
         all_closed.extend(closed.iter().map(|node| ClosedNode {
-            node: node.name.clone(),
+            node: node.name.into(),
             gate: gate.name.to_owned(),
             pods: running_on(node, snapshot).count(),
         }));
@@ -97,5 +97,5 @@ fn stored(node: &NodeReport, snapshot: &Snapshot) -> Value {
 }
 
 fn running_on<'s>(node: &NodeReport, snapshot: &'s Snapshot) -> impl Iterator<Item = &'s Object> {
-    Vec::from_iter(snapshot.pods_on(&node.name).filter(|pod| !pod.has_ended)).into_iter()
+    Vec::from_iter(snapshot.pods_on(node.name).filter(|pod| !pod.has_ended())).into_iter()
 }

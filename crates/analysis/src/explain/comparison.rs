@@ -1,12 +1,12 @@
 //! What changes between two sets of settings.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
 
+use policy_cluster::Identity;
 use serde::Serialize;
 
 use super::{Report, WorkloadReport, namesakes};
-use crate::Identity;
+use crate::NodeGroup;
 
 /// What the new settings change for one Pod template of a workload.
 #[derive(Serialize)]
@@ -16,10 +16,12 @@ pub struct Difference {
     #[serde(flatten)]
     pub identity: Identity,
     pub template: Option<String>,
-    pub gains: Vec<Arc<str>>,
-    pub loses: Vec<Arc<str>>,
+    pub gains: NodeGroup,
+    pub loses: NodeGroup,
     /// Whether the workload loses the last node that it could use.
     pub has_no_nodes: bool,
+    /// A sentence, if a Pod that the change moves would get no running replacement.
+    pub no_room: Option<String>,
     pub evicted: Vec<String>,
     #[serde(skip)]
     pub eviction_causes: Vec<String>,
@@ -38,21 +40,15 @@ pub fn compare(old: &Report<'_>, new: &Report<'_>) -> Vec<Difference> {
         let first = first.get(&(&new.identity, &new.group)).copied();
         let only = first.filter(|old| old.template.is_none() && new.template.is_none());
         let old = by_source.get(&(&new.identity, &new.group, &new.source)).copied().or(only);
-        let (had, has) = (&old.map_or(&new.before, |old| &old.after).nodes, &new.after.nodes);
+        let (had, has) = (old.map_or(&new.before, |old| &old.after), &new.after);
         let old = old.or(first);
-        let without = |all: &[Arc<str>], others: &[Arc<str>]| -> Vec<_> {
-            if all == others {
-                return Vec::new();
-            }
-            let others: HashSet<_> = others.iter().collect();
-            all.iter().filter(|node| !others.contains(node)).cloned().collect()
-        };
         let found = Difference {
             identity: new.identity_among(&namesakes),
             template: new.template.clone(),
-            gains: without(has, had),
-            loses: without(had, has),
-            has_no_nodes: has.is_empty() && !had.is_empty(),
+            gains: has.without(had),
+            loses: had.without(has),
+            has_no_nodes: has.nodes.is_empty() && !had.nodes.is_empty(),
+            no_room: new.no_room.clone().filter(|_| old.is_none_or(|old| old.no_room.is_none())),
             evicted: new
                 .evicted
                 .iter()
@@ -62,8 +58,11 @@ pub fn compare(old: &Report<'_>, new: &Report<'_>) -> Vec<Difference> {
             eviction_causes: new.evicted_by.keys().cloned().collect(),
             rejected: new.rejected.clone().filter(|_| old.is_none_or(|old| old.rejected.is_none())),
         };
-        let is_alike =
-            found.gains.is_empty() && found.loses.is_empty() && found.evicted.is_empty() && found.rejected.is_none();
+        let is_alike = found.gains.is_empty()
+            && found.loses.is_empty()
+            && found.evicted.is_empty()
+            && found.rejected.is_none()
+            && found.no_room.is_none();
         (!is_alike).then_some(found)
     };
     new.workloads.iter().filter_map(difference).collect()

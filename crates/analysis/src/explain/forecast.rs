@@ -1,6 +1,7 @@
 //! What changing one installation would do, while the others stay as they are.
 
 use anyhow::Result;
+use policy_cluster::Snapshot;
 use policy_core::Settings;
 use serde::Serialize;
 
@@ -10,7 +11,7 @@ use super::leftovers::find_leftovers;
 use super::{
     ClosedNode, Difference, Explainer, Explanation, Harm, Leftover, LockOut, Remedy, closures, compare, harms,
 };
-use crate::{CombinedAdmission, Layer, Progress, Simulation, Snapshot};
+use crate::{CombinedAdmission, Layer, Progress, Simulation};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,7 +67,7 @@ pub fn forecast(
 }
 
 fn warnings(Explanation { report, unmatched_tolerations, .. }: &Explanation<'_>, snapshot: &Snapshot) -> Vec<String> {
-    let seen = if snapshot.missing_rights.is_empty() { "in the cluster" } else { "that you may list" };
+    let seen = if snapshot.unlisted().is_empty() { "in the cluster" } else { "that you may list" };
     let unmatched = report.unmatched.iter().map(|entry| format!("The entry {entry} matches nothing {seen}."));
     let tolerations = unmatched_tolerations
         .iter()

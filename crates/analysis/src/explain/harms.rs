@@ -2,17 +2,16 @@
 
 use std::collections::HashSet;
 
+use policy_cluster::{Identity, Snapshot, Workload};
 use serde::Serialize;
 
 use super::{Difference, Remedy};
-use crate::messages::some_of;
-use crate::values::condition;
-use crate::{Identity, Snapshot};
+use crate::some_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HarmKind {
-    /// A workload loses the last node that it could use, or a guard refuses its Pods.
+    /// A workload loses the last node that it could use or that has room for it, or a guard refuses its Pods.
     NoNodes,
     Eviction,
     /// A gate holds every node that it matches, now or when they are replaced.
@@ -61,10 +60,12 @@ pub(super) fn to_workloads(differences: &[Difference], done: &[Remedy], snapshot
                 format!(
                     "{name} would have no node left for its next Pod. It can use only {} now. Exclude the workload \
                      from the change, or add a rule that lets the workload use a node.",
-                    some_of(loses)
+                    some_of(&loses.names())
                 ),
             ),
-            None => {}
+            None => {
+                difference.no_room.iter().for_each(|sentence| add(HarmKind::NoNodes, format!("{name}: {sentence}")))
+            }
         }
         if !evicted.is_empty() {
             let causes = eviction_causes.join(", and ");
@@ -87,14 +88,16 @@ pub(super) fn to_workloads(differences: &[Difference], done: &[Remedy], snapshot
 /// False for a Pod without a controller that has a node, and for a Job that has finished.
 fn needs_another_node(workload: &Identity, snapshot: &Snapshot) -> bool {
     snapshot.get(workload).is_none_or(|object| {
-        let has_finished = || ["Complete", "Failed"].iter().any(|it| condition(&object.value(), it, "True").is_some());
-        object.node_name.is_none() && !object.has_ended && !(workload.kind == "Job" && has_finished())
+        let has_finished = || object.get::<Workload>().is_some_and(|it| it.has_finished());
+        object.node_name().is_none() && !object.has_ended() && !(workload.kind == "Job" && has_finished())
     })
 }
 
 fn pods_on_lost_nodes<'s>(difference: &Difference, snapshot: &'s Snapshot) -> Vec<&'s str> {
-    let evicted: HashSet<_> = difference.evicted.iter().collect();
-    let pods = difference.loses.iter().flat_map(|node| snapshot.pods_on(node));
-    let own = pods.filter(|pod| pod.controller.as_ref().is_some_and(|(owner, _)| *owner == difference.identity));
-    own.filter(|pod| !pod.has_ended && !evicted.contains(&pod.identity.name)).map(|pod| &*pod.identity.name).collect()
+    let evicted: HashSet<_> = difference.evicted.iter().map(String::as_str).collect();
+    let pods = difference.loses.iter().flat_map(|node| snapshot.pods_on(node.name));
+    let own = pods.filter(|pod| pod.controller.is_some_and(|owner| owner.identity == difference.identity));
+    own.filter(|pod| !pod.has_ended() && !evicted.contains(&*pod.identity.name))
+        .map(|pod| &*pod.identity.name)
+        .collect()
 }

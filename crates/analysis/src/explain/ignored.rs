@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use policy_cluster::{Object, Snapshot};
 use policy_core::model::WorkloadKind;
 use policy_core::{Arena, Json, NoCluster, Request, Settings, pods};
-
-use crate::{Object, Snapshot};
 
 /// Warns about objects that were clearly meant to be changed, but that the policy would ignore.
 pub fn ignored_objects(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<String> {
@@ -40,7 +39,8 @@ fn unused_template_paths(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<St
         let mut unused: BTreeSet<_> = custom.templates.iter().map(|path| (path.text, &path.keys)).collect();
         for object in &objects {
             let arena = Arena::new();
-            let Ok(json) = Json::parse(&object.json, &arena) else { continue };
+            let text = object.json();
+            let Ok(json) = Json::parse(&text, &arena) else { continue };
             let request = Request::create(custom.group, custom.kind, &object.identity.namespace, json);
             // An unreadable object gets a warning of its own.
             let in_use =

@@ -44,6 +44,10 @@ pub(super) struct AfterInstall<'a> {
 }
 
 impl Admission for AfterInstall<'_> {
+    fn acts_on_pods(&self) -> bool {
+        self.admission.acts_on_pods()
+    }
+
     fn admit(&self, request: &Value, surroundings: &Surroundings<'_>) -> Result<Verdict> {
         if request["kind"]["kind"] != "Node" || request["kind"]["group"] != "" || request["operation"] != "UPDATE" {
             return self.admission.admit(request, surroundings);

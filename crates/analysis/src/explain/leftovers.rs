@@ -1,6 +1,7 @@
 //! Finds stored Pod templates that still have what a removed rule added, and builds the commands that clean them.
 
 use anyhow::{Context, Result};
+use policy_cluster::{Identity, Object};
 use policy_core::model::WorkloadKind;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use super::constraints::{self, Constraint};
 use super::provenance::Provenance;
 use crate::templates::{pointer_step, spec_pointers};
 use crate::values::items;
-use crate::{Identity, Layer, Object, Simulation, shell_word};
+use crate::{Layer, Simulation, Surroundings, shell_word};
 
 /// A workload whose template has something that the old settings add and the new settings do not. The workload's own
 /// manifest may be the source too.
@@ -46,7 +47,7 @@ pub(crate) fn find_leftovers(
 fn can_be_cleaned(object: &Object) -> bool {
     let kind = WorkloadKind::built_in(object.group_and_version().0, &object.identity.kind).map(|(kind, _)| kind);
     let is_fixed = matches!(kind, Some(WorkloadKind::Pod | WorkloadKind::Fixed)) || object.is_core("Node");
-    object.is_stored && object.request.is_none() && !object.is_being_deleted && !is_fixed
+    object.is_stored && object.request.is_none() && !object.is_being_deleted() && !is_fixed
 }
 
 struct Search<'a> {
@@ -58,7 +59,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn keeper(&self, object: &Object) -> Result<Option<Leftover>> {
-        let (request, surroundings) = (self.simulation.request(object), self.simulation.snapshot.surroundings(object));
+        let (request, surroundings) =
+            (self.simulation.request(object), Surroundings::of(self.simulation.snapshot, object));
         let (mut kept, mut patch) = (Vec::new(), Vec::new());
         for pointer in spec_pointers(object, &request["object"], &[self.old.settings]) {
             let mut dropped = self.from_old.given(&request, &pointer, &surroundings)?;

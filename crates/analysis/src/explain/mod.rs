@@ -4,7 +4,6 @@ mod agents;
 mod closures;
 mod comparison;
 mod constraints;
-mod evictions;
 mod forecast;
 mod harms;
 mod ignored;
@@ -24,6 +23,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 pub use closures::ClosedNode;
 pub use comparison::{Difference, compare};
+pub(crate) use constraints::remove as remove_constraints;
 pub use forecast::{Forecast, forecast};
 pub use harms::{Harm, HarmKind};
 pub use ignored::ignored_objects;
@@ -32,6 +32,7 @@ pub use leftovers::Leftover;
 pub use nodes::NodeReport;
 use policy_core::settings::Rule;
 use policy_core::{Settings, Source};
+pub(crate) use provenance::Provenance;
 pub use reach::Reach;
 pub use remedies::{Remedy, pods_fixed_by_update};
 use report::CAVEAT;
@@ -41,12 +42,13 @@ pub use tolerations::UnmatchedToleration;
 use workloads::rule_path;
 pub use workloads::{WorkloadReport, namesakes};
 
-use crate::{Layer, Simulation};
+use crate::gates::without_taints_of;
+use crate::what_if::{Prediction, WhatIf};
+use crate::{CombinedAdmission, Layer, Simulation};
 
 /// Identifies an entry of the settings: an index into [`Explainer::acting`], and the entry's path.
 pub(crate) type Entry = (usize, String);
 
-#[non_exhaustive]
 pub struct Explanation<'a> {
     pub report: Report<'a>,
     /// Empty where there are no Nodes.
@@ -126,6 +128,22 @@ impl<'e, 'a> Explainer<'e, 'a> {
         Ok(Explanation { report, unmatched_tolerations })
     }
 
+    /// What the simulator says of the change: the Nodes as `nodes` has them, and then a rollout where one is needed.
+    pub(crate) fn predict(&self, simulation: &Simulation<'_>, nodes: &[NodeReport]) -> Result<Prediction> {
+        let changed = nodes.iter().filter(|it| {
+            (&it.before.taints, &it.before.labels, it.before.is_cordoned)
+                != (&it.after.taints, &it.after.labels, it.after.is_cordoned)
+        });
+        let earlier = CombinedAdmission::by_name(self.others.iter().cloned().chain(self.old.cloned()));
+        let what_if = WhatIf {
+            snapshot: simulation.snapshot,
+            admission: simulation,
+            replaced: self.old,
+            restarts_daemon_sets: false,
+        };
+        what_if.predict_settings_with(changed.map(|it| it.after.clone()).collect(), &earlier)
+    }
+
     /// Names an entry, such as `spot (pods.rules[0])`. An entry of another installation also gets that installation's
     /// name.
     fn describe(&self, source: Source<'_>, (place, path): &Entry) -> String {
@@ -178,7 +196,7 @@ impl<'e, 'a> Explainer<'e, 'a> {
         for (place, settings) in self.reported().into_iter().enumerate() {
             for gate in settings.nodes.gates.iter().filter(|gate| !gate.retired) {
                 let gated = nodes.iter().filter(|node| node.is_matched_by(place, gate));
-                let released: Vec<_> = gated.map(|node| node.after.without_taints_of(&all_gates)).collect();
+                let released: Vec<_> = gated.map(|node| without_taints_of(&all_gates, &node.after)).collect();
                 for workload in &daemon_sets {
                     let Some(pod) = &workload.placement else { continue };
                     let belongs = nodes.is_empty() || released.iter().any(|node| pod.can_use(node));

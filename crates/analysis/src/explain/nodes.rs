@@ -1,6 +1,7 @@
 //! The report on each node: which gates hold it, and what they wait for.
 
 use anyhow::{Context, Result};
+use policy_cluster::{Node, Object};
 use policy_core::nodes::{self, GateState, Inspection};
 use policy_core::settings::Gate;
 use policy_core::{Arena, Json, Request, Settings};
@@ -9,13 +10,13 @@ use serde_json::Value;
 
 use super::Entry;
 use crate::gates::{Wait, has_unmarked_taint, holders, wait};
-use crate::scheduler::Node;
-use crate::{Object, Simulation, shell_word};
+use crate::what_if::node_in;
+use crate::{Simulation, Surroundings, shell_word};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeReport {
-    pub name: String,
+    pub name: policy_cluster::Name,
     pub held_by: Vec<Wait>,
     /// Startup gates that do not hold this node, but would hold a new one like it.
     pub would_hold_if_new: Vec<Wait>,
@@ -48,7 +49,7 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
     let verdict = simulation.verdict(node, &simulation.request(node))?;
     let before = node.value();
     let after = verdict.changed.as_ref().unwrap_or(&before);
-    let (arena, surroundings) = (Arena::new(), simulation.snapshot.surroundings(node));
+    let (arena, surroundings) = (Arena::new(), Surroundings::of(simulation.snapshot, node));
     let inspect = |value: &Value| -> Result<(Vec<Entry>, Vec<GateState<'_>>)> {
         let request = Request::empty_update("", "Node", "", Json::from_value(value, &arena)?);
         let (mut all_matching, mut all_gates) = (Vec::new(), Vec::new());
@@ -86,11 +87,11 @@ fn report(simulation: &Simulation<'_>, all_settings: &[&Settings<'_>], node: &Ob
         }));
     }
     Ok(NodeReport {
-        name: name.clone(),
+        name: *name,
         held_by: holders.iter().map(|gate| wait(gate)).collect(),
         would_hold_if_new: would_hold.map(|state| wait(state.gate.name)).collect(),
-        before: Node::read(name, &before)?,
-        after: Node::read(name, after)?,
+        before: node_in(&before)?,
+        after: node_in(after)?,
         matching,
         warnings,
     })

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use anyhow::Result;
+use policy_cluster::workload::StrategyKind;
+use policy_cluster::{Identity, Object, QualifiedIdentity, Workload};
 
-use crate::{Identity, Object, QualifiedIdentity, Simulation, shell_word};
+use crate::{Simulation, shell_word};
 
 /// Its `Display` is the kubectl command.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,17 +68,18 @@ pub(crate) fn remedies(
     }
     let (mut remedies, has_pods) = (Vec::new(), simulation.snapshot.why_incomplete("Pod").is_none());
     let mut is_outdated = group.pods.is_empty() && !(has_pods && group.own.is_some_and(|own| own.is_stored));
-    let spec = group.own.map(|own| own.value()["spec"].take()).unwrap_or_default();
+    let spec = group.own.and_then(Object::get::<Workload>).map(|own| &own.body.spec);
     let kind_in_apps = if workload.group == "apps" { workload.identity.kind.as_str() } else { "" };
     let can_restart = match kind_in_apps {
-        "Deployment" => spec["paused"] != true,
-        "StatefulSet" => spec["updateStrategy"]["type"] != "OnDelete",
+        "Deployment" => spec.is_none_or(|it| !it.paused),
+        "StatefulSet" => spec.is_none_or(|it| it.strategy.kind != StrategyKind::OnDelete),
         _ => false,
     };
     // A StatefulSet's rollout waits for its Pending Pod.
     let restart_replaces_pending = can_restart && kind_in_apps == "Deployment";
     let is_pending = |pod: &Object| pod.is_stored && pod.is_unscheduled_pod() && !restart_replaces_pending;
-    for pod in group.pods.iter().copied().chain(group.own.filter(|own| own.is_core("Pod"))).filter(|pod| !pod.has_ended)
+    for pod in
+        group.pods.iter().copied().chain(group.own.filter(|own| own.is_core("Pod"))).filter(|pod| !pod.has_ended())
     {
         if is_outdated && !is_pending(pod) {
             continue;

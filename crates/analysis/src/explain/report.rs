@@ -1,13 +1,13 @@
 //! What will run where.
 
+use policy_cluster::Identity;
 use serde::Serialize;
 
 use super::{NodeReport, WorkloadReport};
-use crate::Identity;
 
-pub(crate) const CAVEAT: &str = "This report checks taints, cordons, node selectors and required node affinity. It \
-    does not check resources, Pod affinity, topology spread or volumes. To check those \
-    too, run `kubectl placement why`.";
+pub(crate) const CAVEAT: &str = "The nodes in this report are those that taints, cordons, node selectors and required \
+    node affinity allow. Resources, Pod affinity, topology spread and volumes are checked where the settings make Pods \
+    move. To check them for any workload, run `kubectl placement why`.";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

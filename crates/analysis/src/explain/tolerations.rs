@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use policy_cluster::taints::{CLOUD_PROVIDER, is_temporary_taint};
 use policy_core::Settings;
 use policy_core::model::{Taint, Toleration};
 use serde::Serialize;
 
 use super::nodes::NodeReport;
-use crate::taints::{CLOUD_PROVIDER, is_temporary_taint};
 
 /// A rule's toleration for a taint that no node has.
 #[derive(Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct UnmatchedToleration {
     /// By name or path.
     pub rule: String,
@@ -25,7 +24,8 @@ impl<'a> KnownTaints<'a> {
     pub fn new(nodes: &'a [NodeReport], all_settings: &[&'a Settings<'a>]) -> Self {
         let added = all_settings.iter().flat_map(|settings| settings.nodes.added_taints()).copied();
         let mut by_key = BTreeMap::<_, Vec<_>>::new();
-        for taint in nodes.iter().flat_map(|node| node.before.taints()).chain(added) {
+        for taint in added.chain(nodes.iter().flat_map(|node| node.before.taints().map(|taint| -> Taint<'a> { taint })))
+        {
             // On a node, a missing value means the empty value.
             by_key.entry(taint.key).or_default().push(Taint { value: Some(taint.value.unwrap_or_default()), ..taint });
         }

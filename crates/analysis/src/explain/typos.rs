@@ -6,12 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
+use policy_cluster::{Node, Object, Snapshot};
 use policy_core::model::{Relation, Selector};
 use policy_core::settings::{KUBELET_CONDITIONS, PodQuery, Readiness, ReadyWhen};
-use serde_json::Value;
 
-use crate::values::{items, text};
-use crate::{Object, Snapshot};
+use crate::values::text;
 
 /// Shorter names, such as `db` and `dc`, are often one letter apart on purpose.
 const MIN_LENGTH: usize = 4;
@@ -21,9 +20,9 @@ const MIN_LENGTH: usize = 4;
 struct Entries(BTreeMap<String, BTreeSet<String>>);
 
 impl Entries {
-    fn add(&mut self, map: &Value) {
-        for (key, value) in map.as_object().into_iter().flatten() {
-            self.0.entry(key.clone()).or_default().insert(text(value).to_owned());
+    fn add(&mut self, entries: impl Iterator<Item = (impl ToString, impl ToString)>) {
+        for (key, value) in entries {
+            self.0.entry(key.to_string()).or_default().insert(value.to_string());
         }
     }
 
@@ -83,16 +82,17 @@ impl<'s> Vocabulary<'s> {
     }
 
     fn typo_in_query(&self, PodQuery { namespace, labels }: &PodQuery<'_>) -> Option<String> {
-        let namespaces = self.snapshot.of_core_kind("Namespace").map(|it| &it.identity.name);
-        if let Some(meant) = meant_by(namespace, namespaces) {
+        let namespaces = Vec::from_iter(self.snapshot.of_core_kind("Namespace").map(|it| it.identity.name.to_owned()));
+        if let Some(meant) = meant_by(namespace, &namespaces) {
             return Some(format!("There is no namespace {namespace}. Did you mean {meant}?"));
         }
         let (mut known, is_there) = (Entries::default(), |it: &&Object| it.identity.namespace == *namespace);
         for pod in self.snapshot.of_core_kind("Pod").filter(is_there) {
-            known.add(&pod.value()["metadata"]["labels"]);
+            known.add(pod.labels.iter());
         }
-        for daemon_set in self.snapshot.of_kind("apps", "DaemonSet").filter(is_there) {
-            known.add(&daemon_set.value()["spec"]["template"]["metadata"]["labels"]);
+        for (labels, _) in self.snapshot.daemon_sets().filter(|it| is_there(&it.object)).filter_map(|it| it.template())
+        {
+            known.add(labels.iter());
         }
         let (typed, meant) = known.typo_in(labels)?;
         Some(format!("No Pod in {namespace} has the label {typed}. Did you mean {meant}?"))
@@ -102,12 +102,15 @@ impl<'s> Vocabulary<'s> {
         self.of_nodes.get_or_init(|| {
             let mut known = OfNodes::default();
             known.conditions.0.extend(KUBELET_CONDITIONS.iter().map(|name| ((*name).to_owned(), BTreeSet::new())));
-            for node in self.snapshot.of_core_kind("Node").map(Object::value) {
-                known.labels.add(&node["metadata"]["labels"]);
-                known.annotations.add(&node["metadata"]["annotations"]);
-                known.resources.add(&node["status"]["allocatable"]);
-                for condition in items(&node["status"]["conditions"]) {
-                    known.conditions.0.entry(text(&condition["type"]).to_owned()).or_default();
+            for node in self.snapshot.all::<Node>() {
+                let annotations = node.object.value()["metadata"]["annotations"].take();
+                known.labels.add(node.labels.iter());
+                known
+                    .annotations
+                    .add(annotations.as_object().into_iter().flatten().map(|(key, value)| (key, text(value))));
+                known.resources.add(node.allocatable.unwrap_or_default().iter());
+                for condition in &node.conditions {
+                    known.conditions.0.entry(condition.kind.into()).or_default();
                 }
             }
             known

@@ -4,19 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use policy_cluster::{Identity, Intern, Object, Placement, QualifiedIdentity};
 use policy_core::{Arena, Json, Request, Section, Settings, Source, pods};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::evictions::Evictions;
 use super::provenance::{Provenance, constraints_at};
 use super::reach::{Reach, ReachCache};
 use super::remedies::{Group, Remedy, remedies};
 use super::{Entry, Explainer, NodeReport, constraints};
-use crate::messages::some_of;
-use crate::scheduler::Placement;
-use crate::templates::{custom_paths, spec_pointers, template_key};
-use crate::{Identity, Object, QualifiedIdentity, Simulation};
+use crate::templates::{custom_paths, placement_in, spec_pointers, template_key};
+use crate::what_if::{Effect, Prediction};
+use crate::{Simulation, Surroundings, some_of};
 
 /// One pod template of a workload.
 #[derive(Serialize)]
@@ -25,7 +24,7 @@ pub struct WorkloadReport {
     #[serde(flatten)]
     pub identity: Identity,
     /// The workload's API group.
-    pub group: String,
+    pub group: policy_cluster::Name,
     /// Set only if the workload has several templates: the template's path, or else a Pod that was created from it.
     pub template: Option<String>,
     pub applied: Vec<String>,
@@ -36,13 +35,15 @@ pub struct WorkloadReport {
     pub needs_restart: bool,
     /// The running Pods that a new NoExecute taint, or a change to their node's labels, would evict.
     pub evicted: Vec<String>,
-    /// The same Pods, by what evicts them.
+    /// A sentence, if a Pod that the settings move would get no running replacement.
+    pub no_room: Option<String>,
+    /// The Pods of `evicted`, by what evicts them.
     #[serde(skip)]
     pub(crate) evicted_by: BTreeMap<String, Vec<String>>,
     #[serde(skip)]
     pub remedies: Vec<Remedy>,
     #[serde(skip)]
-    pub(crate) placement: Option<Box<Placement>>,
+    pub(crate) placement: Option<Intern<Placement>>,
     /// Like `template`, but also set if the workload has only one template.
     #[serde(skip)]
     pub(crate) source: String,
@@ -92,7 +93,6 @@ pub(crate) fn report_all(
         from_old: explainer.old.map(Provenance::new),
         before: ReachCache::new(nodes.iter().map(|node| &node.before)),
         after: ReachCache::new(nodes.iter().map(|node| &node.after)),
-        evictions: Evictions::on(nodes),
     };
     let inspections = simulation
         .in_parallel("matching rules", &simulation.snapshot.objects, |member| Ok(reporter.identify(member)))?;
@@ -115,9 +115,41 @@ pub(crate) fn report_all(
         }
     }
     let groups: Vec<_> = groups.into_iter().collect();
-    let reports =
+    let mut reports =
         simulation.in_parallel("studying workloads", &groups, |(identity, group)| reporter.reports(identity, group))?;
+    let loses_nodes = reports.iter().flatten().any(|it| !it.before.without(&it.after).is_empty());
+    let changes_nodes =
+        nodes.iter().any(|it| it.before.taints != it.after.taints || it.before.labels != it.after.labels);
+    if loses_nodes || changes_nodes || explainer.old.is_some() {
+        let prediction = explainer.predict(simulation, nodes)?;
+        let no_room = without_room(&prediction);
+        for (first, (_, group)) in
+            reports.iter_mut().zip(&groups).filter_map(|(it, group)| Some((it.first_mut()?, group)))
+        {
+            let members = || group.pods.iter().copied().chain(group.own).map(|it| &it.identity);
+            first.no_room = members().find_map(|it| no_room.get(it)).map(|impact| impact.summary());
+            first.warnings.extend(first.no_room.clone());
+            for (pod, cause) in members().filter_map(|it| Some((it.name, prediction.evictions.get(it)?))) {
+                first.evicted_by.entry(cause.clone()).or_default().push(pod.into());
+                first.evicted.push(pod.into());
+            }
+            first
+                .warnings
+                .extend(first.evicted_by.iter().map(|(cause, pods)| format!("{cause} will evict {}", some_of(pods))));
+        }
+    }
     Ok(reports.into_iter().flatten().collect())
+}
+
+/// By Pod, and by workload.
+fn without_room(prediction: &Prediction) -> HashMap<Identity, &crate::what_if::Impact> {
+    let impacts =
+        prediction.workloads.iter().filter(|it| matches!(it.effect, Effect::Pending | Effect::Refused | Effect::Stuck));
+    let members = impacts.rev().flat_map(|impact| {
+        let pods = impact.pods.iter().map(|&name| Identity { kind: "Pod".into(), name, ..impact.workload.identity });
+        pods.chain([impact.workload.identity]).map(move |member| (member, impact))
+    });
+    members.collect()
 }
 
 struct Reporter<'a> {
@@ -128,9 +160,8 @@ struct Reporter<'a> {
     involved: Vec<&'a Settings<'a>>,
     /// In a comparison, this finds what the old settings added.
     from_old: Option<Provenance<'a>>,
-    before: ReachCache<'a>,
-    after: ReachCache<'a>,
-    evictions: Evictions<'a>,
+    before: ReachCache,
+    after: ReachCache,
 }
 
 impl Reporter<'_> {
@@ -142,7 +173,7 @@ impl Reporter<'_> {
         settings: &Settings<'_>,
         take: impl FnOnce(pods::Inspection<'_>) -> T,
     ) -> Result<Option<T>> {
-        let (arena, surroundings) = (Arena::new(), self.simulation.snapshot.surroundings(member));
+        let (arena, surroundings) = (Arena::new(), Surroundings::of(self.simulation.snapshot, member));
         let Identity { namespace, kind, .. } = &member.identity;
         let request = Request::create(member.group_and_version().0, kind, namespace, Json::parse(json, &arena)?);
         Ok(pods::inspect(&request, settings, &surroundings, &arena)?.map(take))
@@ -157,7 +188,7 @@ impl Reporter<'_> {
     fn identify(&self, member: &Object) -> (Vec<QualifiedIdentity>, Vec<Entry>) {
         let (reader, mut names, mut matching) = (self.reader_of(member), Vec::new(), Vec::new());
         for (place, settings) in self.acting.iter().enumerate().filter(|(at, _)| *at < self.reported || *at == reader) {
-            let inspected = self.inspect(member, &member.json, settings, |inspection| {
+            let inspected = self.inspect(member, &member.json(), settings, |inspection| {
                 matching.extend(inspection.matching.into_iter().map(|source| (place, rule_path(source))));
                 names = self.with_groups(member, &inspection.workloads);
             });
@@ -196,7 +227,7 @@ impl Reporter<'_> {
         let is_live = pod.is_core("Pod") && pod.is_stored && pod.request.is_none();
         let Some(from_old) = self.from_old.as_ref().filter(|_| is_live) else { return Ok(None) };
         let snapshot = self.simulation.snapshot;
-        let mut given = from_old.given(request, "/spec", &snapshot.surroundings(pod))?;
+        let mut given = from_old.given(request, "/spec", &Surroundings::of(snapshot, pod))?;
         if given.is_empty() {
             return Ok(None);
         }
@@ -222,13 +253,13 @@ impl Reporter<'_> {
             own.is_none() || (pod.is_stored && pod.is_unscheduled_pod() && workload.identity.kind != "DaemonSet")
         };
         let mut templates = HashSet::new();
-        let is_new = |pod: &&&Object| templates.insert(template_key(&self.simulation.next_creation(pod)["object"]));
+        let is_new = |pod: &&&Object| templates.insert(template_key(pod));
         for pod in group.pods.iter().filter(needs_own_report).filter(is_new) {
             for report in self.reports_of(pod, workload, group)? {
                 // In a comparison, a Pod that the old settings changed is replaced by a Pod that matches its template.
                 let is_known = |other: &WorkloadReport| {
-                    [&other.before, &other.after].iter().any(|it| it.nodes == report.before.nodes)
-                        || (self.from_old.is_some() && other.after.nodes == report.after.nodes)
+                    [&other.before, &other.after].iter().any(|it| it.has_same_nodes(&report.before))
+                        || (self.from_old.is_some() && other.after.has_same_nodes(&report.after))
                 };
                 if own.is_none() || !reports.iter().any(is_known) {
                     let source = format!("pod/{}", pod.identity.name);
@@ -244,7 +275,6 @@ impl Reporter<'_> {
         if changes {
             first.remedies = remedies(self.simulation, workload, group, &mut first.warnings)?;
         }
-        self.note_evictions(first, group)?;
         let needs_restart = first.remedies.iter().any(|remedy| matches!(remedy, Remedy::Restart(_)));
         reports.iter_mut().for_each(|report| report.needs_restart = needs_restart);
         Ok(reports)
@@ -277,6 +307,7 @@ impl Reporter<'_> {
             warnings: verdict.warnings.clone(),
             needs_restart: false,
             evicted: Vec::new(),
+            no_room: None,
             evicted_by: BTreeMap::new(),
             remedies: Vec::new(),
             placement,
@@ -292,8 +323,8 @@ impl Reporter<'_> {
             }
         };
         let reports = before.into_iter().zip(after).map(|((path, before), (_, after))| {
-            let reach_after = if verdict.rejection.is_some() { Arc::default() } else { self.after.reach(&after)? };
-            Ok(report(Some(path), self.before.reach(&before)?, reach_after, Some(after.into())))
+            let reach_after = if verdict.rejection.is_some() { Arc::default() } else { self.after.reach(after) };
+            Ok(report(Some(path), self.before.reach(before), reach_after, Some(after)))
         });
         reports.collect()
     }
@@ -304,34 +335,19 @@ impl Reporter<'_> {
         json: &str,
         identity: &Identity,
         group: &Group<'_>,
-    ) -> Result<Vec<(String, Placement)>> {
+    ) -> Result<Vec<(String, Intern<Placement>)>> {
         let read = |template: pods::Template<'_>| {
-            let spec = serde_json::from_str(template.pod.get("spec").context("the Pod template has no spec")?.raw())?;
-            let mut placement = Placement::read(&spec, identity.kind == "DaemonSet")?;
+            let spec = template.pod.get("spec").context("the Pod template has no spec")?;
+            let placement = placement_in(spec.raw(), identity.kind == "DaemonSet")?;
             // Without the RuntimeClass itself, a live Pod shows what it adds.
-            let live = || {
-                let pods = group.pods.iter().filter(|_| placement.runtime_class_name.is_some());
-                let mut pods = pods.filter_map(|pod| Placement::read(&pod.value()["spec"], false).ok());
-                pods.find(|pod| pod.runtime_class_name == placement.runtime_class_name)
-            };
-            let added = placement.of_runtime_class(self.simulation.snapshot).or_else(live);
-            added.iter().for_each(|added| placement.extend(added));
-            Ok((template.path, placement))
+            let mut of_pods = group.pods.iter().filter_map(|pod| pod.pod()).map(|pod| pod.spec.placement);
+            let live =
+                || of_pods.find(|it| placement.runtime_class.is_some() && it.runtime_class == placement.runtime_class);
+            let added = self.simulation.snapshot.added_by_runtime_class(&placement).or_else(live);
+            Ok((template.path, added.map_or(placement, |added| placement.extended(&added).into())))
         };
         let settings = self.acting[self.reader_of(member)];
         self.inspect(member, json, settings, |inspection| inspection.templates.into_iter().map(read).collect())?
             .unwrap_or(Ok(Vec::new()))
-    }
-
-    fn note_evictions(&self, report: &mut WorkloadReport, group: &Group<'_>) -> Result<()> {
-        for pod in group.pods.iter().copied().chain(group.own).filter(|pod| !pod.has_ended) {
-            if let Some(cause) = self.evictions.cause_for(pod, group.own)? {
-                report.evicted_by.entry(cause).or_default().push(pod.identity.name.clone());
-                report.evicted.push(pod.identity.name.clone());
-            }
-        }
-        let warnings = report.evicted_by.iter().map(|(cause, pods)| format!("{cause} will evict {}", some_of(pods)));
-        report.warnings.extend(warnings);
-        Ok(())
     }
 }

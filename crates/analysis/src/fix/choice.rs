@@ -1,15 +1,17 @@
 //! Which nodes a fix opens, and which of their taints it may tolerate.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use policy_cluster::taints::{CLOUD_PROVIDER, is_temporary_by_key_or_value};
+use policy_cluster::{HOST_LABEL, Intern, Name, Node, NodeTaint, Placement};
 use policy_core::model::{Effect, Relation, Requirement, Taint};
+use policy_simulator::{Cause, NodeSet, Nodes};
 
 use super::operating_system::OperatingSystem;
 use super::rule::Body;
-use super::{Alternative, Fixer, NoFix, Outcome, fence, some_of};
-use crate::scheduler::{Node, Placement};
-use crate::taints::{CLOUD_PROVIDER, is_temporary_by_key_or_value};
-use crate::{Candidate, Cause, Finding, NodeTaint, Situation};
+use super::{Alternative, Fixer, NoFix, Outcome, fence};
+use crate::gates::unknown_gate;
+use crate::{Candidate, Finding, NodeGroup, Obstacle, Situation, some_of};
 
 /// The prefixes of taints that are tolerated only on nodes that the user names.
 const PROTECTIVE: [&str; 6] = [
@@ -20,8 +22,6 @@ const PROTECTIVE: [&str; 6] = [
     "virtual-kubelet.io/provider",
     CLOUD_PROVIDER,
 ];
-
-const HOST_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Tolerable {
@@ -35,21 +35,21 @@ enum Tolerable {
 }
 
 #[derive(Default)]
-pub struct Choice<'f> {
-    pub nodes: Vec<String>,
-    pub rule: Body<'f>,
+pub struct Choice {
+    pub nodes: Vec<Name>,
+    pub rule: Body,
     pub notes: Vec<String>,
     /// What the rule must tolerate, each with a node that has it.
-    to_tolerate: BTreeMap<&'f NodeTaint, &'f str>,
-    to_avoid: Vec<&'f Node>,
+    to_tolerate: BTreeMap<NodeTaint, &'static str>,
+    to_avoid: NodeSet,
     /// The existing nodes among `nodes`.
-    to_reach: Vec<&'f Node>,
+    to_reach: NodeSet,
 }
 
-impl<'f> Choice<'f> {
+impl Choice {
     /// `outcome` is the workload under the current settings. The choice is empty if those settings already
     /// fix the finding.
-    pub fn make(fixer: &'f Fixer<'f>, finding: &'f Finding<'_>, outcome: &Outcome) -> Result<Self, NoFix> {
+    pub fn make(fixer: &Fixer<'_>, finding: &Finding<'_>, outcome: &Outcome) -> Result<Self, NoFix> {
         if finding.situations.iter().any(|it| matches!(it, Situation::OldTemplate { .. })) {
             return Err(NoFix::NotByToleration);
         }
@@ -57,7 +57,7 @@ impl<'f> Choice<'f> {
             return Err(NoFix::NodesUnknown { gap });
         }
         let (chooser, mut choice) = (Chooser::new(fixer, finding, outcome), Self::default());
-        let current = &outcome.placement;
+        let current = outcome.placement;
         let tolerating = chooser.choose(current, &mut choice).or_else(|no_fix| match no_fix {
             NoFix::NotByToleration
             | NoFix::NothingSelected
@@ -68,7 +68,7 @@ impl<'f> Choice<'f> {
         if !choice.keep_off_virtual_nodes(finding, current) {
             tolerating?;
         }
-        choice.to_tolerate.retain(|taint, _| is_stopped(current, taint));
+        choice.to_tolerate.retain(|taint, _| is_stopped(&current, taint));
         choice.rule.taints = choice.to_tolerate.keys().copied().collect();
         if finding.is_of_daemon_set() {
             chooser.fence_daemon_set(current, &mut choice)?;
@@ -79,40 +79,41 @@ impl<'f> Choice<'f> {
     }
 
     /// Returns whether the finding is about virtual nodes.
-    fn keep_off_virtual_nodes(&mut self, finding: &'f Finding<'_>, current: &Placement) -> bool {
+    fn keep_off_virtual_nodes(&mut self, finding: &Finding<'_>, current: Intern<Placement>) -> bool {
         let mut situations = finding.situations.iter();
         let Some(Situation::OnVirtualNodes { nodes, requirements }) =
             situations.find(|it| matches!(it, Situation::OnVirtualNodes { .. }))
         else {
             return false;
         };
-        let names: HashSet<_> = nodes.iter().collect();
-        let landed = finding.all_nodes.iter().filter(|node| names.contains(&node.name));
-        self.to_avoid = landed.filter(|node| current.selects(node)).map(AsRef::as_ref).collect();
+        let index = &finding.all_nodes;
+        self.to_avoid = index.selected(current).and(&nodes.iter().filter_map(|name| index.id_of(*name)).collect());
         if !self.to_avoid.is_empty() {
             self.rule.require_nodes.extend_from_slice(requirements);
         }
         true
     }
 
-    fn open(&mut self, node: &'f Candidate) {
-        self.nodes.push(node.name().to_owned());
-        self.to_reach.extend((!node.is_node_pool).then_some(&*node.node));
+    fn open(&mut self, candidate: &Candidate) {
+        self.nodes.extend(candidate.nodes.names());
+        if !candidate.is_node_pool {
+            self.to_reach.add(&candidate.nodes.set);
+        }
     }
 
     /// Checks that the rule works, and drops the nodes that an earlier rule excludes. `fixed` is the workload's
     /// placement under the new settings.
-    pub fn prove(&mut self, fixed: &Placement) -> Result<(), NoFix> {
-        if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(fixed, taint)) {
+    pub fn prove(&mut self, fixed: Intern<Placement>, index: &Nodes) -> Result<(), NoFix> {
+        if let Some((_, node)) = self.to_tolerate.iter().find(|(taint, _)| is_stopped(&fixed, taint)) {
             return Err(NoFix::EarlierRule { node: (*node).to_owned() });
         }
-        if let Some(node) = self.to_reach.first().filter(|_| !self.to_reach.iter().any(|node| fixed.selects(node))) {
-            return Err(NoFix::SteeredElsewhere { node: node.name.clone() });
+        let selected = index.selected(fixed);
+        if let Some(node) = self.to_reach.first().filter(|_| !self.to_reach.overlaps(&selected)) {
+            return Err(NoFix::SteeredElsewhere { node: index[node].name.into() });
         }
-        let excluded: HashSet<_> = self.to_reach.iter().filter(|it| !fixed.selects(it)).map(|it| &it.name).collect();
-        self.nodes.retain(|name| !excluded.contains(name));
-        let is_reached = self.to_avoid.iter().any(|node| fixed.selects(node));
-        if is_reached { Err(NoFix::NotByToleration) } else { Ok(()) }
+        let excluded = self.to_reach.without(&selected);
+        self.nodes.retain(|name| excluded.is_empty() || index.id_of(*name).is_none_or(|node| !excluded.contains(node)));
+        if self.to_avoid.overlaps(&selected) { Err(NoFix::NotByToleration) } else { Ok(()) }
     }
 }
 
@@ -146,34 +147,51 @@ struct Chooser<'f, 's> {
     fixer: &'f Fixer<'f>,
     finding: &'f Finding<'s>,
     operating_system: OperatingSystem<'f>,
-    /// By pool, the taints that all its named nodes have.
-    shared_in_pool: HashMap<String, Vec<&'f NodeTaint>>,
+    /// The finding's nodes, split so that `--to` names all of a candidate or none.
+    candidates: Vec<Candidate>,
+    named_nodes: NodeSet,
 }
 
 impl<'f, 's> Chooser<'f, 's> {
     fn new(fixer: &'f Fixer<'f>, finding: &'f Finding<'s>, current: &Outcome) -> Self {
-        let operating_system = OperatingSystem::of(&current.spec, &current.placement, fixer.snapshot, fixer.to);
-        let mut chooser = Self { fixer, finding, operating_system, shared_in_pool: HashMap::new() };
-        for node in finding.all_nodes.iter() {
-            if let Some(pool) = node.pool().filter(|_| chooser.is_named(node)) {
-                let shared = chooser.shared_in_pool.entry(pool).or_insert_with(|| node.taints.iter().collect());
-                shared.retain(|taint| node.taints.contains(taint));
-            }
+        let operating_system = OperatingSystem::of(&current.spec, current.placement, fixer.snapshot, fixer.to);
+        let index = &finding.all_nodes;
+        let named_nodes =
+            fixer.to.map_or(index.all.clone(), |to| index.filter(&index.all, |node| node.labels.meet(to)));
+        let split = |it: &Candidate| {
+            let (set, is_whole) = (&it.nodes.set, it.is_node_pool);
+            let parts =
+                if is_whole { vec![set.clone()] } else { vec![set.and(&named_nodes), set.without(&named_nodes)] };
+            let part = |set| Candidate { nodes: NodeGroup::new(&it.nodes.index, set), ..it.clone() };
+            Vec::from_iter(parts.into_iter().filter(|set| !set.is_empty()).map(part))
+        };
+        Self {
+            fixer,
+            finding,
+            operating_system,
+            candidates: finding.nodes.iter().flat_map(split).collect(),
+            named_nodes,
         }
-        chooser
+    }
+
+    /// Whether other named nodes of the candidate's pool lack the taint.
+    fn is_odd_in_pool(&self, taint: &NodeTaint, candidate: &Candidate) -> bool {
+        let (index, pool) =
+            (&self.finding.all_nodes, candidate.node().pool_label().filter(|_| !candidate.is_node_pool));
+        let nodes = pool.and_then(|(key, value)| index.pools.get(&Some((value, key)))).zip(index.tainted.get(taint));
+        nodes.is_some_and(|(pool, tainted)| pool.without(tainted).overlaps(&self.named_nodes))
     }
 
     fn is_named(&self, node: &Node) -> bool {
-        self.fixer.to.is_none_or(|to| to.first_unmet(|key| node.label(key)).is_none())
+        self.fixer.to.is_none_or(|to| node.labels.meet(to))
     }
 
     fn tolerable(&self, taint: &NodeTaint, on: Option<&Candidate>) -> Tolerable {
-        let shared = || on.filter(|it| !it.is_node_pool).and_then(|it| self.shared_in_pool.get(&it.pool()?));
         if self.fixer.is_reserved(taint) {
             Tolerable::Never
-        } else if self.fixer.is_temporary(taint) || on.is_some_and(|it| it.node.is_temporary(taint)) {
+        } else if self.fixer.is_temporary(taint) || on.is_some_and(|it| it.node().is_temporary(taint)) {
             Tolerable::Temporary
-        } else if shared().is_some_and(|shared| !shared.contains(&taint)) {
+        } else if on.is_some_and(|it| self.is_odd_in_pool(taint, it)) {
             Tolerable::IfNamedAlone
         } else if PROTECTIVE.iter().any(|prefix| taint.key.starts_with(prefix)) {
             Tolerable::IfNamed
@@ -183,28 +201,27 @@ impl<'f, 's> Chooser<'f, 's> {
     }
 
     /// The nodes that `--to` names, and that no unknown gate holds.
-    fn named(&self) -> Result<Vec<&'f Candidate>, NoFix> {
-        let (all, unknown_gate) =
-            (&self.finding.nodes, |it: &'f Candidate| it.node.unknown_gate(self.fixer.all_settings));
-        let named: Vec<_> = all.iter().filter(|it| self.is_named(&it.node) && unknown_gate(it).is_none()).collect();
+    fn named(&self) -> Result<Vec<&Candidate>, NoFix> {
+        let (all, unknown_gate) = (&self.candidates, |it: &Candidate| unknown_gate(it.node(), self.fixer.all_settings));
+        let named: Vec<_> = all.iter().filter(|it| self.is_named(it.node()) && unknown_gate(it).is_none()).collect();
         let held = all
             .iter()
-            .find_map(|it| Some(NoFix::UnknownGate { gate: unknown_gate(it)?.clone(), node: it.name().to_owned() }));
+            .find_map(|it| Some(NoFix::UnknownGate { gate: unknown_gate(it)?.into(), node: it.name().to_owned() }));
         match held.or(self.fixer.to.map(|_| NoFix::NothingSelected)) {
             Some(no_fix) if named.is_empty() => Err(no_fix),
             _ => Ok(named),
         }
     }
 
-    fn choose(&self, current: &Placement, choice: &mut Choice<'f>) -> Result<(), NoFix> {
+    fn choose(&self, current: Intern<Placement>, choice: &mut Choice) -> Result<(), NoFix> {
         let (named, foreign): (Vec<_>, Vec<_>) =
-            self.named()?.into_iter().partition(|it| self.operating_system.runs_on(&it.node));
+            self.named()?.into_iter().partition(|it| self.operating_system.runs_on(it.node()));
         let is_daemon = self.finding.is_of_daemon_set();
         if let Some(open) = named.iter().find(|it| it.causes.is_empty() && !is_daemon) {
             return Err(NoFix::AlreadyFits { node: open.name().to_owned() });
         }
         let is_opened = |it: &&&Candidate| {
-            taints(it).count() == it.causes.len().max(1) && !taints(it).any(|taint| is_stopped(current, taint))
+            taints(it).count() == it.causes.len().max(1) && !taints(it).any(|taint| is_stopped(&current, taint))
         };
         let opened: Vec<_> = named.iter().filter(is_opened).collect();
         if !opened.is_empty() && (!is_daemon || opened.len() == named.len()) {
@@ -251,30 +268,33 @@ impl<'f, 's> Chooser<'f, 's> {
             choice.open(node);
             choice
                 .to_tolerate
-                .extend(taints(node).filter(|it| self.tolerable(it, Some(node)) <= most).map(|it| (it, node.name())));
+                .extend(taints(node).filter(|it| self.tolerable(it, Some(node)) <= most).map(|it| (*it, node.name())));
         }
         let mut left = BTreeMap::<_, Vec<_>>::new();
         for node in named.iter().filter(|_| is_daemon) {
             let stays = |it: &&Cause| {
                 **it != Cause::VirtualNode && it.taint().is_none_or(|taint| !choice.to_tolerate.contains_key(taint))
             };
-            node.causes.iter().filter(stays).for_each(|cause| left.entry(cause).or_default().push(node.name()));
+            node.causes
+                .iter()
+                .filter(stays)
+                .for_each(|cause| left.entry(cause).or_default().extend(node.nodes.names()));
         }
-        choice.notes.extend(
-            left.iter().map(|(cause, nodes)| format!("{cause} still keeps the DaemonSet off {}", some_of(nodes))),
-        );
+        choice.notes.extend(left.iter().map(|(cause, nodes)| {
+            format!("{} still keeps the DaemonSet off {}", Obstacle::of(cause).message(), some_of(nodes))
+        }));
         Ok(())
     }
 
     /// `None` where the autoscaler names no taint that could be tolerated.
-    fn for_pool_at_zero(&self, choice: &mut Choice<'f>) -> Option<Result<(), NoFix>> {
+    fn for_pool_at_zero(&self, choice: &mut Choice) -> Option<Result<(), NoFix>> {
         let taints = self.finding.situations.iter().find_map(|it| match it {
             Situation::Autoscaler { taints, .. } => Some(taints),
             _ => None,
         })?;
         taints.iter().find(|it| self.tolerable(it, None) == Tolerable::Yes)?;
         let [taint] = taints.as_slice() else { return Some(Err(NoFix::UnknownPools(taints.clone()))) };
-        choice.to_tolerate.insert(taint, "a new node");
+        choice.to_tolerate.insert(*taint, "a new node");
         choice.notes.push(format!(
             "the taint {taint} is from the autoscaler's Event. The pool has no node to check, so there may be \
              other obstacles"
@@ -287,9 +307,9 @@ impl<'f, 's> Chooser<'f, 's> {
     }
 
     /// Requires the nodes of `--to`, and the workload's operating system if a toleration would open another.
-    fn steer(&self, current: &Placement, choice: &mut Choice<'f>) {
-        let selected = self.finding.nodes.iter().filter(|it| it.is_selected()).map(|it| &*it.node);
-        let opened = selected.filter(|node| fence::is_opened(node, current, &choice.rule.taints));
+    fn steer(&self, current: Intern<Placement>, choice: &mut Choice) {
+        let selected = self.candidates.iter().filter(|it| it.is_selected()).map(Candidate::node);
+        let opened = selected.filter(|node| fence::is_opened(node, &current, &choice.rule.taints));
         let unwanted: Vec<_> = opened.filter(|node| !self.is_wanted(node)).collect();
         let named = self.fixer.to.iter().flat_map(|to| &to.0).map(Requirement::to_string);
         choice.rule.require_nodes.extend(named.filter(|label| !current.selects_by(label)));
@@ -301,17 +321,19 @@ impl<'f, 's> Chooser<'f, 's> {
 
     /// Requiring the nodes of `--to` would take a DaemonSet off the nodes that it runs on. So its rule only excludes
     /// what the tolerations would open besides.
-    fn fence_daemon_set(&self, current: &Placement, choice: &mut Choice<'f>) -> Result<(), NoFix> {
-        let missing: HashSet<_> = self.finding.nodes.iter().map(Candidate::name).collect();
-        let selected = self.finding.all_nodes.iter().map(AsRef::as_ref).filter(|node| current.selects(node));
-        let (unwanted, mut wanted): (Vec<_>, Vec<_>) = selected.partition(|node| {
-            missing.contains(node.name.as_str())
-                && fence::is_opened(node, current, &choice.rule.taints)
-                && !self.is_wanted(node)
+    fn fence_daemon_set(&self, current: Intern<Placement>, choice: &mut Choice) -> Result<(), NoFix> {
+        let (index, missing) =
+            (&self.finding.all_nodes, NodeSet::from_iter(self.finding.nodes.iter().flat_map(|it| it.nodes.set.iter())));
+        let selected = index.selected(current);
+        let unwanted = index.filter(&selected.and(&missing), |node| {
+            fence::is_opened(node, &current, &choice.rule.taints) && !self.is_wanted(node)
         });
-        wanted.retain(|node| self.operating_system.runs_on(node) || !missing.contains(node.name.as_str()));
-        choice.rule.require_nodes.extend(fence::between(&wanted, &unwanted)?);
-        choice.to_avoid.extend(unwanted);
+        let wanted =
+            selected.without(&unwanted).without(&index.filter(&missing, |node| !self.operating_system.runs_on(node)));
+        let [wanted_nodes, unwanted_nodes] =
+            [&wanted, &unwanted].map(|set| Vec::from_iter(set.iter().map(|node| &index[node])));
+        choice.rule.require_nodes.extend(fence::between(&wanted_nodes, &unwanted_nodes)?);
+        choice.to_avoid.add(&unwanted);
         Ok(())
     }
 }
@@ -324,12 +346,14 @@ fn alternatives(nodes: &[&Candidate], by_pool: bool) -> Vec<Alternative> {
         groups.entry((node.pool(), Vec::from_iter(taints(node).cloned()))).or_default().push(node);
     }
     let alternative = |((pool, taints), nodes): ((Option<String>, _), Vec<&Candidate>)| {
-        let first = &nodes[0].node;
-        let role = first.labels.keys().find(|key| key.starts_with("node-role.kubernetes.io/")).cloned();
-        let hosts: Vec<_> = nodes.iter().map(|it| it.node.label(HOST_LABEL).unwrap_or(it.name())).collect();
-        let host = || Requirement { key: HOST_LABEL, relation: Relation::In, values: hosts }.to_string();
+        let (labels, members) = (&nodes[0].node().labels, || nodes.iter().flat_map(|it| it.nodes.iter()));
+        let role = labels.iter().map(|(key, _)| key.to_owned()).find(|key| key.starts_with("node-role.kubernetes.io/"));
+        let host = || {
+            let values = members().map(|it| it.label(HOST_LABEL).unwrap_or(it.name.as_str())).collect();
+            Requirement { key: HOST_LABEL, relation: Relation::In, values }.to_string()
+        };
         let selector = pool.or(role).filter(|_| by_pool).unwrap_or_else(host);
-        Alternative { selector, nodes: nodes.iter().map(|it| it.name().to_owned()).collect(), taints }
+        Alternative { selector, nodes: members().map(|it| it.name).collect(), taints }
     };
     groups.into_iter().map(alternative).collect()
 }

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
+use policy_cluster::{Name, Node, NodeTaint, Object, Placement, QualifiedIdentity};
+use policy_simulator::{NoPolicy, PodMaker};
 use serde_json::Value;
 
 use super::rule::Body;
 use super::{Fixer, NoFix, fence};
-use crate::scheduler::{Node, Placement};
-use crate::successor::before_admission;
-use crate::templates::next_pod;
-use crate::{Detail, NodeTaint, Object, QualifiedIdentity};
+use crate::templates::new_pod_like;
 
 impl Fixer<'_> {
     /// Adds a rule to `settings`, and checks by simulation that it works. `nodes` are about to get `taints`. Returns
@@ -17,7 +16,7 @@ impl Fixer<'_> {
     pub fn keep(
         &self,
         workload: &QualifiedIdentity,
-        (nodes, taints): (&[&str], &[&NodeTaint]),
+        (nodes, taints): (&[Name], &[NodeTaint]),
         settings: &mut Value,
     ) -> Result<Option<String>, NoFix> {
         if workload.is("", "Pod") || workload.is("batch", "Job") {
@@ -26,7 +25,7 @@ impl Fixer<'_> {
         let subject = &self
             .next_object(workload)
             .ok_or_else(|| NoFix::unreadable("neither a Pod of the workload nor its template was found"))?;
-        let in_the_way = |placement: &Placement| -> Vec<&NodeTaint> {
+        let in_the_way = |placement: &Placement| -> Vec<NodeTaint> {
             taints
                 .iter()
                 .copied()
@@ -39,13 +38,15 @@ impl Fixer<'_> {
             return Ok(None);
         }
         if let Some(taint) = needed.iter().find(|taint| self.is_temporary(taint)) {
-            return Err(NoFix::TemporaryTaint((*taint).clone()));
+            return Err(NoFix::TemporaryTaint(*taint));
         }
         if let Some(taint) = needed.iter().find(|taint| self.is_reserved(taint)) {
-            return Err(NoFix::Reserved((*taint).clone()));
+            return Err(NoFix::Reserved(*taint));
         }
         let require_nodes = self.fence_for(workload, &current, nodes, &needed)?;
-        let has_pending_pod = || self.pods_of(workload).any(|pod| pod.is_unscheduled_pod() && !pod.is_daemon_pod());
+        let has_pending_pod = || {
+            self.snapshot.pods_of(workload).any(|pod| pod.object.is_unscheduled_pod() && !pod.object.is_daemon_pod())
+        };
         let is_for_new_pods = !require_nodes.is_empty() && has_pending_pod();
         let mut body = Body { taints: needed, require_nodes, is_for_new_pods, replaces: false };
         // An existing toleration with `tolerationSeconds` comes first and wins, unless the new toleration replaces it.
@@ -63,22 +64,13 @@ impl Fixer<'_> {
 
     /// The object that a rule for the workload must change: its next Pod, or a DaemonSet itself.
     pub fn next_object(&self, workload: &QualifiedIdentity) -> Option<Object> {
-        match (self.snapshot.get_qualified(workload), self.pods_of(workload).next()) {
-            // A DaemonSet chooses its nodes by its template.
-            (Some(it), _) if workload.is("apps", "DaemonSet") => {
-                let kind = (it.api_version.as_str(), it.identity.kind.as_str());
-                Some(Object::new(&it.value(), kind, &it.identity.namespace, it.origin.clone(), Detail::Everything))
-            }
-            (_, Some(pod)) => Some(before_admission(pod, self.snapshot)),
-            (stored, None) => stored.and_then(|it| next_pod(it, &it.value())),
+        let stored = self.snapshot.get_qualified(workload);
+        // A DaemonSet chooses its nodes by its template.
+        if let Some(it) = stored.filter(|_| workload.is("apps", "DaemonSet")) {
+            return Object::from_value(&it.value(), ("apps/v1", "DaemonSet"), &it.identity.namespace, it.origin);
         }
-    }
-
-    fn pods_of(&self, workload: &QualifiedIdentity) -> impl Iterator<Item = &Object> {
-        self.snapshot.of_core_kind("Pod").filter(move |pod| {
-            pod.identity.namespace == workload.identity.namespace
-                && self.snapshot.qualified_lineage(pod).contains(workload)
-        })
+        let model = self.snapshot.pods_of(workload).next().map(|pod| pod.object).or(stored)?;
+        new_pod_like(model, &PodMaker::new(self.snapshot, &NoPolicy).before_quotas(model, false)?.pod.spec.placement)
     }
 
     /// The requirements that keep the workload off other nodes which have one of the taints already.
@@ -86,15 +78,14 @@ impl Fixer<'_> {
         &self,
         workload: &QualifiedIdentity,
         current: &Placement,
-        tainted: &[&str],
-        taints: &[&NodeTaint],
+        tainted: &[Name],
+        taints: &[NodeTaint],
     ) -> Result<Vec<String>, NoFix> {
-        let in_use = self.pods_of(workload).filter_map(|pod| pod.node_name.as_deref());
+        let in_use = self.snapshot.pods_of(workload).filter_map(|pod| pod.node);
         let own: HashSet<_> = in_use.chain(tainted.iter().copied()).collect();
-        let read = |it: &Object| Node::read(&it.identity.name, &it.value()).map_err(NoFix::unreadable);
-        let nodes = self.snapshot.of_core_kind("Node").map(read).collect::<Result<Vec<_>, _>>()?;
-        let (unwanted, wanted): (Vec<_>, Vec<_>) = (nodes.iter().filter(|node| current.selects(node)))
-            .partition(|node| !own.contains(node.name.as_str()) && fence::is_opened(node, current, taints));
+        let nodes = self.snapshot.all::<Node>().map(|it| it.body);
+        let (unwanted, wanted): (Vec<_>, Vec<_>) = (nodes.filter(|node| current.selects(node)))
+            .partition(|node| !own.contains(&node.name) && fence::is_opened(node, current, taints));
         fence::between(&wanted, &unwanted)
     }
 }

@@ -10,19 +10,18 @@ mod no_fix;
 mod operating_system;
 mod rule;
 
-use anyhow::{Context, Result, anyhow};
+use crate::Surroundings;
+use anyhow::Result;
 use choice::Choice;
 pub use no_fix::{Alternative, NoFix};
+use policy_cluster::{Intern, Name, Object, Placement, Snapshot};
 use policy_core::model::{Selector, Toleration};
 use policy_core::{Arena, Json, Request, Settings, decide};
 use serde_json::{Value, json};
 
-pub use crate::messages::some_of;
-use crate::scheduler::Placement;
-use crate::taints::DEFAULT_TOLERATION_SECONDS;
-use crate::templates::template_in;
+use crate::Finding;
+use crate::templates::{placement_in, template_in};
 use crate::values::items;
-use crate::{Finding, Object, Problem, Scope, Snapshot, diagnose};
 
 pub struct Fixer<'f> {
     pub snapshot: &'f Snapshot,
@@ -36,7 +35,7 @@ pub struct Fixer<'f> {
 pub struct Fixed {
     /// `None` where the settings needed no new rule.
     pub rule: Option<String>,
-    pub nodes: Vec<String>,
+    pub nodes: Vec<Name>,
     pub notes: Vec<String>,
     /// The rule does nothing for the Pods that exist, so they must be replaced.
     pub is_for_new_pods: bool,
@@ -51,7 +50,7 @@ pub struct HelpingRules {
 /// The object as the settings would leave it at its next creation.
 struct Outcome {
     spec: Value,
-    placement: Placement,
+    placement: Intern<Placement>,
     /// The entries of the settings that change it.
     sources: Vec<String>,
 }
@@ -63,21 +62,6 @@ impl Outcome {
 }
 
 impl Fixer<'_> {
-    /// Like `fix_finding`. The error says what would help instead.
-    pub fn fix(&self, problem: &Problem<'_>, settings: &mut Value) -> Result<Fixed> {
-        let object = problem.daemon_set.or(problem.pods.first().copied()).context("a problem has an object")?;
-        let workload = problem.qualified_workload(self.snapshot).with_group_in_kind();
-        let scope = Scope { namespace: Some(workload.namespace.clone()), target: Some(workload) };
-        let findings = diagnose(self.snapshot, self.all_settings, &scope, None)?.findings;
-        let is_its =
-            |it: &&Finding<'_>| it.pods.iter().chain(&it.daemon_set).any(|own| own.identity == object.identity);
-        let finding = findings.iter().find(is_its).context("nothing is wrong with the workload")?;
-        self.fix_finding(finding, settings).map_err(|no_fix| {
-            let advice = finding.advice().into_iter().map(|step| format!("\n  {}", step.text));
-            anyhow!("{no_fix}{}", advice.collect::<String>())
-        })
-    }
-
     /// Adds a rule to `settings`, or adds the workload to a rule from an earlier fix. Then it checks by simulation that
     /// the rule works.
     pub fn fix_finding(&self, finding: &Finding<'_>, settings: &mut Value) -> Result<Fixed, NoFix> {
@@ -90,7 +74,7 @@ impl Fixer<'_> {
             rule = Some(self.add_rule(&mut fixed, &finding.workload, &members, &choice.rule)?);
         }
         let outcome = self.outcome(object, &fixed)?;
-        choice.prove(&outcome.placement)?;
+        choice.prove(outcome.placement, &finding.all_nodes)?;
         // An earlier fix may already steer the workload to the nodes of `--to`.
         let rule = rule.filter(|_| !outcome.places_like(&current));
         if rule.is_some() {
@@ -121,7 +105,7 @@ impl Fixer<'_> {
         let is_written = |(_, it): &(&Value, Toleration<'_>)| {
             !object.is_stored_pod()
                 || !it.is_added_by_kubernetes(object.is_daemon_pod())
-                || it.seconds.is_some_and(|it| it != DEFAULT_TOLERATION_SECONDS)
+                || it.seconds.is_some_and(|it| it != Toleration::DEFAULT_SECONDS)
         };
         let had = items(&before.spec["tolerations"]);
         let own: Vec<_> = match template.filter(|spec| spec.is_object()) {
@@ -144,7 +128,7 @@ impl Fixer<'_> {
     }
 
     fn admit(&self, object: &Object, new: &Value, settings: &Value) -> Result<Outcome, NoFix> {
-        let (arena, cluster) = (Arena::new(), self.snapshot.surroundings(object));
+        let (arena, cluster) = (Arena::new(), Surroundings::of(self.snapshot, object));
         let settings =
             Settings::read(Json::from_value(settings, &arena).map_err(NoFix::unreadable)?).map_err(|errors| {
                 NoFix::unreadable(format_args!("the new rule cannot be added to these settings: {}", errors[0]))
@@ -162,7 +146,8 @@ impl Fixer<'_> {
         let spec = if is_pod { result["spec"].take() } else { result["spec"]["template"]["spec"].take() };
         let mut sources: Vec<_> = decision.changes.iter().map(|it| it.source.to_string()).collect();
         sources.dedup();
-        let placement = Placement::read(&spec, !is_pod || object.is_daemon_pod()).map_err(NoFix::unreadable)?;
+        let placement =
+            placement_in(&spec.to_string(), !is_pod || object.is_daemon_pod()).map_err(NoFix::unreadable)?;
         Ok(Outcome { spec, placement, sources })
     }
 }

@@ -2,20 +2,19 @@
 
 use std::fmt;
 
-use super::some_of;
-use crate::NodeTaint;
+use policy_cluster::{Name, NodeTaint};
+
+use crate::some_of;
 
 /// Nodes that the user can choose with `--to`.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Alternative {
     pub selector: String,
-    pub nodes: Vec<String>,
+    pub nodes: Vec<Name>,
     pub taints: Vec<NodeTaint>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum NoFix {
     /// The finding's own advice says what would help.
     NotByToleration,

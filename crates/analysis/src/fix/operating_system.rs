@@ -1,12 +1,10 @@
 //! Whether a workload is for Linux or for Windows. The scheduler does not check that, so often only a taint keeps a
 //! Linux Pod off a Windows node.
 
+use policy_cluster::{Intern, Name, Node, NodePool, Placement, Requirement, Snapshot};
 use policy_core::model::Selector;
+use policy_simulator::Nodes;
 use serde_json::Value;
-
-use crate::Snapshot;
-use crate::scheduler::{Node, Placement};
-use crate::values::items;
 
 const OS_LABEL: &str = "kubernetes.io/os";
 const WINDOWS: &str = "windows";
@@ -17,16 +15,18 @@ pub(super) struct OperatingSystem<'o> {
     snapshot: &'o Snapshot,
     /// `None` if the Pod has no `spec.os`.
     is_windows: Option<bool>,
-    placement: Placement,
+    placement: Intern<Placement>,
     to: Option<&'o Selector<'o>>,
 }
 
 impl<'o> OperatingSystem<'o> {
-    pub fn of(spec: &Value, placement: &Placement, snapshot: &'o Snapshot, to: Option<&'o Selector<'o>>) -> Self {
-        let mut placement = placement.clone();
-        if let Some(class) = placement.of_runtime_class(snapshot) {
-            placement.extend(&class);
-        }
+    pub fn of(
+        spec: &Value,
+        placement: Intern<Placement>,
+        snapshot: &'o Snapshot,
+        to: Option<&'o Selector<'o>>,
+    ) -> Self {
+        let placement = snapshot.with_runtime_class(placement);
         Self { snapshot, is_windows: spec["os"]["name"].as_str().map(|name| name == WINDOWS), placement, to }
     }
 
@@ -45,21 +45,20 @@ impl<'o> OperatingSystem<'o> {
         let Some(name) = node.name.strip_prefix("NodePool/").filter(|_| node.label(OS_LABEL).is_none()) else {
             return node.label(OS_LABEL) == Some(WINDOWS);
         };
-        let pools = self.snapshot.of_kind("karpenter.sh", "NodePool");
-        pools.filter(|pool| pool.identity.name == name).any(|pool| {
-            let is_windows =
-                |it: &Value| it["key"] == OS_LABEL && it["operator"] == "In" && items(&it["values"]) == [WINDOWS];
-            items(&pool.value()["spec"]["template"]["spec"]["requirements"]).iter().any(is_windows)
-        })
+        let pool = self.snapshot.named::<NodePool>(Name::default(), name.into());
+        pool.is_some_and(|pool| pool.requirements.contains(&Requirement::equal(OS_LABEL.into(), WINDOWS.into())))
     }
 
     fn asks_for_windows(&self, node: &Node) -> bool {
-        let (mut with_windows, mut without) = (node.clone(), node.clone());
-        with_windows.labels.insert(OS_LABEL.to_owned(), WINDOWS.to_owned());
-        without.labels.retain(|key, _| !WINDOWS_LABELS.contains(&key.as_str()));
-        without.labels.insert(OS_LABEL.to_owned(), "linux".to_owned());
-        let unmet = |node| self.placement.unselected(node).count();
+        let others = policy_cluster::Labels::from_iter(
+            node.labels.iter().filter(|(key, _)| !WINDOWS_LABELS.contains(&key.as_str())),
+        );
+        let (with_windows, without) = (node.labels.with(OS_LABEL, WINDOWS), others.with(OS_LABEL, "linux"));
+        let unmet = |labels| {
+            let causes = Nodes::new([Node { labels, ..node.clone() }]).obstacles(self.placement);
+            causes.iter().filter(|(cause, _)| cause.is_selection()).count()
+        };
         let is_named = self.to.is_some_and(|to| to.0.iter().any(|it| WINDOWS_LABELS.contains(&it.key)));
-        is_named || unmet(&without) > unmet(&with_windows)
+        is_named || unmet(without) > unmet(with_windows)
     }
 }

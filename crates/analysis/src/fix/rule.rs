@@ -2,21 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use policy_cluster::{NodeTaint, Object, QualifiedIdentity};
 use policy_core::model::{Taint, names};
 use policy_core::{Arena, Json, Request, Settings, pods};
 use serde_json::{Value, json};
 
 use super::{Fixer, NoFix};
+use crate::Surroundings;
 use crate::values::{items, text};
-use crate::{NodeTaint, Object, QualifiedIdentity};
 
 /// Every stored object has this field, and no object that is being created has it.
 const ONLY_IN_EXISTING_PODS: &str = "$.metadata.resourceVersion";
 
 /// The keys of a rule, other than its name and its match.
 #[derive(Default)]
-pub(super) struct Body<'b> {
-    pub taints: Vec<&'b NodeTaint>,
+pub(super) struct Body {
+    pub taints: Vec<NodeTaint>,
     pub require_nodes: Vec<String>,
     /// An existing Pod can gain a toleration, but no affinity. It would then be free to go where `require_nodes`
     /// forbids.
@@ -24,14 +25,14 @@ pub(super) struct Body<'b> {
     pub replaces: bool,
 }
 
-impl Body<'_> {
+impl Body {
     pub fn is_empty(&self) -> bool {
         self.taints.is_empty() && self.require_nodes.is_empty()
     }
 
     fn to_json(&self) -> Value {
         // `key:Effect` would tolerate every value, so a taint without a value gets `key=:Effect`.
-        let exactly = |it: &&NodeTaint| Taint { value: Some(&it.value), ..it.as_taint() }.to_string();
+        let exactly = |it: &NodeTaint| Taint { value: Some(&it.value), ..it.as_taint() }.to_string();
         let tolerations: BTreeSet<_> = self.taints.iter().map(exactly).collect();
         json!({
             "exclude": self.is_for_new_pods.then(|| json!([{"jsonPath": ONLY_IN_EXISTING_PODS}])),
@@ -49,14 +50,16 @@ impl Fixer<'_> {
         settings: &mut Value,
         workload: &QualifiedIdentity,
         members: &[&Object],
-        body: &Body<'_>,
+        body: &Body,
     ) -> Result<String, NoFix> {
         let workloads =
             members.iter().map(|it| self.workload_for_rule(workload, it)).collect::<Result<BTreeSet<_>, _>>()?;
         let namespace = &workload.identity.namespace;
-        let is_plain = |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || "-./_:".contains(it));
-        if let Some(name) = workloads.iter().chain([namespace]).find(|name| !is_plain(name)) {
-            return Err(NoFix::OddName(name.clone()));
+        let is_plain = |name: &&str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-./_:".contains(it));
+        if let Some(name) =
+            workloads.iter().map(String::as_str).chain([namespace.as_str()]).find(|name| !is_plain(name))
+        {
+            return Err(NoFix::OddName(name.to_owned()));
         }
         let mut rules = match settings["pods"]["rules"].take() {
             Value::Array(rules) => rules,
@@ -86,8 +89,9 @@ impl Fixer<'_> {
 
     /// Returns `Kind/name` for the workload that the policy sees behind the object.
     fn workload_for_rule(&self, workload: &QualifiedIdentity, object: &Object) -> Result<String, NoFix> {
-        let (arena, none, cluster) = (Arena::new(), Settings::default(), self.snapshot.surroundings(object));
-        let json = Json::parse(&object.json, &arena).map_err(NoFix::unreadable)?;
+        let (arena, none, cluster) = (Arena::new(), Settings::default(), Surroundings::of(self.snapshot, object));
+        let text = object.json();
+        let json = Json::parse(&text, &arena).map_err(NoFix::unreadable)?;
         let request = Request::create(object.group_and_version().0, &object.identity.kind, "", json);
         let found = pods::inspect(&request, &none, &cluster, &arena).map_err(NoFix::unreadable)?;
         let workloads = found.map(|it| it.workloads).unwrap_or_default();

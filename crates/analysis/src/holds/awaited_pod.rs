@@ -2,44 +2,33 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::jiff::Timestamp;
+use policy_cluster::{Labels, Name, Object, Phase, Pod, Snapshot, Typed};
 use policy_core::nodes::PREDECESSOR_PERIOD;
 use policy_core::settings::{Gate, PodQuery};
+use policy_simulator::{Cause, Nodes};
 use serde_json::Value;
 
 use super::times::time_in;
 use super::{Awaited, NodeDiagnoser, name_of};
-use crate::events::Events;
-use crate::messages::{some_of, with_message};
-use crate::pod_status::stuck_container;
-use crate::scheduler::{Node, Placement};
-use crate::values::{condition, text};
-use crate::{Cause, Object, Snapshot, Step};
+use crate::what_if::node_in;
+use crate::{Obstacle, Step, some_of, with_message};
 
-/// The DaemonSets, Pods and Events that every held node needs. They are read only once.
-pub struct Agents<'s> {
-    /// Each DaemonSet, with its Pod template.
-    daemon_sets: Vec<(&'s Object, Value)>,
-    /// DaemonSets' Pods that are not yet scheduled, by the node that each was made for.
-    unscheduled: HashMap<String, Vec<&'s Object>>,
-    events: Events,
-}
+/// DaemonSets' Pods that are not yet scheduled, by the node that each was made for.
+pub struct Agents<'s>(HashMap<Name, Vec<Typed<'s, Pod>>>);
 
 impl<'s> Agents<'s> {
     fn of(snapshot: &'s Snapshot) -> Self {
         let mut unscheduled = HashMap::<_, Vec<_>>::new();
-        for pod in snapshot.objects.iter().filter(|it| it.is_unscheduled_pod() && it.is_daemon_pod()) {
-            if let Some(node) = Placement::read(&pod.value()["spec"], true).ok().as_ref().and_then(Placement::target) {
-                unscheduled.entry(node.to_owned()).or_default().push(pod);
-            }
+        for pod in snapshot.all::<Pod>().filter(|it| it.object.is_unscheduled_pod()) {
+            pod.target.into_iter().for_each(|node| unscheduled.entry(node).or_default().push(pod));
         }
-        let daemon_sets = snapshot.of_kind("apps", "DaemonSet").map(|it| (it, it.value()["spec"]["template"].take()));
-        Self { daemon_sets: daemon_sets.collect(), unscheduled, events: Events::of(snapshot) }
+        Self(unscheduled)
     }
 }
 
-fn selects(query: &PodQuery<'_>, owner: &Object, pod_or_template: &Value) -> bool {
-    owner.identity.namespace == query.namespace
-        && query.labels.first_unmet(|key| pod_or_template["metadata"]["labels"][key].as_str()).is_none()
+fn selects(query: &PodQuery<'_>, owner: &Object, labels: &Labels) -> bool {
+    owner.identity.namespace == query.namespace && labels.meet(&query.labels)
 }
 
 impl<'i> NodeDiagnoser<'i> {
@@ -54,73 +43,72 @@ impl<'i> NodeDiagnoser<'i> {
                 ..Awaited::default()
             };
         }
-        let name = name_of(node);
-        let unscheduled = self.agents().unscheduled.get(name).into_iter().flatten().copied();
-        let pods = self.snapshot.pods_on(name).chain(unscheduled).filter(|pod| selects(query, pod, &pod.value()));
-        match pods.min_by_key(|pod| (pod.has_ended, pod.is_being_deleted, pod.node_name.is_none())) {
+        let name = name_of(node).into();
+        let unscheduled = self.agents().0.get(&name).into_iter().flatten().copied();
+        let pods = self.snapshot.pods_on(name).filter_map(Object::get).chain(unscheduled);
+        let pods = pods.filter(|pod| selects(query, pod.object, &pod.object.labels));
+        match pods.min_by_key(|pod| (pod.has_ended(), pod.object.is_being_deleted(), pod.node.is_none())) {
             Some(pod) => self.unready_pod(pod, node),
             None => self.absent_pod(query, gate, node),
         }
     }
 
-    fn unready_pod(&self, object: &Object, node: &Value) -> Awaited {
-        let (pod, name) = (object.value(), &object.identity);
+    fn unready_pod(&self, pod: Typed<'_, Pod>, node: &Value) -> Awaited {
+        let (object, name, trouble) = (pod.object, &pod.object.identity, &pod.trouble);
         let describe = Step::new("See the Pod's Events.").on("describe", name, &[]);
-        let not_ready = condition(&pod, "Ready", "False");
-        let since = not_ready
-            .and_then(|it| time_in(&it["lastTransitionTime"]))
-            .or(time_in(&pod["metadata"]["creationTimestamp"]));
+        let since = trouble.unready.and_then(|it| it.last_transition_time).or(object.created);
+        let since = since.and_then(|time| Timestamp::from_second(time.0).ok());
         let awaited = |state: String, step: Step| Awaited { state, since, step: Some(step) };
 
-        if object.is_being_deleted {
+        if object.is_being_deleted() {
             return Awaited { state: format!("{name} is being deleted."), since: None, step: Some(describe) };
         }
-        if object.node_name.is_none() {
-            let refusal = condition(&pod, "PodScheduled", "False").map_or("", |it| text(&it["message"]));
+        if pod.node.is_none() {
+            let refusal = &trouble.refusal.unwrap_or_default();
             let step = Step::new("See what keeps the Pod off the node.").on("placement why", name, &[]);
             return awaited(with_message(&format!("{name} is not scheduled"), refusal), step);
         }
-        if condition(&pod, "Ready", "True").is_some() {
+        if pod.is_ready == Some(true) {
             let state = format!(
                 "{name} was Ready before this Node was created, so the Pod may be left from an earlier node with \
                  the same name. The gate accepts the Pod once the Node is {PREDECESSOR_PERIOD} old."
             );
             return Awaited { state, since: time_in(&node["metadata"]["creationTimestamp"]), step: None };
         }
-        if let Some(stuck) = stuck_container(&pod) {
-            let cause = with_message(stuck.reason, stuck.message);
-            let logs = Step::new("See why the container exits.").on("logs", name, &["-c", stuck.name, "--previous"]);
+        if let Some(stuck) = trouble.stuck_container {
+            let cause = with_message(&stuck.reason, &stuck.message);
+            let logs = Step::new("See why the container exits.").on("logs", name, &["-c", &stuck.name, "--previous"]);
             let step = if stuck.reason == "CrashLoopBackOff" { logs } else { describe };
             return awaited(format!("{name} is not Ready. Its container {} is in {cause}", stuck.name), step);
         }
-        let status = &pod["status"];
-        let event = self.agents().events.latest(object, |it| it.is_warning && it.reason != "FailedScheduling");
+        let phase = if pod.phase == Phase::Unknown { Phase::Pending } else { pod.phase };
+        let event = self.snapshot.latest_event(object, |it| it.is_warning && it.reason != "FailedScheduling");
         let causes = [
-            with_message(text(&status["reason"]), text(&status["message"])),
+            with_message(&trouble.reason, &trouble.message),
             event.map(|it| with_message(&it.reason, &it.message)).unwrap_or_default(),
-            not_ready.map(|it| text(&it["message"]).to_owned()).unwrap_or_default(),
+            trouble.unready.map(|it| it.message.to_owned()).unwrap_or_default(),
         ];
         let cause = causes
             .into_iter()
             .find(|it| !it.is_empty())
             .unwrap_or_else(|| "The kubelet has not reported a reason.".to_owned());
-        awaited(
-            format!("{name} is {}, and not Ready. {cause}", status["phase"].as_str().unwrap_or("Pending")),
-            describe,
-        )
+        awaited(format!("{name} is {phase:?}, and not Ready. {cause}"), describe)
     }
 
     fn absent_pod(&self, query: &PodQuery<'_>, gate: &Gate<'_>, node: &Value) -> Awaited {
-        let (PodQuery { namespace, labels }, daemon_sets) = (query, &self.agents().daemon_sets);
-        let own = daemon_sets.iter().filter(|(daemon_set, template)| selects(query, daemon_set, template));
+        let (PodQuery { namespace, labels }, nodes) = (query, Nodes::new(node_in(node).ok()));
+        let templates = self.snapshot.daemon_sets().filter_map(|it| Some((it.object, it.template()?)));
+        let own = templates.filter(|(daemon_set, (labels, _))| selects(query, daemon_set, labels));
+        let obstacles = |placement| Vec::from_iter(nodes.obstacles(placement).into_iter().map(|(cause, _)| cause));
         let nearest =
-            own.map(|(daemon_set, template)| (*daemon_set, obstacles(template, node))).min_by_key(|(_, it)| it.len());
+            own.map(|(daemon_set, (_, spec))| (daemon_set, obstacles(spec.placement))).min_by_key(|(_, it)| it.len());
         let (cause, step) = match nearest {
             Some((daemon_set, obstacles)) => self.idle_daemon_set(daemon_set, &obstacles, gate),
             None => {
-                let others = daemon_sets.iter().map(|(it, _)| &it.identity).filter(|it| it.namespace == *namespace);
+                let others =
+                    self.snapshot.daemon_sets().map(|it| &it.object.identity).filter(|it| it.namespace == *namespace);
                 let others: Vec<_> = others.map(|it| &it.name).collect();
-                let cause = match self.snapshot.missing_rights.get("DaemonSet") {
+                let cause = match self.snapshot.unlisted().get("DaemonSet") {
                     _ if !others.is_empty() => {
                         format!(
                             "No DaemonSet in {namespace} creates Pods with {labels}. DaemonSets in this \
@@ -128,9 +116,7 @@ impl<'i> NodeDiagnoser<'i> {
                             some_of(&others)
                         )
                     }
-                    Some(right) => {
-                        format!("The Pod's DaemonSet was not checked, because you do not have permission to {right}.")
-                    }
+                    Some(gap) => format!("The Pod's DaemonSet was not checked, because {gap}."),
                     None => format!("No DaemonSet was found in namespace {namespace}."),
                 };
                 let step = Step::new("Install the agent, or correct the gate's readyWhen.pods.");
@@ -146,7 +132,7 @@ impl<'i> NodeDiagnoser<'i> {
         let why = Step::new("See what the DaemonSet needs.").on("placement why", name, &[]);
         if obstacles.is_empty() {
             let refusal =
-                self.agents().events.latest(daemon_set, |it| it.is_warning && it.reason.starts_with("FailedCreat"));
+                self.snapshot.latest_event(daemon_set, |it| it.is_warning && it.reason.starts_with("FailedCreat"));
             let cause = refusal.map_or_else(
                 || format!("{name} selects the node, but has not created a Pod for the node."),
                 |event| format!("{name} cannot create the Pod: {}", event.message),
@@ -160,15 +146,10 @@ impl<'i> NodeDiagnoser<'i> {
         let needs_only_a_restart = gate.tolerated_by.is_none() && obstacles.iter().all(is_the_gates);
         let restart =
             Step::new("Restart the DaemonSet, so that it gets the gate's toleration.").on("rollout restart", name, &[]);
-        let obstacles: Vec<_> = obstacles.iter().map(Cause::to_string).collect();
+        let obstacles: Vec<_> = obstacles.iter().map(|it| Obstacle::of(it).message()).collect();
         (
             format!("{name} is kept off the node by {}.", obstacles.join(", ")),
             if needs_only_a_restart { restart } else { why },
         )
     }
-}
-
-fn obstacles(template: &Value, node: &Value) -> Vec<Cause> {
-    let read = Placement::read(&template["spec"], true).ok().zip(Node::read(name_of(node), node).ok());
-    read.map(|(placement, node)| placement.obstacles(&node).collect()).unwrap_or_default()
 }

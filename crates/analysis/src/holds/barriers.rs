@@ -1,5 +1,7 @@
 //! Who owns each taint of a node, and its cordon.
 
+use policy_cluster::taints::{CLOUD_PROVIDER, is_leaving_taint};
+use policy_cluster::{Node, NodeTaint, Object};
 use policy_core::model::held_by::{Entry, Fact};
 use policy_core::model::{Taint, marks};
 use policy_core::nodes::GateState;
@@ -8,11 +10,9 @@ use serde_json::Value;
 
 use super::NodeDiagnoser;
 use super::times::written_at;
-use crate::gates::{recorded_holds, with_gate_states};
-use crate::scheduler::Node;
-use crate::taints::{CLOUD_PROVIDER, is_leaving_taint};
+use crate::Step;
+use crate::gates::{recorded_holds, unknown_gate, with_gate_states};
 use crate::values::items;
-use crate::{NodeTaint, Object, Step};
 
 /// The taints that Kubernetes sets for a node's conditions.
 const CONDITION_TAINTS: [(&str, &str); 6] = [
@@ -26,7 +26,6 @@ const CONDITION_TAINTS: [(&str, &str); 6] = [
 
 /// A taint, or the cordon.
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Barrier {
     /// `None` for the cordon.
     pub taint: Option<String>,
@@ -38,7 +37,7 @@ pub struct Barrier {
 
 /// Without the stamp, a mark that names the taint may be a kubelet's.
 fn is_stamped(taint: &NodeTaint, node: &Value) -> bool {
-    items(&node["spec"]["taints"]).iter().any(|it| it["key"] == taint.key && it["timeAdded"] == marks::STAMP)
+    items(&node["spec"]["taints"]).iter().any(|it| it["key"] == *taint.key && it["timeAdded"] == marks::STAMP)
 }
 
 impl NodeDiagnoser<'_> {
@@ -86,8 +85,8 @@ impl NodeDiagnoser<'_> {
                 "cloudProvider",
                 "The cloud controller manager removes this taint after it has initialized the node.".to_owned(),
             )
-        } else if let Some(gate) =
-            node.unknown_gate(self.settings).filter(|gate| !recorded_holds(value).any(|(_, entry)| entry.gate == *gate))
+        } else if let Some(gate) = unknown_gate(node, self.settings)
+            .filter(|gate| !recorded_holds(value).any(|(_, entry)| entry.gate == *gate))
         {
             barrier(
                 "other",
@@ -121,7 +120,7 @@ impl NodeDiagnoser<'_> {
     /// the pool.
     fn share_of_pool(&self, taint: &NodeTaint, node: &Node) -> (&'static str, String) {
         let Some(pool) = node.pool() else { return ("other", "No known gate owns this taint.".to_owned()) };
-        let all = self.snapshot.of_core_kind("Node").filter_map(|it| Node::read(&it.identity.name, &it.value()).ok());
+        let all = self.snapshot.all::<Node>();
         let siblings: Vec<_> = all.filter(|other| other.pool().as_ref() == Some(&pool)).collect();
         let tainted = siblings.iter().filter(|other| other.taints.contains(taint)).count();
         match siblings.len() {

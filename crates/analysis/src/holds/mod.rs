@@ -16,17 +16,18 @@ use policy_core::nodes::{GateState, Unmet};
 use policy_core::settings::{Gate, Mode};
 use serde::Serialize;
 use serde_json::Value;
+pub(crate) use times::rounded;
 use times::{time_in, written_at};
 
 use crate::gates::{holders, wait, with_gate_states};
 use crate::messages::with_message;
-use crate::scheduler::Node;
 use crate::values::{items, text};
-use crate::{NodeVocabulary, Object, Snapshot, Step};
+use crate::what_if::node_in;
+use crate::{NodeVocabulary, Step};
+use policy_cluster::{Object, Snapshot};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeDiagnosis {
     pub node: String,
     pub pool: Option<String>,
@@ -41,7 +42,6 @@ pub struct NodeDiagnosis {
 /// One gate's hold on one node.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Hold {
     pub gate: String,
     /// `startup` or `continuous`; `None` for a gate that is not in the settings.
@@ -85,10 +85,10 @@ impl<'i> NodeDiagnoser<'i> {
         Self { snapshot, settings, now, agents: OnceLock::new(), vocabulary: OnceLock::new() }
     }
 
-    /// Pass the Node with its `managedFields` if possible, because they say who changed each field, and when.
+    /// The Node's `managedFields`, if it has them, say who changed each field, and when.
     pub fn diagnose(&self, object: &Object) -> Result<NodeDiagnosis> {
         let value = object.value();
-        let node = Node::read(&object.identity.name, &value)?;
+        let node = object.get::<policy_cluster::Node>().map_or_else(|| node_in(&value), |it| Ok(it.body.clone()))?;
         let gates = self.settings.iter().flat_map(|it| &it.nodes.gates);
         let holds = self.holds_on(object);
         let holding = gates.filter(|gate| holds.iter().any(|hold| hold.gate == gate.name));
@@ -109,7 +109,7 @@ impl<'i> NodeDiagnoser<'i> {
                 .collect(),
             not_checked: gaps.collect(),
             holds,
-            node: node.name,
+            node: node.name.into(),
         })
     }
 
@@ -266,12 +266,11 @@ impl<'i> NodeDiagnoser<'i> {
     }
 
     fn vocabulary(&self) -> &NodeVocabulary {
-        self.vocabulary
-            .get_or_init(|| NodeVocabulary::of(&Vec::from_iter(self.snapshot.of_core_kind("Node").map(Object::value))))
+        self.vocabulary.get_or_init(|| NodeVocabulary::of(self.snapshot))
     }
 
     fn time_since(&self, time: Timestamp) -> String {
-        times::rounded(self.now.duration_since(time))
+        rounded(self.now.duration_since(time).as_secs())
     }
 }
 

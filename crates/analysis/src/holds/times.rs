@@ -25,7 +25,6 @@ pub fn last_update(node: &Value) -> Option<Timestamp> {
 }
 
 /// Formats a duration, such as `45s`, `23m` or `2h 5m`. Clock skew can make it negative, which is shown as zero.
-pub fn rounded(duration: SignedDuration) -> String {
-    let seconds = duration.as_secs().max(0);
-    format!("{:#}", SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 }))
+pub fn rounded(seconds: i64) -> String {
+    format!("{:#}", SignedDuration::from_secs(if seconds < 120 { seconds.max(0) } else { seconds / 60 * 60 }))
 }

@@ -1,158 +1,138 @@
-//! Predicts what a taint or a drain would do.
-//!
-//! `change` changes the nodes, and `departures` says which Pods leave them. `packing` schedules the new Pods with the
-//! scheduler's own filters, and `certainty` says which of those results hold in every scheduling order.
+//! Predicts what a change would do: a view of the simulator's outcomes, by workload and effect.
 
-mod budgets;
-mod certainty;
-mod change;
-mod daemon_sets;
-mod departures;
-mod obstacles;
-mod packing;
+mod completeness;
+mod impacts;
+mod orders;
+mod pending;
 mod prediction;
 mod reach;
+mod taints;
+mod troubles;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use certainty::Certainty;
-use change::Cluster;
-pub use change::{Change, TaintEdit};
-use departures::{Origin, QueuedPod};
-use prediction::Impacts;
-pub use prediction::{Blockage, Effect, Impact, PodOnNode, Prediction, When};
-use rayon::prelude::*;
+pub use completeness::{WHOLE_DUMP, ensure_readable};
+use impacts::Impacts;
+use policy_cluster::{Labels, Name, Node, Snapshot};
+use policy_core::model::Selector;
+pub use policy_simulator::When;
+use policy_simulator::{self as simulator, Plan, Simulator, Trigger};
+pub use prediction::{Blockage, Effect, Impact, PodOnNode, Prediction};
+pub(crate) use reach::models_of_workloads;
+pub use taints::TaintEdit;
+pub(crate) use taints::node_in;
 
-use crate::messages::some_of;
-use crate::workload_pods::WorkloadPods;
-use crate::{Admission, Object, Snapshot};
+use crate::policy::Admitting;
+use crate::simulation::request_for;
+use crate::{Admission, Layer, NodeGroup, Surroundings, some_of};
 
+pub enum Change<'c> {
+    Taint(Vec<TaintEdit>),
+    Drain { pods: Option<Selector<'c>>, ignores_budgets: bool },
+    Delete,
+}
+
+#[derive(Clone, Copy)]
 pub struct WhatIf<'s> {
     pub snapshot: &'s Snapshot,
     /// Every installation that acts.
     pub admission: &'s dyn Admission,
+    /// The installed settings that others take the place of in `admission`.
+    pub replaced: Option<&'s Layer<'s>>,
     /// Whether to assume that the DaemonSets are restarted first, so that their templates have what admission adds.
     pub restarts_daemon_sets: bool,
 }
 
-/// One prediction, while it is being worked out.
-struct Predictor<'s> {
-    what_if: &'s WhatIf<'s>,
-    workloads: WorkloadPods<'s>,
-    cluster: Cluster<'s>,
-    impacts: Impacts,
-    prediction: Prediction,
-}
-
-impl<'s> WhatIf<'s> {
-    /// `nodes` has the names of the nodes that change.
-    pub fn predict(&'s self, change: &Change<'_>, nodes: &[&str]) -> Result<Prediction> {
-        let (workloads, cluster) = (WorkloadPods::of(self.snapshot), Cluster::read(self.snapshot)?);
-        let mut predictor = Predictor {
-            what_if: self,
-            workloads,
-            cluster,
-            impacts: Impacts::default(),
-            prediction: Prediction::default(),
-        };
-        let waiting = predictor.unscheduled_pods()?;
-        predictor.change_nodes(change, nodes)?;
-        let evictable = predictor.evictable_pods(change);
-        if let Change::Drain { pods: Some(selector), .. } = change {
-            ensure!(
-                !evictable.is_empty(),
-                "--pod-selector {selector} selects no Pod that a drain would evict from these nodes"
-            );
-        }
-        let mut queued_pods = predictor.evict(change, &evictable)?;
-        if let Change::Taint(_) = change {
-            queued_pods.extend(predictor.follow_daemon_sets()?);
-        }
-        predictor.follow_reach()?;
-        queued_pods.extend(predictor.competing_pods(waiting));
-
-        departures::merge_equivalence_keys(&predictor.cluster, &mut queued_pods);
-        predictor.note_returning_pods(&queued_pods);
-        let certainties = certainty::of_each(&predictor.cluster, &queued_pods);
-        let preemptable = certainty::preemptable(&predictor.cluster, &queued_pods, &certainties);
-        let assigned_hosts = predictor.place_all(&mut queued_pods)?;
-        predictor.record(&queued_pods, &assigned_hosts, &certainties, preemptable.below);
-        if let Change::Drain { ignores_budgets: false, .. } = change {
-            predictor.check_budgets(&evictable)?;
-        }
-        Ok(predictor.finish(change, &preemptable.pods))
-    }
-}
-
-impl<'s> Predictor<'s> {
-    /// `assigned_hosts` has each queued Pod's host. Victims of preemption come last in `queued_pods`, and have no entry
-    /// in `certainties`.
-    fn record(
-        &mut self,
-        queued_pods: &[QueuedPod<'s>],
-        assigned_hosts: &[Option<usize>],
-        certainties: &[Certainty],
-        preempted_below: i32,
-    ) {
-        let stuck = queued_pods.iter().zip(assigned_hosts).filter(|(_, host)| host.is_none()).map(|(queued, _)| queued);
-        let explanations = departures::map_equivalent_once(&stuck.collect::<Vec<_>>(), |queued| {
-            obstacles::explain(&self.cluster, queued)
-        });
-        let mut explanations = explanations.into_iter();
-        let notes: Vec<_> = queued_pods
-            .par_iter()
-            .map(|it| (self.cluster.not_checked_for(it), self.cluster.note_on_return(it)))
-            .collect();
-        let doubted = queued_pods.iter().zip(&notes).filter(|(_, (doubts, _))| !doubts.is_empty());
-        let doubted = Vec::from_iter(doubted.map(|(queued, _)| queued.workload.to_string()).collect::<BTreeSet<_>>());
-        self.prediction.not_checked.extend((!doubted.is_empty()).then(|| {
-            format!("some checks were not possible for {}: see the notes on each workload", some_of(&doubted))
-        }));
-        for (index, ((queued, host), (doubts, on_return))) in
-            queued_pods.iter().zip(assigned_hosts).zip(notes).enumerate()
-        {
-            let explanation = host.is_none().then(|| explanations.next()).flatten();
-            let effect = match (&queued.origin, host) {
-                (Origin::Unscheduled { fitted: false }, None)
-                | (Origin::Unscheduled { fitted: true } | Origin::NewNode(_), Some(_)) => continue,
-                (Origin::Unscheduled { .. }, Some(_)) => Effect::GainsNodes,
-                (_, Some(_)) => Effect::Moves,
-                (_, None) => Effect::Pending,
-            };
-            let impact = self.impacts.add(effect, &queued.workload, queued.when);
-            impact.pods.extend(queued.object.is_core("Pod").then(|| queued.object.identity.name.clone()));
-            impact.nodes.extend(host.map(|host| self.cluster.name_of(host).to_owned()));
-            impact.depends_on_order |= certainties.get(index).is_none_or(|certainty| match host {
-                Some(_) => !certainty.always_fits || queued.pod.priority() < preempted_below,
-                None => certainty.may_fit_in_another_order,
-            });
-            doubts.into_iter().chain(on_return).chain(queued.origin.note()).for_each(|note| impact.note(note));
-            if let Some(explanation) = explanation {
-                impact.add_explanation(&explanation, queued);
+impl WhatIf<'_> {
+    /// `names` has the nodes that change.
+    pub fn predict(&self, change: &Change<'_>, names: &[Name]) -> Result<Prediction> {
+        let mut prediction =
+            Prediction { not_checked: completeness::check(self.snapshot, change)?, ..Prediction::default() };
+        let policy = Admitting::new(self.snapshot, self.admission, self.replaced);
+        let selector = if let Change::Drain { pods, .. } = change { pods.as_ref() } else { None };
+        let selects = |labels: &Labels| selector.is_none_or(|selector| labels.meet(selector));
+        let mut simulator = Simulator::new(self.snapshot, &policy);
+        let nodes = Vec::from_iter(names.iter().filter_map(|name| simulator.state.nodes().id_of(*name)));
+        let plan = simulator.plan(match change {
+            Change::Taint(edits) => {
+                self.update(&simulator, taints::tainted_nodes(self, edits, names, &mut prediction.notes)?, None)
             }
-        }
+            Change::Delete => simulator::Change::Delete(nodes.into_iter().collect()),
+            &Change::Drain { ignores_budgets, .. } => {
+                let pods = Vec::from_iter(nodes.iter().flat_map(|node| simulator.drained_from(*node, &selects)));
+                if let Some(selector) = selector {
+                    ensure!(
+                        !pods.is_empty(),
+                        "--pod-selector {selector} selects no Pod that a drain would evict from these nodes"
+                    );
+                }
+                prediction.not_checked.extend(troubles::doubts_about_drain(&simulator, &pods, ignores_budgets));
+                simulator::Change::Drain { nodes, selects: &selects, ignores_budgets }
+            }
+        });
+        let mut impacts = self.impacts(&mut simulator, &plan, &mut prediction);
+        impacts.ensure_owners_known()?;
+        reach::follow(&simulator, &plan, &mut impacts);
+        impacts.finish(&mut prediction);
+        policy.finish().map(|()| prediction)
     }
 
-    fn finish(mut self, change: &Change<'_>, preemptable: &[&Object]) -> Prediction {
-        let snapshot = self.what_if.snapshot;
-        let mut victims: Vec<_> = preemptable.iter().map(|pod| self.workloads.workload_of(pod)).collect();
-        victims.sort();
-        victims.dedup();
-        let is_drain = matches!(change, Change::Drain { .. });
-        let needed = ["Pod", "DaemonSet"].into_iter().chain(is_drain.then_some("PodDisruptionBudget"));
-        let forbidden = snapshot.missing_rights.keys().map(String::as_str);
-        let kinds: BTreeSet<_> = needed.chain(forbidden).collect();
-        let gaps: Vec<_> = kinds.into_iter().filter_map(|kind| snapshot.why_incomplete(kind)).collect();
-        self.prediction.not_checked.extend(gaps.into_iter().map(|gap| format!("effects may be missed, because {gap}")));
-        let without_status = self.cluster.scheduler.hosts.iter().filter(|host| host.allocatable.is_none());
-        let without_status: Vec<_> = without_status.map(|host| &host.node.name).collect();
-        self.prediction.not_checked.extend((!without_status.is_empty()).then(|| {
+    /// What `admission` does when it takes the place of `earlier`: to each Node at its next update, and to each workload
+    /// at its next rollout.
+    pub fn predict_settings(&self, earlier: &dyn Admission) -> Result<Prediction> {
+        let mut nodes = Vec::new();
+        for node in self.snapshot.all::<Node>().map(|it| it.object) {
+            let verdict =
+                self.admission.admit(&request_for(node, node.value(), true), &Surroundings::of(self.snapshot, node))?;
+            nodes.extend(verdict.changed.as_ref().map(node_in).transpose()?);
+        }
+        self.predict_settings_with(nodes, earlier)
+    }
+
+    /// Like `predict_settings`, where the changed Nodes are known.
+    pub(crate) fn predict_settings_with(&self, nodes: Vec<Node>, earlier: &dyn Admission) -> Result<Prediction> {
+        let [policy, earlier] = [self.admission, earlier].map(|it| Admitting::new(self.snapshot, it, self.replaced));
+        let (mut simulator, mut prediction) = (Simulator::new(self.snapshot, &policy), Prediction::default());
+        let plan = simulator.plan(self.update(&simulator, nodes, Some(&earlier)));
+        let mut impacts = self.impacts(&mut simulator, &plan, &mut prediction);
+        reach::follow(&simulator, &plan, &mut impacts);
+        impacts.finish(&mut prediction);
+        for &(pod, _, trigger) in &plan.evictions {
+            let (pod, node) = (&simulator.state[pod], simulator.state[pod].node.unwrap_or_default());
+            let cause = match trigger {
+                Trigger::Taint(taint) => format!("the taint {taint}"),
+                _ => troubles::change_of_labels(&plan.before[node], &plan.after[node]),
+            };
+            prediction.evictions.insert(pod.object.identity, cause);
+        }
+        earlier.finish().and(policy.finish()).map(|()| prediction)
+    }
+
+    fn update<'c>(
+        &self,
+        simulator: &Simulator<'_>,
+        nodes: Vec<Node>,
+        earlier: Option<&'c Admitting<'c>>,
+    ) -> simulator::Change<'c> {
+        let nodes =
+            nodes.into_iter().filter_map(|node| Some((simulator.state.nodes().id_of(node.name)?, node))).collect();
+        let earlier_policy = earlier.map(|it| it as &dyn simulator::Policy);
+        simulator::Change::Update { nodes, earlier_policy, restarts_daemon_sets: self.restarts_daemon_sets }
+    }
+
+    fn impacts(&self, simulator: &mut Simulator<'_>, plan: &Plan<'_>, prediction: &mut Prediction) -> Impacts {
+        prediction.nodes = NodeGroup::new(&plan.before, plan.changed.clone());
+        let mut impacts = Impacts::new(plan);
+        simulator.simulate(plan, |simulator, outcome| impacts.add_outcome(simulator, plan, outcome, prediction));
+        reach::follow_daemon_sets(simulator, plan, self.restarts_daemon_sets, &mut impacts, &mut prediction.notes);
+        let doubted = BTreeSet::from_iter(impacts.doubted.iter().map(ToString::to_string));
+        prediction.not_checked.extend((!doubted.is_empty()).then(|| {
             format!(
-                "capacity is not counted on these nodes, because the inputs lack their status: {}",
-                some_of(&without_status)
+                "some checks were not possible for {}: see the notes on each workload",
+                some_of(&Vec::from_iter(doubted))
             )
         }));
-        Prediction { workloads: self.impacts.worst_first(), may_be_preempted: victims, ..self.prediction }
+        impacts
     }
 }

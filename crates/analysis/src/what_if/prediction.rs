@@ -1,29 +1,36 @@
 //! What `what-if` reports.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
+use policy_cluster::{Identity, Name, QualifiedIdentity};
+use policy_simulator::{Replicas, When};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{QualifiedIdentity, Reason};
+use super::orders::Order;
+use crate::{NodeGroup, Reason, Step};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Prediction {
     /// The worst first. A workload has one entry for each effect.
     pub workloads: Vec<Impact>,
     /// The nodes that change.
-    pub nodes: Vec<String>,
-    /// The workloads that could lose a Pod to preemption, in some scheduling order.
-    pub may_be_preempted: Vec<QualifiedIdentity>,
-    /// For a drain: the Pods whose `emptyDir` volumes would be deleted.
+    pub nodes: NodeGroup,
+    /// The workloads that lose a Pod to preemption, in some order.
+    pub may_be_preempted: BTreeSet<QualifiedIdentity>,
+    /// The Pods whose `emptyDir` volumes a drain or a deletion would delete.
     pub empty_dirs: Vec<PodOnNode>,
     /// For a drain: the Pods whose replacements tolerate the cordon.
     pub come_back: Vec<PodOnNode>,
     pub notes: Vec<String>,
     pub not_checked: Vec<String>,
+    pub orders_tried: usize,
+    pub(super) orders: Vec<Order>,
+    /// For a change of settings: what evicts each Pod.
+    #[serde(skip)]
+    pub(crate) evictions: HashMap<Identity, String>,
 }
 
 impl Prediction {
@@ -33,13 +40,12 @@ impl Prediction {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct PodOnNode {
-    pub namespace: String,
-    pub pod: String,
-    pub node: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub volumes: Vec<String>,
+    pub namespace: Name,
+    pub pod: Name,
+    pub node: Name,
+    #[serde(skip_serializing_if = "<[Name]>::is_empty")]
+    pub volumes: &'static [Name],
 }
 
 /// The worst first.
@@ -49,6 +55,12 @@ pub enum Effect {
     Pending,
     /// Nothing would create the Pod again.
     Lost,
+    /// The API server would not create the replacement.
+    Refused,
+    /// The Pod stays Terminating, or its controller does not replace it.
+    Stuck,
+    /// A workload with several replicas has no Ready Pod at some moment.
+    Down,
     MissesNodes,
     BlocksDrain,
     Moves,
@@ -61,110 +73,92 @@ impl Effect {
     }
 }
 
-/// The soonest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum When {
-    AfterSeconds(i64),
-    NextRollout,
-    /// For a workload that has no Pod now, such as a CronJob.
-    NextPod,
-}
-
-impl When {
-    pub const NOW: Self = Self::AfterSeconds(0);
-}
-
-impl Serialize for When {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (when, seconds) = match *self {
-            Self::NOW => ("now", Some(0)),
-            Self::AfterSeconds(seconds) => ("later", Some(seconds)),
-            Self::NextRollout => ("nextRollout", None),
-            Self::NextPod => ("nextPod", None),
-        };
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("when", when)?;
-        map.serialize_entry("afterSeconds", &seconds)?;
-        map.end()
-    }
-}
-
 /// One effect on one workload.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Impact {
     #[serde(flatten)]
     pub workload: QualifiedIdentity,
     pub effect: Effect,
     /// The names of the affected Pods that exist now.
-    pub pods: BTreeSet<String>,
+    pub pods: Vec<Name>,
     /// The nodes that the workload loses or gains. For `Moves`, the nodes of one possible scheduling result.
-    pub nodes: BTreeSet<String>,
+    pub nodes: NodeGroup,
     /// When the first Pod is affected.
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "write_when")]
     pub when: When,
-    /// Whether another scheduling order, or another choice of nodes, may give another result.
+    #[serde(serialize_with = "write_replicas")]
+    pub replicas: Replicas,
+    /// The one cause that decides a harm, as a sentence.
+    pub cause: Option<String>,
+    pub remedy: Option<Step>,
+    /// For a harm: whether some orders avoid it. Otherwise: whether the workload is harmed in some orders.
     pub depends_on_order: bool,
+    /// For a harm that depends on the order: an index into the prediction's orders.
+    pub order: Option<usize>,
+    /// That order, as a sentence.
+    #[serde(skip)]
+    pub order_in_words: Option<String>,
     pub obstacles: Vec<Blockage>,
-    pub disruption_budgets: BTreeSet<String>,
+    pub disruption_budgets: BTreeSet<Name>,
     pub autoscaler_may_help: bool,
     pub notes: Vec<String>,
 }
 
 impl Impact {
-    pub(super) fn note(&mut self, note: String) {
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
+    pub(super) fn note(&mut self, note: impl ToString) {
+        let note = note.to_string();
+        self.notes.extend((!self.notes.contains(&note)).then_some(note));
     }
+
+    /// Such as `1 Pod would be Pending at its next rollout. In the pool b: too little cpu`.
+    pub fn summary(&self) -> String {
+        let outcome = match self.effect {
+            Effect::Pending => "would be Pending",
+            Effect::Refused => "would be refused",
+            Effect::Stuck => "would be stuck",
+            _ => "would be lost",
+        };
+        let (pods, when) = match self.when {
+            When::NextPod => ("Its next Pod".to_owned(), ""),
+            when => (
+                crate::counted(self.pods.len().max(1), "Pod"),
+                if when == When::NextRollout { " at the next rollout" } else { "" },
+            ),
+        };
+        let more = self.cause.iter().chain(&self.order_in_words).map(|sentence| format!(" {sentence}"));
+        format!("{pods} {outcome}{when}.{}", more.collect::<String>())
+    }
+}
+
+fn write_when<S: Serializer>(when: &When, serializer: S) -> Result<S::Ok, S::Error> {
+    let (when, seconds) = match *when {
+        When::NOW => ("now", Some(0)),
+        When::AfterSeconds(seconds) => ("later", Some(seconds)),
+        When::NextRollout => ("nextRollout", None),
+        When::NextPod => ("nextPod", None),
+    };
+    let mut map = serializer.serialize_map(None)?;
+    map.serialize_entry("when", when)?;
+    map.serialize_entry("afterSeconds", &seconds)?;
+    map.end()
+}
+
+fn write_replicas<S: Serializer>(
+    Replicas { wanted, before, after }: &Replicas,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("wanted", wanted), ("before", before), ("after", after)])
 }
 
 /// An obstacle, and the nodes that have it.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Blockage {
     pub reason: Reason,
-    pub detail: String,
-    pub message: String,
+    pub detail: Name,
+    pub message: Name,
     /// The names of the first few nodes.
-    pub nodes: Vec<String>,
+    pub nodes: Vec<Name>,
     pub node_count: usize,
-}
-
-#[derive(Default)]
-pub(super) struct Impacts(BTreeMap<(Effect, QualifiedIdentity), Impact>);
-
-impl Impacts {
-    pub fn add(&mut self, effect: Effect, workload: &QualifiedIdentity, when: When) -> &mut Impact {
-        let impact = self.0.entry((effect, workload.clone())).or_insert_with(|| Impact {
-            workload: workload.clone(),
-            effect,
-            pods: BTreeSet::new(),
-            nodes: BTreeSet::new(),
-            when,
-            depends_on_order: false,
-            obstacles: Vec::new(),
-            disruption_budgets: BTreeSet::new(),
-            autoscaler_may_help: false,
-            notes: Vec::new(),
-        });
-        impact.when = impact.when.min(when);
-        impact
-    }
-
-    /// Whether the workload gets no running Pod in the place of this one.
-    pub fn never_replaces(&self, workload: &QualifiedIdentity, pod: &str) -> bool {
-        let has_pod = |effect| self.0.get(&(effect, workload.clone())).is_some_and(|it| it.pods.contains(pod));
-        has_pod(Effect::Pending) || has_pod(Effect::Lost)
-    }
-
-    pub fn worst_first(self) -> Vec<Impact> {
-        let mut all: Vec<_> = self.0.into_values().collect();
-        all.sort_by_key(|it| {
-            (it.effect, it.when, Reverse(it.depends_on_order && !it.effect.is_harm()), Reverse(it.pods.len()))
-        });
-        all
-    }
 }

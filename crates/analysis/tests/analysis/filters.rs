@@ -1,6 +1,6 @@
 //! Each of the scheduler's filters, for the Pod `web` and the node `a`.
 
-use policy_analysis::{Scope, diagnose};
+use policy_analysis::{Obstacle, Scope, diagnose};
 
 use crate::snapshot_of;
 
@@ -13,7 +13,7 @@ fn check(always: &str, rows: &[(&str, &str, &str)]) {
         let findings = diagnose(&snapshot, &[], &Scope::default(), None).unwrap().findings;
         let judged = findings.iter().find(|it| it.workload.identity.name == "web").unwrap();
         let candidate = judged.nodes.iter().max_by_key(|it| it.is_node_pool).unwrap();
-        let causes: Vec<_> = candidate.causes.iter().map(ToString::to_string).collect();
+        let causes: Vec<_> = candidate.causes.iter().map(|it| Obstacle::of(it).message()).collect();
         let is_right =
             causes.len() == usize::from(!expected.is_empty()) && causes.iter().all(|it| it.contains(expected));
         assert!(is_right, "{spec} with {objects}: wanted {expected:?}, got {causes:?}");

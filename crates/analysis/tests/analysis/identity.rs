@@ -1,4 +1,5 @@
-use policy_analysis::{Identity, Remedy, Scope, Simulation, explain, problems};
+use policy_analysis::{Remedy, Scope, Simulation, diagnose, explain};
+use policy_cluster::Identity;
 
 use crate::*;
 
@@ -6,7 +7,7 @@ const JOB: &str = "batch/v1 Job";
 const VOLCANO_JOB: &str = "batch.volcano.sh/v1alpha1 Job";
 
 fn identity(kind: &str, name: &str) -> Identity {
-    Identity { namespace: "shop".to_owned(), kind: kind.to_owned(), name: name.to_owned() }
+    Identity { namespace: "shop".into(), kind: kind.into(), name: name.into() }
 }
 
 /// Both Jobs are named `train`, and each has a Pending Pod.
@@ -33,8 +34,8 @@ fn two_jobs_of_one_name_are_two_workloads_in_either_order() {
             (Some("Job.batch.volcano.sh"), vec!["of-volcano"]),
         ] {
             let scope = Scope { namespace: None, target: kind.map(|kind| identity(kind, "train")) };
-            let found = problems(&snapshot, &[], &scope).unwrap();
-            assert_eq!(found.iter().map(|it| &it.pods[0].identity.name).collect::<Vec<_>>(), expected);
+            let found = diagnose(&snapshot, &[], &scope, None).unwrap().findings;
+            assert_eq!(found.iter().map(|it| it.pods[0].identity.name.as_str()).collect::<Vec<_>>(), expected);
         }
     }
 }
@@ -57,8 +58,8 @@ fn only_the_apps_group_is_restarted() {
 fn a_custom_resource_does_not_stand_in_for_kubernetes_own() {
     let kruise = "apps.kruise.io/v1alpha1 DaemonSet";
     let snapshot = cluster(&[workload(DAEMON_SET, "logs", "{}"), pod("a", (kruise, "logs"), "nodeName: spot")]);
-    let found = problems(&snapshot, &[], &Scope::default()).unwrap();
-    assert_eq!(found[0].nodes[0].name, "spot", "the Pod on that node is another DaemonSet's");
+    let found = diagnose(&snapshot, &[], &Scope::default(), None).unwrap().findings;
+    assert_eq!(found[0].nodes[0].name(), "spot", "the Pod on that node is another DaemonSet's");
 
     let longhorn = Snapshot::new(objects(&[object("longhorn.io/v1beta2 Node", "a", json!({}))]));
     assert_eq!(longhorn.why_incomplete("Node").unwrap(), "the inputs have no Node");

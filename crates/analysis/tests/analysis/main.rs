@@ -8,7 +8,8 @@ mod leftovers;
 mod situations;
 mod warnings;
 
-use policy_analysis::{Detail, Forecast, Installer, Layer, Object, Progress, Snapshot, forecast};
+use policy_analysis::{Forecast, Installer, Layer, Progress, forecast};
+use policy_cluster::{Object, Origin, Snapshot};
 use policy_core::{Arena, Json, Settings};
 use serde_json::{Value, json};
 
@@ -65,7 +66,7 @@ fn node(name: &str, spec: &str) -> Value {
 fn objects(values: &[Value]) -> Vec<Object> {
     let read = |value: &Value| {
         let kind = (value["apiVersion"].as_str().unwrap(), value["kind"].as_str().unwrap());
-        Object::new(value, kind, "shop", "test".to_owned(), Detail::Everything)
+        Object::from_value(value, kind, "shop", Origin { source: "test".into(), line: 0, item: 0 }).unwrap()
     };
     values.iter().map(read).collect()
 }
@@ -100,7 +101,11 @@ fn change(snapshot: &Snapshot, others: &[Layer<'_>], old: Option<&Layer<'_>>, ne
 /// Each difference, as `Kind/name +gained -lost`.
 fn differences(forecast: &Forecast) -> Vec<String> {
     let line = |it: &policy_analysis::Difference| {
-        let nodes = it.gains.iter().map(|node| format!(" +{node}")).chain(it.loses.iter().map(|it| format!(" -{it}")));
+        let nodes = it
+            .gains
+            .iter()
+            .map(|node| format!(" +{}", node.name))
+            .chain(it.loses.iter().map(|it| format!(" -{}", it.name)));
         let rest = if it.rejected.is_some() { " rejected".to_owned() } else { nodes.collect() };
         format!("{}/{}{rest}", it.identity.kind, it.identity.name)
     };

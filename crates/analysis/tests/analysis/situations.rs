@@ -1,7 +1,8 @@
 //! What is wrong with a workload as a whole, on the one node `a`.
 
 use policy_analysis::fix::Fixer;
-use policy_analysis::{Identity, Scope, diagnose, problems};
+use policy_analysis::{Obstacle, Scope, diagnose};
+use policy_cluster::Identity;
 use serde_json::json;
 
 use crate::snapshot_of;
@@ -166,11 +167,12 @@ fn a_workload_in_its_own_way() {
 fn the_first_releases_functions_still_find_and_fix_a_problem() {
     let snapshot =
         snapshot_of(&format!("v1 Node a: spec: {{taints: [{{key: t, effect: NoSchedule}}]}}{}", pod_of("Job", "")));
-    let (found, mut settings) = (problems(&snapshot, &[], &Scope::default()).unwrap(), json!({}));
-    assert_eq!(found[0].nodes[0].obstacles[0].to_string(), "taint t:NoSchedule");
-    let fixed = Fixer { snapshot: &snapshot, all_settings: &[], to: None }.fix(&found[0], &mut settings).unwrap();
+    let (found, mut settings) = (diagnose(&snapshot, &[], &Scope::default(), None).unwrap().findings, json!({}));
+    assert_eq!(Obstacle::of(&found[0].nodes[0].causes[0]).to_string(), "taint t:NoSchedule");
+    let fixed =
+        Fixer { snapshot: &snapshot, all_settings: &[], to: None }.fix_finding(&found[0], &mut settings).unwrap();
     assert_eq!(
         (fixed.nodes, &settings["pods"]["rules"][0]["tolerations"]),
-        (vec!["a".to_owned()], &json!(["t=:NoSchedule"]))
+        (vec!["a".into()], &json!(["t=:NoSchedule"]))
     );
 }

@@ -1,7 +1,7 @@
 //! The settings that `--fix` adds its rules to.
 
 use anyhow::{Result, anyhow};
-use policy_analysis::QualifiedIdentity;
+use policy_cluster::QualifiedIdentity;
 use policy_engines::Engine;
 use policy_install::Target;
 use policy_install::installed::DEFAULT_NAME;
@@ -48,7 +48,7 @@ impl BaseSettings {
     }
 
     pub fn sees_namespace_of(&self, workload: &QualifiedIdentity) -> bool {
-        !self.unseen_namespaces.contains(&workload.identity.namespace)
+        !self.unseen_namespaces.iter().any(|it| *it == *workload.identity.namespace)
     }
 
     /// Prints the settings, or writes their rules to the file.

@@ -8,7 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 pub use base_settings::BaseSettings;
-use policy_analysis::{Admission, CombinedAdmission, Snapshot, shell_word};
+use policy_analysis::what_if::WhatIf;
+use policy_analysis::{Admission, CombinedAdmission, shell_word};
+use policy_cluster::Snapshot;
 use policy_core::{Arena, Settings};
 use policy_install::Connection;
 use policy_install::cluster::Api;
@@ -19,7 +21,7 @@ pub use resource_name::ResourceName;
 use crate::flags::InstallationFlag;
 use crate::input::Dump;
 use crate::settings::{self, Loaded, Sources};
-use crate::simulation::{Installations, detail_for, ensure_one_stdin, installed_in};
+use crate::simulation::{Installations, ensure_one_stdin, installed_in};
 
 #[derive(clap::Args)]
 pub struct ClusterFlags {
@@ -62,7 +64,7 @@ impl ClusterFlags {
         let given = (!self.settings.is_empty()).then(|| settings::load(&self.settings, None)).transpose()?;
         let reads_installed = given.is_none() || installed_settings == InstalledSettings::CountOthers;
         if !self.files.is_empty() {
-            let (_, objects) = Dump::read(&self.files, connection.namespace_in_files(), detail_for(&given))?;
+            let (_, objects) = Dump::read(&self.files, connection.namespace_in_files())?;
             ensure!(
                 !objects.is_empty(),
                 "the files of -f have no objects. To dump the cluster, run `kubectl get nodes,all,events -A -o yaml`"
@@ -74,7 +76,7 @@ impl ClusterFlags {
         let installed = if reads_installed { installed::policies(&api) } else { Ok(Vec::new()) };
         let loaded = all_settings(&given, &installed);
         let settings: Vec<_> = loaded.iter().filter_map(|it| it.read(&arena).ok()).collect();
-        let snapshot = list(SnapshotBuilder::new(&api, detail_for(loaded)), &api, &settings)?;
+        let snapshot = list(SnapshotBuilder::new(&api), &api, &settings)?;
         Ok(ClusterState { snapshot, api: Some(api), given, installed })
     }
 
@@ -96,12 +98,12 @@ impl ClusterState {
         all_settings(&self.given, &self.installed)
     }
 
-    /// Calls `ask` with the admission that an object would go through: every installation that acts. The settings of
-    /// `-s` replace the settings of the chosen installation.
+    /// Calls `ask` with this cluster under every installation that acts. The settings of `-s` replace the settings of
+    /// the chosen installation. `ask` also gets the admission that was in force before `-s`.
     pub fn with_admission<T>(
         &self,
         installation_flag: &InstallationFlag,
-        ask: impl FnOnce(&dyn Admission) -> Result<T>,
+        ask: impl FnOnce(WhatIf<'_>, &dyn Admission) -> Result<T>,
     ) -> Result<T> {
         let installed = self.installed.as_ref().map(Clone::clone).unwrap_or_default();
         let (chosen, arena) =
@@ -109,9 +111,20 @@ impl ClusterState {
         // The settings of `-s` count even in monitor mode, because the user asks what they would do.
         let own =
             (self.given.is_some() || !chosen.loaded.is_monitor()).then(|| chosen.loaded.read(&arena)).transpose()?;
+        let in_force = chosen.replaced.as_ref().filter(|it| !it.is_monitor());
+        let earlier = in_force.map(|it| it.read(&arena)).transpose()?;
+        let replaced = in_force.zip(earlier.as_ref()).map(|(loaded, settings)| chosen.layer(loaded, settings));
         let others = chosen.others.iter().map(|other| other.loaded.read(&arena)).collect::<Result<Vec<_>>>()?;
         let layers = chosen.others.iter().zip(&others).map(|(other, settings)| other.layer(settings));
-        ask(&CombinedAdmission::by_name(layers.chain(own.iter().map(|own| chosen.layer(&chosen.loaded, own)))))
+        let admission =
+            &CombinedAdmission::by_name(layers.clone().chain(own.iter().map(|own| chosen.layer(&chosen.loaded, own))));
+        let what_if = WhatIf {
+            snapshot: &self.snapshot,
+            admission,
+            replaced: replaced.as_ref(),
+            restarts_daemon_sets: self.given.is_some(),
+        };
+        ask(what_if, &CombinedAdmission::by_name(layers.chain(replaced.clone())))
     }
 
     /// A warning, if the installed settings could not be read.

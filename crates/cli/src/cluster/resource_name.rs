@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use policy_analysis::{Identity, QualifiedIdentity, Snapshot};
+use policy_cluster::{Identity, QualifiedIdentity, Snapshot};
 use policy_core::model::nearest;
 
 const SHORT_NAMES: [(&str, &str); 8] = [
@@ -90,9 +90,7 @@ impl<'t> ResourceName<'t> {
     fn all_of_kind(&self, snapshot: &Snapshot, namespace: Option<&str>) -> impl Iterator<Item = QualifiedIdentity> {
         let in_scope =
             snapshot.objects.iter().filter(move |it| namespace.is_none_or(|name| name == it.identity.namespace));
-        in_scope
-            .flat_map(|object| snapshot.qualified_lineage(object))
-            .filter(|it| self.is_of_kind(&it.group, &it.identity.kind))
+        in_scope.flat_map(|object| snapshot.lineage(object)).filter(|it| self.is_of_kind(&it.group, &it.identity.kind))
     }
 
     fn not_found(&self, snapshot: &Snapshot, namespace: Option<&str>) -> String {
@@ -100,7 +98,7 @@ impl<'t> ResourceName<'t> {
         let group = group.filter(|it| !it.is_empty()).map(|group| format!(".{group}")).unwrap_or_default();
         let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
         let known: BTreeSet<_> = self.all_of_kind(snapshot, namespace).map(|it| it.identity.name).collect();
-        let hint = match nearest(name, &Vec::from_iter(known.iter().map(String::as_str))) {
+        let hint = match nearest(name, &Vec::from_iter(known.iter().map(|it| it.as_str()))) {
             Some(meant) => format!("Did you mean {meant}?"),
             None if kind == "Pod" => "Check the name and -n. For a workload, write KIND/NAME".to_owned(),
             None => "Check the kind and the name. If it is in another namespace, add -n".to_owned(),

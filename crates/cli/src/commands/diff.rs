@@ -1,7 +1,7 @@
 //! `diff`: shows how the policy would change each object.
 
 use anyhow::{Result, ensure};
-use policy_analysis::{Detail, Object, QualifiedIdentity};
+use policy_cluster::{Object, QualifiedIdentity};
 use policy_core::Settings;
 use policy_core::model::WorkloadKind;
 use policy_install::Connection;
@@ -42,7 +42,7 @@ fn compare(
     module: Option<&Module>,
 ) -> Result<Status> {
     ensure!(inputs.live || !inputs.inputs.settings.is_empty(), NO_SETTINGS);
-    inputs.gather(connection, module, None, Detail::Everything)?.simulate_following_kinds(module, |run| {
+    inputs.gather(connection, module, None, false)?.simulate_following_kinds(module, |run| {
         run.warn_of_ignored_input();
         let outcomes = run.outcomes()?;
         let summary = Summary::of(&outcomes);
@@ -84,7 +84,7 @@ struct Output<'o> {
 struct Entry<'e> {
     #[serde(flatten)]
     identity: QualifiedIdentity,
-    origin: &'e str,
+    origin: String,
     applied: Vec<String>,
     /// A JSON Patch, kept as text: a tree takes ten times the memory.
     #[serde(serialize_with = "as_json")]
@@ -105,7 +105,7 @@ fn print_json(run: &Run<'_>, outcomes: &[Outcome], summary: Summary) -> Result<(
         let verdict = run.verdict_in_full(index, &whole)?;
         Ok(Entry {
             identity: object.qualified_identity(),
-            origin: &object.origin,
+            origin: object.origin.to_string(),
             patch: serde_json::to_string(&json_patch::diff(&whole, verdict.changed.as_ref().unwrap_or(&whole)))?,
             applied: verdict.applied,
             warnings: &outcome.warnings,

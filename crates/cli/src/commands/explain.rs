@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use policy_analysis::fix::some_of;
 use policy_analysis::{
-    Detail, Difference, Explainer, Explanation, Identity, Layer, LockOut, NodeReport, Report, UnmatchedToleration,
-    Wait, WorkloadReport, compare, namesakes,
+    Difference, Explainer, Explanation, Layer, LockOut, NodeGroup, NodeReport, Report, UnmatchedToleration, Wait,
+    WorkloadReport, compare, namesakes, some_of,
 };
+use policy_cluster::Identity;
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Connection;
@@ -50,7 +49,7 @@ impl Harm {
     fn is_in(self, difference: &Difference) -> bool {
         match self {
             Self::LostNodes => !difference.loses.is_empty(),
-            Self::NoNodes => difference.has_no_nodes,
+            Self::NoNodes => difference.has_no_nodes || difference.no_room.is_some(),
             Self::Eviction => !difference.evicted.is_empty(),
             Self::Rejection => difference.rejected.is_some(),
         }
@@ -74,7 +73,7 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
     let Arguments { inputs, against, fail_on, output: format } = arguments;
     let against =
         (!against.is_empty()).then(|| settings::load_installed(&Sources::of_files(against), module)).transpose()?;
-    let mut scenario = inputs.gather(connection, module, against.as_ref(), Detail::Placement)?;
+    let mut scenario = inputs.gather(connection, module, against.as_ref(), true)?;
     // Otherwise a check in CI would pass because its input is missing.
     ensure!(
         fail_on.is_empty() || !scenario.snapshot.objects.is_empty(),
@@ -165,19 +164,20 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
         return page.line(PLAIN, "No workload gains or loses a node, and none is evicted or refused.");
     }
     page.line(BOLD, "Workloads:");
-    for Difference { identity, template, gains, loses, has_no_nodes, evicted, rejected, .. } in differences {
+    for Difference { identity, template, gains, loses, has_no_nodes, no_room, evicted, rejected, .. } in differences {
         let template = template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
         let mut say = |style, what: String| page.paragraph(style, 2, format_args!("{identity}{template} {what}"));
         if !gains.is_empty() {
-            say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), some_of(gains)));
+            say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), gains));
         }
         if !loses.is_empty() && rejected.is_none() {
             let left = if *has_no_nodes { ". It has no other node" } else { "" };
-            say(RED, format!("loses {}: {}{left}", counted(loses.len(), "node"), some_of(loses)));
+            say(RED, format!("loses {}: {}{left}", counted(loses.len(), "node"), loses));
         }
         if !evicted.is_empty() {
             say(RED, format!("has {} evicted: {}", counted(evicted.len(), "Pod"), some_of(evicted)));
         }
+        no_room.iter().for_each(|sentence| say(RED, format!("has no room left. {sentence}")));
         rejected.iter().for_each(|reason| say(RED, format!("would be refused: {reason}")));
     }
 }
@@ -231,7 +231,7 @@ fn shown_as(workload: &WorkloadReport, namesakes: &HashSet<&Identity>) -> Identi
 
 fn workload_rows(workload: &WorkloadReport, identity: Identity, all_nodes: usize) -> Vec<[String; 6]> {
     let template = workload.template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
-    let reach = |nodes: &[Arc<str>]| match nodes.len() {
+    let reach = |nodes: &NodeGroup| match nodes.len() {
         _ if !workload.is_reach_known() => "unknown".to_owned(),
         0 => "none".to_owned(),
         count if count == all_nodes && count > 1 => format!("all {count}"),
@@ -240,7 +240,7 @@ fn workload_rows(workload: &WorkloadReport, identity: Identity, all_nodes: usize
     let mut obstacles =
         workload.after.blocked_by.iter().map(|(obstacle, nodes)| format!("{obstacle} ({})", names(nodes)));
     let first = [
-        identity.namespace.clone(),
+        identity.namespace.to_string(),
         format!("{}/{}{template}", identity.kind, identity.name),
         reach(&workload.before.nodes),
         if workload.rejected.is_some() { "rejected".to_owned() } else { reach(&workload.after.nodes) },
@@ -251,15 +251,19 @@ fn workload_rows(workload: &WorkloadReport, identity: Identity, all_nodes: usize
     std::iter::once(first).chain(further).collect()
 }
 
-fn names(nodes: &[Arc<str>]) -> String {
-    if nodes.len() > MAX_NAMES { format!("{} nodes", nodes.len()) } else { nodes.join(",") }
+fn names(nodes: &NodeGroup) -> String {
+    if nodes.len() > MAX_NAMES {
+        nodes.to_string()
+    } else {
+        Vec::from_iter(nodes.iter().map(|it| it.name.as_str())).join(",")
+    }
 }
 
 fn node_rows(node: &NodeReport) -> Vec<[String; 3]> {
-    let held = node.held_by.iter().map(|wait| [node.name.clone(), wait.gate.clone(), wait.waits_for.clone()]);
+    let held = node.held_by.iter().map(|wait| [node.name.to_string(), wait.gate.clone(), wait.waits_for.clone()]);
     let if_new = node.would_hold_if_new.iter().map(|Wait { gate, waits_for, .. }| {
-        [node.name.clone(), "-".to_owned(), format!("- (gate {gate} would make a new node wait for {waits_for})")]
+        [node.name.to_string(), "-".to_owned(), format!("- (gate {gate} would make a new node wait for {waits_for})")]
     });
     let rows: Vec<_> = held.chain(if_new).collect();
-    if rows.is_empty() { vec![[&node.name, "-", "-"].map(str::to_owned)] } else { rows }
+    if rows.is_empty() { vec![[node.name.as_str(), "-", "-"].map(str::to_owned)] } else { rows }
 }

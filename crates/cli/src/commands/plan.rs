@@ -1,8 +1,7 @@
 //! Prints the plan of `apply` or `uninstall`, and the progress while the plan is carried out.
 
 use anyhow::{Result, ensure};
-use policy_analysis::fix::some_of;
-use policy_analysis::{ClosedNode, Leftover};
+use policy_analysis::{ClosedNode, Leftover, some_of};
 use policy_install::cluster::Api;
 use policy_install::proof::{Proof, Verdict};
 use policy_install::{Changes, GateChanges, Inventory, Preview, ProgressMessage, wait_for_other_run};

@@ -1,9 +1,12 @@
 //! `pools`: lists the node pools.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
-use policy_analysis::fix::some_of;
 use policy_analysis::pools::{Inventory, Pool, Tenant, Usage};
-use policy_analysis::{NodeVocabulary, Object, QualifiedIdentity, Snapshot};
+use policy_analysis::what_if::{WhatIf, ensure_readable};
+use policy_analysis::{NodeVocabulary, some_of};
+use policy_cluster::{QualifiedIdentity, Snapshot};
 use policy_core::model::{Relation, Requirement, nearest};
 use policy_install::Connection;
 use serde_json::json;
@@ -40,8 +43,9 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
         snapshot.of_core_kind("Node").next().is_some(),
         "no Node was found. To dump a cluster for -f, run `kubectl get nodes,all -A -o yaml`"
     );
-    let inventory = Inventory::of(snapshot)?;
-    let (mut pools, mut everywhere) = (inventory.pools(by.as_deref()), inventory.tolerating_everything()?);
+    ensure_readable(snapshot)?;
+    let inventory = Inventory::of(snapshot);
+    let (mut pools, mut everywhere) = (inventory.pools(by.as_deref()), inventory.tolerating_everything());
     if let Some(label) = by.as_ref().filter(|_| pools.iter().all(|pool| pool.name.is_none())) {
         bail!("--by takes a label's key. {}", no_such_label(snapshot, label));
     }
@@ -49,7 +53,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
     let mut not_checked: Vec<_> = gaps.map(|gap| format!("the lists may be incomplete, because {gap}")).collect();
     if let Some(name) = name {
         pools = pools_named(pools, name)?;
-        cluster.with_admission(&inputs.installation_flag, |admission| {
+        cluster.with_admission(&inputs.installation_flag, |WhatIf { admission, .. }, _| {
             pools.iter_mut().try_for_each(|pool| inventory.add_who_may_run(pool, admission))
         })?;
         not_checked.extend(cluster.unread_settings_warning());
@@ -69,8 +73,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
 }
 
 fn no_such_label(snapshot: &Snapshot, key: &str) -> String {
-    let nodes: Vec<_> = snapshot.of_core_kind("Node").map(Object::value).collect();
-    NodeVocabulary::of(&nodes)
+    NodeVocabulary::of(snapshot)
         .unknown_label(&Requirement { key, relation: Relation::Exists, values: Vec::new() })
         .unwrap_or_default()
 }
@@ -90,7 +93,7 @@ fn pools_named(pools: Vec<Pool>, name: &str) -> Result<Vec<Pool>> {
 }
 
 /// `most` is how many items of each list are shown.
-fn page(pools: &[Pool], tolerating_everything: &[QualifiedIdentity], most: usize) -> Page {
+fn page(pools: &[Pool], tolerating_everything: &BTreeSet<QualifiedIdentity>, most: usize) -> Page {
     let mut page = Page::at_most(COLUMNS);
     for pool in pools {
         page.gap();
@@ -107,6 +110,10 @@ fn page(pools: &[Pool], tolerating_everything: &[QualifiedIdentity], most: usize
         );
         add_items(&mut page, 2, tolerating_everything.iter().map(ToString::to_string), most);
     }
+    if most < usize::MAX {
+        page.gap();
+        page.paragraph(PLAIN, 0, "For one pool with full lists, add its name. -o json has all pools in full.");
+    }
     page
 }
 
@@ -121,7 +128,8 @@ fn add_pool(page: &mut Page, pool: &Pool, most: usize) {
         format!(", {} cordoned", pool.cordoned_nodes.len())
     };
     page.paragraph(BOLD, 0, format_args!("{title}: {}{cordoned}", counted(pool.nodes.len(), "node")));
-    let nodes = if most < pool.nodes.len() { some_of(&pool.nodes) } else { pool.nodes.join(", ") };
+    let names = Vec::from_iter(pool.nodes.iter().map(|node| node.name.as_str()));
+    let nodes = if most < names.len() { some_of(&names) } else { names.join(", ") };
     page.paragraph(PLAIN, 2, format_args!("Nodes: {nodes}"));
     page.paragraph(
         PLAIN,

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use policy_analysis::fix::some_of;
-use policy_analysis::recorded_holds;
+use policy_analysis::{recorded_holds, some_of};
 use policy_core::Arena;
 use policy_install::cluster::Api;
 use policy_install::cluster::snapshot::NODES;

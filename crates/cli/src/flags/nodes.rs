@@ -1,8 +1,13 @@
 //! The arguments that choose nodes, and the parser for flags that take a label selector.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, anyhow, ensure};
 use policy_analysis::choose_nodes;
+use policy_cluster::{Object, Origin, Snapshot};
 use policy_core::model::{Selector, Subject};
+use policy_install::cluster::snapshot::NODES;
+use policy_install::cluster::text;
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -18,7 +23,11 @@ pub struct NodeChoice {
 
 impl NodeChoice {
     pub fn among<'n>(&self, all: &'n [Value]) -> Result<Vec<&'n Value>> {
-        choose_nodes(all, &self.names, selector("-l", self.selector.as_deref())?.as_ref())
+        let objects = all.iter().filter_map(|node| Object::from_value(node, NODES, "", Origin::in_cluster()));
+        let labels = selector("-l", self.selector.as_deref())?;
+        let chosen = choose_nodes(&Snapshot::new(objects.collect()), &self.names, labels.as_ref())?;
+        let by_name = HashMap::<_, _>::from_iter(all.iter().map(|node| (text(&node["metadata"]["name"]), node)));
+        Ok(chosen.iter().filter_map(|name| by_name.get(name.as_str()).copied()).collect())
     }
 }
 

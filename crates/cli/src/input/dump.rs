@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube_yaml::{Document, MAX_PIECE_BYTES, Outline, Piece, Pieces};
-use policy_analysis::{Detail, Object, Progress};
+use policy_analysis::Progress;
+use policy_cluster::{Object, Origin};
 use rayon::prelude::*;
 use serde_json::Value;
 
@@ -49,7 +50,7 @@ pub struct Place {
 
 impl Dump {
     /// Reads every object in the files, in order. Each item of a List counts as an object.
-    pub fn read(paths: &[PathBuf], default_namespace: &str, detail: Detail) -> Result<(Self, Vec<Object>)> {
+    pub fn read(paths: &[PathBuf], default_namespace: &str) -> Result<(Self, Vec<Object>)> {
         let paths = files::expand(paths)?;
         let known_bytes: u64 =
             paths.iter().filter_map(|path| fs::metadata(path).ok()).map(|metadata| metadata.len()).sum();
@@ -63,8 +64,7 @@ impl Dump {
             let pieces = Pieces::new(text).map_err(|problem| located(&name, &problem))?;
             let documents = pieces.documents().map_err(|problem| located(&name, &problem))?;
             let file = DumpFile { name, pieces, documents };
-            let reader =
-                Reader { file: &file, index, default_namespace, detail, kept_bytes: &kept_bytes, progress: &progress };
+            let reader = Reader { file: &file, index, default_namespace, kept_bytes: &kept_bytes, progress: &progress };
             let parsed = reader.whole_file()?;
             parsed.warnings.iter().for_each(output::warn);
             objects.extend(parsed.objects);
@@ -78,18 +78,6 @@ impl Dump {
             );
         }
         Ok((dump, objects))
-    }
-
-    /// Parses the same objects again with another `detail`. It uses the stored text, because standard input cannot be
-    /// read twice.
-    pub fn read_again(&self, default_namespace: &str, detail: Detail) -> Result<Vec<Object>> {
-        let (kept_bytes, progress, mut objects) = (&AtomicUsize::new(0), &ProgressBar::default(), Vec::new());
-        for (index, file) in self.files.iter().enumerate() {
-            progress.start(&format!("reading {} again", file.name), file.pieces.text().len());
-            objects
-                .extend(Reader { file, index, default_namespace, detail, kept_bytes, progress }.whole_file()?.objects);
-        }
-        Ok(objects)
     }
 
     /// Parses the document at `place` again.
@@ -141,7 +129,6 @@ struct Reader<'r> {
     file: &'r DumpFile,
     index: usize,
     default_namespace: &'r str,
-    detail: Detail,
     kept_bytes: &'r AtomicUsize,
     progress: &'r ProgressBar,
 }
@@ -223,7 +210,7 @@ impl Reader<'_> {
             for object in &mut parsed.objects[first..] {
                 self.reserve_memory(value.to_string().len() * BYTES_PER_REQUEST_BYTE)?;
                 object.request = Some(value.clone().into());
-                object.identity.namespace = value["namespace"].as_str().unwrap_or_default().to_owned();
+                object.identity.namespace = value["namespace"].as_str().unwrap_or_default().into();
             }
             return Ok(());
         }
@@ -234,8 +221,10 @@ impl Reader<'_> {
             parsed.warnings.push(format!("{}: skipped an object that lacks apiVersion or kind", at.origin));
             return self.reserve_memory(BYTES_PER_OBJECT);
         };
-        let object = Object::new(value, kind, self.default_namespace, at.origin, self.detail);
-        self.reserve_memory(object.json.len() + BYTES_PER_OBJECT)?;
+        let mut value = value.clone();
+        (value["apiVersion"], value["kind"]) = (kind.0.into(), kind.1.into());
+        let Some(object) = Object::from_value(&value, kind, self.default_namespace, at.origin) else { return Ok(()) };
+        self.reserve_memory(BYTES_PER_OBJECT)?;
         parsed.objects.push(object);
         parsed.places.push(at.place);
         Ok(())
@@ -243,8 +232,8 @@ impl Reader<'_> {
 }
 
 /// Formats `file:line`. An item that shares its line with another item also gets its number.
-fn origin(file: &str, line: usize, item: Option<usize>) -> String {
-    item.map_or_else(|| format!("{file}:{line}"), |index| format!("{file}:{line}, item {}", index + 1))
+fn origin(file: &str, line: usize, item: Option<usize>) -> Origin {
+    Origin { source: file.into(), line: line as u32, item: item.map_or(0, |index| index as u32 + 1) }
 }
 
 /// A value in a document.
@@ -254,7 +243,7 @@ struct Cursor<'v> {
     file: &'v str,
     place: Place,
     /// The file and line, for messages.
-    origin: String,
+    origin: Origin,
 }
 
 impl Cursor<'_> {
@@ -264,7 +253,7 @@ impl Cursor<'_> {
 
     fn member(&self, key: &str) -> Self {
         let outline = self.outline.and_then(|outline| Some(outline.member(key)?.1));
-        Self { value: &self.value[key], outline, place: self.below(key), origin: self.origin.clone(), ..*self }
+        Self { value: &self.value[key], outline, place: self.below(key), origin: self.origin, ..*self }
     }
 
     fn item(&self, index: usize) -> Self {
@@ -273,7 +262,7 @@ impl Cursor<'_> {
             |line| [index.wrapping_sub(1), index + 1].into_iter().filter_map(item).any(|other| other.line == line);
         let origin = match item(index) {
             Some(own) => origin(self.file, own.line, shares_line(own.line).then_some(index)),
-            None => format!("{}, item {}", self.origin, index + 1),
+            None => Origin { item: index as u32 + 1, ..self.origin },
         };
         Self { value: &self.value[index], outline: item(index), place: self.below(index), origin, ..*self }
     }

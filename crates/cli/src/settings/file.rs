@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use policy_analysis::{Object, Snapshot, shell_word};
+use policy_analysis::shell_word;
+use policy_cluster::{Object, Snapshot};
 use serde_json::{Value, json};
 
 use super::overwrite::LockedFile;

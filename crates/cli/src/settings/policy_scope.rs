@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use policy_analysis::{Object, Snapshot};
+use policy_cluster::{Object, Snapshot};
 use policy_engines::options::CHART_DEFAULTS;
 use policy_install::cluster::{items, text};
 use serde::Deserialize;
@@ -41,7 +41,7 @@ impl PolicyScope {
     pub fn why_it_misses(&self, object: &Object, snapshot: &Snapshot) -> Option<String> {
         let (spec, namespace) = (&self.0["spec"], object.identity.namespace.as_str());
         // A DaemonSet picks its nodes from its template, so changing its Pods does not help.
-        if !object.is_core("Pod") || object.controller.as_ref().is_some_and(|(owner, _)| owner.kind == "DaemonSet") {
+        if !object.is_core("Pod") || object.controller.is_some_and(|owner| owner.identity.kind == "DaemonSet") {
             if !self.gets_daemon_sets() {
                 return Some("gets no updates of DaemonSets: add daemonsets to its spec.rules".to_owned());
             }

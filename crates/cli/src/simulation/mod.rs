@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 pub use installations::Installations;
 use installations::{ModuleBesideOthers, OtherInstallation, following_kinds};
-use policy_analysis::{
-    Admission, CombinedAdmission, Detail, Layer, Object, Simulation, Snapshot, Verdict, ignored_objects,
-};
+use policy_analysis::{Admission, CombinedAdmission, Layer, Simulation, Verdict, ignored_objects};
+use policy_cluster::{Object, Snapshot};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Connection;
@@ -69,15 +68,11 @@ pub fn ensure_one_stdin<'p>(paths: &'p [PathBuf], settings: &'p Sources) -> Resu
 
 /// The installations whose objects are in a dump.
 pub fn installed_in(objects: &[Object]) -> Result<Vec<Installed>> {
-    let may_be_ours = |it: &&Object| !it.is_core("Pod") && !it.is_core("Node") && it.json.contains(installed::PROJECT);
+    let may_be_ours = |it: &&Object| {
+        let is_labelled = it.labels.iter().any(|(_, value)| value.contains(installed::PROJECT));
+        !it.is_core("Pod") && (is_labelled || it.identity.kind == "ClusterAdmissionPolicy")
+    };
     installed::among(objects.iter().filter(may_be_ours).map(Object::value))
-}
-
-/// How much of each object to keep. Settings that this version cannot parse may use any field, so they need everything.
-pub fn detail_for<'l>(settings: impl IntoIterator<Item = &'l Loaded>) -> Detail {
-    let is_plain =
-        |loaded: &Loaded| loaded.read(&Arena::new()).is_ok_and(|it| Detail::needed_by(&it) == Detail::Placement);
-    if settings.into_iter().all(is_plain) { Detail::Placement } else { Detail::Everything }
 }
 
 impl Inputs {
@@ -96,20 +91,21 @@ impl Inputs {
     pub fn gather(&self, connection: &Connection, module: Option<&Module>) -> Result<Scenario> {
         self.ensure_readable()?;
         let loaded = settings::load(&self.settings, module)?;
-        let (dump, objects) = Dump::read(&self.paths(), connection.namespace_in_files(), detail_for([&loaded]))?;
+        let (dump, objects) = Dump::read(&self.paths(), connection.namespace_in_files())?;
         let installations = Installations::only(loaded);
         Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: self.new_nodes })
     }
 }
 
 impl LiveInputs {
-    /// Without `-s`, uses the installed settings, if there are any. Live objects keep at least `detail`.
+    /// Without `-s`, uses the installed settings, if there are any. With `forecasts`, all that a forecast needs is
+    /// listed too.
     pub fn gather(
         &self,
         connection: &Connection,
         module: Option<&Module>,
         against: Option<&Loaded>,
-        detail: Detail,
+        forecasts: bool,
     ) -> Result<Scenario> {
         let Self { inputs, live, engine, installation_flag } = self;
         if !live {
@@ -121,35 +117,29 @@ impl LiveInputs {
             anyhow::Ok(Installations { engine: engine.or(chosen.engine), ..chosen })
         };
         if !live {
-            let (namespace, first_detail) = (connection.namespace_in_files(), detail_for(given.iter().chain(against)));
-            let (dump, mut objects) = Dump::read(&inputs.paths(), namespace, first_detail)?;
+            let (dump, objects) = Dump::read(&inputs.paths(), connection.namespace_in_files())?;
             let installations = choose(installed_in(&objects))?;
-            // The installations in the dump may use fields that the first pass dropped.
-            if detail_for(installations.all_settings()) > first_detail {
-                objects.clear();
-                objects = dump.read_again(namespace, Detail::Everything)?;
-            }
             return Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: inputs.new_nodes });
         }
         let api = Api::connect(connection)?;
         let installations = choose(installed::policies(&api))?;
         let all: Vec<_> = installations.all_settings().chain(against).collect();
-        let detail = if detail == Detail::Everything { detail } else { detail_for(all.iter().copied()) };
-        let snapshot = read_cluster(&api, &all, detail, connection.namespace.as_deref())?;
+        let snapshot = read_cluster(&api, &all, forecasts, connection.namespace.as_deref())?;
         Ok(Scenario { snapshot, dump: Dump::default(), installations, new_nodes: inputs.new_nodes })
     }
 }
 
-fn read_cluster(api: &Api, all_settings: &[&Loaded], detail: Detail, namespace: Option<&str>) -> Result<Snapshot> {
+fn read_cluster(api: &Api, all_settings: &[&Loaded], forecasts: bool, namespace: Option<&str>) -> Result<Snapshot> {
     let arena = Arena::new();
     let read: Vec<_> = all_settings.iter().filter_map(|it| it.read(&arena).ok()).collect();
     let read: Vec<_> = read.iter().collect();
     let snapshot = match namespace {
-        Some(namespace) => snapshot::of_namespace(api, &read, detail, namespace)?,
-        None => snapshot::of_workloads(api, &read, detail)?,
+        Some(namespace) => snapshot::of_namespace(api, &read, namespace)?,
+        None if forecasts => snapshot::for_forecast(api, &read)?,
+        None => snapshot::of_workloads(api, &read)?,
     };
-    for permission in snapshot.missing_rights.values() {
-        output::warn(format_args!("some objects are left out, because you do not have permission to {permission}"));
+    for cause in snapshot.unlisted().values() {
+        output::warn(format_args!("some objects are left out, because {cause}"));
     }
     let is_absent =
         |name: &&str| snapshot.why_incomplete("Namespace").is_none() && snapshot.find("Namespace", "", name).is_none();
@@ -276,7 +266,7 @@ impl<'r> Run<'r> {
 
     pub fn verdict_in_full(&self, index: usize, whole: &Value) -> Result<Verdict> {
         let object = &self.simulation.snapshot.objects[index];
-        self.simulation_for(object).verdict(object, &self.simulation.request_in_full(object, whole.clone()))
+        self.simulation_for(object).verdict(object, &self.simulation.request_with(object, whole.clone()))
     }
 
     fn simulation_for(&self, object: &Object) -> &Simulation<'r> {

@@ -4,6 +4,7 @@ mod check;
 mod diff_and_render;
 mod dumps;
 mod explain;
+mod forecasts;
 mod help;
 mod identity;
 mod import;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use policy_analysis::fix::some_of;
+use policy_analysis::some_of;
 use policy_core::settings::NodeSettings;
 use serde_json::Value;
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use policy_analysis::{Identity, Installer, Remedy, Scope, Snapshot, problems};
+use policy_analysis::{Installer, Obstacle, Remedy, Scope, diagnose};
+use policy_cluster::{Identity, Snapshot};
 use policy_core::Arena;
 use policy_engines::record::MANAGER;
 use serde_json::{Value, json};
 
 use super::{Execution, ProgressMessage};
-use crate::cluster::snapshot::PODS;
+use crate::cluster::snapshot::{self, PODS};
 use crate::cluster::{Refusal, Run, describe, text};
 use crate::workloads::{self, RESTARTED_FOR};
 
@@ -76,7 +77,7 @@ impl Execution<'_> {
     fn refresh_remedies(&mut self) -> Result<Snapshot> {
         let facts = &self.plan.facts;
         let (target, others) = (facts.target.as_ref(), facts.inventory.other_installations(&facts.name));
-        let snapshot = facts.inventory.snapshot(self.api, target)?;
+        let snapshot = facts.inventory.snapshot(self.api, target, snapshot::for_forecast)?;
         self.outcome.remedies =
             workloads::forecast(&snapshot, &others, target, target, &Installer::default(), self.progress)?.remedies;
         Ok(snapshot)
@@ -105,7 +106,7 @@ impl Execution<'_> {
         for UpdatedPod { pod, refusal } in &self.updated_pods {
             let (pod, unknown) = (identity(pod), "the Pod is being deleted, or has finished");
             match snapshot.get(&pod) {
-                Some(found) if found.node_name.is_some() => placement.placed += 1,
+                Some(found) if found.node_name().is_some() => placement.placed += 1,
                 Some(_) => {
                     let cause = refusal.as_ref().or(causes.get(&pod)).map_or(unknown, String::as_str).to_owned();
                     placement.unplaced.push((pod, cause));
@@ -123,15 +124,15 @@ impl Execution<'_> {
             facts.inventory.other_installations(&facts.name).into_iter().chain(facts.target.clone()).collect();
         let settings: Vec<_> = all.iter().map(|it| it.acting_settings(&arena)).collect();
         let mut causes = HashMap::new();
-        for problem in problems(snapshot, &settings.iter().collect::<Vec<_>>(), &Scope::default())? {
-            let (obstacles, place) = match problem.nodes.first() {
-                Some(node) => (&node.obstacles, format!("on node {}, ", node.name)),
+        for problem in diagnose(snapshot, &settings.iter().collect::<Vec<_>>(), &Scope::default(), None)?.findings {
+            let (obstacles, place) = match problem.nodes.iter().find(|it| !it.is_node_pool) {
+                Some(node) => (&node.causes, format!("on node {}, ", node.name())),
                 None => (&problem.without_nodes, String::new()),
             };
             let cause = match (obstacles.as_slice(), &problem.message) {
                 ([], Some(message)) => format!("the scheduler last said: {message}"),
                 ([], None) => "the scheduler has not tried the Pod yet".to_owned(),
-                _ => place + &obstacles.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+                _ => place + &obstacles.iter().map(|it| Obstacle::of(it).to_string()).collect::<Vec<_>>().join("; "),
             };
             causes.extend(problem.pods.iter().map(|pod| (pod.identity.clone(), cause.clone())));
         }
@@ -140,6 +141,6 @@ impl Execution<'_> {
 }
 
 fn identity(pod: &Value) -> Identity {
-    let [namespace, name] = ["namespace", "name"].map(|key| text(&pod["metadata"][key]).to_owned());
-    Identity { namespace, kind: "Pod".to_owned(), name }
+    let [namespace, name] = ["namespace", "name"].map(|key| text(&pod["metadata"][key]).into());
+    Identity { namespace, kind: "Pod".into(), name }
 }

@@ -1,7 +1,9 @@
 //! Whether the controller runs and, if it does not, what Kubernetes says about that.
 
 use anyhow::Result;
-use policy_analysis::{Object, Snapshot, shell_word, stuck_container, with_message};
+use policy_analysis::{shell_word, with_message};
+use policy_cluster::Origin;
+use policy_cluster::{Object, Snapshot};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER};
 use serde_json::{Value, json};
 
@@ -115,9 +117,11 @@ impl Rollout {
 
     fn fault_of(&self, pod: &Value) -> Fault {
         let (name, status) = (describe(pod), &pod["status"]);
-        let (outlook, cause) = if let Some(stuck) = stuck_container(pod) {
-            let outlook = if FINAL_REASONS.contains(&stuck.reason) { Outlook::Hopeless } else { Outlook::Failing };
-            (outlook, format!("The kubelet cannot start {name}: {}", with_message(stuck.reason, stuck.message)))
+        let typed = Object::from_value(pod, PODS, "", Origin::in_cluster());
+        let (outlook, cause) = if let Some(stuck) = typed.and_then(|it| it.pod()?.trouble.stuck_container) {
+            let outlook =
+                if FINAL_REASONS.contains(&stuck.reason.as_str()) { Outlook::Hopeless } else { Outlook::Failing };
+            (outlook, format!("The kubelet cannot start {name}: {}", with_message(&stuck.reason, &stuck.message)))
         } else if status["phase"] == "Failed" {
             let reason = with_message(text(&status["reason"]), text(&status["message"]));
             (Outlook::Failing, format!("{name} has failed: {reason}"))

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use policy_analysis::fix::some_of;
 use policy_analysis::{
-    Detail, Hold, NodeDiagnoser, Object, Snapshot, gates_in_marks, open_without_pod_note, recorded_holds, shell_word,
-    with_gate_states,
+    Hold, NodeDiagnoser, gates_in_marks, open_without_pod_note, recorded_holds, shell_word, some_of, with_gate_states,
 };
+use policy_cluster::{Object, Origin, Snapshot};
 use policy_core::model::held_by::{Entry, Fact};
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
@@ -36,8 +35,7 @@ pub fn held_nodes(api: &Api, snapshot: &Snapshot, settings: &Settings<'_>) -> Re
     let mut in_full = BTreeMap::new();
     if snapshot.why_incomplete("Node").is_none() {
         api.for_each(NODES, "", marks::WAITING, |node| {
-            let node = Object::new(&node, NODES, "", "in the cluster".to_owned(), Detail::Everything);
-            in_full.insert(node.identity.name.clone(), node);
+            in_full.extend(Object::from_value(&node, NODES, "", Origin::in_cluster()).map(|it| (it.identity.name, it)));
         })?;
     }
     let all_settings = [settings];
@@ -45,7 +43,7 @@ pub fn held_nodes(api: &Api, snapshot: &Snapshot, settings: &Settings<'_>) -> Re
     for node in snapshot.of_core_kind("Node") {
         let name = &node.identity.name;
         let holds = diagnoser.holds_on(in_full.get(name).unwrap_or(node)).into_iter();
-        held.extend(holds.filter(|hold| hold.mode.is_some()).map(|hold| HeldNode { node: name.clone(), hold }));
+        held.extend(holds.filter(|hold| hold.mode.is_some()).map(|hold| HeldNode { node: name.to_string(), hold }));
     }
     Ok(held)
 }
@@ -65,7 +63,7 @@ pub fn open_without_pod(snapshot: &Snapshot, settings: &Settings<'_>) -> Vec<Str
 
 pub fn skipped_nodes(snapshot: &Snapshot) -> Vec<String> {
     let skipped = snapshot.of_core_kind("Node").filter(|node| annotation(&node.value(), marks::SKIP) == "true");
-    skipped.map(|node| node.identity.name.clone()).collect()
+    skipped.map(|node| node.identity.name.to_string()).collect()
 }
 
 /// Reports nodes that are held past their `timeout`, and gates that have long held every node that they match.

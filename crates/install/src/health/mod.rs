@@ -7,8 +7,9 @@ use anyhow::Result;
 use controller::Rollout;
 pub use controller::controller_problem;
 pub use gates::HeldNode;
-use policy_analysis::fix::some_of;
-use policy_analysis::{Progress, Remedy, Simulation, Snapshot, explain, shell_word};
+use policy_analysis::some_of;
+use policy_analysis::{Progress, Remedy, Simulation, explain, shell_word};
+use policy_cluster::Snapshot;
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
 use policy_engines::probes::Role;
@@ -59,7 +60,7 @@ pub struct Health {
 /// Checks the named installation, or every installation if `name` is `None`.
 pub fn check(api: &Api, name: Option<&str>, progress: &dyn Progress) -> Result<Report> {
     let inventory = Inventory::read(api)?;
-    let snapshot = inventory.snapshot(api, None)?;
+    let snapshot = inventory.snapshot(api, None, crate::cluster::snapshot::of_workloads)?;
     let chosen = inventory.installations.iter().filter(|it| name.is_none_or(|name| name == it.name));
     let check = |installed| HealthCheck { api, inventory: &inventory, snapshot: &snapshot, installed, progress }.run();
     let installations: Vec<_> = chosen.map(check).collect::<Result<_>>()?;
@@ -121,8 +122,8 @@ struct HealthCheck<'c> {
 impl HealthCheck<'_> {
     fn run(&self) -> Result<Health> {
         let (installed, record) = (self.installed, self.installed.newest());
-        let unread = installed.unread.iter().map(|it| format!("list {it}"));
-        let permissions = self.snapshot.missing_rights.values().cloned().chain(unread);
+        let unread = installed.unread.iter().map(|it| format!("you do not have permission to list {it}"));
+        let causes = self.snapshot.unlisted().values().cloned().chain(unread);
         let mut health = Health {
             name: installed.name.clone(),
             engine: record.engine.to_string(),
@@ -133,11 +134,7 @@ impl HealthCheck<'_> {
             held_nodes: Vec::new(),
             skipped_nodes: Vec::new(),
             problems: Vec::from_iter(self.unfinished()),
-            not_checked: permissions
-                .map(|permission| {
-                    format!("some problems may not be found, because you do not have permission to {permission}")
-                })
-                .collect(),
+            not_checked: causes.map(|cause| format!("some problems may not be found, because {cause}")).collect(),
             notes: Vec::new(),
         };
         match self.inventory.as_recorded(&installed.name, record) {

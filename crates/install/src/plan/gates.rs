@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use policy_analysis::Snapshot;
+use policy_cluster::Snapshot;
 use policy_core::Arena;
 use policy_core::settings::NodeSettings;
 use serde::Serialize;

@@ -1,6 +1,7 @@
 //! The harm that a plan foresees. The analysis finds it; this adds what only the installer knows.
 
-use policy_analysis::{Harm, HarmKind, Identity, Snapshot};
+use policy_analysis::{Harm, HarmKind};
+use policy_cluster::{Identity, Snapshot};
 use policy_core::model::{Effect, Taint};
 use policy_core::settings::{Gate, Mode};
 use policy_core::{Arena, Settings};
@@ -30,15 +31,14 @@ pub fn is_own_helper(Identity { namespace, kind, name }: &Identity, facts: &Fact
 
 /// An eviction cannot be undone, so a NoExecute taint counts as harm where the user may not see what it would evict.
 pub fn unchecked_evictions(next: &Settings<'_>, snapshot: &Snapshot) -> Vec<Harm> {
-    let Some(permission) = ["Node", "Pod"].iter().find_map(|kind| snapshot.missing_rights.get(*kind)) else {
+    let Some(cause) = ["Node", "Pod"].iter().find_map(|kind| snapshot.unlisted().get(*kind)) else {
         return Vec::new();
     };
     let gates = next.nodes.gates.iter().filter(|gate| !gate.retired && gate.mode == Mode::Continuous);
     let taints = gates.flat_map(|gate| &gate.taints).chain(next.nodes.add_taints.iter().flat_map(|it| &it.taints));
     let harm = |taint: &Taint<'_>| {
         let message = format!(
-            "The taint {taint} evicts Pods, possibly from every node. This could not be checked, because you do not \
-             have permission to {permission}."
+            "The taint {taint} evicts Pods, possibly from every node. This could not be checked, because {cause}."
         );
         Harm::new(HarmKind::Eviction, message)
     };

@@ -1,18 +1,17 @@
 //! Signs that a gate is misspelt.
 
-use policy_analysis::{NodeVocabulary, Object, Snapshot};
+use policy_analysis::NodeVocabulary;
+use policy_cluster::Snapshot;
 use policy_core::Settings;
 use policy_core::settings::NodeMatch;
 
 /// Returns a warning for each label and condition that a gate names, but that no node has.
 pub fn unknown_names(settings: &Settings<'_>, snapshot: &Snapshot) -> Vec<String> {
     let gates = || settings.nodes.gates.iter().filter(|gate| !gate.retired);
-    let nodes: Vec<_> =
-        snapshot.of_core_kind("Node").take_while(|_| gates().next().is_some()).map(Object::value).collect();
-    if nodes.is_empty() {
+    if gates().next().is_none() || snapshot.of_core_kind("Node").next().is_none() {
         return Vec::new();
     }
-    let known = NodeVocabulary::of(&nodes);
+    let known = NodeVocabulary::of(snapshot);
     let unknown_in = |part: &NodeMatch<'_>| {
         let labels = part.labels.0.iter().filter_map(|wanted| known.unknown_label(wanted));
         labels

@@ -13,7 +13,8 @@ mod tests;
 use anyhow::{Result, bail, ensure};
 pub use changes::Changes;
 pub use gates::GateChanges;
-use policy_analysis::{Forecast, Identity, Installer, Progress};
+use policy_analysis::{Forecast, Installer, Progress};
+use policy_cluster::Identity;
 use policy_core::Arena;
 use sequence::Sequence;
 pub(crate) use sequence::lock_object;
@@ -78,7 +79,7 @@ impl Plan {
         let next = facts.next_settings(&arena);
         let journaled = installed.and_then(|it| it.journal.as_ref()).map_or(&[][..], |it| &it.former_gates);
         let mut gates = GateChanges::new(&earlier, journaled, &next.nodes, &facts.snapshot);
-        let sees_nodes = !facts.snapshot.missing_rights.contains_key("Node");
+        let sees_nodes = !facts.snapshot.unlisted().contains_key("Node");
         ensure!(
             gates.former.is_empty() || sees_nodes,
             "cannot retire or change a gate, because you do not have permission to list nodes. Ask your \
@@ -112,7 +113,7 @@ impl Plan {
         let old: Vec<_> = earlier.iter().map(|it| &it.loaded).collect();
         let (objects, images_and_rights) = changes_of_objects(&facts, &steps);
         let unfinished = installed.and_then(|it| it.unfinished_command());
-        let missing_rights = facts.snapshot.missing_rights.values();
+        let unlisted = facts.snapshot.unlisted().values();
         let preview = Preview {
             installation: facts.name.clone(),
             engine: target.or(earlier.last()).map(|it| it.engine.to_string()).unwrap_or_default(),
@@ -125,10 +126,8 @@ impl Plan {
             forecast,
             rescues: rescues.iter().map(describe).collect(),
             restarts,
-            not_checked: missing_rights
-                .map(|permission| {
-                    format!("the plan leaves out some workloads, because you do not have permission to {permission}")
-                })
+            not_checked: unlisted
+                .map(|cause| format!("the plan may miss some effects, because {cause}"))
                 .chain(facts.unread_filters.clone())
                 .collect(),
             caveats: target.map(|it| it.with(|it| it.caveats())).unwrap_or_default(),

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use policy_analysis::Identity;
+use policy_cluster::Identity;
 use serde_json::Value;
 
 use crate::cluster::describe;

@@ -1,6 +1,7 @@
 //! Tests of planning. They need no cluster, because they build their facts by hand.
 
-use policy_analysis::{Detail, Object, Progress, Snapshot};
+use policy_analysis::Progress;
+use policy_cluster::{Object, Snapshot};
 use policy_engines::Engine::{self, Kubewarden, Kyverno, Native};
 use serde_json::{Value, json};
 
@@ -59,7 +60,7 @@ fn facts(stored: Vec<Value>, new: Option<Install<'_>>) -> Facts {
     let read = |it: &Value| {
         let mut stored = it.clone();
         stored["metadata"]["uid"] = it["metadata"]["name"].clone();
-        Object::new(&stored, ("v1", text(&it["kind"])), "", String::new(), Detail::Everything)
+        Object::from_value(&stored, ("v1", text(&it["kind"])), "", policy_cluster::Origin::in_cluster()).unwrap()
     };
     Facts {
         name: "p".to_owned(),
@@ -263,7 +264,7 @@ fn a_plan_needs_its_own_namespace_and_permission_to_list_nodes() {
     assert!(refusal(taken).contains("did not create it"));
 
     let mut blind = facts(objects("p", (Native, &[GATE])), None);
-    blind.snapshot.missing_rights.insert("Node".to_owned(), "list nodes".to_owned());
+    blind.snapshot.mark_unlisted("Node", "you do not have permission to list nodes".to_owned());
     assert!(refusal(blind).contains("permission to list nodes"));
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use policy_analysis::{Object, Snapshot};
+use policy_cluster::{Object, Snapshot};
 use policy_core::Settings;
 use policy_engines::probes::{Entry, Expectation, Namespaces};
 use policy_engines::record::{MANAGER, PROBE};
@@ -88,7 +88,7 @@ impl Chooser<'_> {
         if self.probes_nodes && entries.iter().any(|it| it.role.is_for_nodes()) {
             samples.extend(samples::of_nodes(snapshot));
         }
-        samples.retain(|it| !self.unseen_namespaces.contains(&it.source.identity.namespace));
+        samples.retain(|it| !self.unseen_namespaces.contains(&it.source.identity.namespace.to_string()));
         let (mut whole, mut all) = (HashMap::new(), Vec::new());
         for entry in entries {
             let can_do_harm = entry.expected == Expectation::Changed && !entry.role.is_for_nodes();

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use policy_analysis::{Snapshot, admit};
+use policy_analysis::admit;
+use policy_cluster::Snapshot;
 use policy_core::Arena;
 use policy_engines::probes::{self, Entry, Expectation, Namespaces};
 use policy_engines::{Engine, PATH_PREFIXES};

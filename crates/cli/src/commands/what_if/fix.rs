@@ -1,9 +1,12 @@
 //! `what-if --fix`: generates the rules that keep workloads on the tainted nodes, and lists the next steps.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
-use policy_analysis::fix::{Fixer, some_of};
+use policy_analysis::fix::Fixer;
 use policy_analysis::what_if::{Effect, Prediction};
-use policy_analysis::{Object, QualifiedIdentity, Step};
+use policy_analysis::{Step, some_of};
+use policy_cluster::{Name, Object, QualifiedIdentity};
 use policy_core::Arena;
 
 use super::Arguments;
@@ -20,7 +23,7 @@ pub struct Fix<'f> {
     pub arguments: &'f Arguments,
     pub question: &'f Question<'f>,
     /// The nodes that are about to be tainted.
-    pub nodes: &'f [&'f str],
+    pub nodes: &'f [Name],
     pub cluster: &'f ClusterState,
     pub file: Option<&'f SettingsFile>,
 }
@@ -31,7 +34,7 @@ impl Fix<'_> {
         let taints = self.question.added_taints();
         ensure!(
             !taints.is_empty(),
-            "--fix adds tolerations for a new taint. A toleration does not help with a drain or with removing a \
+            "--fix adds tolerations for a new taint. A toleration does not help with a drain, a deletion or removing a \
              taint: remove --fix"
         );
         let in_file = self.file.and_then(|file| file.loaded.as_ref());
@@ -100,13 +103,14 @@ impl Fix<'_> {
     }
 
     fn warn_of_unfixed_workloads(&self, prediction: &Prediction, kept: &[QualifiedIdentity]) {
-        let harmed = prediction.workloads.iter().filter(|it| matches!(it.effect, Effect::Pending | Effect::Lost));
-        let left: Vec<_> = harmed.filter(|it| !kept.contains(&it.workload)).map(|it| it.workload.to_string()).collect();
+        let harmed = prediction.workloads.iter().filter(|it| it.effect.is_harm() && it.effect != Effect::MissesNodes);
+        let left: BTreeSet<_> =
+            harmed.filter(|it| !kept.contains(&it.workload)).map(|it| it.workload.to_string()).collect();
         if !left.is_empty() {
             output::warn(format_args!(
-                "Pods of these workloads may still be Pending or lost: {}. To keep a workload on the nodes, add \
+                "these workloads may still be harmed: {}. To keep a workload on the nodes, add \
                  --keep KIND/NAME",
-                some_of(&left)
+                some_of(&Vec::from_iter(left))
             ));
         }
     }
@@ -141,7 +145,7 @@ impl Fix<'_> {
             let stored = self.cluster.snapshot.get_qualified(workload).map(Object::value).unwrap_or_default();
             workload.group == "apps" && stored["spec"]["updateStrategy"]["type"] != "OnDelete"
         };
-        let (restartable, others): (Vec<_>, Vec<_>) = kept.iter().partition(is_restartable);
+        let (restartable, others): (Vec<&QualifiedIdentity>, Vec<_>) = kept.iter().partition(is_restartable);
         page.line(PLAIN, "2. Restart the workloads, and wait for their new Pods:");
         for verb in ["rollout restart", "rollout status"] {
             for workload in &restartable {

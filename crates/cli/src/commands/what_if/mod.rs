@@ -1,4 +1,4 @@
-//! `what-if`: predicts what a taint or a drain would do. It changes nothing in the cluster.
+//! `what-if`: predicts what a taint, a drain or a deletion of nodes would do. It changes nothing in the cluster.
 
 mod fix;
 mod print;
@@ -7,10 +7,8 @@ mod question;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use policy_analysis::Object;
-use policy_analysis::what_if::WhatIf;
+use policy_analysis::what_if::{WHOLE_DUMP, WhatIf};
 use policy_install::Connection;
-use policy_install::cluster::text;
 use question::KubectlArguments;
 
 use crate::cluster::{ClusterFlags, InstalledSettings, gather};
@@ -43,20 +41,18 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let file = arguments.write.as_deref().map(SettingsFile::read).transpose()?;
     let cluster = arguments
         .inputs
-        .gather(connection, InstalledSettings::CountOthers, |builder, api, _| gather::for_a_prediction(builder, api))?;
-    let nodes: Vec<_> = cluster.snapshot.of_core_kind("Node").map(Object::value).collect();
+        .gather(connection, InstalledSettings::CountOthers, |builder, _, _| gather::for_a_prediction(builder))?;
     ensure!(
-        !nodes.is_empty(),
-        "no Node was found. To dump a cluster for -f, run `kubectl get nodes,namespaces,all,pdb,pv,pvc,csinodes -A -o \
-         yaml`"
+        cluster.snapshot.of_core_kind("Node").next().is_some(),
+        "no Node was found. To dump a cluster for -f, run `{WHOLE_DUMP}`"
     );
-    let names: Vec<_> = question.nodes_among(&nodes)?.into_iter().map(|node| text(&node["metadata"]["name"])).collect();
+    let names = question.nodes_among(&cluster.snapshot)?;
 
     // `--fix` must list every DaemonSet that is not safe yet, even a DaemonSet that has a rule and only needs a
     // restart.
     let restarts_daemon_sets = cluster.given.is_some() && !arguments.fix;
-    let mut prediction = cluster.with_admission(&arguments.inputs.installation_flag, |admission| {
-        WhatIf { snapshot: &cluster.snapshot, admission, restarts_daemon_sets }.predict(&question.change, &names)
+    let mut prediction = cluster.with_admission(&arguments.inputs.installation_flag, |what_if, _| {
+        WhatIf { restarts_daemon_sets, ..what_if }.predict(&question.change, &names)
     })?;
     prediction.not_checked.extend(cluster.unread_settings_warning());
     prediction.not_checked.iter().for_each(output::warn);

@@ -1,33 +1,39 @@
 //! The text output of `what-if`.
 
-use policy_analysis::fix::some_of;
+use std::collections::BTreeSet;
+
 use policy_analysis::what_if::{Change, Effect, Impact, PodOnNode, Prediction, When};
 
 use super::question::Question;
 use crate::cluster::ClusterFlags;
-use crate::output::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted, grouped};
+use crate::output::{GREEN, PLAIN, Page, RED, YELLOW, counted, grouped};
 
 /// The most items that each list shows. `-o json` shows all items.
 const MOST_SHOWN: usize = 20;
 
 pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &ClusterFlags) -> Page {
-    let (mut page, nodes) =
-        (Page::default(), format!("{} ({})", counted(prediction.nodes.len(), "node"), some_of(&prediction.nodes)));
-    match question.change {
-        Change::Drain { .. } => page.paragraph(BOLD, 0, format_args!("If you drain or delete {nodes}:")),
-        Change::Taint(_) => {
-            page.paragraph(BOLD, 0, format_args!("If you taint {nodes} with {}:", question.taints().join(" ")))
-        }
-    }
+    let (mut page, nodes) = (Page::default(), &prediction.nodes);
+    let change = match question.change {
+        Change::Drain { .. } => format!("If you drain {nodes}"),
+        Change::Delete => format!("If you delete {nodes} without a drain"),
+        Change::Taint(_) => format!("If you taint {nodes} with {}", question.taints().join(" ")),
+    };
+    add_verdict(&mut page, &change, prediction);
     prediction.notes.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
-    for impacts in prediction.workloads.chunk_by(|one, other| one.effect == other.effect) {
+    let down =
+        BTreeSet::from_iter(prediction.workloads.iter().filter(|it| it.effect == Effect::Down).map(|it| it.workload));
+    let shown = prediction.workloads.iter().filter(|it| it.effect != Effect::Moves || !down.contains(&it.workload));
+    for impacts in Vec::from_iter(shown).chunk_by(|one, other| one.effect == other.effect) {
         add_effect(&mut page, impacts);
     }
     let victims: Vec<_> = prediction.may_be_preempted.iter().map(ToString::to_string).collect();
     add_list(&mut page, "May be preempted, if a Pod with a higher priority finds no room:", &victims);
     let pod = |it: &PodOnNode| format!("{}/{} on {}", it.namespace, it.pod, it.node);
-    let empty_dirs: Vec<_> =
-        prediction.empty_dirs.iter().map(|it| format!("{}: {}", pod(it), it.volumes.join(", "))).collect();
+    let empty_dirs: Vec<_> = prediction
+        .empty_dirs
+        .iter()
+        .map(|it| format!("{}: {}", pod(it), Vec::from_iter(it.volumes.iter().map(|it| it.as_str())).join(", ")))
+        .collect();
     add_list(&mut page, "The data in these emptyDir volumes would be deleted:", &empty_dirs);
     let returning: Vec<_> = prediction.come_back.iter().map(pod).collect();
     add_list(
@@ -35,7 +41,8 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &ClusterFl
         "These Pods tolerate a cordon or set nodeName, so their replacements can start again on a drained node:",
         &returning,
     );
-    add_verdict(&mut page, prediction);
+    page.gap();
+    page.paragraph(PLAIN, 0, "This is a forecast, and nothing was changed.");
 
     let misses_nodes = prediction.workloads.iter().any(|impact| impact.effect == Effect::MissesNodes);
     if prediction.breaks_something() && !question.added_taints().is_empty() {
@@ -57,11 +64,14 @@ pub fn page(prediction: &Prediction, question: &Question<'_>, inputs: &ClusterFl
     page
 }
 
-/// Workloads with the same obstacles and notes are shown together.
-fn add_effect(page: &mut Page, impacts: &[Impact]) {
+/// Workloads with the same cause and notes are shown together.
+fn add_effect(page: &mut Page, impacts: &[&Impact]) {
     let (style, title) = match impacts[0].effect {
         Effect::Pending => (RED, "Would be Pending"),
         Effect::Lost => (RED, "Would be lost"),
+        Effect::Refused => (RED, "Would be refused"),
+        Effect::Stuck => (RED, "Would be stuck"),
+        Effect::Down => (RED, "Would have no Ready Pod for a while"),
         Effect::MissesNodes => (RED, "Would miss nodes"),
         Effect::BlocksDrain => (RED, "Would block the drain"),
         Effect::Moves => (GREEN, "Would move"),
@@ -69,53 +79,37 @@ fn add_effect(page: &mut Page, impacts: &[Impact]) {
     };
     page.gap();
     page.paragraph(style.bold(), 0, title);
-    for alike in
-        grouped(impacts.iter().take(MOST_SHOWN), |it| (it.obstacles.clone(), it.notes.clone(), it.depends_on_order))
-    {
+    for alike in grouped(impacts.iter().take(MOST_SHOWN), |it| (&it.cause, &it.notes, it.order)) {
         alike.iter().for_each(|impact| page.paragraph(PLAIN, 2, headline(impact)));
-        for obstacle in &alike[0].obstacles {
-            let nodes = if let [only] = obstacle.nodes.as_slice() {
-                only.clone()
-            } else {
-                counted(obstacle.node_count, "node")
-            };
-            page.paragraph(PLAIN, 4, format_args!("On {nodes}: {}", obstacle.message));
-        }
-        alike[0].notes.iter().for_each(|note| page.paragraph(PLAIN, 4, note));
-        if alike[0].depends_on_order {
-            let otherwise =
-                if alike[0].effect.is_harm() { "the result may be better" } else { "a Pod may stay Pending" };
-            page.paragraph(
-                YELLOW,
-                4,
-                format_args!(
-                    "This depends on the order in which the Pods are scheduled. In another order, {otherwise}."
-                ),
-            );
+        alike[0].cause.iter().chain(&alike[0].notes).for_each(|sentence| page.paragraph(PLAIN, 4, sentence));
+        alike[0].order_in_words.iter().for_each(|order| page.paragraph(YELLOW, 4, order));
+        for remedy in alike.iter().flat_map(|impact| &impact.remedy).collect::<BTreeSet<_>>() {
+            page.paragraph(GREEN, 4, &remedy.text);
+            remedy.command.iter().for_each(|command| page.command(6, command));
         }
     }
     add_rest(page, impacts.len());
 }
 
-fn headline(Impact { workload, effect, pods, nodes, when, .. }: &Impact) -> String {
-    if pods.is_empty() && (*effect, *when) == (Effect::Pending, When::NOW) {
-        return format!("{workload}: a new Pod");
-    }
-    let (pods, names) = (counted(pods.len(), "Pod"), some_of(&Vec::from_iter(nodes)));
+fn headline(Impact { workload, effect, pods, nodes, when, replicas, .. }: &Impact) -> String {
+    let pods = if pods.is_empty() { "a new Pod".to_owned() } else { counted(pods.len(), "Pod") };
     let time = match (*when, effect) {
-        (When::NOW, _) => "evicted at once".to_owned(),
-        (When::AfterSeconds(seconds), _) => format!("evicted after {seconds}s"),
+        (When::NOW, _) => String::new(),
+        (When::AfterSeconds(seconds), _) => format!(", after {seconds}s"),
         (When::NextRollout, Effect::MissesNodes) => {
-            "where its Pods keep running, but would not be recreated".to_owned()
+            ", where its Pods keep running, but would not be recreated".to_owned()
         }
-        (When::NextRollout, _) => "at its next rollout".to_owned(),
+        (When::NextRollout, _) => ", at its next rollout".to_owned(),
         (When::NextPod, _) => return format!("{workload}: its next Pod"),
     };
+    let left = format!("{} of {} left", replicas.after, replicas.wanted);
     match effect {
-        Effect::BlocksDrain => format!("{workload}: {pods}"),
-        Effect::GainsNodes => format!("{workload}: {} ({names})", counted(nodes.len(), "node")),
-        Effect::MissesNodes => format!("{workload}: {} ({names}), {time}", counted(nodes.len(), "node")),
-        Effect::Pending | Effect::Lost | Effect::Moves => format!("{workload}: {pods}, {time}"),
+        Effect::GainsNodes => format!("{workload}: {nodes}"),
+        Effect::MissesNodes if *when == When::NOW => format!("{workload}: {nodes}, evicted at once"),
+        Effect::MissesNodes => format!("{workload}: {nodes}{time}"),
+        Effect::Moves | Effect::BlocksDrain | Effect::Down => format!("{workload}: {pods}{time}"),
+        _ if replicas.after >= replicas.wanted => format!("{workload}: {pods}{time}"),
+        _ => format!("{workload}: {pods}{time} ({left})"),
     }
 }
 
@@ -134,24 +128,16 @@ fn add_rest(page: &mut Page, count: usize) {
     }
 }
 
-fn add_verdict(page: &mut Page, prediction: &Prediction) {
-    let mut broken: Vec<_> =
-        prediction.workloads.iter().filter(|it| it.effect.is_harm()).map(|it| &it.workload).collect();
-    broken.sort();
-    broken.dedup();
-    let is_unsure =
-        !prediction.may_be_preempted.is_empty() || prediction.workloads.iter().any(|it| it.depends_on_order);
-    let (style, verdict) = match broken.len() {
-        0 if is_unsure => (
-            YELLOW,
-            "All Pods fit in the scheduling order that was tried. In another order, some Pods may not fit.".to_owned(),
-        ),
-        0 if prediction.workloads.is_empty() => (GREEN, "No workload would be affected.".to_owned()),
-        0 => (GREEN, "Nothing would break.".to_owned()),
-        count => (RED, format!("{} would be in trouble.", counted(count, "workload"))),
+fn add_verdict(page: &mut Page, change: &str, prediction: &Prediction) {
+    let harms = prediction.workloads.iter().filter(|it| it.effect.is_harm());
+    let is_certain = harms.clone().any(|it| !it.depends_on_order);
+    let (style, verdict) = match BTreeSet::from_iter(harms.map(|it| it.workload)).len() {
+        0 if prediction.workloads.is_empty() => (GREEN, "no workload would be affected".to_owned()),
+        0 => (GREEN, "nothing would break".to_owned()),
+        count if is_certain => (RED, format!("{} would be in trouble", counted(count, "workload"))),
+        count => (RED, format!("{} would be in trouble in some orders of events", counted(count, "workload"))),
     };
     let doubt =
         if prediction.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
-    page.gap();
-    page.paragraph(style, 0, format_args!("{verdict}{doubt} This is a forecast, and nothing was changed."));
+    page.paragraph(style.bold(), 0, format_args!("{change}, {verdict}.{doubt}"));
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use policy_analysis::what_if::{Change, TaintEdit};
-use policy_analysis::{NodeTaint, choose_nodes, shell_word};
-use serde_json::Value;
+use policy_analysis::{choose_nodes, shell_word};
+use policy_cluster::{Name, Node, NodeTaint, Snapshot};
 
 use crate::flags::selector;
 
@@ -15,9 +15,10 @@ const CORDON_TAINT: &str = "cordon:NoSchedule";
 enum Verb {
     /// Add a taint (KEY=VALUE:EFFECT) or remove a taint (KEY-)
     Taint,
-    /// Drain the nodes, or delete them
-    #[value(alias = "delete")]
+    /// Cordon the nodes, and evict their Pods
     Drain,
+    /// Delete the nodes without a drain, which ignores PodDisruptionBudgets
+    Delete,
     /// Accepted only so that the error can suggest a similar taint.
     #[value(hide = true)]
     Cordon,
@@ -69,7 +70,12 @@ impl KubectlArguments {
         };
         let is_taint = |word: &&str| self.verb == Verb::Taint && (word.contains([':', '=']) || word.ends_with('-'));
         let (taints, names): (Vec<_>, Vec<_>) = rest.iter().map(String::as_str).partition(is_taint);
+        ensure!(
+            self.verb == Verb::Drain || (self.pod_selector.is_none() && !self.disable_eviction),
+            "--pod-selector and --disable-eviction work only with `what-if drain`: remove these flags"
+        );
         let change = match self.verb {
+            Verb::Delete => Change::Delete,
             Verb::Drain => Change::Drain {
                 pods: selector("--pod-selector", self.pod_selector.as_deref())?,
                 ignores_budgets: self.disable_eviction,
@@ -79,16 +85,12 @@ impl KubectlArguments {
                     !taints.is_empty(),
                     "no taint is given, so name a taint: KEY=VALUE:EFFECT or KEY:EFFECT to add it, KEY- to remove it"
                 );
-                ensure!(
-                    self.pod_selector.is_none() && !self.disable_eviction,
-                    "--pod-selector and --disable-eviction work only with `what-if drain`: remove these flags"
-                );
                 Change::Taint(edits(&taints)?)
             }
             Verb::Cordon => {
                 self.ensure_one_node_choice(&names)?;
                 bail!(
-                    "`what-if` takes only taint or drain. A cordon evicts no Pod. It acts like a NoSchedule taint, \
+                    "`what-if` takes only taint, drain or delete. A cordon evicts no Pod. It acts like a NoSchedule taint, \
                      except that DaemonSets ignore a cordon. To predict the effect on other workloads, run: kubectl \
                      placement what-if {}{input_flags}",
                     self.taint_command(&names, &[CORDON_TAINT])
@@ -130,7 +132,7 @@ fn edits(taints: &[&str]) -> Result<Vec<TaintEdit>> {
     let edits = taints.iter().map(|taint| TaintEdit::parse(taint)).collect::<Result<Vec<_>>>()?;
     let added: Vec<_> = edits.iter().filter_map(TaintEdit::added).collect();
     for (index, taint) in added.iter().enumerate() {
-        let has_same_key_and_effect = |other: &&NodeTaint| (&other.key, &other.effect) == (&taint.key, &taint.effect);
+        let has_same_key_and_effect = |other: &NodeTaint| (&other.key, &other.effect) == (&taint.key, &taint.effect);
         ensure!(
             !added[..index].iter().any(has_same_key_and_effect),
             "a node can have only one taint {}:{}: give this key and effect only once",
@@ -153,17 +155,17 @@ fn edits(taints: &[&str]) -> Result<Vec<TaintEdit>> {
 }
 
 impl Question<'_> {
-    pub fn nodes_among<'n>(&self, all: &'n [Value]) -> Result<Vec<&'n Value>> {
+    pub fn nodes_among(&self, snapshot: &Snapshot) -> Result<Vec<Name>> {
         if self.arguments.all {
-            return Ok(all.iter().collect());
+            return Ok(snapshot.all::<Node>().map(|node| node.name).collect());
         }
-        choose_nodes(all, &self.names, selector("-l", self.arguments.selector.as_deref())?.as_ref())
+        choose_nodes(snapshot, &self.names, selector("-l", self.arguments.selector.as_deref())?.as_ref())
     }
 
-    pub fn added_taints(&self) -> Vec<&NodeTaint> {
+    pub fn added_taints(&self) -> Vec<NodeTaint> {
         match &self.change {
             Change::Taint(edits) => edits.iter().filter_map(TaintEdit::added).collect(),
-            Change::Drain { .. } => Vec::new(),
+            Change::Drain { .. } | Change::Delete => Vec::new(),
         }
     }
 

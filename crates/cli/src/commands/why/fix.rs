@@ -1,8 +1,9 @@
 //! `why --fix`: prints settings with a rule for each workload. With `--patch`, prints a patch for each workload.
 
 use anyhow::Result;
-use policy_analysis::fix::{Fixed, Fixer, NoFix, some_of};
+use policy_analysis::fix::{Fixed, Fixer, NoFix};
 use policy_analysis::{Finding, shell_word, spec_pointer_of};
+use policy_analysis::{Obstacle, some_of};
 use serde_json::{Value, json};
 
 use super::Arguments;
@@ -136,7 +137,9 @@ fn print_no_fix(finding: &Finding<'_>, no_fix: &NoFix) {
     if matches!(no_fix, NoFix::NotByToleration | NoFix::AlreadyFits { .. }) {
         finding.situations.iter().for_each(|situation| page.paragraph(PLAIN, 2, situation));
         if let Some(node) = finding.nodes.first() {
-            node.causes.iter().for_each(|cause| page.paragraph(PLAIN, 2, format_args!("on {}, {cause}", node.name())));
+            node.causes.iter().for_each(|cause| {
+                page.paragraph(PLAIN, 2, format_args!("on {}, {}", node.name(), Obstacle::of(cause).message()))
+            });
         }
         add_steps(&mut page, &finding.advice());
     }

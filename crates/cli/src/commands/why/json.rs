@@ -3,46 +3,73 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use policy_analysis::{Diagnosis, Finding, Step};
+use policy_analysis::{Diagnosis, Finding, Obstacle, Reason, Step};
+use policy_cluster::{Name, QualifiedIdentity};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::output;
 
-pub fn print(diagnosis: &Diagnosis<'_>, steps: &[Vec<Step>]) -> Result<()> {
-    let problems: Value =
-        diagnosis.findings.iter().zip(steps).map(|(finding, steps)| problem(finding, steps)).collect();
-    output::print_json(&json!({"problems": problems, "notChecked": diagnosis.not_checked}))
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Output<'o> {
+    problems: Vec<Problem<'o>>,
+    not_checked: &'o [String],
 }
 
-fn problem(finding: &Finding<'_>, steps: &[Step]) -> Value {
-    let (workload, mut obstacles) = (&finding.workload, BTreeMap::new());
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Problem<'p> {
+    #[serde(flatten)]
+    workload: QualifiedIdentity,
+    pods: Vec<Name>,
+    placed: Option<usize>,
+    wanted: Option<usize>,
+    scheduler_message: Option<Name>,
+    causes: Vec<Value>,
+    obstacles: Vec<ObstacleOnNodes>,
+    advice: &'p [Step],
+    not_checked: &'p [String],
+}
+
+#[derive(Serialize)]
+struct ObstacleOnNodes {
+    reason: Reason,
+    detail: String,
+    nodes: Vec<Name>,
+    messages: BTreeSet<String>,
+}
+
+pub fn print(diagnosis: &Diagnosis<'_>, steps: &[Vec<Step>]) -> Result<()> {
+    let problems = diagnosis.findings.iter().zip(steps).map(|(finding, steps)| problem(finding, steps)).collect();
+    output::print_json(&Output { problems, not_checked: &diagnosis.not_checked })
+}
+
+fn problem<'p>(finding: &'p Finding<'_>, advice: &'p [Step]) -> Problem<'p> {
+    let (workload, mut obstacles) = (finding.workload, BTreeMap::new());
     finding.not_checked.iter().for_each(|note| output::warn(format_args!("{workload}: {note}")));
-    let on_nodes =
-        finding.nodes.iter().flat_map(|node| node.causes.iter().map(move |cause| (cause, Some(node.name()))));
-    for (cause, node) in finding.without_nodes.iter().map(|cause| (cause, None)).chain(on_nodes) {
-        let obstacle = cause.obstacle();
-        let (causes, nodes): &mut (BTreeSet<_>, BTreeSet<_>) =
-            obstacles.entry((obstacle.reason, obstacle.detail)).or_default();
-        causes.insert(cause);
-        nodes.extend(node);
+    let on_nodes = finding.nodes.iter().flat_map(|alike| alike.causes.iter().map(|cause| (cause, Some(&alike.nodes))));
+    for (cause, group) in finding.without_nodes.iter().map(|cause| (cause, None)).chain(on_nodes) {
+        let obstacle = Obstacle::of(cause);
+        let (messages, nodes): &mut (BTreeSet<_>, Vec<_>) =
+            obstacles.entry((obstacle.reason, obstacle.detail.clone())).or_default();
+        messages.insert(obstacle.message());
+        nodes.extend(group.iter().flat_map(|it| it.iter()).map(|node| node.name));
     }
-    let obstacles = obstacles.into_iter().map(|((reason, detail), (causes, nodes))| {
-        let messages: Vec<_> = causes.iter().map(ToString::to_string).collect();
-        json!({"reason": reason, "detail": detail, "nodes": nodes, "messages": messages})
+    let obstacles = obstacles.into_iter().map(|((reason, detail), (messages, mut nodes))| {
+        nodes.sort();
+        nodes.dedup();
+        ObstacleOnNodes { reason, detail, nodes, messages }
     });
-    let causes = finding.situations.iter().map(|it| json!({"cause": it.name(), "message": it.to_string()}));
-    json!({
-        "namespace": workload.identity.namespace,
-        "kind": workload.identity.kind,
-        "name": workload.identity.name,
-        "group": workload.group,
-        "pods": finding.pods.iter().map(|pod| pod.identity.name.as_str()).collect::<Value>(),
-        "placed": finding.placed_and_wanted.map(|(placed, _)| placed),
-        "wanted": finding.placed_and_wanted.map(|(_, wanted)| wanted),
-        "schedulerMessage": finding.message,
-        "causes": causes.collect::<Value>(),
-        "obstacles": obstacles.collect::<Value>(),
-        "advice": steps,
-        "notChecked": finding.not_checked,
-    })
+    Problem {
+        workload,
+        pods: finding.pods.iter().map(|pod| pod.identity.name).collect(),
+        placed: finding.placed_and_wanted.map(|(placed, _)| placed),
+        wanted: finding.placed_and_wanted.map(|(_, wanted)| wanted),
+        scheduler_message: finding.message,
+        causes: finding.situations.iter().map(|it| json!({"cause": it.name(), "message": it.to_string()})).collect(),
+        obstacles: obstacles.collect(),
+        advice,
+        not_checked: &finding.not_checked,
+    }
 }

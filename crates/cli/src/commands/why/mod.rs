@@ -66,6 +66,12 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let settings: Vec<_> = settings.iter().collect();
     ignored_objects(&cluster.snapshot, &Settings::default()).into_iter().for_each(output::warn);
     let mut diagnosis = diagnose(&cluster.snapshot, &settings, &scope, labels.as_ref())?;
+    if cluster.given.is_some() && !arguments.fix {
+        let prediction = cluster.with_admission(&arguments.inputs.installation_flag, |what_if, earlier| {
+            what_if.predict_settings(earlier)
+        })?;
+        diagnosis.add_harms_of_settings(&cluster.snapshot, &prediction, &scope, labels.as_ref());
+    }
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     // Each finding already says which objects the dump lacks for it, so general warnings would repeat that.
     let should_warn_of_gaps = diagnosis.findings.is_empty() || arguments.inputs.files.is_empty();
@@ -90,12 +96,14 @@ fn cluster_and_scope(arguments: &Arguments, connection: &Connection) -> Result<(
     let target =
         arguments.target.as_deref().map(|text| ResourceName::parse(text, arguments.name.as_deref())).transpose()?;
     let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, api, _| {
-        gather::for_workloads(builder, api, (!arguments.all_namespaces).then(|| api.namespace()), target.is_some())
+        let (namespace, forecasts) =
+            ((!arguments.all_namespaces).then(|| api.namespace()), !arguments.inputs.settings.is_empty());
+        gather::for_workloads(builder, api, namespace, target.is_some(), forecasts)
     })?;
     // In dumps, only -n chooses a namespace.
     let namespace = cluster.api.as_ref().map(|api| api.namespace().to_owned()).or(connection.namespace.clone());
     let namespace = namespace.filter(|_| !arguments.all_namespaces);
     let target = target.map(|target| target.find(&cluster.snapshot, namespace.as_deref())).transpose()?;
-    let namespace = target.as_ref().map(|target| target.namespace.clone()).or(namespace);
+    let namespace = target.as_ref().map(|target| target.namespace.to_string()).or(namespace);
     Ok((cluster, Scope { namespace, target }))
 }

@@ -1,12 +1,13 @@
 //! `why node/NAME`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use policy_analysis::{Detail, Hold, NodeDiagnoser, NodeDiagnosis, Object, Step, choose_nodes};
+use policy_analysis::{Hold, NodeDiagnoser, NodeDiagnosis, Step, choose_nodes};
+use policy_cluster::Object;
 use policy_core::Arena;
 use policy_core::model::marks;
 use policy_install::Connection;
-use policy_install::cluster::snapshot::NODES;
+use policy_install::cluster::snapshot::{NODES, reference};
 use policy_install::health::controller_problem;
 use serde_json::json;
 
@@ -38,16 +39,17 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     let settings = settings::read_all(&cluster.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
 
-    let nodes: Vec<_> = snapshot.of_core_kind("Node").map(Object::value).collect();
     ensure!(
-        api.is_some() || !nodes.is_empty(),
+        api.is_some() || snapshot.of_core_kind("Node").next().is_some(),
         "the inputs have no Node. To dump the node, run `kubectl get node {name} -o yaml`"
     );
-    let chosen = choose_nodes(&nodes, &[name.to_owned()], None)?[0];
-    // The node is fetched again because a snapshot drops `managedFields`, which show who set each field and when.
-    let in_full = api.as_ref().map(|api| api.get(chosen)).transpose()?.flatten();
-    let node = Object::new(in_full.as_ref().unwrap_or(chosen), NODES, "", name.to_owned(), Detail::Everything);
-    let mut diagnosis = NodeDiagnoser::new(snapshot, &settings, Timestamp::now()).diagnose(&node)?;
+    let chosen = choose_nodes(snapshot, &[name.to_owned()], None)?[0];
+    let listed = snapshot.find("Node", "", &chosen).context("internal error: a node is missing from the snapshot")?;
+    // The node is fetched again because a list drops `managedFields`, which show who set each field and when.
+    let in_full = api.as_ref().map(|api| api.get(&reference(listed))).transpose()?.flatten();
+    let in_full = in_full.and_then(|node| Object::from_value(&node, NODES, "", listed.origin));
+    let diagnoser = NodeDiagnoser::new(snapshot, &settings, Timestamp::from_second(snapshot.now.0)?);
+    let mut diagnosis = diagnoser.diagnose(in_full.as_ref().unwrap_or(listed))?;
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     add_controller_problems(&mut diagnosis, &cluster);
     diagnosis.not_checked.iter().for_each(output::warn);

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
 
 use anyhow::Result;
-use policy_analysis::fix::some_of;
-use policy_analysis::{Candidate, Diagnosis, Finding, Scope, Situation, Snapshot, Step, toleration_origins};
+use policy_analysis::{Candidate, Diagnosis, Finding, Obstacle, Scope, Situation, Step, some_of, toleration_origins};
+use policy_cluster::{Object, Snapshot};
 use policy_core::Settings;
 use policy_core::model::Selector;
 
@@ -15,7 +15,7 @@ use crate::output::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
 const MAX_SHOWN: usize = 3;
 
 fn obstacles_of(node: &Candidate) -> Vec<impl Ord + Hash + use<>> {
-    node.causes.iter().map(|cause| cause.obstacle()).map(|it| (it.reason, it.detail)).collect()
+    node.causes.iter().map(Obstacle::of).map(|it| (it.reason, it.detail)).collect()
 }
 
 /// Workloads that have the same causes are shown together.
@@ -49,7 +49,7 @@ pub fn findings(findings: &[Finding<'_>], steps: &[Vec<Step>], is_one_workload: 
             .message
             .iter()
             .for_each(|message| page.paragraph(PLAIN, 2, format_args!("The scheduler says: {message}")));
-        first.without_nodes.iter().for_each(|cause| page.paragraph(PLAIN, 2, cause));
+        first.without_nodes.iter().for_each(|cause| page.paragraph(PLAIN, 2, Obstacle::of(cause).message()));
         add_nodes(&mut page, first, if is_one_workload { usize::MAX } else { MAX_SHOWN });
         first.not_checked.iter().for_each(|note| page.paragraph(YELLOW, 2, note));
 
@@ -96,17 +96,18 @@ fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
             format_args!("{} {}:", if is_template { "Its Pods would be kept off" } else { "On" }, name_of(alike)),
         );
         for (index, cause) in alike[0].causes.iter().enumerate() {
+            let message = Obstacle::of(cause).message();
             match alike.iter().all(|node| node.causes[index] == *cause) {
-                true => page.paragraph(PLAIN, 4, cause),
+                true => page.paragraph(PLAIN, 4, message),
                 false => page.paragraph(
                     PLAIN,
                     4,
-                    format_args!("{cause} on {}, and similar on the other nodes", alike[0].name()),
+                    format_args!("{message} on {}, and similar on the other nodes", alike[0].name()),
                 ),
             }
         }
     }
-    let hidden: usize = groups.iter().skip(most).map(Vec::len).sum();
+    let hidden: usize = groups.iter().skip(most).flatten().map(|it| it.nodes.len()).sum();
     if hidden > 0 {
         page.paragraph(
             PLAIN,
@@ -134,10 +135,11 @@ fn add_nodes(page: &mut Page, finding: &Finding<'_>, most: usize) {
 /// Describes a single node by its name, and several nodes by their pools.
 fn name_of(nodes: &[&Candidate]) -> String {
     let pools: Option<BTreeSet<_>> = nodes.iter().map(|node| node.pool().filter(|_| !node.is_node_pool)).collect();
-    match (nodes, pools.map(Vec::from_iter)) {
-        ([only], Some(pools)) => format!("{} ({})", only.name(), pools[0]),
-        (_, Some(pools)) => format!("{} nodes of {}", nodes.len(), some_of(&pools)),
-        (_, None) => some_of(&Vec::from_iter(nodes.iter().map(|node| node.name()))),
+    let names = nodes.iter().flat_map(|alike| alike.nodes.iter()).map(|node| node.name);
+    match (nodes.iter().map(|alike| alike.nodes.len()).sum(), pools.map(Vec::from_iter)) {
+        (1, Some(pools)) => format!("{} ({})", nodes[0].name(), pools[0]),
+        (count, Some(pools)) => format!("{count} nodes of {}", pools.join(", ")),
+        (_, None) => some_of(&Vec::from_iter(names)),
     }
 }
 
@@ -168,9 +170,12 @@ pub fn no_problems(
     let doubt =
         if diagnosis.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
     page.paragraph(PLAIN, 0, format_args!("Nothing is wrong{place}.{doubt}"));
-    let pods = || snapshot.of_core_kind("Pod").filter(|pod| !pod.has_ended);
+    let pods = || snapshot.of_core_kind("Pod").filter(|pod| !pod.has_ended());
     let mut placed = pods().filter(|pod| scope.target.is_some() && scope.includes(snapshot, pod));
-    let mut crashing = pods().filter(|pod| pod.json.contains("\"CrashLoopBackOff\"") && scope.includes(snapshot, pod));
+    let is_crashing = |pod: &Object| {
+        pod.pod().and_then(|it| it.trouble.stuck_container).is_some_and(|it| it.reason == "CrashLoopBackOff")
+    };
+    let mut crashing = pods().filter(|pod| is_crashing(pod) && scope.includes(snapshot, pod));
     if let Some(pod) = crashing.next() {
         page.paragraph(
             YELLOW,
@@ -178,7 +183,7 @@ pub fn no_problems(
             format_args!("`why` checks only scheduling. {} is scheduled, but keeps crashing.", pod.identity),
         );
     }
-    if let Some((pod, node)) = placed.find_map(|pod| Some((pod, pod.node_name.as_ref()?))) {
+    if let Some((pod, node)) = placed.find_map(|pod| Some((pod, pod.node_name()?))) {
         page.paragraph(PLAIN, 0, format_args!("{} is on {node}.", pod.identity));
         page.table(["TOLERATION", "FROM"], toleration_origins(snapshot, settings, pod)?);
     }

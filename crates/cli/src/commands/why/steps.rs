@@ -1,7 +1,8 @@
 //! What to do about each finding, given what is installed.
 
 use policy_analysis::fix::{Alternative, Fixer, NoFix};
-use policy_analysis::{Finding, Object, Step};
+use policy_analysis::{Finding, Step};
+use policy_cluster::Object;
 use rayon::prelude::*;
 
 use super::Arguments;

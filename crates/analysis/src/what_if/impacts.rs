@@ -1,0 +1,260 @@
+//! Gathers the outcomes of all orders into one entry for each effect on each workload.
+//!
+//! An entry is filled in from the first order that has it. A harm that some order lacks depends on the order.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use foldhash::{HashMap, HashSet};
+use policy_cluster::{Name, QualifiedIdentity};
+use policy_simulator::{
+    Change, ControllerKind, Departure, Fate, Loss, Nodes, Outcome, Plan, Pod, Simulator, Stage, Trigger, When,
+};
+
+use super::orders::Order;
+use super::{Effect, Impact, PodOnNode, Prediction, WHOLE_DUMP, pending, troubles};
+use crate::NodeGroup;
+use crate::obstacle::note_on;
+
+struct Entry {
+    impact: Impact,
+    /// The first and the last order that have the entry, and how many do.
+    first_order: usize,
+    last_order: usize,
+    orders: usize,
+    /// The Pod whose step shows the harm.
+    pod: Option<Name>,
+}
+
+pub(super) struct Impacts {
+    nodes: Arc<Nodes>,
+    entries: Vec<Entry>,
+    places: HashMap<(Effect, QualifiedIdentity), usize>,
+    tried: usize,
+    /// The orders that were the first to have some harm, by their number.
+    orders: HashMap<usize, Order>,
+    /// The workloads with a note on what could not be checked.
+    pub doubted: HashSet<QualifiedIdentity>,
+    /// An owner that decides the verdict, with why the snapshot lacks it.
+    unknown_owner: Option<(QualifiedIdentity, String)>,
+}
+
+impl Impacts {
+    pub fn new(plan: &Plan<'_>) -> Self {
+        let (entries, places, tried, orders, doubted, unknown_owner) = Default::default();
+        Self { nodes: plan.before.clone(), entries, places, tried, orders, doubted, unknown_owner }
+    }
+
+    fn entry(&mut self, effect: Effect, workload: QualifiedIdentity, when: When) -> &mut Entry {
+        let place = *self.places.entry((effect, workload)).or_insert(self.entries.len());
+        if place == self.entries.len() {
+            let (pods, replicas, cause, remedy, order, order_in_words, obstacles, disruption_budgets, notes) =
+                Default::default();
+            let (nodes, depends_on_order, autoscaler_may_help) =
+                (NodeGroup::new(&self.nodes, Default::default()), false, false);
+            let impact = Impact {
+                workload,
+                effect,
+                pods,
+                nodes,
+                when,
+                replicas,
+                cause,
+                remedy,
+                depends_on_order,
+                order,
+                order_in_words,
+                obstacles,
+                disruption_budgets,
+                autoscaler_may_help,
+                notes,
+            };
+            self.entries.push(Entry { impact, first_order: self.tried, last_order: self.tried, orders: 1, pod: None });
+        }
+        &mut self.entries[place]
+    }
+
+    /// For an effect that no order changes. Call this after the last outcome.
+    pub fn add(
+        &mut self,
+        simulator: &Simulator<'_>,
+        effect: Effect,
+        workload: QualifiedIdentity,
+        when: When,
+    ) -> &mut Impact {
+        let tried = self.tried;
+        let entry = self.entry(effect, workload, when);
+        if entry.first_order == tried {
+            entry.impact.replicas = simulator.replicas(&workload, &Outcome::default());
+        }
+        (entry.orders, entry.impact.when) = (tried, entry.impact.when.min(when));
+        &mut entry.impact
+    }
+
+    /// Counts the effect for the current order. Returns its entry if that is still to be filled in.
+    fn see(&mut self, effect: Effect, workload: QualifiedIdentity, when: When, pod: Name) -> Option<&mut Impact> {
+        let order = self.tried;
+        let entry = (order == 0 || effect.is_harm()).then(|| self.entry(effect, workload, when))?;
+        entry.orders += usize::from(std::mem::replace(&mut entry.last_order, order) != order);
+        (entry.first_order == order).then(|| {
+            (entry.pod, entry.impact.when) = (entry.pod.or(Some(pod)), entry.impact.when.min(when));
+            &mut entry.impact
+        })
+    }
+
+    pub fn add_outcome(
+        &mut self,
+        simulator: &Simulator<'_>,
+        plan: &Plan<'_>,
+        mut outcome: Outcome,
+        prediction: &mut Prediction,
+    ) {
+        let known = self.entries.len();
+        for departure in &outcome.departures {
+            self.add_departure(simulator, plan, departure);
+            let workload = simulator.controllers()[departure.controller].workload;
+            prediction
+                .may_be_preempted
+                .extend(matches!(departure.trigger, Trigger::PreemptedBy(_)).then_some(workload));
+            if self.tried == 0 {
+                note_side_effects(simulator, plan, departure, prediction);
+            }
+        }
+        for &(controller, pod, when) in &outcome.down {
+            let (controller, pod) = (&simulator.controllers()[controller], &simulator.state[pod]);
+            // A workload that has no Pod left is worse than down, and is reported as that.
+            if simulator.replicas(&controller.workload, &outcome).after > 0
+                && let Some(impact) = self.see(Effect::Down, controller.workload, when, pod.name)
+            {
+                impact.pods.extend(
+                    controller
+                        .pods
+                        .iter()
+                        .map(|pod| &simulator.state[*pod])
+                        .filter(|it| !it.is_active())
+                        .map(|it| it.name),
+                );
+                troubles::explain_down(impact, plan, controller);
+            }
+        }
+        let new = &mut self.entries[known..];
+        new.iter_mut().for_each(|entry| entry.impact.replicas = simulator.replicas(&entry.impact.workload, &outcome));
+        if new.iter().any(|entry| entry.impact.effect.is_harm()) {
+            self.orders.insert(self.tried, Order::new(simulator, plan, std::mem::take(&mut outcome.steps)));
+        }
+        self.tried += 1;
+    }
+
+    fn add_departure(&mut self, simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure) {
+        let (state, controller) = (&simulator.state, &simulator.controllers()[departure.controller]);
+        let (first, last, workload) = (&state[departure.pod], &state[departure.last], controller.workload);
+        if let Some(block) = &departure.block
+            && let Some(impact) = self.see(Effect::BlocksDrain, workload, When::NOW, first.name)
+        {
+            impact.pods.push(first.name);
+            troubles::explain_block(impact, state, first, block);
+        }
+        let is_for_settings = matches!(plan.change, Change::Update { earlier_policy: Some(_), .. });
+        let effect = match (&departure.fate, departure.trigger) {
+            // The settings may give such a Pod a toleration, which the simulation does not.
+            (_, Trigger::Unscheduled) if is_for_settings => return,
+            (Fate::Stays, _) => return,
+            (Fate::Scheduled(_), _) if departure.block.is_some() => return,
+            (Fate::Scheduled(_), Trigger::Unscheduled) => Effect::GainsNodes,
+            (Fate::Scheduled(_), _) => Effect::Moves,
+            (Fate::Pending | Fate::DiskHeld { .. }, _) => Effect::Pending,
+            // A live cluster that lacks the Job has just deleted it.
+            (Fate::Lost(Loss::UnknownJob), _)
+                if state.snapshot.is_live() && state.snapshot.why_incomplete("Job").is_none() =>
+            {
+                return;
+            }
+            (Fate::Lost(_) | Fate::Refused(policy_simulator::Refusal::Guard(_)), _) => Effect::Lost,
+            (Fate::Refused(_), _) => Effect::Refused,
+            (Fate::Stuck(_), _) => Effect::Stuck,
+        };
+        let decides = match controller.kind {
+            _ if controller.object.is_some() || !last.is_new && last.is_active() => false,
+            ControllerKind::Job => true,
+            // An ordered StatefulSet would wait for its Pod that is not Ready.
+            ControllerKind::StatefulSet => controller.pods.iter().any(|pod| state[*pod].stage == Stage::Unready),
+            _ => false,
+        };
+        let gap = decides.then(|| state.snapshot.why_incomplete(&controller.identity.identity.kind)).flatten();
+        self.unknown_owner = self.unknown_owner.take().or(gap.map(|gap| (controller.identity, gap)));
+
+        let Some(impact) = self.see(effect, workload, departure.when, last.name) else { return };
+        impact.pods.extend((!first.is_new).then_some(first.name));
+        troubles::explain_departure(impact, simulator, departure);
+        if let Fate::Scheduled(node) = departure.fate {
+            impact.nodes.set.insert(node);
+        }
+        let is_unexplained = departure.fate == Fate::Pending && impact.cause.is_none();
+        let mounts = &last.spec.mounts;
+        let may_be_in_doubt = !mounts.claims.is_empty()
+            || !mounts.ephemeral.is_empty()
+            || !mounts.devices.is_empty()
+            || last.spec.scheduling.scheduler.is_some();
+        let doubts = if is_unexplained {
+            pending::explain(impact, simulator, plan, last)
+        } else if may_be_in_doubt && effect == Effect::Moves {
+            state.doubts(last)
+        } else {
+            Vec::new()
+        };
+        doubts.iter().for_each(|doubt| impact.note(note_on(doubt)));
+        let relies_on_webhook = effect == Effect::Moves && pending::note_assumptions(impact, simulator, plan, last);
+        self.doubted.extend((relies_on_webhook || !doubts.is_empty()).then_some(workload));
+    }
+
+    pub fn ensure_owners_known(&self) -> Result<()> {
+        match &self.unknown_owner {
+            Some((owner, gap)) => bail!(
+                "{owner} decides whether its Pod is replaced, and is not known, because {gap}. To dump all that is needed: {WHOLE_DUMP}"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub fn finish(mut self, prediction: &mut Prediction) {
+        let (mut numbers, mut in_doubt) = (Vec::new(), HashSet::default());
+        for Entry { impact, first_order, pod, .. } in
+            self.entries.iter_mut().filter(|it| it.impact.effect.is_harm() && it.orders < self.tried)
+        {
+            let place = numbers.iter().position(|number| number == first_order).unwrap_or(numbers.len());
+            numbers.extend((place == numbers.len()).then_some(*first_order));
+            (impact.depends_on_order, impact.order) = (true, Some(place));
+            impact.order_in_words = pod.map(|pod| self.orders[first_order].in_words(impact, pod));
+            in_doubt.insert(impact.workload);
+        }
+        prediction.orders = numbers.iter().filter_map(|number| self.orders.remove(number)).collect();
+        prediction.orders_tried = self.tried;
+        prediction.workloads = self.entries.into_iter().map(|entry| entry.impact).collect();
+        for impact in &mut prediction.workloads {
+            impact.depends_on_order |= impact.effect == Effect::Moves && in_doubt.contains(&impact.workload);
+            impact.pods.sort();
+            impact.pods.dedup();
+        }
+        prediction.workloads.sort_by_key(|it| {
+            (it.effect, it.when, it.depends_on_order == it.effect.is_harm(), Reverse(it.pods.len()), it.workload)
+        });
+    }
+}
+
+fn note_side_effects(simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure, prediction: &mut Prediction) {
+    let (first, last): (&Pod<'_>, _) = (&simulator.state[departure.pod], &simulator.state[departure.last]);
+    let Some(node) =
+        first.node.filter(|_| matches!(departure.trigger, Trigger::Drain | Trigger::NodeDeleted) && !first.is_active())
+    else {
+        return;
+    };
+    let on_node =
+        |volumes| PodOnNode { namespace: first.namespace(), pod: first.name, node: plan.before[node].name, volumes };
+    let empty_dirs = &first.spec.mounts.as_ref().empty_dirs;
+    prediction
+        .empty_dirs
+        .extend((!empty_dirs.is_empty() && !first.spec.placement.is_daemon).then(|| on_node(empty_dirs)));
+    let can_return = last.is_new && plan.after.usable(last.spec.placement).overlaps(&plan.changed);
+    prediction.come_back.extend(can_return.then(|| on_node(&[])));
+}

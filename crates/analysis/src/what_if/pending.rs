@@ -1,0 +1,186 @@
+//! Why a new Pod finds no node: the one cause that decides it, every obstacle, and whether an autoscaler might help.
+
+use std::collections::BTreeMap;
+
+use policy_cluster::{NodePool, NodeTaint, ZONE_LABEL};
+use policy_simulator::{Cause, Change, Doubt, NodeSet, Plan, Pod, Simulator, VolumeFault, node_pool_causes};
+
+use super::{Blockage, Impact};
+use crate::{NodeGroup, Obstacle, some_of};
+
+const NODES_NAMED: usize = 10;
+
+/// The order in which causes rule nodes out. The later faults of a node that is out anyway would hide the real cause.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+enum Layer {
+    Selection,
+    Taints,
+    Rest,
+}
+
+fn layer_of(cause: &Cause) -> Layer {
+    match cause {
+        _ if cause.is_selection() => Layer::Selection,
+        Cause::Taint { .. } | Cause::Cordon | Cause::VirtualNode => Layer::Taints,
+        _ => Layer::Rest,
+    }
+}
+
+fn union<'c>(causes: impl Iterator<Item = &'c (Cause, NodeSet)>) -> NodeSet {
+    let mut all = NodeSet::default();
+    causes.for_each(|(_, nodes)| all.add(nodes));
+    all
+}
+
+/// Returns what could not be judged.
+pub(super) fn explain<'s>(
+    impact: &mut Impact,
+    simulator: &Simulator<'s>,
+    plan: &Plan<'_>,
+    pod: &Pod<'s>,
+) -> Vec<Doubt> {
+    let (found, placement) = (simulator.state.obstacles(pod), pod.spec.placement);
+    let mut causes = found.causes;
+    let passing = plan.evicting(placement).filter(|(taint, _)| !placement.is_stopped_by(&taint.as_taint()));
+    causes.extend(passing.map(|(&taint, nodes)| (Cause::Taint { taint, tolerated_by: None }, nodes.and(&found.nodes))));
+    let closed_by = |layer| union(causes.iter().filter(|(cause, _)| layer_of(cause) == layer));
+    let selected = found.nodes.without(&closed_by(Layer::Selection));
+    let usable = selected.without(&closed_by(Layer::Taints));
+    // The nodes that the Pod does not select matter least.
+    for (layer, nodes) in [(Layer::Taints, &selected), (Layer::Rest, &usable), (Layer::Selection, &found.nodes)] {
+        add_obstacles(
+            impact,
+            causes.iter().filter(|(cause, _)| layer_of(cause) == layer).map(|(cause, own)| (cause, own.and(nodes))),
+        );
+    }
+    impact.cause = Some(deciding_cause(&causes, &usable, plan, pod));
+
+    let with_room_if_new = usable.without(&union(causes.iter().filter(|(cause, _)| cause.is_lasting())));
+    let pools = plan.after.pools.iter().filter(|(_, nodes)| nodes.overlaps(&with_room_if_new)).map(|(pool, _)| *pool);
+    let node_pools = simulator.state.snapshot.all::<NodePool>().filter(|pool| node_pool_causes(pool, pod).is_empty());
+    let pools = pools.chain(node_pools.map(|pool| pool.node.pool_label().map(|(key, value)| (value, key))));
+    let mut pools =
+        Vec::from_iter(pools.map(|it| {
+            it.map_or("a pool that the workload can use".to_owned(), |(value, key)| format!("{key}={value}"))
+        }));
+    pools.sort();
+    pools.dedup();
+    if !pools.is_empty() && !placement.is_daemon {
+        impact.autoscaler_may_help = true;
+        impact.note(format_args!("The Pod would fit if an autoscaler added a node to {}.", some_of(&pools)));
+    }
+    let unexplained = simulator.maker.before_quotas(pod.object, false).filter(|it| pod.is_new && it.webhook.is_none());
+    let taints = || causes.iter().filter(|(_, nodes)| nodes.overlaps(&selected)).filter_map(|(cause, _)| cause.taint());
+    if let Some(key) = unexplained
+        .iter()
+        .flat_map(|it| &it.unexplained)
+        .map(|it| it.meaning().key)
+        .find(|key| taints().any(|it| it.key == *key))
+    {
+        impact.note(format_args!(
+            "The current Pod has a toleration for {key} that comes from neither its template nor the settings, and no \
+             webhook was found that could add it. If one does, the new Pod may fit."
+        ));
+    }
+    found.doubts
+}
+
+/// Causes that differ only in their remark are one obstacle.
+pub(super) fn add_obstacles<'c>(impact: &mut Impact, causes: impl Iterator<Item = (&'c Cause, NodeSet)>) {
+    let mut merged = BTreeMap::<_, (Obstacle, NodeSet)>::new();
+    for (cause, nodes) in causes.filter(|(_, nodes)| !nodes.is_empty()) {
+        let obstacle = Obstacle::of(cause);
+        merged
+            .entry((obstacle.reason, obstacle.detail.clone()))
+            .or_insert((obstacle, NodeSet::default()))
+            .1
+            .add(&nodes);
+    }
+    impact.obstacles.extend(merged.into_values().map(|(obstacle, nodes)| Blockage {
+        reason: obstacle.reason,
+        message: obstacle.message().into(),
+        detail: obstacle.detail.into(),
+        nodes: nodes.iter().take(NODES_NAMED).map(|node| impact.nodes.index[node].name).collect(),
+        node_count: nodes.len(),
+    }));
+}
+
+fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>, pod: &Pod<'_>) -> String {
+    let rest = || causes.iter().filter(|(cause, _)| layer_of(cause) == Layer::Rest);
+    let far = || rest().filter(|(cause, _)| matches!(cause, Cause::Volume { fault: VolumeFault::Elsewhere(_), .. }));
+    let near = usable.without(&union(far()));
+    if let Some((Cause::Volume { claim, fault: VolumeFault::Elsewhere(unmet) }, _)) =
+        far().next().filter(|_| near.is_empty() && !usable.is_empty())
+    {
+        let place = unmet.split_once('=').filter(|(key, _)| *key == ZONE_LABEL || key.ends_with("/zone"));
+        let place = place.map_or(format!("needs a node with {unmet}"), |(_, zone)| format!("is in zone {zone}"));
+        return format!("Its disk {claim} {place}, and no node is left there that it can use.");
+    }
+    // A cause that closes every node is enough by itself.
+    let mut by_obstacle = BTreeMap::<_, (&Cause, NodeSet)>::new();
+    for (cause, nodes) in rest().filter(|(_, nodes)| nodes.overlaps(&near)) {
+        let Obstacle { reason, detail, .. } = Obstacle::of(cause);
+        by_obstacle.entry((reason, detail)).or_insert((cause, NodeSet::default())).1.add(&nodes.and(&near));
+    }
+    if let Some((cause, nodes)) = by_obstacle.into_values().max_by_key(|(_, nodes)| nodes.len()) {
+        let others = if nodes.len() < near.len() { " Its other nodes have other obstacles." } else { "" };
+        return format!("On {}: {}.{others}", NodeGroup::new(&plan.before, nodes), Obstacle::of(cause).message());
+    }
+    let mut lost = plan.before.usable(pod.spec.placement).and(&plan.changed);
+    pod.target.iter().for_each(|name| lost = lost.and(&plan.before.id_of(*name).into_iter().collect()));
+    match lost.first() {
+        Some(node) => format!(
+            "It can use only {}, {}.",
+            NodeGroup::new(&plan.before, lost.clone()),
+            what_closes(plan, plan.added_on(node).next())
+        ),
+        None => causes.iter().max_by_key(|(cause, nodes)| (layer_of(cause), nodes.len())).map_or(
+            "No node is left for it.".to_owned(),
+            |(cause, nodes)| {
+                format!("On {}: {}.", NodeGroup::new(&plan.before, nodes.clone()), Obstacle::of(cause).message())
+            },
+        ),
+    }
+}
+
+pub(super) fn what_closes(plan: &Plan<'_>, taint: Option<NodeTaint>) -> String {
+    match (&plan.change, taint) {
+        (Change::Drain { .. }, _) => "which would be cordoned".to_owned(),
+        (Change::Delete(_), _) => "which would be deleted".to_owned(),
+        (_, Some(taint)) => format!("which would have the taint {taint}"),
+        (_, None) => "which would get other labels".to_owned(),
+    }
+}
+
+/// Notes what a move rests on. Returns whether that is another webhook.
+pub(super) fn note_assumptions<'s>(
+    impact: &mut Impact,
+    simulator: &Simulator<'s>,
+    plan: &Plan<'_>,
+    pod: &Pod<'s>,
+) -> bool {
+    let placement = pod.spec.placement;
+    let passing = plan.evicting(placement).filter(|(_, nodes)| nodes.overlaps(&plan.after.usable(placement)));
+    if let Some(seconds) = passing.filter_map(|(taint, _)| placement.seconds_under(&taint.as_taint())).min() {
+        impact.note(format_args!(
+            "The workload tolerates the taint for only {seconds}s, so its Pods can be scheduled on a tainted node and \
+             evicted again and again."
+        ));
+    }
+    let taints = pod.node.map_or(&[][..], |node| &plan.after[node].taints);
+    let Some(next) = taints.first().and_then(|_| simulator.maker.before_quotas(pod.object, false)) else {
+        return false;
+    };
+    let needed = next
+        .unexplained
+        .iter()
+        .map(|it| it.meaning())
+        .find(|it| taints.iter().any(|taint| it.tolerates(&taint.as_taint())));
+    let relied_on = needed.zip(next.webhook);
+    relied_on.iter().for_each(|(toleration, webhook)| {
+        impact.note(format_args!(
+            "The new Pod needs the toleration {toleration}, which the webhook {webhook} is assumed to add again."
+        ));
+    });
+    relied_on.is_some()
+}

@@ -1,0 +1,98 @@
+//! Small clusters before a change. The first line of each file has the question, and the second has the answer.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::{Run, assert_has, folder};
+
+/// For each file: the exit status, each effect as `NAME EFFECT AFTER/WANTED`, and words of the text output.
+const CASES: &[(&str, i32, &[&str], &[&str])] = &[
+    ("all-replicas", 1, &["api down 2/2", "api moves 2/2", "web moves 1/1"], &["With only one replica"]),
+    ("bad-quantity", 2, &[], &["64GB is not a quantity", "kubectl get nodes,"]),
+    ("crashing-budget", 1, &["gateway blocksDrain 2/2"], &["none of its 2 Pods is Ready", "AlwaysAllow"]),
+    ("daemon-preempts", 1, &["web pending 0/1", "agent gainsNodes 2/2"], &["shop/agent has a higher priority"]),
+    ("daemon-unreachable", 0, &[], &["no workload would be affected"]),
+    ("dead-node", 1, &["db stuck 0/1", "db blocksDrain 0/1"], &["its node a is unreachable", "out-of-service"]),
+    ("deleted-zone", 0, &["web moves 3/3"], &["If you delete c without a drain, nothing would break"]),
+    ("device-freed", 0, &["web moves 1/1"], &[]),
+    ("ephemeral-volume", 1, &["web pending 0/1"], &["no free volume here"]),
+    ("eviction-webhook", 1, &["kv blocksDrain 1/1"], &["evictions.kv.example.com"]),
+    ("finalizer", 1, &["web blocksDrain 1/1"], &["example.com/gone-controller"]),
+    ("full-pool", 1, &["web pending 2/2"], &["at its next rollout", "too little cpu"]),
+    ("job-exit-code", 1, &["train lost 0/1"], &["podFailurePolicy"]),
+    ("job-work-queue", 1, &["queue lost 0/1"], &["has no completions"]),
+    ("ordered-ready", 1, &["db stuck 1/2", "db down 1/2"], &["only once db-0 is Ready"]),
+    ("owner-missing", 2, &[], &["Job shop/etl decides", "kubectl get nodes,"]),
+    ("partition", 1, &["db pending 0/1"], &["It can use only a"]),
+    ("pods-missing", 2, &[], &["Deployment team/big counts 1 Pod", "kubectl get nodes,"]),
+    ("replicas-together", 1, &["web pending 1/2", "web blocksDrain 1/2"], &["pod affinity"]),
+    ("resized", 1, &["web pending 0/1"], &["the Pod requests 3"]),
+    ("room-soon", 0, &["web moves 1/1"], &[]),
+    ("zonal-disks", 1, &["main blocksDrain 3/3", "main moves 3/3"], &["main-primary"]),
+];
+
+fn cases() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/forecasts")
+}
+
+fn dump(name: &str) -> String {
+    fs::read_to_string(cases().join(name).with_extension("yaml")).unwrap()
+}
+
+fn effects(run: &Run) -> Vec<String> {
+    let answer: Value = serde_json::from_str(&run.out).unwrap_or(json!({"workloads": []}));
+    let line = |it: &Value| {
+        let ([name, effect], replicas) = ([&it["name"], &it["effect"]].map(|it| it.as_str().unwrap()), &it["replicas"]);
+        format!("{name} {effect} {}/{}", replicas["after"], replicas["wanted"])
+    };
+    answer["workloads"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn each_forecast_is_what_happened() {
+    for (name, status, expected, words) in CASES {
+        let dump = dump(name);
+        let question = dump.lines().next().unwrap().trim_start_matches("# Ask: ").split(',').next().unwrap();
+        let folder = folder("", &dump);
+        let [text, json] = ["table", "json"].map(|format| folder.run(&format!("{question} -f in.yaml -o {format}")));
+        assert_eq!((text.status, json.status), (*status, *status), "{name}: {text:?}");
+        assert_eq!(effects(&json), *expected, "{name}");
+        assert_has(&Vec::from_iter((text.out + &text.err).split_whitespace()).join(" "), words);
+    }
+}
+
+#[test]
+fn every_file_is_a_case() {
+    let files = fs::read_dir(cases()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names: BTreeSet<_> = files.filter_map(|file| Some(file.strip_suffix(".yaml")?.to_owned())).collect();
+    assert_eq!(names, CASES.iter().map(|case| case.0.to_owned()).collect());
+}
+
+#[test]
+fn a_drained_zone_still_counts_for_a_spread() {
+    let run = folder("", dump("deleted-zone")).run("what-if drain c -f in.yaml -o json");
+    assert_eq!((run.status, effects(&run)), (1, vec!["web pending 2/3".to_owned()]));
+}
+
+#[test]
+fn a_budget_that_gives_up_broken_pods_lets_the_drain_end() {
+    let dump = dump("crashing-budget")
+        .replace("  minAvailable:", "  unhealthyPodEvictionPolicy: AlwaysAllow\n  minAvailable:");
+    let run = folder("", dump).run("what-if drain worker-1 -f in.yaml -o json");
+    assert_eq!((run.status, effects(&run)), (0, vec!["gateway moves 2/2".to_owned()]));
+}
+
+#[test]
+fn every_command_sees_that_a_pool_is_full() {
+    let settings = "nodes: {addTaints: {match: {labels: pool=a}, taints: 'dedicated=x:NoSchedule'}}";
+    let folder = folder(settings, dump("full-pool"));
+    for command in ["explain -s s.yaml in.yaml --fail-on no-nodes", "why -A -s s.yaml -f in.yaml"] {
+        let run = folder.run(command);
+        assert_eq!(run.status, 1, "{command}: {run:?}");
+        let text = Vec::from_iter(run.out.split_whitespace()).join(" ");
+        assert_has(&text, &["shop/web", "1 Pod would be Pending at the next rollout", "too little cpu"]);
+    }
+}

@@ -1,0 +1,115 @@
+//! PodDisruptionBudgets. Their healthy Pods are counted from the Pods, so a budget recovers as replacements start.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use policy_cluster::policies::{Budget, BudgetStatus};
+use policy_cluster::{Condition, Intern, Labels, Name, Phase, Selector, Typed};
+
+use crate::{Pod, Stage, State};
+
+/// Why the eviction API refuses to evict a Pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BudgetBlock {
+    /// It refuses every Pod that more than one budget selects.
+    Several(Vec<Name>),
+    /// The budget's controller cannot count the Pods, and so allows nothing.
+    Uncounted { budget: Name, message: Name },
+    /// `unready` and `unscheduled` count the budget's Pods that are not healthy.
+    UsedUp { budget: Name, healthy: usize, required: usize, unready: usize, unscheduled: usize },
+}
+
+pub(crate) struct Protection<'s> {
+    budget: Typed<'s, Budget>,
+    selector: &'s Selector,
+    required: usize,
+    fault: Option<Name>,
+}
+
+impl Protection<'_> {
+    pub fn name(&self) -> Name {
+        self.budget.name()
+    }
+
+    fn count(&self, state: &State<'_>, is_counted: impl Fn(Stage) -> bool) -> usize {
+        state.selected(self.budget.object.identity.namespace, self.selector).filter(|pod| is_counted(pod.stage)).count()
+    }
+
+    pub fn allowed(&self, state: &State<'_>) -> usize {
+        if self.fault.is_some() { 0 } else { self.count(state, |it| it == Stage::Ready).saturating_sub(self.required) }
+    }
+}
+
+type Protections<'s> = Rc<[Rc<Protection<'s>>]>;
+
+pub(crate) struct Budgets<'s> {
+    by_namespace: HashMap<Name, Vec<Rc<Protection<'s>>>>,
+    by_labels: RefCell<HashMap<(Name, Intern<Labels>), Protections<'s>>>,
+}
+
+fn fault_in(status: &BudgetStatus) -> Option<Name> {
+    let failure =
+        Condition::find(&status.conditions, "DisruptionAllowed", "False").filter(|it| it.reason == "SyncFailed");
+    // The controller expects no Pod where it finds no scale, as for Pods without a controller.
+    let expects_none =
+        status.disruptions_allowed == Some(0) && status.expected_pods == Some(0) && status.current_healthy > Some(0);
+    failure.map(|it| it.message).or(expects_none.then(Name::default))
+}
+
+impl<'s> Budgets<'s> {
+    pub fn new(state: &State<'s>) -> Self {
+        let mut by_namespace = HashMap::<_, Vec<_>>::default();
+        for budget in state.snapshot.all::<Budget>() {
+            let (namespace, Budget { spec, status }) = (budget.object.identity.namespace, budget.body);
+            let Some(selector) = &spec.selector else { continue };
+            let by_spec = || {
+                let all = state.selected(namespace, selector).filter(|pod| pod.is_active()).count();
+                let of_unavailable = spec.max_unavailable.map(|it| all.saturating_sub(it.rounded_up(all)));
+                spec.min_available.map(|it| it.rounded_up(all)).or(of_unavailable).unwrap_or(0)
+            };
+            // A budget that no controller has seen has a status of zeros.
+            let required = status.desired_healthy.filter(|it| *it > 0).unwrap_or_else(by_spec);
+            let protection = Protection { budget, selector, required, fault: fault_in(status) };
+            by_namespace.entry(namespace).or_default().push(Rc::new(protection));
+        }
+        Self { by_namespace, by_labels: RefCell::default() }
+    }
+
+    pub fn of(&self, pod: &Pod<'_>) -> Protections<'s> {
+        let of_namespace = || self.by_namespace.get(&pod.namespace()).into_iter().flatten();
+        let find = || of_namespace().filter(|it| it.selector.selects(&pod.labels)).cloned().collect();
+        self.by_labels.borrow_mut().entry((pod.namespace(), pod.labels)).or_insert_with(find).clone()
+    }
+
+    pub fn block(&self, state: &State<'_>, pod: &Pod<'_>) -> Option<BudgetBlock> {
+        // The API server evicts a Pod that has not started without asking any budget.
+        let is_pending = !pod.is_new && pod.stage == Stage::Unready && pod.object.pod()?.phase == Phase::Pending;
+        if is_pending || !matches!(pod.stage, Stage::Ready | Stage::Unready) {
+            return None;
+        }
+        let all = self.of(pod);
+        let [only] = &*all else {
+            return (!all.is_empty()).then(|| BudgetBlock::Several(all.iter().map(|it| it.name()).collect()));
+        };
+        let (budget, required, healthy) = (only.name(), only.required, only.count(state, |it| it == Stage::Ready));
+        let always_lets_unready_go =
+            only.budget.spec.unhealthy_pod_eviction_policy.is_some_and(|it| it == "AlwaysAllow");
+        match only.fault {
+            _ if pod.stage == Stage::Unready && (always_lets_unready_go || (required > 0 && healthy >= required)) => {
+                None
+            }
+            Some(message) => Some(BudgetBlock::Uncounted { budget, message }),
+            None => (healthy <= required).then(|| {
+                let unready = only.count(state, |it| matches!(it, Stage::Starting | Stage::Unready));
+                BudgetBlock::UsedUp {
+                    budget,
+                    healthy,
+                    required,
+                    unready,
+                    unscheduled: only.count(state, |it| it == Stage::Unscheduled),
+                }
+            }),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What Kubernetes' scheduler and controllers do with a cluster. Nothing here knows the settings, reads a file or words
+//! a sentence.
+//!
+//! A [`State`] has the Pods on their nodes, and says what keeps a Pod off each node. A [`PodMaker`] gives the Pod that a
+//! controller creates next. A [`Simulator`] makes a [`Change`], runs the cluster until nothing moves, and does so again
+//! in other orders.
+
+mod budgets;
+mod cause;
+mod filters;
+mod limits;
+mod next_pod;
+mod node_set;
+mod nodes;
+mod pod;
+mod pod_index;
+mod preemption;
+mod room;
+mod scores;
+mod simulation;
+mod state;
+
+pub use budgets::BudgetBlock;
+pub use cause::{Cause, DeviceFault, Doubt, VolumeFault};
+pub use filters::{Obstacles, node_pool_causes};
+pub use limits::Refusal;
+pub use next_pod::{NextPod, NoPolicy, PodMaker, Policy};
+pub use node_set::{NodeId, NodeSet};
+pub use nodes::Nodes;
+pub use pod::{Pod, PodId, Stage};
+pub use simulation::{
+    Action, Block, Change, Controller, ControllerId, ControllerKind, Departure, Fate, Loss, Miss, Outcome, Plan,
+    Replicas, Simulator, Stall, Step, Trigger, When,
+};
+pub use state::{Checkpoint, State};

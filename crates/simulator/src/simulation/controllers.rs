@@ -1,0 +1,142 @@
+//! Who replaces each Pod.
+
+use foldhash::{HashMap, HashSet};
+use policy_cluster::{QualifiedIdentity, Snapshot, Typed, Workload};
+
+use crate::{PodId, Stage, State};
+
+/// A controller's place in [`Simulator::controllers`](crate::Simulator::controllers).
+pub type ControllerId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ControllerKind {
+    Deployment,
+    /// Also a ReplicationController.
+    ReplicaSet,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    /// It is assumed to replace a Pod once that is gone.
+    Custom,
+    /// The Pod has no controller.
+    Nobody,
+    /// The Pod is a mirror of one that a kubelet runs from a file.
+    Kubelet,
+}
+
+/// The object that says how many Pods there are. A Deployment stands for its ReplicaSets.
+pub struct Controller<'s> {
+    pub identity: QualifiedIdentity,
+    pub kind: ControllerKind,
+    pub object: Option<Typed<'s, Workload>>,
+    /// What it is reported as: itself, or its topmost owner.
+    pub workload: QualifiedIdentity,
+    /// Its Pods in the snapshot.
+    pub pods: Vec<PodId>,
+    pub wanted: usize,
+    /// How many of `pods` are scheduled.
+    pub scheduled: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Replicas {
+    pub wanted: usize,
+    /// The scheduled Pods.
+    pub before: usize,
+    pub after: usize,
+}
+
+#[derive(Default)]
+pub struct Controllers<'s> {
+    pub all: Vec<Controller<'s>>,
+    pub of_pod: Vec<ControllerId>,
+    /// The Pods that are not Ready although their node is.
+    pub crashing: HashSet<PodId>,
+    by_identity: HashMap<QualifiedIdentity, ControllerId>,
+    /// Only the controllers that another object owns.
+    by_workload: HashMap<QualifiedIdentity, Vec<ControllerId>>,
+}
+
+fn kind_of(controller: &QualifiedIdentity) -> ControllerKind {
+    match (controller.group.as_str(), controller.identity.kind.as_str()) {
+        ("apps", "Deployment") => ControllerKind::Deployment,
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => ControllerKind::ReplicaSet,
+        ("apps", "StatefulSet") => ControllerKind::StatefulSet,
+        (_, "DaemonSet") => ControllerKind::DaemonSet,
+        ("batch", "Job") => ControllerKind::Job,
+        _ => ControllerKind::Custom,
+    }
+}
+
+impl<'s> Controllers<'s> {
+    pub fn new(state: &State<'s>) -> Self {
+        let (snapshot, mut controllers, mut by_owner) = (state.snapshot, Self::default(), HashMap::default());
+        for (id, pod) in state.pods().iter().enumerate() {
+            let (object, own) = (pod.object, pod.object.qualified_identity());
+            let controller = match object.controller {
+                _ if object.is_mirror_pod() => controllers.find_or_add(snapshot, own, own, ControllerKind::Kubelet),
+                None => controllers.find_or_add(snapshot, own, own, ControllerKind::Nobody),
+                Some(owner) => *by_owner.entry(owner).or_insert_with(|| {
+                    let lineage = snapshot.lineage(object);
+                    let identity = *lineage.get(2).filter(|it| it.is("apps", "Deployment")).unwrap_or(&lineage[1]);
+                    controllers.find_or_add(snapshot, identity, snapshot.workload_of(object), kind_of(&identity))
+                }),
+            };
+            controllers.of_pod.push(controller);
+            if pod.stage == Stage::Unready && pod.node.is_some_and(|node| state.nodes()[node].is_ready()) {
+                controllers.crashing.insert(id);
+            }
+            let controller = &mut controllers.all[controller];
+            controller.pods.push(id);
+            controller.wanted += usize::from(pod.is_active());
+            controller.scheduled += usize::from(pod.is_scheduled());
+        }
+        for identity in snapshot.daemon_sets().map(|it| it.object.qualified_identity()) {
+            controllers.find_or_add(snapshot, identity, identity, ControllerKind::DaemonSet);
+        }
+        for controller in controllers.all.iter_mut().filter(|it| it.kind != ControllerKind::Custom) {
+            controller.wanted =
+                controller.object.and_then(|it| it.spec.replicas).map_or(controller.wanted, |it| it as usize);
+        }
+        controllers
+    }
+
+    fn find_or_add(
+        &mut self,
+        snapshot: &'s Snapshot,
+        identity: QualifiedIdentity,
+        workload: QualifiedIdentity,
+        kind: ControllerKind,
+    ) -> ControllerId {
+        *self.by_identity.entry(identity).or_insert_with(|| {
+            let (id, object) = (self.all.len(), snapshot.workload(&identity));
+            if workload != identity {
+                self.by_workload.entry(workload).or_default().push(id);
+            }
+            self.all.push(Controller { identity, kind, object, workload, pods: Vec::new(), wanted: 0, scheduled: 0 });
+            id
+        })
+    }
+
+    /// `after` has the scheduled Pods of each controller that a run has touched.
+    pub fn replicas(
+        &self,
+        snapshot: &Snapshot,
+        workload: &QualifiedIdentity,
+        after: &HashMap<ControllerId, usize>,
+    ) -> Replicas {
+        let own =
+            self.by_identity.get(workload).into_iter().chain(self.by_workload.get(workload).into_iter().flatten());
+        let of_one = |id: &ControllerId| {
+            let Controller { wanted, scheduled, .. } = self.all[*id];
+            Replicas { wanted, before: scheduled, after: after.get(id).copied().unwrap_or(scheduled) }
+        };
+        let sum = |a: Replicas, b: Replicas| Replicas {
+            wanted: a.wanted + b.wanted,
+            before: a.before + b.before,
+            after: a.after + b.after,
+        };
+        let wanted = || snapshot.workload(workload).and_then(|it| it.spec.replicas).unwrap_or(0) as usize;
+        own.map(of_one).reduce(sum).unwrap_or_else(|| Replicas { wanted: wanted(), ..Replicas::default() })
+    }
+}

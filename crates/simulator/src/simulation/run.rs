@@ -1,0 +1,365 @@
+//! One order of events, from the change until nothing moves.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use foldhash::HashMap;
+use policy_cluster::{Condition, Name};
+
+use super::order::{Delay, Order, SECOND};
+use super::replacements::Replicator;
+use super::scheduling::Parked;
+use super::{Action, Change, Controller, ControllerId, ControllerKind, Departure, Fate, Outcome, Plan, Simulator};
+use super::{Stall, Step, Trigger, When};
+use crate::{NodeId, Pod, PodId, Stage};
+
+/// The finalizers that their controllers are known to remove from a Pod that has stopped.
+const PASSING_FINALIZERS: [&str; 4] =
+    ["batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan"];
+/// A Pod that is still there this many seconds after its grace period is taken to be stuck.
+const OVERDUE: i64 = 600;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    /// An index into the plan's evictions.
+    Evict(usize),
+    /// By a taint that was there before the change.
+    Expire(PodId),
+    /// The drain asks the eviction API.
+    Drain(PodId),
+    Gone(PodId),
+    Sync(ControllerId),
+    Schedule(PodId),
+    Start(PodId),
+    /// The scheduler tries the Pods again that did not fit.
+    Retry,
+}
+
+pub struct Run<'r, 's> {
+    pub simulator: &'r mut Simulator<'s>,
+    pub plan: &'r Plan<'r>,
+    pub order: Order,
+    /// By time, then by the Pod's priority, then first come first.
+    agenda: BinaryHeap<Reverse<(Delay, Reverse<i32>, usize, Event)>>,
+    now: Delay,
+    pub outcome: Outcome,
+    /// By the first Pod of each.
+    pub departures: BTreeMap<PodId, Departure>,
+    /// For each new Pod, the first Pod of its departure.
+    pub firsts: HashMap<PodId, PodId>,
+    pub replicators: HashMap<ControllerId, Replicator>,
+    pub parked: Parked,
+    pub stalls: HashMap<PodId, Stall>,
+    /// The Pods whose eviction a budget has refused.
+    pub refused_evictions: Vec<PodId>,
+    /// What is tried again when a Pod of the namespace is gone: a creation over quota, or a start that needs a disk.
+    pub after_termination: HashMap<Name, Vec<Event>>,
+}
+
+impl Pod<'_> {
+    /// The finalizers that may keep the Pod from ever going away.
+    pub fn doubtful_finalizers(&self) -> impl Iterator<Item = Name> {
+        let own = self.object.deletion.as_ref().finalizers.iter().copied();
+        own.filter(|it| !self.is_new && !PASSING_FINALIZERS.contains(&it.as_str()))
+    }
+}
+
+impl<'r, 's> Run<'r, 's> {
+    pub fn new(simulator: &'r mut Simulator<'s>, plan: &'r Plan<'r>, order: Order) -> Self {
+        let (
+            agenda,
+            now,
+            outcome,
+            departures,
+            firsts,
+            replicators,
+            parked,
+            stalls,
+            refused_evictions,
+            after_termination,
+        ) = Default::default();
+        Self {
+            simulator,
+            plan,
+            order,
+            agenda,
+            now,
+            outcome,
+            departures,
+            firsts,
+            replicators,
+            parked,
+            stalls,
+            refused_evictions,
+            after_termination,
+        }
+    }
+
+    pub fn play(mut self) -> Outcome {
+        let plan = self.plan;
+        self.simulator.state.set_nodes(plan.after.clone());
+        plan.unsettled.iter().for_each(|&(pod, seconds)| self.resume(pod, seconds));
+        match &plan.change {
+            Change::Nothing => {}
+            Change::Update { .. } => {
+                for (index, (_, seconds, _)) in plan.evictions.iter().enumerate() {
+                    self.soon(seconds.saturating_mul(SECOND), Event::Evict(index));
+                }
+                plan.gains.iter().for_each(|&(controller, node)| self.create_daemon_pod(controller, node));
+                self.settle();
+                self.roll_out_all();
+            }
+            Change::Drain { nodes, selects, .. } => nodes.iter().for_each(|node| self.drain(*node, selects)),
+            Change::Delete(nodes) => nodes.iter().for_each(|node| self.collect_garbage(node)),
+        }
+        self.settle();
+        self.finish()
+    }
+
+    pub fn pod(&self, pod: PodId) -> Pod<'s> {
+        self.simulator.state[pod]
+    }
+
+    pub fn first_of(&self, pod: PodId) -> PodId {
+        self.firsts.get(&pod).copied().unwrap_or(pod)
+    }
+
+    pub fn controller_of(&self, pod: PodId) -> ControllerId {
+        let of_snapshot = self.simulator.controllers.of_pod.get(pod).copied();
+        of_snapshot.unwrap_or_else(|| self.departures[&self.first_of(pod)].controller)
+    }
+
+    pub fn controller(&self, id: ControllerId) -> &Controller<'s> {
+        &self.simulator.controllers()[id]
+    }
+
+    /// The departure that the Pod is a part of. It begins now, unless the change has set it off already.
+    pub fn departure(&mut self, pod: PodId, trigger: Trigger, when: When) -> &mut Departure {
+        let (first, controller) = (self.first_of(pod), self.controller_of(pod));
+        self.replicator(controller);
+        let begun = Departure { pod: first, last: pod, controller, trigger, when, fate: Fate::Stays, block: None };
+        let departure = self.departures.entry(first).or_insert(begun);
+        if matches!(departure.trigger, Trigger::Unscheduled | Trigger::Leaving) {
+            (departure.trigger, departure.when) = (trigger, when);
+        }
+        departure
+    }
+
+    pub fn record(&mut self, action: Action, pod: PodId) {
+        let Pod { name, node, .. } = self.pod(pod);
+        self.outcome.steps.push(Step {
+            action,
+            controller: self.controller_of(pod),
+            pod: Some(name),
+            node,
+            tied: Box::default(),
+        });
+    }
+
+    pub fn later(&mut self, delay: Delay, event: Event) {
+        let priority = if let Event::Schedule(pod) = event { self.pod(pod).priority() } else { i32::MAX };
+        self.outcome.events += 1;
+        self.agenda.push(Reverse((self.now.saturating_add(delay), Reverse(priority), self.outcome.events, event)));
+    }
+
+    /// Like `later`, with the jitter of things that start together.
+    pub fn soon(&mut self, delay: Delay, event: Event) {
+        let jitter = self.order.jitter();
+        self.later(delay.saturating_add(jitter), event);
+    }
+
+    /// Plays the next event. If none is left, the unscheduled Pods of `namespace`, or else of all, get one more try.
+    /// Returns false once nothing moves.
+    pub fn advance(&mut self, namespace: Option<Name>) -> bool {
+        if self.agenda.is_empty() {
+            self.retry(namespace);
+        }
+        let Some(Reverse((time, .., event))) = self.agenda.pop() else { return false };
+        self.now = time;
+        match event {
+            Event::Evict(index) => {
+                let (pod, seconds, trigger) = self.plan.evictions[index];
+                self.evict(pod, trigger, When::AfterSeconds(seconds));
+            }
+            Event::Expire(pod) => self.evict(pod, Trigger::Leaving, When::NOW),
+            Event::Drain(pod) => self.ask_to_evict(pod),
+            Event::Gone(pod) => self.remove(pod),
+            Event::Sync(controller) => self.sync(controller),
+            Event::Schedule(pod) => self.schedule(pod),
+            Event::Start(pod) => self.start(pod),
+            Event::Retry => self.retry(None),
+        }
+        true
+    }
+
+    pub fn settle(&mut self) {
+        while self.advance(None) {}
+    }
+
+    /// Carries on with what a Pod was doing before the change.
+    fn resume(&mut self, pod: PodId, evicted_after: Option<i64>) {
+        evicted_after.into_iter().for_each(|seconds| self.soon(seconds * SECOND, Event::Expire(pod)));
+        match self.pod(pod).stage {
+            Stage::Unscheduled => {
+                self.departure(pod, Trigger::Unscheduled, When::NOW);
+                self.enqueue(pod);
+            }
+            Stage::Terminating => {
+                self.terminate(pod);
+                // Any other controller has replaced the Pod already, or does not want it any more.
+                if self.is_wanted_by_stateful_set(pod) {
+                    self.departure(pod, Trigger::Leaving, When::NOW);
+                    self.vacate(pod, Trigger::Leaving);
+                }
+            }
+            Stage::Starting => self.await_start(pod, 0),
+            _ => {}
+        }
+    }
+
+    /// Deletes a Pod that its controller still wants.
+    pub fn evict(&mut self, pod: PodId, trigger: Trigger, when: When) {
+        if !self.pod(pod).is_active() {
+            return;
+        }
+        let (controller, was_serving) = (self.controller_of(pod), self.is_serving(pod));
+        let is_rollout = matches!(trigger, Trigger::Rollout { .. });
+        self.departure(pod, trigger, when);
+        self.delete(
+            pod,
+            if is_rollout || matches!(trigger, Trigger::PreemptedBy(_)) { Action::Delete } else { Action::Evict },
+        );
+        let Controller { kind, wanted, .. } = *self.controller(controller);
+        let serves = wanted > 1 && !matches!(kind, ControllerKind::DaemonSet | ControllerKind::Job);
+        if was_serving
+            && serves
+            && !is_rollout
+            && !self.replicators[&controller].pods.iter().any(|pod| self.is_serving(*pod))
+        {
+            self.outcome.down.push((controller, self.first_of(pod), when));
+        }
+        self.vacate(pod, trigger);
+    }
+
+    fn is_on_dead_node(&self, pod: PodId) -> bool {
+        self.pod(pod).node.is_some_and(|node| self.plan.before[node].is_unreachable())
+    }
+
+    fn is_serving(&self, pod: PodId) -> bool {
+        self.pod(pod).stage == Stage::Ready && !self.is_on_dead_node(pod)
+    }
+
+    pub fn delete(&mut self, pod: PodId, action: Action) {
+        self.record(action, pod);
+        self.simulator.state.set_stage(pod, Stage::Terminating);
+        self.note_change();
+        self.terminate(pod);
+    }
+
+    fn terminate(&mut self, pod: PodId) {
+        let has_kubelet = self.pod(pod).node.is_some_and(|node| self.plan.after.all.contains(node));
+        let delay = if has_kubelet { self.order.termination() } else { 0 };
+        match self.stall_of(pod, has_kubelet) {
+            Some(stall) => drop(self.stalls.insert(pod, stall)),
+            None => self.later(delay, Event::Gone(pod)),
+        }
+    }
+
+    fn stall_of(&self, id: PodId, has_kubelet: bool) -> Option<Stall> {
+        let (pod, state) = (self.pod(id), &self.simulator.state);
+        let overdue =
+            |pod: &Pod<'_>| pod.object.deletion.due.filter(|_| !pod.is_new).map(|due| state.snapshot.now.0 - due.0);
+        if let Some(node) = pod.node.filter(|_| has_kubelet && self.is_on_dead_node(id)) {
+            let since = Condition::find(&self.plan.before[node].conditions, "Ready", "Unknown")
+                .and_then(|it| it.last_transition_time);
+            return Some(Stall::Unreachable { node, since });
+        }
+        // A finalizer that holds one Pod of a controller beyond its grace period will hold the others too.
+        let siblings = self.controller(self.controller_of(id)).pods.iter().map(|pod| &state[*pod]);
+        let holds = |finalizer: &Name| {
+            siblings.clone().any(|it| overdue(it) >= Some(0) && it.doubtful_finalizers().any(|it| it == *finalizer))
+        };
+        let by_finalizer = pod.doubtful_finalizers().find(holds).map(Stall::Finalizer);
+        by_finalizer.or((has_kubelet && overdue(&pod) > Some(OVERDUE)).then_some(Stall::Overdue))
+    }
+
+    fn remove(&mut self, pod: PodId) {
+        if self.pod(pod).stage != Stage::Gone {
+            self.record(Action::Gone, pod);
+            self.simulator.state.set_stage(pod, Stage::Gone);
+            self.note_change();
+            self.wake_controller_of(pod);
+            let waiting = self.after_termination.remove(&self.pod(pod).namespace()).unwrap_or_default();
+            waiting.into_iter().for_each(|event| self.soon(0, event));
+        }
+    }
+
+    /// The Pods of a deleted Node are deleted by force, without asking any budget.
+    fn collect_garbage(&mut self, node: NodeId) {
+        for pod in self.simulator.state.host(node).pods.clone() {
+            self.evict(pod, Trigger::NodeDeleted, When::NOW);
+        }
+    }
+
+    pub fn await_start(&mut self, pod: PodId, delay: Delay) {
+        let start = self.order.start();
+        self.later(delay + start, Event::Start(pod));
+    }
+
+    /// A replacement does no better than the Pod that it replaces, unless that Pod's node was at fault.
+    fn start(&mut self, id: PodId) {
+        let (pod, first) = (self.pod(id), self.first_of(id));
+        if pod.stage != Stage::Starting {
+            return;
+        }
+        if self.simulator.state.disk_holder(&pod).is_some() {
+            return self.after_termination.entry(pod.namespace()).or_default().push(Event::Start(id));
+        }
+        if self.is_on_dead_node(id) || self.simulator.controllers.crashing.contains(&first) {
+            return self.simulator.state.set_stage(id, Stage::Unready);
+        }
+        self.record(Action::Ready, id);
+        self.simulator.state.set_stage(id, Stage::Ready);
+        self.wake_controller_of(id);
+        self.ask_again_in(pod.namespace());
+    }
+
+    fn finish(mut self) -> Outcome {
+        for mut departure in std::mem::take(&mut self.departures).into_values() {
+            departure.fate = self.fate_of(&departure);
+            self.outcome.departures.push(departure);
+        }
+        for (id, replicator) in &self.replicators {
+            let scheduled =
+                replicator.pods.iter().filter(|pod| self.pod(**pod).is_scheduled() && replicator.failure.is_none());
+            self.outcome.scheduled.insert(*id, scheduled.count());
+        }
+        self.outcome
+    }
+
+    fn fate_of(&self, departure: &Departure) -> Fate {
+        let (last, state) = (self.pod(departure.last), &self.simulator.state);
+        let stall = self.stalls.get(&departure.last).or(self.stalls.get(&departure.pod)).copied();
+        let failure = self.replicators[&departure.controller]
+            .failure
+            .filter(|_| departure.last != departure.pod || !last.is_active());
+        match (last.stage, last.node) {
+            _ if let Some(loss) = failure => Fate::Lost(loss),
+            _ if departure.fate.is_harm() => departure.fate.clone(),
+            (Stage::Unscheduled, _) => Fate::Pending,
+            (Stage::Starting, _) if let Some((claim, holder)) = state.disk_holder(&last) => {
+                Fate::DiskHeld { claim, holder: holder.object.identity }
+            }
+            // A drain that waits for the Pod says so itself.
+            _ if let Some(stall) =
+                stall.filter(|_| departure.block.is_none() && departure.trigger != Trigger::Drain) =>
+            {
+                Fate::Stuck(stall)
+            }
+            (_, Some(node)) if last.is_active() && (last.is_new || departure.trigger == Trigger::Unscheduled) => {
+                Fate::Scheduled(node)
+            }
+            _ => Fate::Stays,
+        }
+    }
+}

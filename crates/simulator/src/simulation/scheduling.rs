@@ -1,0 +1,112 @@
+//! The scheduler's queue: it places a Pod, preempts for it, or parks it until something changes.
+
+use foldhash::HashSet;
+use policy_cluster::Name;
+
+use super::order::SECOND;
+use super::run::{Event, Run};
+use super::{Action, Trigger, When};
+use crate::{NodeId, NodeSet, PodId, Stage};
+
+/// The scheduler stops looking once it has found this many nodes.
+const ENOUGH_NODES: usize = 100;
+/// Up to this many parked Pods are tried again after every change. More wait for as many changes as there are of them,
+/// so that the tries cost no more than the changes.
+const FEW_PARKED: usize = 64;
+
+#[derive(Default)]
+pub struct Parked {
+    /// Each with the number of changes at its last try.
+    pods: Vec<(PodId, usize)>,
+    changes: usize,
+    changes_at_retry: usize,
+    is_retry_due: bool,
+    /// The Pods whose first failure is among the steps.
+    recorded: HashSet<PodId>,
+}
+
+impl Run<'_, '_> {
+    pub fn enqueue(&mut self, pod: PodId) {
+        let delay = self.order.queueing(&self.pod(pod));
+        self.later(delay, Event::Schedule(pod));
+    }
+
+    /// Call this when a Pod comes to a node, starts to terminate or is gone. Each can open a node to another Pod.
+    pub fn note_change(&mut self) {
+        let parked = &mut self.parked;
+        parked.changes += 1;
+        let is_worth_it = parked.pods.len() <= FEW_PARKED.max(parked.changes - parked.changes_at_retry);
+        if is_worth_it && !parked.pods.is_empty() && !std::mem::replace(&mut parked.is_retry_due, true) {
+            self.later(SECOND, Event::Retry);
+        }
+    }
+
+    pub fn retry(&mut self, namespace: Option<Name>) {
+        let (state, Parked { pods, changes, .. }) = (&self.simulator.state, &mut self.parked);
+        let namespace = namespace.filter(|_| pods.len() > FEW_PARKED);
+        let is_due = |(pod, tried): &mut (PodId, usize)| {
+            tried < changes && namespace.is_none_or(|it| it == state[*pod].namespace())
+        };
+        let due: Vec<_> = pods.extract_if(.., is_due).collect();
+        if namespace.is_none() {
+            (self.parked.changes_at_retry, self.parked.is_retry_due) = (self.parked.changes, false);
+        }
+        due.into_iter().for_each(|(pod, _)| self.enqueue(pod));
+    }
+
+    fn sample(&mut self, nodes: &NodeSet) -> Vec<NodeId> {
+        let start = if nodes.len() > ENOUGH_NODES { self.order.random.usize(..self.plan.after.places()) } else { 0 };
+        nodes.sample(start, ENOUGH_NODES)
+    }
+
+    pub fn schedule(&mut self, id: PodId) {
+        let pod = self.pod(id);
+        if pod.stage != Stage::Unscheduled {
+            return;
+        }
+        let mut obstacles = self.simulator.state.filter(&pod, false);
+        self.plan.evicting(pod.spec.placement).for_each(|(_, nodes)| obstacles.closed.add(nodes));
+        let open = self.sample(&obstacles.open());
+        if !open.is_empty() {
+            return self.bind(id, self.simulator.state.best_nodes(&pod, open), 0);
+        }
+        let candidates = self.sample(&self.simulator.state.preemption_candidates(&pod, &obstacles));
+        let simulator = &mut *self.simulator;
+        let mut best = simulator.state.best_preemptions(
+            (&pod, &obstacles),
+            &candidates,
+            &simulator.budgets,
+            &mut self.order.random,
+        );
+        if best.is_empty() {
+            if self.parked.recorded.insert(id) {
+                self.record(Action::Schedule, id);
+            }
+            let is_hopeless = obstacles
+                .nodes
+                .without(&obstacles.closed)
+                .and(&self.simulator.state.with_room_above(i32::MAX, &pod))
+                .is_empty();
+            return self.parked.pods.extend((!is_hopeless).then_some((id, self.parked.changes)));
+        }
+        // The scheduler keeps the node for the Pod while the victims terminate, which is as good as binding it now.
+        let chosen = best.swap_remove(self.order.pick(best.len()));
+        self.bind(id, vec![chosen.node], SECOND);
+        self.outcome.steps.last_mut().into_iter().for_each(|step| step.tied = best.iter().map(|it| it.node).collect());
+        let when = self.departures.get(&self.first_of(id)).map_or(When::NOW, |it| it.when);
+        chosen
+            .victims
+            .into_iter()
+            .for_each(|victim| self.evict(victim, Trigger::PreemptedBy(self.controller_of(id)), when));
+    }
+
+    /// Binds the Pod to one of `best`. It starts after `delay` at the earliest.
+    fn bind(&mut self, pod: PodId, mut best: Vec<NodeId>, delay: i64) {
+        let node = best.remove(self.order.pick(best.len()));
+        self.simulator.state.bind(pod, node);
+        self.record(Action::Schedule, pod);
+        self.outcome.steps.last_mut().into_iter().for_each(|step| step.tied = best.as_slice().into());
+        self.note_change();
+        self.await_start(pod, delay);
+    }
+}
