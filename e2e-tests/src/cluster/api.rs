@@ -81,7 +81,12 @@ impl Api {
 
     /// The events of a watch on every object of a kind, one to a line, until the API server ends.
     pub fn watch(&self, kind: &str) -> impl Iterator<Item = String> + use<> {
-        let url = format!("https://{}:{}{}?watch=true&resourceVersion=0", self.host, self.port, collection(kind, ""));
+        self.watch_in(kind, "")
+    }
+
+    pub fn watch_in(&self, kind: &str, namespace: &str) -> impl Iterator<Item = String> + use<> {
+        let path = collection(kind, namespace);
+        let url = format!("https://{}:{}{path}?watch=true&resourceVersion=0", self.host, self.port);
         let request = self.agent.get(url).header("Authorization", "Bearer admin").config().timeout_global(None).build();
         BufReader::new(request.call().unwrap().into_body().into_reader()).lines().map_while(Result::ok)
     }

@@ -21,3 +21,4 @@ mod controller;
 mod gates;
 mod objects;
 mod tolerations;
+mod what_if;

@@ -1,0 +1,167 @@
+//! Makes a change in the order that `what-if` has named. The test only decides when each thing may happen: the real
+//! scheduler, controllers and eviction API decide what happens.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use e2e_tests::cluster::kubelets::path_of;
+use e2e_tests::cluster::pod_watch::{Placement, WatchedPod};
+use e2e_tests::items;
+use serde_json::{Value, json};
+
+use super::{RealChange, ties};
+use crate::what_if::generate::Verb;
+use crate::what_if::stage::{GATE, GATED_NAMESPACE, Stage};
+
+pub fn in_order(change: &mut RealChange, steps: &[&Value], asked: &[Arc<WatchedPod>]) {
+    let stage = change.stage;
+    let mut replay = Replay { stage, pods: asked.iter().map(|pod| (pod.name.clone(), pod.clone())).collect() };
+    replay.hold_everything(true);
+    change.begin();
+    stage.shared.catch_up();
+    for (index, step) in steps.iter().enumerate() {
+        let text = |key: &str| step[key].as_str().unwrap_or_default();
+        stage.watch.note(&format!("step: {} {} {} {}", text("step"), text("pod"), text("node"), step["tiedNodes"]));
+        if text("step") == "restart" {
+            change.rollouts.as_mut().unwrap().restart(text("kind"), text("name"));
+        } else if !replay.take(step, steps.get(index + 1).copied()) {
+            stage.watch.note("THE STEP DID NOT HAPPEN");
+        }
+    }
+    replay.hold_everything(false);
+}
+
+struct Replay<'a> {
+    stage: &'a Stage<'a>,
+    /// The Pod behind each name in the steps so far.
+    pods: BTreeMap<String, Arc<WatchedPod>>,
+}
+
+impl Replay<'_> {
+    fn hold_everything(&self, is_held: bool) {
+        let stage = self.stage;
+        stage.kubelets.script().is_paused = is_held;
+        stage.kubelets.script().lingering.clear();
+        let labels = json!({GATED_NAMESPACE: is_held.then_some("true")});
+        stage.api.patch("Namespace", "", stage.namespace, &json!({"metadata": {"labels": labels}}));
+        stage.shared.catch_up();
+        if !is_held {
+            stage.watch.note("the steps are over");
+            stage.watch.pods().iter().for_each(|pod| self.open_gate(pod));
+        }
+    }
+
+    /// Returns whether the step happened as the order says.
+    fn take(&mut self, step: &Value, next: Option<&Value>) -> bool {
+        let Some(pod) = self.find(step) else { return false };
+        let (api, is_terminating) = (self.stage.api, |pod: &WatchedPod| pod.state.is_terminating);
+        match step["step"].as_str().unwrap() {
+            "evict" => self.evict(&pod) && self.wait_for(&pod, is_terminating),
+            "delete" => self.wait_for(&pod, is_terminating),
+            "gone" => {
+                let is_deleted = self.wait_for(&pod, is_terminating);
+                self.as_kubelet(&pod, is_deleted, |pod| api.stop_pod(pod)) && self.wait_for(&pod, WatchedPod::has_ended)
+            }
+            "ready" => {
+                let is_scheduled = self.wait_for(&pod, |pod| pod.node().is_some());
+                self.as_kubelet(&pod, is_scheduled, |pod| api.start_pod(pod))
+                    && self.wait_for(&pod, |pod| pod.state.phase == "Running")
+            }
+            "schedule" => self.schedule(&pod, step, next.is_some_and(|it| it["step"] == "delete")),
+            other => panic!("unknown step {other}"),
+        }
+    }
+
+    /// A name that is not known yet means a new Pod of the workload, which its controller may still have to create.
+    fn find(&mut self, step: &Value) -> Option<Arc<WatchedPod>> {
+        let name = step["pod"].as_str().unwrap();
+        if !self.pods.contains_key(name) {
+            let original = name.trim_end_matches('+');
+            let is_meant = |pod: &WatchedPod| match step["kind"].as_str().unwrap() {
+                "StatefulSet" => pod.name == original,
+                "DaemonSet" => {
+                    let gained = original.split_once('@').map(|(_, node)| node);
+                    daemons_node(pod) == gained.or_else(|| daemons_node(self.pods.get(original)?))
+                }
+                _ => true,
+            };
+            let is_new = |pod: &WatchedPod| self.pods.values().all(|known| known.uid != pod.uid);
+            let mut found = None;
+            self.stage.wait_unless_at_rest(Duration::ZERO, || {
+                let candidates = self.stage.active_pods(step["name"].as_str().unwrap()).into_iter();
+                found = candidates.filter(|pod| is_new(pod) && is_meant(pod)).min_by_key(|pod| pod.since);
+                found.is_some()
+            });
+            self.pods.insert(name.to_owned(), found?);
+        }
+        self.pods.get(name).cloned()
+    }
+
+    /// Waits until the Pod meets the condition or is gone.
+    fn wait_for(&self, pod: &WatchedPod, condition: impl Fn(&WatchedPod) -> bool) -> bool {
+        self.stage
+            .wait_unless_at_rest(Duration::ZERO, || self.stage.watch.get(&pod.uid).is_none_or(|it| condition(&it)))
+    }
+
+    /// A kubelet acts only if it has a reason to, and its node is alive.
+    fn as_kubelet(&self, pod: &WatchedPod, has_reason: bool, act: impl FnOnce(&WatchedPod)) -> bool {
+        let dead_nodes = self.stage.kubelets.script().dead_nodes.clone();
+        if let Some(pod) = self.stage.watch.get(&pod.uid).filter(|it| has_reason && !it.is_on_any(&dead_nodes)) {
+            act(&pod);
+        }
+        has_reason
+    }
+
+    /// After a taint or a node's deletion, Kubernetes removes the Pod by itself.
+    fn evict(&self, pod: &WatchedPod) -> bool {
+        let stage = self.stage;
+        match stage.blueprint.change.verb {
+            Verb::Drain => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
+                    "deleteOptions": {"preconditions": {"uid": pod.uid}},
+                });
+                // A budget learns of a Ready Pod a moment later.
+                return stage.wait_unless_at_rest(Duration::ZERO, || {
+                    stage.watch.get(&pod.uid).is_none()
+                        || stage.api.send("POST", &format!("{}/eviction", path_of(pod)), &eviction.to_string()).is_ok()
+                });
+            }
+            Verb::DrainWithoutEviction => stage.api.delete_pod(pod, 30),
+            _ => {}
+        }
+        true
+    }
+
+    fn schedule(&self, pod: &WatchedPod, step: &Value, preempts: bool) -> bool {
+        let (stage, wanted) = (self.stage, step["node"].as_str());
+        let node = || match &stage.watch.get(&pod.uid)?.state.placement {
+            Placement::On(node) | Placement::Nominated(node) => Some(node.clone()),
+            _ => None,
+        };
+        ties::without(stage, items(&step["tiedNodes"]), pod, preempts, || {
+            self.open_gate(pod);
+            self.wait_for(pod, |pod| match &pod.state.placement {
+                Placement::On(_) => true,
+                Placement::Nominated(_) => preempts || wanted.is_none(),
+                Placement::Unschedulable => wanted.is_none(),
+                Placement::Gated | Placement::Untried => false,
+            })
+        });
+        node().as_deref() == wanted
+    }
+
+    fn open_gate(&self, pod: &WatchedPod) {
+        if pod.state.placement == Placement::Gated {
+            let patch = json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}});
+            let _ = self.stage.api.send("PATCH", &path_of(pod), &patch.to_string());
+        }
+    }
+}
+
+/// The node that a DaemonSet's Pod is made for.
+fn daemons_node(pod: &WatchedPod) -> Option<&str> {
+    let required = &pod.object["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str()
+}
