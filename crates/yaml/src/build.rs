@@ -13,10 +13,11 @@ use crate::scalar;
 use crate::split::Part;
 
 const BYTES_PER_VALUE: usize = 64;
+pub(crate) const ALIAS_BYTES_PER_BYTE: usize = 8;
 
 /// How many bytes the copies for anchors and aliases may take. An alias bomb expands to far more than its own size.
 pub(crate) fn alias_budget(text: &str) -> usize {
-    (32 << 20) + text.len() * 8
+    (32 << 20) + text.len() * ALIAS_BYTES_PER_BYTE
 }
 
 /// Reads one part, and outlines it `outline_depth` levels down.

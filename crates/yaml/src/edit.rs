@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use crate::block;
+use crate::compact::block_value;
 use crate::document::Document;
 use crate::outline::{Content, Entry, Outline};
 use crate::read::documents;
@@ -22,7 +22,7 @@ pub fn edit(text: &str, document: &Document, wanted: &Value) -> String {
     // Block style cannot start on the line of its `---`.
     let is_mid_line = document.span.start > 0 && !text[..document.span.start].ends_with(['\n', '\r']);
     let mut edited = edit_once(text, document, wanted, newline);
-    if block::read(&edited).as_ref() == Some(wanted) {
+    if block_value(&edited).as_ref() == Some(wanted) {
         return edited;
     }
     for _ in 0..MAX_ROUNDS {

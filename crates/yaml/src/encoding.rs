@@ -1,34 +1,22 @@
 //! Converts between the bytes of a file and its text.
 
-use std::borrow::Cow;
-
 use crate::document::Problem;
 
-/// Decoding UTF-16 needs extra memory of one and a half times the file's size.
-const MAX_UTF_16_BYTES: usize = 512 << 20;
+pub(crate) const NOT_TEXT: &str = "this is not UTF-8 or UTF-16 text: save the file as UTF-8";
 
 /// The text of a file in UTF-8 or UTF-16, without its byte-order mark.
-pub fn decode(mut bytes: Vec<u8>) -> Result<String, Problem> {
-    let (encoding, mark) = encoding_of(&bytes);
-    if encoding != encoding_rs::UTF_8 && bytes.len() > MAX_UTF_16_BYTES {
-        return Err(Problem { line: 1, message: "this UTF-16 file is over 512 MiB: save it as UTF-8".into() });
-    }
-    bytes.drain(..mark);
-    let (text, is_malformed) = encoding.decode_without_bom_handling(&bytes);
+pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let (encoding, mark) = encoding_of(bytes);
+    let (text, is_malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
     if is_malformed {
         let read = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-        let message = "this is not UTF-8 or UTF-16 text: save the file as UTF-8".into();
-        return Err(Problem { line: 1 + read.matches('\n').count(), message });
+        return Err(Problem { line: 1 + read.matches('\n').count(), message: NOT_TEXT.into() });
     }
-    Ok(match text {
-        Cow::Owned(text) => text,
-        // A copy would double the memory that a dump takes.
-        Cow::Borrowed(_) => String::from_utf8(bytes).expect("only UTF-8 is borrowed"),
-    })
+    Ok(text.into_owned())
 }
 
 /// Returns the encoding, and the length of the byte-order mark.
-fn encoding_of(bytes: &[u8]) -> (&'static encoding_rs::Encoding, usize) {
+pub(crate) fn encoding_of(bytes: &[u8]) -> (&'static encoding_rs::Encoding, usize) {
     // Without a byte-order mark, YAML detects UTF-16 by the zero byte in the first character.
     let encoding = match bytes {
         [1..=0x7f, 0, ..] => encoding_rs::UTF_16LE,

@@ -17,7 +17,11 @@ pub fn documents(text: &str) -> Result<Vec<Document>, Problem> {
 }
 
 pub(crate) fn check_characters(text: &str) -> Result<(), Problem> {
-    let is_forbidden = |byte: &u8| *byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
+    let is_forbidden = |byte: &u8| (*byte < b' ') & (*byte != b'\t') & (*byte != b'\n') & (*byte != b'\r');
+    // A search that cannot stop early tests many bytes at once.
+    if !text.as_bytes().iter().fold(false, |found, byte| found | is_forbidden(byte)) {
+        return Ok(());
+    }
     let Some(at) = text.as_bytes().iter().position(is_forbidden) else { return Ok(()) };
     let message =
         format!("control character {:#04x} is not allowed: remove it, or escape it in quotes", text.as_bytes()[at]);

@@ -7,6 +7,17 @@ pub(crate) fn resolve(text: &str) -> Result<Value, String> {
     Ok(resolve_unless_text(text)?.unwrap_or_else(|| text.into()))
 }
 
+#[inline]
+pub(crate) fn is_text(text: &str) -> bool {
+    match text.as_bytes() {
+        // No other word starts with one of these letters, or is so long.
+        [b'a'..=b'e' | b'g'..=b'm' | b'p'..=b's' | b'u'..=b'x', ..] | [b'A'..=b'z', _, _, _, _, _, ..] => true,
+        // A quantity, and a UID.
+        [b'0'..=b'9', .., b'm' | b'i'] | [_, _, _, _, _, _, _, _, b'-', _, _, _, _, b'-', ..] => true,
+        _ => matches!(resolve_unless_text(text), Ok(None)),
+    }
+}
+
 pub(crate) fn resolve_unless_text(text: &str) -> Result<Option<Value>, String> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),

@@ -16,18 +16,9 @@ pub(crate) fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     let (mut lines, mut start, mut offset) = (lines(text).enumerate(), None, 0);
     std::iter::from_fn(move || {
         for (index, line) in lines.by_ref() {
-            // Concatenated files keep their byte-order marks.
-            let unmarked = line.trim_start_matches('\u{feff}');
-            let after_marker = ["---", "..."].iter().find_map(|marker| unmarked.strip_prefix(marker));
-            let after_marker =
-                after_marker.filter(|rest| rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_whitespace()));
-            let ended = start.take_if(|_| after_marker.is_some());
+            let ended = start.take_if(|_| after_marker(line).is_some());
             let ended = ended.map(|(from, line)| Part { text: &text[from..offset], offset: from, line });
-            let content = after_marker.map_or(unmarked, str::trim_ascii_start);
-            let is_directive = content.starts_with("%YAML");
-            if start.is_none() && !is_directive && content.trim_ascii_start().starts_with(|c| c != '#') {
-                start = Some((offset + line.len() - content.len(), index + 1));
-            }
+            start = start.or_else(|| Some((offset + content_start(line)?, index + 1)));
             offset += line.len();
             if ended.is_some() {
                 return ended;
@@ -35,6 +26,31 @@ pub(crate) fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
         }
         start.take().map(|(from, line)| Part { text: &text[from..], offset: from, line })
     })
+}
+
+/// What follows the `---` or `...` that a line starts with.
+pub(crate) fn after_marker(line: &str) -> Option<&str> {
+    let rest = ["---", "..."].iter().find_map(|marker| unmarked(line).strip_prefix(marker));
+    rest.filter(|rest| rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_whitespace()))
+}
+
+/// Where a document starts in a line. `None` if the line has only a marker, a directive or a comment.
+pub(crate) fn content_start(line: &str) -> Option<usize> {
+    let content = after_marker(line).map_or(unmarked(line), str::trim_ascii_start);
+    let has_content = !content.starts_with("%YAML") && content.trim_ascii_start().starts_with(|c| c != '#');
+    has_content.then(|| line.len() - content.len())
+}
+
+/// Concatenated files keep their byte-order marks.
+fn unmarked(line: &str) -> &str {
+    line.trim_start_matches('\u{feff}')
+}
+
+/// The problem of a JSON text that starts on `first_line`.
+pub(crate) fn broken_json(error: &serde_json::Error, first_line: usize) -> Problem {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    Problem { line: first_line + error.line() - 1, message: format!("broken JSON: {cause}") }
 }
 
 /// The lines of a text, with their line endings. In YAML a carriage return alone also ends a line.
@@ -71,14 +87,7 @@ impl Part<'_> {
                 }
                 // YAML's flow style, or JSON with a comment after it.
                 Some(Err(_)) if documents.is_empty() || self.text[start..].starts_with('#') => return None,
-                Some(Err(error)) => {
-                    let message = error.to_string();
-                    let cause = message.split(" at line ").next().unwrap_or_default();
-                    return Some(Err(Problem {
-                        line: self.line + error.line() - 1,
-                        message: format!("broken JSON: {cause}"),
-                    }));
-                }
+                Some(Err(error)) => return Some(Err(broken_json(&error, self.line))),
             }
         }
     }

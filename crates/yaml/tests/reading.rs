@@ -107,9 +107,9 @@ fn every_encoding_gives_the_same_text() {
         units().skip(1).flat_map(u16::to_le_bytes).collect(),
         units().skip(1).flat_map(u16::to_be_bytes).collect(),
     ] {
-        assert_eq!(decode(bytes).unwrap(), text);
+        assert_eq!(decode(&bytes).unwrap(), text);
     }
-    assert_eq!(decode(b"a: 1\nb: \xe9\n".to_vec()).unwrap_err().line, 2);
+    assert_eq!(decode(b"a: 1\nb: \xe9\n").unwrap_err().line, 2);
 }
 
 fn any_value() -> impl Strategy<Value = Value> {

@@ -19,7 +19,7 @@ use policy_install::installed::{self, Installed};
 pub use resource_name::ResourceName;
 
 use crate::flags::InstallationFlag;
-use crate::input::Dump;
+use crate::input::read_objects;
 use crate::settings::{self, Loaded, Sources};
 use crate::simulation::{Installations, ensure_one_stdin, installed_in};
 
@@ -64,7 +64,7 @@ impl ClusterFlags {
         let given = (!self.settings.is_empty()).then(|| settings::load(&self.settings, None)).transpose()?;
         let reads_installed = given.is_none() || installed_settings == InstalledSettings::CountOthers;
         if !self.files.is_empty() {
-            let (_, objects) = Dump::read(&self.files, connection.namespace_in_files())?;
+            let objects = read_objects(&self.files, connection.namespace_in_files())?;
             ensure!(
                 !objects.is_empty(),
                 "the files of -f have no objects. To dump the cluster, run `kubectl get nodes,all,events -A -o yaml`"

@@ -101,7 +101,8 @@ fn print_json(run: &Run<'_>, outcomes: &[Outcome], summary: Summary) -> Result<(
     let is_shown =
         |outcome: &Outcome| outcome.is_changed || outcome.rejection.is_some() || !outcome.warnings.is_empty();
     let entries = outcomes.par_iter().enumerate().filter(|(_, outcome)| is_shown(outcome)).map(|(index, outcome)| {
-        let (object, whole) = (&run.simulation.snapshot.objects[index], run.whole(index)?);
+        let object = &run.simulation.snapshot.objects[index];
+        let whole = object.value();
         let verdict = run.verdict_in_full(index, &whole)?;
         Ok(Entry {
             identity: object.qualified_identity(),
@@ -148,13 +149,14 @@ fn print_text(run: &Run<'_>, outcomes: &[Outcome], Summary { changed, rejected, 
 fn lacks_pods_of_workloads(run: &Run<'_>) -> bool {
     let objects = &run.simulation.snapshot.objects;
     let is_workload = |it: &Object| WorkloadKind::built_in(it.group_and_version().0, &it.identity.kind).is_some();
-    !run.dump.places.is_empty()
+    !run.simulation.snapshot.is_live()
         && !objects.iter().any(|it| it.is_core("Pod"))
         && objects.iter().any(|it| it.is_stored && is_workload(it) && it.identity.kind != "DaemonSet")
 }
 
 fn page_of(run: &Run<'_>, index: usize, is_first: bool) -> Result<Page> {
-    let (object, whole, mut page) = (&run.simulation.snapshot.objects[index], run.whole(index)?, Page::default());
+    let object = &run.simulation.snapshot.objects[index];
+    let (whole, mut page) = (object.value(), Page::default());
     let verdict = run.verdict_in_full(index, &whole)?;
     if !is_first {
         page.line(PLAIN, "");

@@ -15,7 +15,7 @@ use policy_install::Connection;
 use serde::Serialize;
 
 use crate::flags::Format;
-use crate::input::{Dump, Module};
+use crate::input::Module;
 use crate::output::{self, BOLD, GREEN, PLAIN, Page, RED, Status, YELLOW, counted};
 use crate::settings::{self, Loaded, Sources};
 use crate::simulation::{LiveInputs, Run, Scenario};
@@ -79,8 +79,6 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
         fail_on.is_empty() || !scenario.snapshot.objects.is_empty(),
         "--fail-on has nothing to check, because the input is empty. Add --live, or name a dump of the cluster"
     );
-    // The text takes most of a dump's memory, and `explain` does not read it again.
-    scenario.dump = Dump::default();
     scenario.installations.engine.get_or_insert(Engine::Kubewarden);
 
     let (arena, none, installations) = (Arena::new(), Loaded::default(), &scenario.installations);

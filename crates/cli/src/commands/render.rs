@@ -7,7 +7,7 @@ use policy_install::Connection;
 use rayon::prelude::*;
 
 use super::diff::BATCH;
-use crate::input::{DumpFile, Module};
+use crate::input::{Dump, DumpFile, Module};
 use crate::output::{self, Page, Status};
 use crate::simulation::{Inputs, Run};
 
@@ -15,11 +15,11 @@ use crate::simulation::{Inputs, Run};
 const BUFFER_BYTES: usize = 1 << 20;
 
 pub fn run(inputs: &Inputs, connection: &Connection, module: Option<&Module>) -> Result<Status> {
-    let scenario = inputs.gather(connection, module)?;
-    scenario.simulate(module, print)
+    let (scenario, dump) = inputs.gather(connection, module)?;
+    scenario.simulate(module, |run| print(run, &dump))
 }
 
-fn print(run: &Run<'_>) -> Result<Status> {
+fn print(run: &Run<'_>, dump: &Dump) -> Result<Status> {
     run.warn_of_ignored_input();
     let (outcomes, mut messages) = (run.outcomes()?, Page::default());
     run.list_messages(&outcomes, &mut messages);
@@ -28,16 +28,16 @@ fn print(run: &Run<'_>) -> Result<Status> {
     if outcomes.iter().any(|outcome| outcome.rejection.is_some()) {
         return Ok(Status::Rejected);
     }
-    let places = &run.dump.places;
+    let places = &dump.places;
     let changing: Vec<_> = (0..outcomes.len()).filter(|index| outcomes[*index].is_changed).collect();
     let document_of = |index: usize| (places[index].file, places[index].piece.span.start, places[index].document);
     let mut changing = changing.as_slice();
 
     // kubectl reads a stream as JSON or as YAML, and only YAML has separators.
-    let is_json = run.dump.files.iter().all(is_plain_json);
+    let is_json = dump.files.iter().all(is_plain_json);
     let mut out = Output { buffer: String::new(), last: None };
-    for (number, file) in run.dump.files.iter().enumerate() {
-        let text = file.pieces.text();
+    for (number, file) in dump.files.iter().enumerate() {
+        let text = file.text.as_str();
         if out.is_mid_line() {
             out.push("\n")?;
         }
@@ -51,7 +51,9 @@ fn print(run: &Run<'_>) -> Result<Status> {
         (own, changing) = changing.split_at(changing.partition_point(|index| places[*index].file == number));
         let documents: Vec<_> = own.chunk_by(|a, b| document_of(*a) == document_of(*b)).collect();
         for batch in documents.chunks(BATCH) {
-            for (span, new) in batch.par_iter().map(|objects| edited(run, text, objects)).collect::<Result<Vec<_>>>()? {
+            for (span, new) in
+                batch.par_iter().map(|objects| edited(run, dump, file, objects)).collect::<Result<Vec<_>>>()?
+            {
                 copier.copy_up_to(span.start, &mut out)?;
                 out.push(&new)?;
                 copier.copied = span.end;
@@ -63,23 +65,23 @@ fn print(run: &Run<'_>) -> Result<Status> {
 }
 
 /// Returns the span and the new text of the document that contains all of `objects`.
-fn edited(run: &Run<'_>, text: &str, objects: &[usize]) -> Result<(Range<usize>, String)> {
-    let document = run.dump.document(&run.dump.places[objects[0]])?;
+fn edited(run: &Run<'_>, dump: &Dump, file: &DumpFile, objects: &[usize]) -> Result<(Range<usize>, String)> {
+    let document = file.document(&dump.places[objects[0]])?;
     let mut wanted = document.value.clone();
     for &index in objects {
         let object = wanted
-            .pointer_mut(&run.dump.places[index].pointer)
+            .pointer_mut(&dump.places[index].pointer)
             .context("internal error: an object is missing from its document")?;
         if let Some(changed) = run.verdict_in_full(index, object)?.changed {
             *object = changed;
         }
     }
-    Ok((document.span.clone(), kube_yaml::edit(text, &document, &wanted)))
+    Ok((document.span.clone(), kube_yaml::edit(&file.text, &document, &wanted)))
 }
 
 /// Whether the file holds JSON values and nothing else.
 fn is_plain_json(file: &DumpFile) -> bool {
-    let text = file.pieces.text();
+    let text = file.text.as_str();
     let ends = std::iter::once(0).chain(file.documents.iter().map(|document| document.span.end));
     let starts = file.documents.iter().map(|document| document.span.start).chain([text.len()]);
     file.documents.iter().all(|document| document.is_json)

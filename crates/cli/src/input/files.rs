@@ -1,6 +1,6 @@
-//! Reads files and folders as text, and parses small files into YAML documents.
+//! Opens files and folders, and parses small files into YAML documents.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -9,9 +9,6 @@ use kube_yaml::{Document, MAX_PIECE_BYTES, Problem};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::output;
-
-pub const MAX_BYTES: u64 = 1 << 30;
-pub const TOO_LARGE: &str = "the input is over 1 GiB: split it, by namespace for example";
 
 /// A file that holds settings.
 pub struct TextFile {
@@ -22,11 +19,9 @@ pub struct TextFile {
 
 impl TextFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let (name, text) = read_text(path, MAX_BYTES)?;
-        ensure!(
-            text.len() <= MAX_PIECE_BYTES,
-            "{name} is over 32 MiB, which is too large for a settings file: name a file that has only the settings"
-        );
+        let name = name_of(path);
+        let bytes = read_bytes(path).with_context(|| format!("cannot read {name}"))?;
+        let text = kube_yaml::decode(&bytes).map_err(|problem| located(&name, &problem))?;
         Self::parse(name, text)
     }
 
@@ -71,27 +66,27 @@ pub fn located(file: &str, problem: &Problem) -> anyhow::Error {
     anyhow!("{file}:{}: {}", problem.line, problem.message)
 }
 
-/// Returns the file's name, for messages, and its text.
-pub fn read_text(path: &Path, max_bytes: u64) -> Result<(String, String)> {
-    let name = if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() };
-    let bytes = read_bytes(path, max_bytes).with_context(|| format!("cannot read {name}"))?;
-    let text = kube_yaml::decode(bytes).map_err(|problem| located(&name, &problem))?;
-    Ok((name, text))
+/// A file's name, for messages.
+pub fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() }
 }
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
-    let size = if is_stdin(path) { 0 } else { fs::metadata(path)?.len() };
-    ensure!(size <= max_bytes, TOO_LARGE);
-    let mut source: Box<dyn Read> = if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    Ok(if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// Reads a file of settings, or a policy module.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size.try_into()?)?;
-    source.by_ref().take(max_bytes).read_to_end(&mut bytes)?;
-    ensure!(source.read(&mut [0])? == 0, TOO_LARGE);
-    bytes.shrink_to_fit();
+    open(path)?.take(MAX_PIECE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() <= MAX_PIECE_BYTES,
+        "it is over 32 MiB, which is too large for settings or a policy module: check that you named the right file"
+    );
     Ok(bytes)
 }
 

@@ -2,7 +2,10 @@
 
 mod dump;
 pub mod files;
+mod load;
 mod module;
+mod objects;
 
 pub use dump::{Dump, DumpFile};
+pub use load::{read_objects, read_with_text};
 pub use module::{Module, ModuleWithSettings};

@@ -16,7 +16,7 @@ pub struct Module(Policy);
 
 impl Module {
     pub fn load(path: &FilePath) -> Result<Self> {
-        let load = || Policy::load(&files::read_bytes(path, files::MAX_BYTES)?);
+        let load = || Policy::load(&files::read_bytes(path)?);
         load().map(Self).with_context(|| format!("cannot load the policy {}", path.display()))
     }
 

@@ -5,7 +5,7 @@ mod installations;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 pub use installations::Installations;
 use installations::{ModuleBesideOthers, OtherInstallation, following_kinds};
 use policy_analysis::{Admission, CombinedAdmission, Layer, Simulation, Verdict, ignored_objects};
@@ -18,7 +18,7 @@ use policy_install::installed::{self, Installed};
 use serde_json::Value;
 
 use crate::flags::InstallationFlag;
-use crate::input::{Dump, Module, ModuleWithSettings, files};
+use crate::input::{Dump, Module, ModuleWithSettings, files, read_objects, read_with_text};
 use crate::output::{self, Page, ProgressBar, RED, YELLOW};
 use crate::settings::{self, Loaded, Sources};
 
@@ -51,8 +51,6 @@ pub struct LiveInputs {
 /// The objects, and the settings to send them through.
 pub struct Scenario {
     pub snapshot: Snapshot,
-    /// The files that the objects came from. Empty if the objects came from the live cluster.
-    pub dump: Dump,
     pub installations: Installations,
     new_nodes: bool,
 }
@@ -88,12 +86,13 @@ impl Inputs {
         ensure_one_stdin(&self.paths(), &self.settings)
     }
 
-    pub fn gather(&self, connection: &Connection, module: Option<&Module>) -> Result<Scenario> {
+    /// Also keeps the text of the files.
+    pub fn gather(&self, connection: &Connection, module: Option<&Module>) -> Result<(Scenario, Dump)> {
         self.ensure_readable()?;
         let loaded = settings::load(&self.settings, module)?;
-        let (dump, objects) = Dump::read(&self.paths(), connection.namespace_in_files())?;
+        let (objects, dump) = read_with_text(&self.paths(), connection.namespace_in_files())?;
         let installations = Installations::only(loaded);
-        Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: self.new_nodes })
+        Ok((Scenario { snapshot: Snapshot::new(objects), installations, new_nodes: self.new_nodes }, dump))
     }
 }
 
@@ -117,15 +116,15 @@ impl LiveInputs {
             anyhow::Ok(Installations { engine: engine.or(chosen.engine), ..chosen })
         };
         if !live {
-            let (dump, objects) = Dump::read(&inputs.paths(), connection.namespace_in_files())?;
+            let objects = read_objects(&inputs.paths(), connection.namespace_in_files())?;
             let installations = choose(installed_in(&objects))?;
-            return Ok(Scenario { snapshot: Snapshot::new(objects), dump, installations, new_nodes: inputs.new_nodes });
+            return Ok(Scenario { snapshot: Snapshot::new(objects), installations, new_nodes: inputs.new_nodes });
         }
         let api = Api::connect(connection)?;
         let installations = choose(installed::policies(&api))?;
         let all: Vec<_> = installations.all_settings().chain(against).collect();
         let snapshot = read_cluster(&api, &all, forecasts, connection.namespace.as_deref())?;
-        Ok(Scenario { snapshot, dump: Dump::default(), installations, new_nodes: inputs.new_nodes })
+        Ok(Scenario { snapshot, installations, new_nodes: inputs.new_nodes })
     }
 }
 
@@ -156,7 +155,6 @@ pub struct Run<'r> {
     pub settings: &'r Result<Settings<'r>>,
     /// The other installations in the simulation.
     pub others: &'r [Layer<'r>],
-    pub dump: &'r Dump,
     /// Takes the place of `simulation` for the workloads that came from a cluster.
     of_stored_workloads: Option<&'r Simulation<'r>>,
 }
@@ -214,7 +212,7 @@ impl Scenario {
             new_nodes: self.new_nodes,
             progress: &ProgressBar::default(),
         };
-        command(&Run { simulation, settings: &settings, others: &others, dump: &self.dump, of_stored_workloads: None })
+        command(&Run { simulation, settings: &settings, others: &others, of_stored_workloads: None })
     }
 }
 
@@ -248,20 +246,6 @@ impl<'r> Run<'r> {
                 self.simulation_for(object).verdict(object, &simulation.request(object))?;
             Ok(Outcome { is_changed: changed.is_some(), warnings, rejection })
         })
-    }
-
-    /// The complete object at `index`, including the fields that the snapshot drops.
-    pub fn whole(&self, index: usize) -> Result<Value> {
-        let Some(place) = self.dump.places.get(index) else {
-            return Ok(self.simulation.snapshot.objects[index].value());
-        };
-        Ok(self
-            .dump
-            .document(place)?
-            .value
-            .pointer_mut(&place.pointer)
-            .context("internal error: an object is missing from its document")?
-            .take())
     }
 
     pub fn verdict_in_full(&self, index: usize, whole: &Value) -> Result<Verdict> {

@@ -36,11 +36,42 @@ fn a_broken_document_is_an_error_with_its_place_and_nothing_is_rendered() {
     assert_has(&folder(SPOT, "").run("diff -s s.yaml missing.yaml").err, &["cannot read missing.yaml"]);
 }
 
+/// The items of a List that is large enough to be read as a stream. They have no kind of their own.
+fn many_items() -> String {
+    (0..3000).map(|number| format!("- metadata:\n    name: pod-{number}\n  spec: {{}}\n")).collect()
+}
+
 #[test]
-fn input_over_a_gibibyte_is_refused_unread() {
-    let folder = folder(SPOT, "");
-    std::fs::File::create(folder.0.path().join("huge.yaml")).unwrap().set_len((1 << 30) + 1).unwrap();
-    assert_has(&folder.run("diff -s s.yaml huge.yaml").err, &["over 1 GiB"]);
+fn a_large_typed_list_may_give_its_kind_after_its_items() {
+    let yaml = format!("apiVersion: v1\nitems:\n{}kind: PodList\n", many_items());
+    let json = kube_yaml::from_str(&yaml).unwrap().to_string();
+    for (input, last) in [(&yaml, "pod-2999 (in.yaml:9000)"), (&json, "pod-2999 (in.yaml:1, item 3000)")] {
+        let run = folder(SPOT, input).run("diff -s s.yaml -n shop in.yaml");
+        assert_has(&(run.out + &run.err), &[last, "3000 changed"]);
+        let rendered = kube_yaml::from_str(&folder(SPOT, input).run("render -s s.yaml -n shop in.yaml").out).unwrap();
+        assert!(rendered["items"][2999]["spec"]["tolerations"].is_array(), "{}", rendered["items"][2999]);
+    }
+}
+
+#[test]
+fn an_item_without_a_kind_is_skipped_and_the_others_are_rendered_in_their_places() {
+    let pod = kube_yaml::from_str(POD).unwrap();
+    let list = format!("apiVersion: v1\nitems:\n{}- {pod}\nkind: List\n", many_items());
+    let run = folder(SPOT, list).run("render -s s.yaml -n shop in.yaml");
+    assert_has(&run.err, &["in.yaml:3: skipped an object that lacks", "in.yaml:9000: skipped"]);
+    let items = kube_yaml::from_str(&run.out).unwrap()["items"].take();
+    assert!(items[0]["spec"]["tolerations"].is_null() && items[3000]["spec"]["tolerations"].is_array());
+}
+
+#[test]
+fn a_dump_that_breaks_off_gives_no_answer() {
+    let small = format!("apiVersion: v1\nitems:\n- {}\n", kube_yaml::from_str(POD).unwrap());
+    let json = format!("{:#}", kube_yaml::from_str(&small).unwrap());
+    for input in [&small, &format!("{small}{}", many_items()), &json[..json.len() - 9]] {
+        let run = folder(SPOT, input).run("why -A -f in.yaml");
+        assert_eq!((run.status, run.out.as_str()), (2, ""));
+        assert_has(&run.err, &["in.yaml:", "breaks off"]);
+    }
 }
 
 #[test]
