@@ -9,6 +9,8 @@ pub mod devices;
 mod document;
 mod event;
 mod identity;
+mod intern;
+mod name;
 mod node;
 mod object;
 mod placement;
@@ -26,7 +28,8 @@ pub mod workload;
 
 pub use event::Event;
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name, shadows_built_in};
-pub use internment::Intern;
+pub use intern::Intern;
+pub use name::{Name, name};
 pub use node::{CORDON, Condition, HOST_LABEL, Node, NodePool, NodeTaint, POOL_LABELS, Virtual, ZONE_LABEL};
 pub use object::{Object, Origin, Owner, Typed};
 pub use placement::{Placement, Preference, Toleration};
@@ -37,5 +40,4 @@ pub use selector::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Select
 pub use snapshot::Snapshot;
 pub use spec::Spec;
 pub use time::Time;
-pub use ustr::{Ustr as Name, ustr as name};
 pub use workload::{Template, Workload};

@@ -143,6 +143,20 @@ struct OwnerReference {
     controller: Option<bool>,
 }
 
+/// kubectl prints the head first, so that it can be read without a pass over the whole object. Also returns the members
+/// that follow it.
+fn leading_head(json: &str) -> Option<(Head<Metadata>, &str)> {
+    fn member<'j, T: DeserializeOwned>(json: &'j str, start: &str) -> Option<(Option<T>, &'j str)> {
+        let json = json.strip_prefix(start)?;
+        let mut values = serde_json::Deserializer::from_str(json).into_iter();
+        Some((values.next()?.ok()?, &json[values.byte_offset()..]))
+    }
+    let (api_version, rest) = member(json, "{\"apiVersion\":")?;
+    let (kind, rest) = member(rest, ",\"kind\":")?;
+    let (metadata, rest) = member(rest, ",\"metadata\":")?;
+    Some((Head { api_version, kind, metadata }, rest.strip_prefix(',')?))
+}
+
 fn hashed<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     String::deserialize(deserializer).map(|uid| hash_of(&uid))
 }
@@ -167,7 +181,8 @@ impl ObjectReader {
     ///
     /// Returns `None` if the kind is not known. An object with a wrong field is kept, and says why it is unreadable.
     pub fn read(&mut self, json: &str, implied: Option<Kind<'_>>, origin: Origin) -> Option<&mut Object> {
-        let (Head { api_version, kind, metadata }, fault) = match parse::<Head<Metadata>>(json) {
+        let (head, after_head) = leading_head(json).unzip();
+        let (Head { api_version, kind, metadata }, fault) = match head.map_or_else(|| parse(json), Ok) {
             Ok(head) => (head, None),
             Err(fault) => (Self::names_in(json)?, Some(fault)),
         };
@@ -205,7 +220,10 @@ impl ObjectReader {
             document: self.documents.add(json),
         };
         if let Some((_, read_body)) = known {
-            let body = fault.map_or_else(|| read_body(json, &object), Err);
+            // Most objects are of these kinds, whose types have nothing from the metadata.
+            let rest = after_head.filter(|_| object.is_core("Pod") || object.group == "apps");
+            let rest = rest.map(|members| ["{", members].concat());
+            let body = fault.map_or_else(|| read_body(rest.as_deref().unwrap_or(json), &object), Err);
             object.body = body.unwrap_or_else(|cause| Box::new(Unreadable(cause)));
         }
         self.objects.push(object);
