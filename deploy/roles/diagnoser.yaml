@@ -10,6 +10,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, pods, replicationcontrollers, persistentvolumeclaims, persistentvolumes, events]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
+    verbs: [get, list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [get, list]
@@ -39,6 +45,11 @@ rules:
     verbs: [get, list]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
+    verbs: [get, list]
+
+  # Webhooks may refuse an eviction. The mutating ones are further down.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
     verbs: [get, list]
 
   # What `import --live` reads.

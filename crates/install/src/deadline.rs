@@ -22,6 +22,10 @@ impl Deadline {
         Self(self.0.max(Instant::now() + timeout))
     }
 
+    pub(crate) fn time_left(self) -> Duration {
+        self.0.saturating_duration_since(Instant::now())
+    }
+
     /// Calls `look` until its result is good or the deadline passes, and returns the last result.
     pub(crate) fn poll<T>(self, mut look: impl FnMut() -> Result<T>, is_good: impl Fn(&T) -> bool) -> Result<T> {
         let mut pause = Duration::from_millis(100);

@@ -1,5 +1,6 @@
 //! The plugin and the controller connect where kubectl does. Most cases run kubectl too, which must agree.
 
+mod answers;
 mod certificates;
 mod servers;
 

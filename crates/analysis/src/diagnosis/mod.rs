@@ -168,7 +168,7 @@ impl<'s> Diagnoser<'_, 's> {
         let needed =
             ["Node", "Pod"].into_iter().filter(|kind| !is_known(kind)).filter_map(|kind| snapshot.why_incomplete(kind));
         let workloads = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "Job"];
-        let kinds = workloads.into_iter().chain(["CronJob", "Event"]);
+        let kinds = workloads.into_iter().chain(["CronJob", "Event", "NodePool", "Workload"]);
         let forbidden = kinds.filter(|kind| snapshot.unlisted().contains_key(*kind) && !is_known(kind));
         let mut gaps: Vec<_> = needed.chain(forbidden.filter_map(|kind| snapshot.why_incomplete(kind))).collect();
         if workloads

@@ -1,94 +1,141 @@
 //! Lists the objects that each kind of question needs from the live cluster.
+//!
+//! Pods are most of a cluster's bytes. So the names in a question are checked first, against smaller lists.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use policy_cluster::{Event, Name, Object, Snapshot};
+use policy_analysis::diagnose;
+use policy_cluster::{Event, Name, Object, Snapshot, group_of};
 use policy_core::Settings;
 use policy_install::cluster::Api;
 use policy_install::cluster::snapshot::{
-    DAEMON_SETS, Kind, NAMESPACES, NODES, OTHER_WORKLOADS, PODS, RUNTIME_CLASSES, SnapshotBuilder, WORKLOADS,
+    DAEMON_SETS, Kind, NAMESPACES, NODES, OTHER_WORKLOADS, PLACES, PODS, Scope, SnapshotBuilder, WORKLOADS, Wanted,
 };
 
+use super::ResourceName;
+
 const EVENTS: Kind<'_> = ("v1", "Event");
+const KUEUE_WORKLOADS: Kind<'_> = ("kueue.x-k8s.io/*", "Workload");
 const ASK_FOR_THE_ROLE: &str = "ask your cluster administrator for the ClusterRole placement-diagnoser";
 
-/// Lists what `why` needs for the workloads of one namespace, or of all namespaces. With `forecasts`, also what
-/// a forecast of new settings needs.
+/// What `why` is asked about.
+pub struct WhyQuestion<'q> {
+    /// `None` means all namespaces.
+    pub namespace: Option<&'q str>,
+    pub target: Option<ResourceName<'q>>,
+    /// Whether new settings are to be tried on the whole cluster.
+    pub forecasts: bool,
+}
+
 pub fn for_workloads(
     mut builder: SnapshotBuilder<'_>,
     api: &Api,
-    namespace: Option<&str>,
-    has_target: bool,
-    forecasts: bool,
+    settings: &[Settings<'_>],
+    question: &WhyQuestion<'_>,
 ) -> Result<Snapshot> {
-    ensure!(
-        builder.add_everywhere(PODS)?,
-        "you do not have permission to list pods in namespace {}: {ASK_FOR_THE_ROLE}",
-        api.namespace()
-    );
-    for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([EVENTS]) {
-        builder.add_in(kind, namespace)?;
-    }
-    // Only FailedCreate Events and Kueue's Workloads show which kinds of custom workload exist.
-    for (api_version, kind) in kinds_that_failed_to_create_pods(&builder.objects) {
-        builder.add_in((&api_version, &kind), namespace)?;
-    }
-    if let Some(version) = api.versions_of("kueue.x-k8s.io")?.first() {
-        builder.add_in((version, "Workload"), namespace)?;
-    }
+    let WhyQuestion { namespace, target, forecasts } = *question;
+    let (scope, workloads) = (namespace.map_or(Scope::Anywhere, Scope::Namespace), all_workloads());
     let is_in_scope = |object: &Object| namespace.is_none_or(|namespace| namespace == object.identity.namespace);
-    builder.add_owners(|it| is_in_scope(it) && (has_target || it.node_name().is_none()))?;
-    // A running Pod's claims matter only where some other Pod or template has claims too.
-    builder.add_for_scheduler(namespace, |it| is_in_scope(it) && it.node_name().is_none())?;
-    if forecasts {
-        for kind in WORKLOADS {
-            builder.add(kind, "")?;
+    let kind_of_target =
+        workloads.iter().find(|(version, kind)| target.is_some_and(|it| it.is_of_kind(group_of(version), kind)));
+    if let Some(target) = target.filter(|_| namespace.is_none() && kind_of_target.is_some()) {
+        builder.add(&scope.of(&workloads))?;
+        // A workload that may not be listed can still be found as the owner of a Pod.
+        if kind_of_target.is_some_and(|kind| builder.has(*kind, "")) {
+            builder.look(|snapshot| target.find(snapshot, None))?;
         }
-        builder.add_for_forecast()?;
     }
-    let snapshot = builder.finish();
-    if let Some(name) = namespace.filter(|_| snapshot.why_incomplete("Namespace").is_none()) {
+    let in_scope = scope.of(&[&[PODS][..], &workloads, &[EVENTS, KUEUE_WORKLOADS]].concat());
+    builder.add(&[in_scope, Scope::Cluster.of(&PLACES)].concat())?;
+    let own = namespace.unwrap_or(api.namespace());
+    ensure!(builder.has(PODS, own), "you do not have permission to list pods in namespace {own}: {ASK_FOR_THE_ROLE}");
+    if let Some(name) = namespace.filter(|_| builder.has(NAMESPACES, "")) {
         ensure!(
-            snapshot.find("Namespace", "", name).is_some(),
+            builder.objects.iter().any(|it| it.is_core("Namespace") && it.identity.name == name),
             "there is no namespace {name}: check -n, or look in all namespaces with -A"
         );
     }
-    Ok(snapshot)
-}
-
-/// Lists the Nodes. Also lists the Pods, DaemonSets and Events of each namespace in which a gate waits for a Pod.
-pub fn for_a_node(mut builder: SnapshotBuilder<'_>, settings: &[Settings<'_>]) -> Result<Snapshot> {
-    ensure!(builder.add(NODES, "")?, "you do not have permission to list nodes: {ASK_FOR_THE_ROLE}");
-    let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
-    for namespace in queries.map(|query| query.namespace).collect::<BTreeSet<_>>() {
-        for kind in [PODS, DAEMON_SETS, EVENTS] {
-            builder.add(kind, namespace)?;
-        }
+    // Only FailedCreate Events and Kueue's Workloads show which kinds of custom workload exist.
+    let custom = kinds_that_failed_to_create_pods(&builder.objects);
+    builder.add(&Vec::from_iter(custom.iter().map(|(version, kind)| ((version.as_str(), kind.as_str()), scope))))?;
+    builder.add_owners(|it| is_in_scope(it) && (target.is_some() || it.node_name().is_none()))?;
+    if namespace.is_some() && builder.look(|snapshot| is_all_well(snapshot, settings, question))? && !forecasts {
+        return Ok(builder.finish());
+    }
+    builder.add(&[(PODS, Scope::Cluster)])?;
+    // A running Pod's claims matter only where some other Pod or template has claims too.
+    builder.add_for_scheduler(scope, |it| is_in_scope(it) && it.node_name().is_none())?;
+    if forecasts {
+        builder.add_for_forecast(&Scope::Cluster.of(&WORKLOADS))?;
     }
     Ok(builder.finish())
 }
 
-/// Lists what `pools` needs. Its totals are correct only with every Node and every Pod.
-pub fn for_pools(mut builder: SnapshotBuilder<'_>) -> Result<Snapshot> {
-    add_nodes_and_workloads(&mut builder)?;
+/// Whether the objects of the namespace show that no Pod needs a node. The load on the nodes then does not matter.
+fn is_all_well(snapshot: &Snapshot, settings: &[Settings<'_>], question: &WhyQuestion<'_>) -> Result<bool> {
+    let target = question.target.map(|target| target.find(snapshot, question.namespace)).transpose()?;
+    let scope = policy_analysis::Scope { namespace: question.namespace.map(str::to_owned), target };
+    // A named workload without Pods, such as a CronJob between its runs, is judged by where its next Pod would fit.
+    let is_placed = |it: &Object| it.node_name().is_some() && !it.has_ended() && scope.includes(snapshot, it);
+    Ok((scope.target.is_none() || snapshot.objects.iter().any(is_placed))
+        && diagnose(snapshot, &Vec::from_iter(settings), &scope, None).is_ok_and(|it| it.findings.is_empty()))
+}
+
+/// Lists the Nodes. If `name` is among them, also lists the Pods, DaemonSets and Events of each namespace in which a
+/// gate waits for a Pod.
+pub fn for_a_node(mut builder: SnapshotBuilder<'_>, settings: &[Settings<'_>], name: &str) -> Result<Snapshot> {
+    add_nodes(&mut builder)?;
+    if builder.objects.iter().any(|node| node.identity.name == name) {
+        let queries = settings.iter().flat_map(|it| &it.nodes.gates).flat_map(|gate| gate.ready_when.pod_queries());
+        builder.add(&Vec::from_iter(
+            queries.flat_map(|it| Scope::Namespace(it.namespace).of(&[PODS, DAEMON_SETS, EVENTS])),
+        ))?;
+    }
     Ok(builder.finish())
 }
 
-pub fn for_a_prediction(mut builder: SnapshotBuilder<'_>) -> Result<Snapshot> {
-    add_nodes_and_workloads(&mut builder)?;
-    builder.add_for_forecast()?;
-    Ok(builder.finish())
+/// Lists what `pools` needs. Its totals are correct only with every Node and every Pod. `check` sees only the Nodes.
+pub fn for_pools(mut builder: SnapshotBuilder<'_>, check: impl FnOnce(&Snapshot) -> Result<()>) -> Result<Snapshot> {
+    add_checked_nodes(&mut builder, check)?;
+    builder.add(&pods_and_workloads())?;
+    finish_with_all_pods(builder)
 }
 
-fn add_nodes_and_workloads(builder: &mut SnapshotBuilder<'_>) -> Result<()> {
-    for (kind, plural) in [(NODES, "nodes"), (PODS, "pods in all namespaces")] {
-        ensure!(builder.add(kind, "")?, "you do not have permission to list {plural}: {ASK_FOR_THE_ROLE}");
-    }
-    for kind in WORKLOADS.into_iter().chain(OTHER_WORKLOADS).chain([NAMESPACES, RUNTIME_CLASSES]) {
-        builder.add(kind, "")?;
-    }
+/// `check` sees only the Nodes.
+pub fn for_a_prediction(
+    mut builder: SnapshotBuilder<'_>,
+    check: impl FnOnce(&Snapshot) -> Result<()>,
+) -> Result<Snapshot> {
+    add_checked_nodes(&mut builder, check)?;
+    builder.add_for_forecast(&pods_and_workloads())?;
+    finish_with_all_pods(builder)
+}
+
+fn add_nodes(builder: &mut SnapshotBuilder<'_>) -> Result<()> {
+    builder.add(&[(NODES, Scope::Cluster)])?;
+    ensure!(builder.has(NODES, ""), "you do not have permission to list nodes: {ASK_FOR_THE_ROLE}");
     Ok(())
+}
+
+fn add_checked_nodes(builder: &mut SnapshotBuilder<'_>, check: impl FnOnce(&Snapshot) -> Result<()>) -> Result<()> {
+    add_nodes(builder)?;
+    // Each command has its own message for a cluster without nodes.
+    if builder.objects.is_empty() { Ok(()) } else { builder.look(check) }
+}
+
+fn finish_with_all_pods(builder: SnapshotBuilder<'_>) -> Result<Snapshot> {
+    ensure!(builder.has(PODS, ""), "you do not have permission to list pods in all namespaces: {ASK_FOR_THE_ROLE}");
+    Ok(builder.finish())
+}
+
+fn all_workloads() -> Vec<Kind<'static>> {
+    [&WORKLOADS[..], &OTHER_WORKLOADS].concat()
+}
+
+/// The Pods come first, because they take longest.
+fn pods_and_workloads() -> Vec<Wanted<'static>> {
+    Scope::Cluster.of(&[&[PODS][..], &all_workloads(), &PLACES].concat())
 }
 
 fn kinds_that_failed_to_create_pods(objects: &[Object]) -> BTreeSet<(Name, Name)> {

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use policy_analysis::{Harm, HarmKind, shell_word};
-use policy_install::cluster::Api;
 use policy_install::proof::Verdict;
 use policy_install::{Connection, Facts, Outcome, Placement, Plan, Preview, execute_plan};
 
@@ -36,7 +35,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let Arguments { flags, installation_flag, consent, prune, force, restart, output } = arguments;
     ensure!(*output == Format::Table || consent.dry_run, "-o json prints only the plan: add --dry-run");
     let given = flags.load_for_a_live_cluster()?;
-    let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
+    let (api, progress) = (&consent.connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     let target = inventory.target(&name, flags.engine, given)?;
     let mut plan = Plan::new(Facts::for_apply(api, inventory, target)?, *restart, progress)?;
@@ -68,7 +67,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
             return Ok(status);
         }
     }
-    report(preview, &execute_plan(api, &plan, consent.deadline(), &plan::print_progress, progress)?)
+    report(preview, &execute_plan(api, &plan, consent.deadline(api), &plan::print_progress, progress)?)
         .map(|()| Status::Success)
 }
 

@@ -20,7 +20,7 @@ pub fn read_inventory(
     let mut inventory = Inventory::read(api)?;
     let name = installation_flag.name_among(&inventory.installations)?;
     if !consent.dry_run {
-        inventory = wait_for_other_run(api, inventory, &name, consent.deadline(), &print_progress)?;
+        inventory = wait_for_other_run(api, inventory, &name, consent.deadline(api), &print_progress)?;
     }
     Ok((name, inventory))
 }

@@ -36,8 +36,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Connection) -> Result<Status> {
-    let cluster =
-        inputs.gather(connection, InstalledSettings::CountOthers, |builder, _, _| gather::for_pools(builder))?;
+    let cluster = inputs.gather(connection, InstalledSettings::CountOthers, |builder, _, _| {
+        gather::for_pools(builder, |nodes| {
+            chosen_pools(nodes, &Inventory::of(nodes), name.as_deref(), by.as_deref()).map(drop)
+        })
+    })?;
     let snapshot = &cluster.snapshot;
     ensure!(
         snapshot.of_core_kind("Node").next().is_some(),
@@ -45,14 +48,11 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
     );
     ensure_readable(snapshot)?;
     let inventory = Inventory::of(snapshot);
-    let (mut pools, mut everywhere) = (inventory.pools(by.as_deref()), inventory.tolerating_everything());
-    if let Some(label) = by.as_ref().filter(|_| pools.iter().all(|pool| pool.name.is_none())) {
-        bail!("--by takes a label's key. {}", no_such_label(snapshot, label));
-    }
+    let mut pools = chosen_pools(snapshot, &inventory, name.as_deref(), by.as_deref())?;
+    let mut everywhere = inventory.tolerating_everything();
     let gaps = ["Pod", "DaemonSet"].into_iter().filter_map(|kind| snapshot.why_incomplete(kind));
     let mut not_checked: Vec<_> = gaps.map(|gap| format!("the lists may be incomplete, because {gap}")).collect();
-    if let Some(name) = name {
-        pools = pools_named(pools, name)?;
+    if name.is_some() {
         cluster.with_admission(&inputs.installation_flag, |WhatIf { admission, .. }, _| {
             pools.iter_mut().try_for_each(|pool| inventory.add_who_may_run(pool, admission))
         })?;
@@ -70,6 +70,22 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
         Format::Table => page(&pools, &everywhere, if name.is_some() { usize::MAX } else { MOST_SHOWN }).print()?,
     }
     Ok(Status::Success)
+}
+
+fn chosen_pools(
+    snapshot: &Snapshot,
+    inventory: &Inventory<'_>,
+    name: Option<&str>,
+    by: Option<&str>,
+) -> Result<Vec<Pool>> {
+    let pools = inventory.pools(by);
+    if let Some(label) = by.filter(|_| pools.iter().all(|pool| pool.name.is_none())) {
+        bail!("--by takes a label's key. {}", no_such_label(snapshot, label));
+    }
+    match name {
+        Some(name) => pools_named(pools, name),
+        None => Ok(pools),
+    }
 }
 
 fn no_such_label(snapshot: &Snapshot, key: &str) -> String {

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use policy_analysis::{recorded_holds, some_of};
 use policy_core::Arena;
-use policy_install::cluster::Api;
 use policy_install::cluster::snapshot::NODES;
 use policy_install::release::{Gates, Release};
 use policy_install::{Connection, installed};
@@ -28,7 +27,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { nodes, gate, name, consent }: &Arguments, connection: &Connection) -> Result<Status> {
-    let (api, arena) = (&Api::connect(connection)?, Arena::new());
+    let (api, arena) = (&consent.connect(connection)?, Arena::new());
     let (installations, all) = (installed::policies(api)?, api.list(NODES, "", "")?);
     let gates = Gates::of(&installations, name.as_deref(), gate.as_deref(), &arena)?;
     if let Some(name) = name {
@@ -64,7 +63,9 @@ pub fn run(Arguments { nodes, gate, name, consent }: &Arguments, connection: &Co
     let mut released = Vec::new();
     for &plan in &to_update {
         // If one node cannot be updated, the other nodes are still released.
-        match gates.execute_plan(api, plan, consent.deadline()).with_context(|| format!("cannot release {}", plan.node))
+        match gates
+            .execute_plan(api, plan, consent.deadline(api))
+            .with_context(|| format!("cannot release {}", plan.node))
         {
             Ok(held_again) if held_again.is_empty() => released.push(plan),
             Ok(held_again) => {

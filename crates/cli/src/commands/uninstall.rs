@@ -1,7 +1,6 @@
 //! `uninstall`: releases the held nodes and removes an installation.
 
 use anyhow::Result;
-use policy_install::cluster::Api;
 use policy_install::{Connection, Facts, Plan, execute_plan};
 
 use super::plan;
@@ -20,7 +19,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { installation_flag, consent, force }: &Arguments, connection: &Connection) -> Result<Status> {
-    let (api, progress) = (&Api::connect(connection)?, &ProgressBar::default());
+    let (api, progress) = (&consent.connect(connection)?, &ProgressBar::default());
     let (name, inventory) = plan::read_inventory(api, installation_flag, consent)?;
     if inventory.named(&name).is_none() {
         output::say(format_args!("There is no installation \"{name}\" at {}.", api.server()))?;
@@ -40,6 +39,6 @@ pub fn run(Arguments { installation_flag, consent, force }: &Arguments, connecti
     if let Some(status) = consent.ask("Uninstall?")? {
         return Ok(status);
     }
-    execute_plan(api, &plan, consent.deadline(), &plan::print_progress, progress)?;
+    execute_plan(api, &plan, consent.deadline(api), &plan::print_progress, progress)?;
     output::say(format_args!("The installation \"{name}\" is removed.")).map(|()| Status::Success)
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use policy_install::Deadline;
+use policy_install::cluster::Api;
+use policy_install::{Connection, Deadline};
 
 use crate::output::{self, Status};
 
@@ -32,8 +33,16 @@ impl Consent {
         Ok(None)
     }
 
-    pub fn deadline(&self) -> Deadline {
-        Deadline::after(self.timeout)
+    /// Connects, with `--timeout` as the limit for the requests that follow.
+    pub fn connect(&self, connection: &Connection) -> Result<Api> {
+        Api::connect(connection).inspect(|api| api.set_deadline(Deadline::after(self.timeout)))
+    }
+
+    /// Starts `--timeout` again, for the waits and for the requests.
+    pub fn deadline(&self, api: &Api) -> Deadline {
+        let deadline = Deadline::after(self.timeout);
+        api.set_deadline(deadline);
+        deadline
     }
 }
 

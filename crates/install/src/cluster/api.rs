@@ -1,15 +1,18 @@
 //! Finding and reading objects of any kind.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::transport::{Transport, unless_refused};
 use super::{Refusal, items, text};
-use crate::Connection;
+use crate::{Connection, Deadline};
 
 const PAGE: &str = "500";
 /// How often a list starts again because its continue token has expired.
@@ -17,8 +20,26 @@ const MAX_RESTARTS: usize = 3;
 
 pub struct Api {
     pub(super) transport: Transport,
-    /// What discovery says of each API version.
-    resources: Mutex<HashMap<String, Value>>,
+    /// The answer for each path of discovery. Each has its own lock, so that threads share one request.
+    discovered: Mutex<HashMap<String, Arc<Discovered>>>,
+}
+
+type Discovered = Mutex<Option<Arc<Value>>>;
+
+/// The items of a page as JSON text. Those of a built-in kind have no `apiVersion` and no `kind`.
+pub(super) struct Page<'p> {
+    pub items: Vec<&'p str>,
+    /// True again if the list has to start over, because it took too long.
+    pub is_first: bool,
+}
+
+#[derive(Deserialize)]
+struct ListBody<'b> {
+    /// This may be null, but an answer without it is not a list.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    items: Option<Vec<&'b RawValue>>,
+    #[serde(default)]
+    metadata: Value,
 }
 
 fn root(api_version: &str) -> String {
@@ -32,7 +53,12 @@ fn escaped(step: &str) -> String {
 
 impl Api {
     pub fn connect(connection: &Connection) -> Result<Self> {
-        Ok(Self { transport: Transport::connect(connection)?, resources: Mutex::default() })
+        Ok(Self { transport: Transport::connect(connection)?, discovered: Mutex::default() })
+    }
+
+    /// From now on, no request waits much beyond this time.
+    pub fn set_deadline(&self, deadline: Deadline) {
+        self.transport.set_deadline(deadline);
     }
 
     /// The API server's address.
@@ -49,27 +75,35 @@ impl Api {
         Ok(self.transport.send(&Method::GET, path, query, None)?.object)
     }
 
+    /// Null if the cluster does not serve the path.
+    fn discover(&self, path: &str) -> Result<Arc<Value>> {
+        const NO_PANIC: &str = "no thread panics while it holds the mutex";
+        let slot = self.discovered.lock().expect(NO_PANIC).entry(path.to_owned()).or_default().clone();
+        let mut slot = slot.lock().expect(NO_PANIC);
+        if let Some(known) = &*slot {
+            return Ok(known.clone());
+        }
+        Ok(slot.insert(unless_refused(404, self.read(path, &[]))?.unwrap_or_default().into()).clone())
+    }
+
     /// The kind's plural; `None` if the cluster does not serve it.
     pub fn plural(&self, api_version: &str, kind: &str) -> Result<Option<String>> {
-        let known = || self.resources.lock().expect("no thread panics while it holds the mutex");
-        if !known().contains_key(api_version) {
-            let found = unless_refused(404, self.read(&root(api_version), &[]))?;
-            known().insert(api_version.to_owned(), found.unwrap_or_default());
-        }
         let is_match = |it: &&Value| it["kind"] == kind && !text(&it["name"]).contains('/');
-        Ok(items(&known()[api_version]["resources"]).iter().find(is_match).map(|it| text(&it["name"]).to_owned()))
+        let found = self.discover(&root(api_version))?;
+        Ok(items(&found["resources"]).iter().find(is_match).map(|it| text(&it["name"]).to_owned()))
     }
 
     /// The API versions of a group, the preferred one first.
     pub fn versions_of(&self, group: &str) -> Result<Vec<String>> {
-        let found = unless_refused(404, self.read(&format!("/apis/{}", escaped(group)), &[]))?.unwrap_or_default();
+        let found = self.discover(&format!("/apis/{}", escaped(group)))?;
         Ok(items(&found["versions"]).iter().map(|it| text(&it["groupVersion"]).to_owned()).collect())
     }
 
     /// Returns the URL path of a kind. `namespace` is empty for all namespaces, and for a cluster-wide kind.
     fn collection(&self, api_version: &str, kind: &str, namespace: &str) -> Result<String> {
-        let unserved = || Refusal { code: 404, message: format!("the cluster does not serve {kind} in {api_version}") };
-        let plural = self.plural(api_version, kind)?.ok_or_else(unserved)?;
+        let message = format!("the cluster does not serve {kind} in {api_version}");
+        let unserved = Refusal { code: 404, message, retry_after: Duration::ZERO };
+        let plural = self.plural(api_version, kind)?.ok_or(unserved)?;
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
         Ok(format!("{}{scope}/{plural}", root(api_version)))
     }
@@ -83,34 +117,53 @@ impl Api {
     }
 
     /// Reads a page at a time. A kind that is not served has no objects.
-    pub fn for_each(
+    pub(super) fn for_each_page(
         &self,
         (api_version, kind): (&str, &str),
         namespace: &str,
         labels: &str,
-        mut take: impl FnMut(Value),
+        mut take: impl FnMut(Page<'_>) -> Result<()>,
     ) -> Result<()> {
         let Some(path) = unless_refused(404, self.collection(api_version, kind, namespace))? else { return Ok(()) };
-        let (mut next, mut taken, mut restarts) = (String::new(), HashSet::new(), 0);
+        let (mut next, mut restarts) = (String::new(), 0);
         loop {
-            let mut page = match self.read(&path, &[("limit", PAGE), ("labelSelector", labels), ("continue", &next)]) {
+            let query = [("limit", PAGE), ("labelSelector", labels), ("continue", &next)];
+            let read = self.transport.send_and_read(&Method::GET, &path, &query, None, |_, body| {
+                let ListBody { items, metadata } = serde_json::from_str(body)?;
+                let items = items.into_iter().flatten().map(RawValue::get).collect();
+                Ok(take(Page { items, is_first: next.is_empty() }).map(|()| text(&metadata["continue"]).to_owned()))
+            });
+            match read {
                 Err(error) if Refusal::code_of(&error) == Some(410) && restarts < MAX_RESTARTS => {
                     (next, restarts) = (String::new(), restarts + 1);
-                    continue;
                 }
-                page => page?,
-            };
-            for mut item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+                read => match read?? {
+                    token if token.is_empty() => return Ok(()),
+                    token => next = token,
+                },
+            }
+        }
+    }
+
+    /// Calls `take` once for each object.
+    pub fn for_each(
+        &self,
+        kind: (&str, &str),
+        namespace: &str,
+        labels: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<()> {
+        let mut taken = HashSet::new();
+        self.for_each_page(kind, namespace, labels, |page| {
+            for json in page.items {
+                let mut item = Value::Object(serde_json::from_str(json)?);
                 if taken.insert(["namespace", "name"].map(|key| text(&item["metadata"][key]).to_owned())) {
-                    (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
+                    (item["apiVersion"], item["kind"]) = (kind.0.into(), kind.1.into());
                     take(item);
                 }
             }
-            next = text(&page["metadata"]["continue"]).to_owned();
-            if next.is_empty() {
-                return Ok(());
-            }
-        }
+            Ok(())
+        })
     }
 
     pub fn list(&self, kind: (&str, &str), namespace: &str, labels: &str) -> Result<Vec<Value>> {

@@ -1,12 +1,14 @@
 //! Reading and writing the objects of a live cluster.
 
 mod api;
+mod side_by_side;
 pub mod snapshot;
 mod transport;
 mod writes;
 
 pub use api::Api;
 use serde_json::Value;
+pub(crate) use side_by_side::side_by_side;
 pub use transport::Refusal;
 pub(crate) use transport::{Reply, unless_refused};
 pub(crate) use writes::{Run, escape_pointer_key};

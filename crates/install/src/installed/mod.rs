@@ -20,7 +20,9 @@ use serde_json::{Value, json};
 use trust::{helper_locations, is_claimed, tenant_can_write};
 
 use crate::cluster::snapshot::{Kind, NAMESPACES};
-use crate::cluster::{Api, annotation, describe, is_being_deleted, is_same_object, items, text, unless_refused};
+use crate::cluster::{
+    Api, annotation, describe, is_being_deleted, is_same_object, items, side_by_side, text, unless_refused,
+};
 
 /// The text that the names of the module, the chart and the repository all contain.
 pub const PROJECT: &str = "taints-and-tolerations";
@@ -100,7 +102,9 @@ impl Installed {
 /// Reads each installation with only the objects that record its settings. This needs fewer permissions than
 /// [`everything`].
 pub fn policies(api: &Api) -> Result<Vec<Installed>> {
-    let has_kyverno = api.plural(KYVERNO_POLICIES.0, KYVERNO_POLICIES.1)?.is_some();
+    // Discovery is remembered, so asking for all three at once saves later round trips.
+    let kinds = [KYVERNO_POLICIES, KUBEWARDEN_POLICIES, (ADMISSION, "ValidatingAdmissionPolicy")];
+    let has_kyverno = side_by_side(&kinds, |(version, kind)| api.plural(version, kind)).swap_remove(0)?.is_some();
     // On Kyverno, the settings for Nodes have no policy. Only the controller's objects record them.
     among(list(api, has_kyverno.then_some(CLUSTER_ROLES))?)
 }
@@ -139,13 +143,11 @@ fn list<'k>(api: &Api, more: impl IntoIterator<Item = Kind<'k>>) -> Result<Vec<V
         (KYVERNO_POLICIES.0, "ValidatingPolicy"),
         (ADMISSION, "ValidatingAdmissionPolicy"),
     ];
-    let mut objects = Vec::new();
-    for kind in policies.into_iter().chain(native).chain(more) {
-        // A policy that was written by hand has no label.
-        let labels = if kind == KUBEWARDEN_POLICIES { "" } else { &ours };
-        objects.extend(api.list(kind, "", labels).context("cannot read what is installed")?);
-    }
-    Ok(objects)
+    let kinds: Vec<_> = policies.into_iter().chain(native).chain(more).collect();
+    // A policy that was written by hand has no label.
+    let lists = side_by_side(&kinds, |kind| api.list(*kind, "", if *kind == KUBEWARDEN_POLICIES { "" } else { &ours }));
+    let lists: Vec<_> = lists.into_iter().collect::<Result<_>>().context("cannot read what is installed")?;
+    Ok(lists.into_iter().flatten().collect())
 }
 
 /// Groups the objects into installations, and ignores objects that belong to none.

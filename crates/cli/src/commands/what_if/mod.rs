@@ -39,9 +39,9 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     let question = arguments.kubectl.read(&arguments.inputs.as_command_line())?;
     let file = arguments.write.as_deref().map(SettingsFile::read).transpose()?;
-    let cluster = arguments
-        .inputs
-        .gather(connection, InstalledSettings::CountOthers, |builder, _, _| gather::for_a_prediction(builder))?;
+    let cluster = arguments.inputs.gather(connection, InstalledSettings::CountOthers, |builder, _, _| {
+        gather::for_a_prediction(builder, |nodes| question.nodes_among(nodes).map(drop))
+    })?;
     ensure!(
         cluster.snapshot.of_core_kind("Node").next().is_some(),
         "no Node was found. To dump a cluster for -f, run `{WHOLE_DUMP}`"

@@ -95,10 +95,10 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
 fn cluster_and_scope(arguments: &Arguments, connection: &Connection) -> Result<(ClusterState, Scope)> {
     let target =
         arguments.target.as_deref().map(|text| ResourceName::parse(text, arguments.name.as_deref())).transpose()?;
-    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, api, _| {
+    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, api, settings| {
         let (namespace, forecasts) =
             ((!arguments.all_namespaces).then(|| api.namespace()), !arguments.inputs.settings.is_empty());
-        gather::for_workloads(builder, api, namespace, target.is_some(), forecasts)
+        gather::for_workloads(builder, api, settings, &gather::WhyQuestion { namespace, target, forecasts })
     })?;
     // In dumps, only -n chooses a namespace.
     let namespace = cluster.api.as_ref().map(|api| api.namespace().to_owned()).or(connection.namespace.clone());

@@ -32,9 +32,9 @@ pub fn named_in(arguments: &Arguments) -> Result<Option<&str>> {
 
 pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result<Status> {
     ensure!(!arguments.fix, "--fix works only for a workload. To release a node: kubectl placement release {name}");
-    let cluster = arguments
-        .inputs
-        .gather(connection, InstalledSettings::Ignore, |builder, _, settings| gather::for_a_node(builder, settings))?;
+    let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, _, settings| {
+        gather::for_a_node(builder, settings, name)
+    })?;
     let (ClusterState { snapshot, api, given, installed }, arena) = (&cluster, Arena::new());
     let settings = settings::read_all(&cluster.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
