@@ -133,7 +133,7 @@ bench-controller:
 	scripts/with-tools cargo run --locked --release --package policy-bench -- controller
 	scripts/with-tools cargo run --locked --release --package policy-bench -- readiness-controller
 
-# BASELINE names an older policy-preview to compare with.
+# BASELINE names an older kubectl-placement to compare with, and SEED repeats an earlier run.
 bench-command:
 	cargo build --locked --release --package policy-preview
 	cargo run --locked --release --package policy-bench -- command

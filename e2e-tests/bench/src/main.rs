@@ -30,8 +30,10 @@ enum Task {
     Controller,
     /// The controller, and what `import` prints, beside NODE_READINESS_CONTROLLER
     ReadinessController,
-    /// The command's time and memory on a large dump, beside those of BASELINE
+    /// The command's time and memory on large dumps, beside those of BASELINE
     Command,
+    /// Print such a dump
+    Dump(command::DumpArguments),
 }
 
 fn main() -> Result<()> {
@@ -43,6 +45,7 @@ fn main() -> Result<()> {
         Task::Controller => controller::run(),
         Task::ReadinessController => readiness_controller::run(),
         Task::Command => command::run(),
+        Task::Dump(arguments) => command::print_dump(arguments),
     }
 }
 

@@ -29,3 +29,26 @@ pub fn measure(command: &mut Command) -> (f64, f64) {
     assert!(matches!(child.wait().unwrap().code(), Some(0 | 1)), "{command:?} failed");
     (start.elapsed().as_secs_f64(), peak)
 }
+
+pub struct Usage {
+    /// The processor time of one run.
+    pub seconds: f64,
+    pub peak_mebibytes: f64,
+}
+
+/// Linux counts processor time in hundredths of a second, so a short command runs many times.
+pub fn usage(command: &mut Command) -> Usage {
+    let (start, mut runs, mut peak_mebibytes) = (seconds_of_ended_children(), 0.0, 0.0);
+    while seconds_of_ended_children() - start < 2.0 {
+        peak_mebibytes = measure(command).1.max(peak_mebibytes);
+        runs += 1.0;
+    }
+    Usage { seconds: (seconds_of_ended_children() - start) / runs, peak_mebibytes }
+}
+
+/// The fields `cutime` and `cstime`.
+fn seconds_of_ended_children() -> f64 {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let after_name = stat.rsplit(") ").next().unwrap();
+    after_name.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
