@@ -133,7 +133,10 @@ impl<'s> Inventory<'s> {
         let (mut allocatable, mut requested, mut pods) = (Amounts::default(), Amounts::default(), 0);
         for (node, own) in nodes.set.iter().filter_map(|node| Some((node, nodes.index[node].allocatable?))) {
             allocatable.add(&own);
-            self.state.pods_on(node).inspect(|_| pods += 1).for_each(|pod| requested.add(&pod.requests));
+            for pod in self.state.pods_on(node) {
+                requested.add(&pod.requests);
+                pods += 1;
+            }
         }
         let extended = allocatable.iter().map(|(name, _)| name).filter(|name| name.contains('/'));
         let usage = |resource: Name| {

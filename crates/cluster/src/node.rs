@@ -111,8 +111,8 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn taints(&self) -> impl Iterator<Item = Taint<'static>> {
-        self.taints.iter().map(NodeTaint::as_taint)
+    pub fn taints(&self) -> impl Iterator<Item = Taint<'_>> {
+        self.taints.iter().map(|taint| taint.as_taint())
     }
 
     pub fn label(&self, key: &str) -> Option<&'static str> {

@@ -250,10 +250,9 @@ impl Finding<'_> {
             Cause::NoPodSlot { .. } => say("Add a node, or raise the maximum number of Pods per node in the pool."),
             Cause::HostPort { .. } => say("Use another host port, or add a node."),
             Cause::Device { fault, .. } => step_for_device(fault),
-            Cause::Volume { claim, fault } => step_for_volume(
-                &Identity { namespace: namespace.clone(), kind: "pvc".into(), name: claim.clone() },
-                fault,
-            ),
+            Cause::Volume { claim, fault } => {
+                step_for_volume(&Identity { namespace: *namespace, kind: "pvc".into(), name: *claim }, fault)
+            }
             Cause::PodAffinity { .. } => {
                 say("Start a Pod that matches the workload's Pod affinity, or relax the Pod affinity.")
             }

@@ -82,7 +82,7 @@ impl<'s> Finding<'s> {
     /// Pod.
     pub fn named_object(&self) -> Identity {
         match self.daemon_set.or(self.pods.first().copied()) {
-            Some(member) if !self.workload.is_built_in() => member.identity.clone(),
+            Some(member) if !self.workload.is_built_in() => member.identity,
             _ => self.workload.with_group_in_kind(),
         }
     }
@@ -104,8 +104,8 @@ impl<'s> Finding<'s> {
     pub(super) fn can_merge(&self, other: &Self) -> bool {
         // One owner may have several DaemonSets.
         let daemon_set = |it: &Self| {
-            let of_pod = it.pods.first().filter(|pod| pod.is_daemon_pod()).and_then(|pod| pod.controller.clone());
-            it.daemon_set.map(|it| it.identity.clone()).or(of_pod.map(|owner| owner.identity))
+            let of_pod = it.pods.first().filter(|pod| pod.is_daemon_pod()).and_then(|pod| pod.controller);
+            it.daemon_set.map(|it| it.identity).or(of_pod.map(|owner| owner.identity))
         };
         other.pods.is_empty()
             && (other.daemon_set.is_none() || self.subject().is_none() || daemon_set(self) == daemon_set(other))

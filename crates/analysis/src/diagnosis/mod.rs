@@ -103,7 +103,7 @@ fn has_labels(snapshot: &Snapshot, object: &Object, selector: Option<&Selector<'
 fn merged(findings: Vec<Finding<'_>>) -> Vec<Finding<'_>> {
     let mut by_workload = BTreeMap::<_, Vec<Finding<'_>>>::new();
     for finding in findings {
-        let known = by_workload.entry(finding.workload.clone()).or_default();
+        let known = by_workload.entry(finding.workload).or_default();
         match known.iter_mut().find(|it| it.can_merge(&finding)) {
             Some(first) => first.merge(finding),
             None => known.push(finding),

@@ -91,7 +91,7 @@ impl Diagnoser<'_, '_> {
             |it: &Candidate| it.causes.iter().all(|cause| cause.taint().is_some()) && template.can_use(it.node());
         let revisions = pod.labels.get("controller-revision-hash").zip(owner.status().update_revision);
         let is_old = revisions.map_or_else(|| finding.nodes.iter().any(is_opened), |(own, wanted)| own != wanted);
-        is_old.then(|| Situation::OldTemplate { pod: pod.identity.clone() })
+        is_old.then_some(Situation::OldTemplate { pod: pod.identity })
     }
 
     fn no_such_node(&self, finding: &Finding<'_>) -> Option<Situation> {
@@ -126,7 +126,7 @@ impl Diagnoser<'_, '_> {
             words.any(|word| it.name().contains(word)) && self.selects_no_node(*it)
         };
         let idle = self.snapshot.daemon_sets().filter(could_be_its_plugin).map(|it| it.object.identity);
-        Some(Situation::NotOffered { resource: resource.clone(), idle: idle.collect() })
+        Some(Situation::NotOffered { resource: *resource, idle: idle.collect() })
     }
 
     fn not_for_fargate(&self, finding: &Finding<'_>) -> Option<Situation> {
@@ -153,7 +153,7 @@ impl Diagnoser<'_, '_> {
             })
         };
         let blocked = finding.nodes.iter().find(|it| it.causes.iter().all(is_old))?;
-        let pod = blocked.causes.first()?.other_pod()?.clone();
+        let pod = *blocked.causes.first()?.other_pod()?;
         let replicas = deployment.and_then(|it| it.replicas).unwrap_or(1) as usize;
         (deployment.map(|it| it.strategy).unwrap_or_default().surge_and_unavailable(replicas).1 == 0)
             .then_some(Situation::BlockedByOldPod { pod })
@@ -215,7 +215,7 @@ impl Diagnoser<'_, '_> {
         let mut taints = taints_in(&event.message);
         taints.retain(|taint| !is_known(taint));
         let is_adding = ["TriggeredScaleUp", "Nominated"].contains(&event.reason.as_str());
-        Some(Situation::Autoscaler { source: event.source.clone(), message: event.message.clone(), is_adding, taints })
+        Some(Situation::Autoscaler { source: event.source, message: event.message.clone(), is_adding, taints })
     }
 }
 

@@ -135,7 +135,7 @@ impl<'s> Agents<'s> {
         for agent in agents {
             if !stops(gate, &agent.restarted) {
                 if stops(gate, &agent.stored) && !restarts {
-                    let restart = Remedy::Restart(agent.identity.clone());
+                    let restart = Remedy::Restart(*agent.identity);
                     add(
                         agent,
                         format!(

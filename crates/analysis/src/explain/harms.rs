@@ -41,7 +41,7 @@ impl Harm {
     }
 
     pub(super) fn to(self, workload: &Identity) -> Self {
-        Self { workload: Some(workload.clone()), ..self }
+        Self { workload: Some(*workload), ..self }
     }
 }
 
@@ -71,7 +71,7 @@ pub(super) fn to_workloads(differences: &[Difference], done: &[Remedy], snapshot
             let causes = eviction_causes.join(", and ");
             add(HarmKind::Eviction, format!("{identity} would have {} evicted, by {causes}.", some_of(evicted)));
         }
-        if identity.kind == "DaemonSet" && done.contains(&Remedy::Restart(identity.clone())) {
+        if identity.kind == "DaemonSet" && done.contains(&Remedy::Restart(*identity)) {
             let lost = pods_on_lost_nodes(difference, snapshot);
             if !lost.is_empty() {
                 let message = format!(

@@ -76,11 +76,7 @@ impl Search<'_> {
             let new: Vec<_> = dropped.iter().map(ToString::to_string).filter(|it| !kept.contains(it)).collect();
             kept.extend(new);
         }
-        Ok((!kept.is_empty()).then(|| Leftover {
-            workload: object.identity.clone(),
-            kept,
-            command: command(object, patch),
-        }))
+        Ok((!kept.is_empty()).then(|| Leftover { workload: object.identity, kept, command: command(object, patch) }))
     }
 }
 

@@ -61,7 +61,7 @@ pub(crate) fn remedies(
     group: &Group<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Remedy>> {
-    let restart = Remedy::Restart(workload.identity.clone());
+    let restart = Remedy::Restart(workload.identity);
     // A DaemonSet needs the change in its template; any other workload needs it only in its Pods.
     if workload.is("apps", "DaemonSet") {
         return Ok(vec![restart]);
@@ -94,10 +94,10 @@ pub(crate) fn remedies(
         let changes_node_selection =
             ["nodeSelector", "affinity"].iter().any(|key| created["spec"][key] != stored["spec"][key]);
         if changes_node_selection && pod.controller.is_some() {
-            remedies.push(Remedy::Delete(pod.identity.clone()));
+            remedies.push(Remedy::Delete(pod.identity));
             continue;
         }
-        remedies.extend(updated.map(|_| Remedy::Write(pod.identity.clone())));
+        remedies.extend(updated.map(|_| Remedy::Write(pod.identity)));
         warnings.extend(changes_node_selection.then(|| {
             "the Pod gets the new nodeSelector or node affinity only if you delete it and create it again".to_owned()
         }));

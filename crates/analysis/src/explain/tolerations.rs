@@ -24,8 +24,7 @@ impl<'a> KnownTaints<'a> {
     pub fn new(nodes: &'a [NodeReport], all_settings: &[&'a Settings<'a>]) -> Self {
         let added = all_settings.iter().flat_map(|settings| settings.nodes.added_taints()).copied();
         let mut by_key = BTreeMap::<_, Vec<_>>::new();
-        for taint in added.chain(nodes.iter().flat_map(|node| node.before.taints().map(|taint| -> Taint<'a> { taint })))
-        {
+        for taint in nodes.iter().flat_map(|node| node.before.taints()).chain(added) {
             // On a node, a missing value means the empty value.
             by_key.entry(taint.key).or_default().push(Taint { value: Some(taint.value.unwrap_or_default()), ..taint });
         }

@@ -56,14 +56,14 @@ impl WorkloadReport {
     }
 
     pub fn qualified_identity(&self) -> QualifiedIdentity {
-        QualifiedIdentity { identity: self.identity.clone(), group: self.group.clone() }
+        QualifiedIdentity { identity: self.identity, group: self.group }
     }
 
     /// Returns the identity. Its kind includes the group if the workload is one of the [`namesakes`].
     pub fn identity_among(&self, namesakes: &HashSet<&Identity>) -> Identity {
         match namesakes.contains(&self.identity) {
             true => self.qualified_identity().with_group_in_kind(),
-            false => self.identity.clone(),
+            false => self.identity,
         }
     }
 }
@@ -105,7 +105,7 @@ pub(crate) fn report_all(
         else {
             continue;
         };
-        let group = groups.entry(identity.clone()).or_default();
+        let group = groups.entry(*identity).or_default();
         match member.is_core("Pod") {
             _ if identity.identity == member.identity && identity.group == member.group_and_version().0 => {
                 group.own = Some(member)
@@ -209,7 +209,7 @@ impl Reporter<'_> {
             [("Deployment", name)] if direct.is("apps", "ReplicaSet") => {
                 vec![direct.sibling("apps", "Deployment", name)]
             }
-            [_, (kind, name)] if direct.is("batch", "Job") => vec![direct.clone(), direct.sibling("batch", kind, name)],
+            [_, (kind, name)] if direct.is("batch", "Job") => vec![direct, direct.sibling("batch", kind, name)],
             _ => vec![direct],
         }
     }
@@ -296,8 +296,8 @@ impl Reporter<'_> {
             verdict.applied = self.simulation.verdict(member, &request)?.applied;
         }
         let report = |template: Option<String>, before, after, placement| WorkloadReport {
-            identity: identity.clone(),
-            group: workload.group.clone(),
+            identity: *identity,
+            group: workload.group,
             source: template.clone().unwrap_or_default(),
             template,
             applied: verdict.applied.clone(),

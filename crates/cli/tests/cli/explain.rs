@@ -80,7 +80,7 @@ fn it_names_idle_rules_locked_out_daemon_sets_and_restarts() {
     assert_eq!(report["restartCommands"], json!(["kubectl rollout restart deployment/web -n shop"]));
     assert_has(
         &folder(SETTINGS, DUMP).run("explain -s s.yaml -n shop").out,
-        &["typo", "shop/logs does not tolerate", "rollout restart", "It does not check resources"],
+        &["typo", "shop/logs does not tolerate", "rollout restart", "where the settings make Pods move"],
     );
 }
 

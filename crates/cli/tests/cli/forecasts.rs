@@ -13,13 +13,13 @@ const CASES: &[(&str, i32, &[&str], &[&str])] = &[
     ("all-replicas", 1, &["api down 2/2", "api moves 2/2", "web moves 1/1"], &["With only one replica"]),
     ("bad-quantity", 2, &[], &["64GB is not a quantity", "kubectl get nodes,"]),
     ("crashing-budget", 1, &["gateway blocksDrain 2/2"], &["none of its 2 Pods is Ready", "AlwaysAllow"]),
-    ("daemon-preempts", 1, &["web pending 0/1", "agent gainsNodes 2/2"], &["shop/agent has a higher priority"]),
+    ("daemon-preempts", 1, &["web pending 0/1", "agent gainsNodes 1/1"], &["shop/agent has a higher priority"]),
     ("daemon-unreachable", 0, &[], &["no workload would be affected"]),
     ("dead-node", 1, &["db stuck 0/1", "db blocksDrain 0/1"], &["its node a is unreachable", "out-of-service"]),
     ("deleted-zone", 0, &["web moves 3/3"], &["If you delete c without a drain, nothing would break"]),
     ("device-freed", 0, &["web moves 1/1"], &[]),
     ("ephemeral-volume", 1, &["web pending 0/1"], &["no free volume here"]),
-    ("eviction-webhook", 1, &["kv blocksDrain 1/1"], &["evictions.kv.example.com"]),
+    ("eviction-webhook", 1, &["kv blocksDrain 2/2"], &["evictions.kv.example.com"]),
     ("finalizer", 1, &["web blocksDrain 1/1"], &["example.com/gone-controller"]),
     ("full-pool", 1, &["web pending 2/2"], &["at its next rollout", "too little cpu"]),
     ("job-exit-code", 1, &["train lost 0/1"], &["podFailurePolicy"]),
@@ -79,8 +79,8 @@ fn a_drained_zone_still_counts_for_a_spread() {
 
 #[test]
 fn a_budget_that_gives_up_broken_pods_lets_the_drain_end() {
-    let dump = dump("crashing-budget")
-        .replace("  minAvailable:", "  unhealthyPodEvictionPolicy: AlwaysAllow\n  minAvailable:");
+    let dump =
+        dump("crashing-budget").replace("minAvailable:", "unhealthyPodEvictionPolicy: AlwaysAllow\n    minAvailable:");
     let run = folder("", dump).run("what-if drain worker-1 -f in.yaml -o json");
     assert_eq!((run.status, effects(&run)), (0, vec!["gateway moves 2/2".to_owned()]));
 }

@@ -48,7 +48,7 @@ fn expect_with(settings: &str, cluster: &str, question: &str, wanted: &[&str]) -
 #[test]
 fn it_counts_capacity_and_says_where_an_autoscaler_would_help() {
     let cluster = "Node a-1\nNode a-2\nNode b-1\nPod web-1 a-1 2\nPod web-2 a-1 2\nPod web-3 a-2 2";
-    let answer = expect(cluster, EVICT, &["web pending 1", "web moves 2 ?"]);
+    let answer = expect(cluster, EVICT, &["web pending 1", "web down 3", "web moves 2"]);
     let pending = &answer["workloads"][0];
     let obstacles: Vec<_> = pending["obstacles"]
         .as_array()
@@ -61,7 +61,7 @@ fn it_counts_capacity_and_says_where_an_autoscaler_would_help() {
     expect(
         cluster,
         "taint nodes -l agentpool=a sku=gpu:NoSchedule",
-        &["web pending 1 nextRollout", "web moves 2 nextRollout ?"],
+        &["web pending 1 nextRollout", "web moves 2 nextRollout"],
     );
     expect(cluster, "taint nodes a-2 sku=gpu:PreferNoSchedule", &[]);
 }
@@ -72,12 +72,12 @@ fn only_what_can_go_either_way_depends_on_the_order() {
     expect(leaving, DRAIN, &["big moves 1", "small moves 1"]);
     // If the small Pods take one node each, the big one fits on neither.
     let crowded = format!("{leaving}Pod small-2 a-1 500m\nPod stays-1 b-1 1\nPod stays-2 b-2 1");
-    expect(&crowded, DRAIN, &["big moves 1 ?", "small moves 2"]);
+    expect(&crowded, DRAIN, &["big pending 1 ?", "small down 2", "big moves 1 ?", "small moves 2"]);
     let apart = format!(
         "Node a-1\nNode a-2\nNode b-1\nPod web-1 a-1 1: spec: {{{APART}}}\nPod web-2 a-2 1: spec: {{{APART}}}\n"
     );
-    expect(&apart, DRAIN, &["web pending 1", "web moves 1 ?"]);
-    expect(&format!("{apart}Node b-2"), DRAIN, &["web moves 2"]);
+    expect(&apart, DRAIN, &["web pending 1", "web down 2 ?", "web moves 1 ?"]);
+    expect(&format!("{apart}Node b-2"), DRAIN, &["web down 2 ?", "web moves 2 ?"]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn it_evicts_what_kubernetes_evicts_and_says_when() {
 fn a_higher_priority_preempts_and_its_possible_victims_are_named() {
     let cluster =
         "Node a-1\nNode b-1\nNode b-2\nPod vital-1 a-1 3: spec: {priority: 10}\nPod low-1 b-1 3\nPod other-1 b-2 3";
-    let answer = expect(cluster, DRAIN, &["low pending 1 ?", "vital moves 1 ?"]);
+    let answer = expect(cluster, DRAIN, &["low pending 1 ?", "other pending 1 ?", "vital moves 1"]);
     assert_eq!(
         Vec::from_iter(answer["mayBePreempted"].as_array().unwrap().iter().map(|it| &it["name"])),
         ["low", "other"]
@@ -128,14 +128,14 @@ fn replacement_pods_take_disks_and_devices() {
         volume(1),
         volume(2)
     );
-    expect(&disks, DRAIN, &["db pending 1", "db moves 1 ?"]);
+    expect(&disks, DRAIN, &["db pending 1", "db down 2", "db moves 1"]);
     let claim = "spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]}";
     let devices = format!(
         "{TWO_POOLS}DeviceClass gpu\nResourceSlice one: spec: {{driver: d, nodeName: b-1, devices: [{{name: gpu-0}}]}}
         ResourceClaimTemplate gpu: spec: {{spec: {{devices: {{requests: [{{exactly: {{deviceClassName: gpu}}}}]}}}}}}
         Pod ml-1 a-1 0: {claim}\nPod ml-2 a-1 0: {claim}"
     );
-    expect(&devices, DRAIN, &["ml pending 1", "ml moves 1 ?"]);
+    expect(&devices, DRAIN, &["ml pending 1", "ml down 2", "ml moves 1"]);
 }
 
 #[test]
@@ -193,20 +193,19 @@ fn a_budget_blocks_a_drain_that_it_would_never_let_end() {
     let (roomy, tight) =
         (format!("{TWO_POOLS}Pod web-1 a-1 1\nPod web-2 a-1 1\n"), "Node a-1\nPod web-1 a-1 1\nPod web-2 a-1 1\n");
     expect(&(roomy.clone() + &budget("one", "maxUnavailable: 1")), DRAIN, &["web moves 2"]);
-    let blocked =
-        expect(&(roomy.clone() + &budget("all", "minAvailable: 100%")), DRAIN, &["web blocksDrain 2", "web moves 2"]);
+    let blocked = expect(&(roomy.clone() + &budget("all", "minAvailable: 100%")), DRAIN, &["web blocksDrain 2"]);
     assert_eq!(blocked["workloads"][0]["disruptionBudgets"][0], "all");
     expect(
         &(roomy.clone() + &budget("all", "minAvailable: 2")),
         &format!("{DRAIN} --disable-eviction"),
-        &["web moves 2"],
+        &["web down 2", "web moves 2"],
     );
     expect(
         &(roomy + &budget("one", "maxUnavailable: 1") + &budget("two", "maxUnavailable: 2")),
         DRAIN,
-        &["web blocksDrain 2", "web moves 2"],
+        &["web blocksDrain 2"],
     );
-    expect(&(tight.to_owned() + &budget("one", "maxUnavailable: 1")), DRAIN, &["web pending 2", "web blocksDrain 2"]);
+    expect(&(tight.to_owned() + &budget("one", "maxUnavailable: 1")), DRAIN, &["web pending 1", "web blocksDrain 1"]);
 }
 
 #[test]
@@ -229,10 +228,7 @@ fn the_fix_keeps_the_daemon_sets_and_the_named_workloads_and_gives_the_order() {
     let cluster = format!(
         "{TWO_POOLS}DaemonSet logs\nDaemonSet timed: {timed}\nPod logs-1 a-1 0: metadata: {{OF_DAEMON_SET}}\nPod web-1 a-1 1: spec: {{nodeSelector: {{agentpool: a}}}}"
     );
-    assert_has(
-        &ask("", &cluster, &format!("{EVICT} --fix")).err,
-        &["may still be Pending or lost: Deployment shop/web"],
-    );
+    assert_has(&ask("", &cluster, &format!("{EVICT} --fix")).err, &["may still be harmed: Deployment shop/web"]);
     let fix = ask("", &cluster, &format!("{EVICT} --fix --keep shop/deploy/web"));
     let places = [
         "placement apply",

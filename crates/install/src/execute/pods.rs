@@ -134,7 +134,7 @@ impl Execution<'_> {
                 ([], None) => "the scheduler has not tried the Pod yet".to_owned(),
                 _ => place + &obstacles.iter().map(|it| Obstacle::of(it).to_string()).collect::<Vec<_>>().join("; "),
             };
-            causes.extend(problem.pods.iter().map(|pod| (pod.identity.clone(), cause.clone())));
+            causes.extend(problem.pods.iter().map(|pod| (pod.identity, cause.clone())));
         }
         Ok(causes)
     }

@@ -305,7 +305,7 @@ impl HealthCheck<'_> {
             if workload.qualified_identity().is("apps", "DaemonSet")
                 && workload.applied.iter().any(|name| is_ours(name))
             {
-                let restart = Remedy::Restart(workload.identity.clone());
+                let restart = Remedy::Restart(workload.identity);
                 health.problems.push(format!(
                     "{} does not yet tolerate the taints of a gate, so it cannot run on held nodes. To fix this: {restart}",
                     workload.identity

@@ -1,6 +1,6 @@
 //! Choosing the dry-run writes for each entry, and sending one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 
 use anyhow::Result;
 use policy_cluster::{Object, Snapshot};
@@ -100,13 +100,10 @@ impl Chooser<'_> {
                         && entry.changes_stored(self.settings, self.namespaces, &source.value()))
             };
             for Sample { source, .. } in samples.iter().filter(fits).take(share) {
-                // The snapshot leaves out fields that the cluster's own policies may read.
+                // The snapshot lacks `managedFields`, and may be older than the stored object.
                 let name = source.qualified_identity();
-                if !whole.contains_key(&name) {
-                    whole.insert(
-                        name.clone(),
-                        unless_refused(403, self.api.get(&snapshot::reference(source)))?.flatten(),
-                    );
+                if let hash_map::Entry::Vacant(place) = whole.entry(name) {
+                    place.insert(unless_refused(403, self.api.get(&snapshot::reference(source)))?.flatten());
                 }
                 probes.extend(whole[&name].iter().flat_map(|stored| self.made_from(entry, source, stored)));
             }

@@ -35,12 +35,14 @@ pub enum Event {
     Retry,
 }
 
+/// Sorts by time, then by the Pod's priority, then first come first.
+type Appointment = (Delay, Reverse<i32>, usize, Event);
+
 pub struct Run<'r, 's> {
     pub simulator: &'r mut Simulator<'s>,
     pub plan: &'r Plan<'r>,
     pub order: Order,
-    /// By time, then by the Pod's priority, then first come first.
-    agenda: BinaryHeap<Reverse<(Delay, Reverse<i32>, usize, Event)>>,
+    agenda: BinaryHeap<Reverse<Appointment>>,
     now: Delay,
     pub outcome: Outcome,
     /// By the first Pod of each.

@@ -87,7 +87,7 @@ impl Fix<'_> {
 
     fn workloads_to_keep(&self, prediction: &Prediction, namespace: Option<&str>) -> Result<Vec<QualifiedIdentity>> {
         let daemon_sets = prediction.workloads.iter().filter(|impact| impact.effect == Effect::MissesNodes);
-        let mut all: Vec<_> = daemon_sets.map(|impact| impact.workload.clone()).collect();
+        let mut all: Vec<_> = daemon_sets.map(|impact| impact.workload).collect();
         for text in &self.arguments.keep {
             let (namespace, name) = match text.split_once('/').filter(|(_, rest)| rest.contains('/')) {
                 Some((namespace, name)) => (Some(namespace), name),
