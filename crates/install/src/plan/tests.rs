@@ -318,3 +318,15 @@ fn a_gate_that_needs_the_controller_is_installed_only_after_the_controller_runs(
         }
     }
 }
+
+#[test]
+fn a_taint_that_leaves_a_rollout_without_room_is_harm() {
+    let dump = kube_yaml::from_str(include_str!("../../../cli/tests/forecasts/full-pool.yaml")).unwrap();
+    let read = |it| Object::from_value(it, ("", ""), "", policy_cluster::Origin::in_cluster());
+    let snapshot = Snapshot::new(dump["items"].as_array().unwrap().iter().filter_map(read).collect());
+    let taint = "nodes: {addTaints: {match: {labels: pool=a}, taints: 'dedicated=x:NoSchedule'}}";
+    let facts = Facts { snapshot, ..facts(Vec::new(), Some((Native, &[taint]))) };
+    let harms = json!(Plan::new(facts, false, &Silent).unwrap().preview)["harms"].take();
+    assert_eq!((&harms[0]["kind"], &harms[1]), (&json!("noNodes"), &Value::Null));
+    assert!(text(&harms[0]["message"]).contains("shop/web: 1 Pod would be Pending at the next rollout"), "{harms}");
+}

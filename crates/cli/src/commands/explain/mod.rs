@@ -1,26 +1,23 @@
 //! `explain`: shows which workloads could run on which nodes.
 
-use std::collections::HashSet;
+mod print;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use policy_analysis::{
-    Difference, Explainer, Explanation, Layer, LockOut, NodeGroup, NodeReport, Report, UnmatchedToleration, Wait,
-    WorkloadReport, compare, namesakes, some_of,
-};
-use policy_cluster::Identity;
+use policy_analysis::{Difference, Explainer, Explanation, Layer, Report, UnmatchedToleration, compare};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Connection;
+pub use print::add_differences;
+use print::add_report;
 use serde::Serialize;
 
 use crate::flags::Format;
 use crate::input::Module;
-use crate::output::{self, BOLD, GREEN, PLAIN, Page, RED, Status, YELLOW, counted};
+use crate::output::{self, BOLD, Page, Status};
 use crate::settings::{self, Loaded, Sources};
 use crate::simulation::{LiveInputs, Run, Scenario};
-
-const MAX_NAMES: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -154,114 +151,4 @@ impl Output<'_> {
         }
         page
     }
-}
-
-pub fn add_differences(page: &mut Page, differences: &[Difference]) {
-    page.gap();
-    if differences.is_empty() {
-        return page.line(PLAIN, "No workload gains or loses a node, and none is evicted or refused.");
-    }
-    page.line(BOLD, "Workloads:");
-    for Difference { identity, template, gains, loses, has_no_nodes, no_room, evicted, rejected, .. } in differences {
-        let template = template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
-        let mut say = |style, what: String| page.paragraph(style, 2, format_args!("{identity}{template} {what}"));
-        if !gains.is_empty() {
-            say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), gains));
-        }
-        if !loses.is_empty() && rejected.is_none() {
-            let left = if *has_no_nodes { ". It has no other node" } else { "" };
-            say(RED, format!("loses {}: {}{left}", counted(loses.len(), "node"), loses));
-        }
-        if !evicted.is_empty() {
-            say(RED, format!("has {} evicted: {}", counted(evicted.len(), "Pod"), some_of(evicted)));
-        }
-        no_room.iter().for_each(|sentence| say(RED, format!("has no room left. {sentence}")));
-        rejected.iter().for_each(|reason| say(RED, format!("would be refused: {reason}")));
-    }
-}
-
-fn add_report(page: &mut Page, report: &Report<'_>, unmatched_tolerations: &[UnmatchedToleration]) {
-    let namesakes = namesakes(&report.workloads);
-    let workloads = report
-        .workloads
-        .iter()
-        .flat_map(|workload| workload_rows(workload, shown_as(workload, &namesakes), report.nodes.len()));
-    page.table(["NAMESPACE", "WORKLOAD", "BEFORE", "AFTER", "RULES", "STILL BLOCKED BY"], workloads.collect());
-    page.table(["NODE", "HELD BY", "WAITING FOR"], report.nodes.iter().flat_map(node_rows).collect());
-
-    let locked_out = report
-        .locked_out
-        .iter()
-        .map(|LockOut { gate, daemon_set, taint }| format!("{daemon_set} does not tolerate {taint} of gate {gate}"));
-    page.list("Rules and gates that match nothing:", &report.unmatched);
-    let tolerations = unmatched_tolerations.iter().map(|it| format!("{} in rule {}", it.toleration, it.rule));
-    page.list("Tolerations for a taint that no node has:", &tolerations.collect::<Vec<_>>());
-    let title = "DaemonSets that a gate would lock out (if a DaemonSet must run on held nodes, add it to the gate's \
-         toleratedBy):";
-    page.list(title, &locked_out.collect::<Vec<_>>());
-    page.list("To apply the settings to existing workloads, run:", &report.restart_commands);
-
-    page.gap();
-    for node in &report.nodes {
-        node.warnings
-            .iter()
-            .for_each(|warning| page.line(YELLOW, format_args!("warning: Node {}: {warning}", node.name)));
-    }
-    for workload @ WorkloadReport { warnings, rejected, .. } in &report.workloads {
-        let identity = shown_as(workload, &namesakes);
-        warnings.iter().for_each(|warning| page.line(YELLOW, format_args!("warning: {identity}: {warning}")));
-        rejected.iter().for_each(|reason| page.line(RED, format_args!("rejected: {identity}: {reason}")));
-    }
-    if report.nodes.is_empty() {
-        page.line(
-            YELLOW,
-            "warning: there are no Nodes in the input. Use --live, or add the output of `kubectl get nodes -o yaml`",
-        );
-    }
-    page.line(PLAIN, report.note);
-}
-
-/// The kind includes its API group if two workloads would otherwise look the same.
-fn shown_as(workload: &WorkloadReport, namesakes: &HashSet<&Identity>) -> Identity {
-    let qualified = workload.qualified_identity();
-    if namesakes.contains(&workload.identity) { qualified.with_group_in_kind() } else { qualified.for_display() }
-}
-
-fn workload_rows(workload: &WorkloadReport, identity: Identity, all_nodes: usize) -> Vec<[String; 6]> {
-    let template = workload.template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
-    let reach = |nodes: &NodeGroup| match nodes.len() {
-        _ if !workload.is_reach_known() => "unknown".to_owned(),
-        0 => "none".to_owned(),
-        count if count == all_nodes && count > 1 => format!("all {count}"),
-        _ => names(nodes),
-    };
-    let mut obstacles =
-        workload.after.blocked_by.iter().map(|(obstacle, nodes)| format!("{obstacle} ({})", names(nodes)));
-    let first = [
-        identity.namespace.to_string(),
-        format!("{}/{}{template}", identity.kind, identity.name),
-        reach(&workload.before.nodes),
-        if workload.rejected.is_some() { "rejected".to_owned() } else { reach(&workload.after.nodes) },
-        if workload.applied.is_empty() { "-".to_owned() } else { workload.applied.join(",") },
-        obstacles.next().unwrap_or_else(|| "-".to_owned()),
-    ];
-    let further = obstacles.map(|obstacle| ["", "", "", "", "", &obstacle].map(str::to_owned));
-    std::iter::once(first).chain(further).collect()
-}
-
-fn names(nodes: &NodeGroup) -> String {
-    if nodes.len() > MAX_NAMES {
-        nodes.to_string()
-    } else {
-        Vec::from_iter(nodes.iter().map(|it| it.name.as_str())).join(",")
-    }
-}
-
-fn node_rows(node: &NodeReport) -> Vec<[String; 3]> {
-    let held = node.held_by.iter().map(|wait| [node.name.to_string(), wait.gate.clone(), wait.waits_for.clone()]);
-    let if_new = node.would_hold_if_new.iter().map(|Wait { gate, waits_for, .. }| {
-        [node.name.to_string(), "-".to_owned(), format!("- (gate {gate} would make a new node wait for {waits_for})")]
-    });
-    let rows: Vec<_> = held.chain(if_new).collect();
-    if rows.is_empty() { vec![[node.name.as_str(), "-", "-"].map(str::to_owned)] } else { rows }
 }
