@@ -32,6 +32,10 @@ impl Protection<'_> {
         self.budget.name()
     }
 
+    pub fn selects(&self, pod: &Pod<'_>) -> bool {
+        pod.namespace() == self.budget.object.identity.namespace && self.selector.selects(&pod.labels)
+    }
+
     fn count(&self, state: &State<'_>, is_counted: impl Fn(Stage) -> bool) -> usize {
         state.selected(self.budget.object.identity.namespace, self.selector).filter(|pod| is_counted(pod.stage)).count()
     }

@@ -30,6 +30,8 @@ impl Domain {
 struct Label {
     nodes: NodeSet,
     domains: HashMap<Name, Domain>,
+    /// By node. Built only for a label that is used as a topology.
+    values: OnceLock<Vec<Option<Name>>>,
 }
 
 /// The nodes that a placement allows.
@@ -134,6 +136,17 @@ impl Nodes {
         let (label, mut nodes) = (self.labels.get(&key), NodeSet::default());
         values.into_iter().filter_map(|value| label?.domains.get(&value)).for_each(|it| it.add_to(&mut nodes));
         nodes
+    }
+
+    pub(crate) fn add_domain(&self, (key, value): (Name, Name), nodes: &mut NodeSet) {
+        self.labels.get(&key).and_then(|label| label.domains.get(&value)).into_iter().for_each(|it| it.add_to(nodes));
+    }
+
+    /// Looks up a label's value on a node, faster than the node's own labels can.
+    pub(crate) fn topology(&self, key: Name) -> impl Fn(NodeId) -> Option<Name> + Copy {
+        let by_node = || self.list.iter().map(|node| node.labels.get(key)).collect();
+        let values = self.labels.get(&key).map_or(&[][..], |label| label.values.get_or_init(by_node));
+        move |node| *values.get(node)?
     }
 
     /// The values of a label on all nodes.

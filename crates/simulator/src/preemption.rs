@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 use foldhash::HashMap;
-use policy_cluster::{Name, Time};
+use policy_cluster::spec::Relation;
+use policy_cluster::{Amounts, Intern, Name, PODS, Time};
 
 use crate::budgets::Budgets;
-use crate::state::demand;
 use crate::{NodeId, NodeSet, Obstacles, Pod, PodId, Stage, State};
 
 /// The scheduler's order of nodes, the best first: the victims against a budget, the highest priority of a victim, the
@@ -20,9 +20,26 @@ pub(crate) struct Preemption {
     cost: Cost,
 }
 
-/// A Pod that has not started counts as the newest.
-fn start_of(pod: &Pod<'_>) -> Time {
-    pod.object.pod().filter(|_| !pod.is_new).and_then(|it| it.started).unwrap_or(Time(i64::MAX))
+/// What a preemption reads of a Pod, in one place: it looks at every Pod of a hundred nodes.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    /// A mirror Pod cannot be preempted, so it has the highest.
+    priority: i32,
+    /// A Pod that has not started counts as the newest.
+    start: Time,
+    requests: Intern<Amounts>,
+}
+
+impl Standing {
+    pub fn of(pod: &Pod<'_>) -> Self {
+        let start = pod.object.pod().filter(|_| !pod.is_new).and_then(|it| it.started).unwrap_or(Time(i64::MAX));
+        let priority = if pod.object.is_mirror_pod() { i32::MAX } else { pod.priority() };
+        Self { priority, start, requests: pod.requests }
+    }
+
+    fn demand(&self, resource: Name) -> i64 {
+        if resource == PODS { 1 } else { self.requests.get(resource) }
+    }
 }
 
 impl State<'_> {
@@ -44,59 +61,69 @@ impl State<'_> {
         random: &mut Rng,
     ) -> Vec<Preemption> {
         let (mut allowed, mut found) = (HashMap::default(), Vec::new());
+        // The scheduler first takes all lower Pods off the node, even one that the Pod must be near, and then gives up.
+        let needs_neighbours = pod.spec.neighbours.terms.iter().any(|(relation, _)| *relation == Relation::Affinity);
+        let (priority, demands) = (pod.priority(), Vec::from_iter(pod.demands()));
         for &node in nodes {
-            let is_lower = |id: &PodId| self[*id].priority() < pod.priority() && !self[*id].object.is_mirror_pod();
-            let mut lower: Vec<_> = self.host(node).pods.iter().copied().filter(is_lower).collect();
+            let mut lower = Vec::from_iter(self.host(node).pods.iter().copied());
+            lower.retain(|id| self.standings[*id].priority < priority);
             random.shuffle(&mut lower);
-            lower.sort_by_key(|id| (Reverse(self[*id].priority()), start_of(&self[*id])));
-            let protected = self.protected(&lower, budgets, &mut allowed);
-            // The Pods whose budgets would break get the first chance to stay.
-            lower.sort_by_key(|id| !protected.contains(id));
-            let victims = match obstacles.taken.contains(node) {
-                true => self.victims_by_filters(pod, node, &lower),
-                false => self.victims_by_room(pod, node, &lower),
-            };
-            let Some(first) = victims.iter().map(|id| (self[*id].priority(), Reverse(start_of(&self[*id])))).max()
-            else {
-                continue;
-            };
-            let sum = victims.iter().map(|id| i64::from(self[*id].priority()) - i64::from(i32::MIN)).sum();
-            let cost =
-                (victims.iter().filter(|id| protected.contains(id)).count(), first.0, sum, victims.len(), first.1);
-            found.push(Preemption { node, victims, cost });
+            lower.sort_by_key(|id| (Reverse(self.standings[*id].priority), self.standings[*id].start));
+            let victims_among =
+                |state: &mut Self, lower: &[PodId]| match obstacles.taken.contains(node) || needs_neighbours {
+                    true => state.victims_by_filters(pod, node, lower),
+                    false => state.victims_by_room(&demands, node, lower),
+                };
+            let mut victims = victims_among(self, &lower);
+            // The Pods whose budgets would break get the first chance to stay. That changes nothing unless one is a victim.
+            let mut is_protected = |state: &Self, id: &PodId| state.is_protected(*id, &lower, budgets, &mut allowed);
+            let mut violations = 0;
+            if victims.iter().any(|id| is_protected(self, id)) {
+                let (protected, others): (Vec<_>, Vec<_>) = lower.iter().partition(|id| is_protected(self, id));
+                victims = victims_among(self, &[protected.as_slice(), &others].concat());
+                violations = victims.iter().filter(|id| protected.contains(id)).count();
+            }
+            let standings = victims.iter().map(|id| self.standings[*id]);
+            if let Some((highest, start)) = standings.clone().map(|it| (it.priority, Reverse(it.start))).max() {
+                let sum = standings.map(|it| i64::from(it.priority) - i64::from(i32::MIN)).sum();
+                found.push(Preemption { node, cost: (violations, highest, sum, victims.len(), start), victims });
+            }
         }
         let least = found.iter().map(|it| it.cost).min();
         found.retain(|it| Some(it.cost) == least);
         found
     }
 
-    /// Which of these Pods, deleted in turn, would exceed a budget. `known` caches what each budget allows.
-    fn protected(&self, pods: &[PodId], budgets: &Budgets<'_>, known: &mut HashMap<(Name, Name), usize>) -> Vec<PodId> {
-        let (mut used, mut protected) = (Vec::new(), Vec::new());
-        for &id in pods {
-            for budget in budgets.of(&self[id]).iter() {
-                let key = (self[id].namespace(), budget.name());
-                used.push(key);
-                let allowed = *known.entry(key).or_insert_with(|| budget.allowed(self));
-                protected.extend((used.iter().filter(|it| **it == key).count() > allowed).then_some(id));
-            }
-        }
-        protected
+    /// Whether the Pod would exceed a budget if `lower` were deleted in turn. `known` caches what each budget allows.
+    fn is_protected(
+        &self,
+        id: PodId,
+        lower: &[PodId],
+        budgets: &Budgets<'_>,
+        known: &mut HashMap<(Name, Name), usize>,
+    ) -> bool {
+        let namespace = self[id].namespace();
+        budgets.of(&self[id]).iter().any(|budget| {
+            let allowed = *known.entry((namespace, budget.name())).or_insert_with(|| budget.allowed(self));
+            let earlier = lower.iter().take_while(|other| **other != id);
+            allowed == 0 || earlier.filter(|other| budget.selects(&self[**other])).count() >= allowed
+        })
     }
 
     /// Takes all of `lower` off the node, and lets each in turn stay if the Pod still fits. Empty if it never fits.
-    fn victims_by_room(&self, pod: &Pod<'_>, node: NodeId, lower: &[PodId]) -> Vec<PodId> {
-        let spare = |(resource, amount)| {
-            let freed: i64 = lower.iter().map(|id| demand(&self[*id], resource)).sum();
+    fn victims_by_room(&self, demands: &[(Name, i64)], node: NodeId, lower: &[PodId]) -> Vec<PodId> {
+        let spare = |&(resource, amount): &(Name, i64)| {
+            let freed: i64 = lower.iter().map(|id| self.standings[*id].demand(resource)).sum();
             (resource, self.room(resource, i32::MIN, |room| room.free[node]) + freed - amount)
         };
-        let mut spare: Vec<_> = pod.demands().map(spare).collect();
+        let mut spare = Vec::from_iter(demands.iter().map(spare));
         if spare.iter().any(|(_, left)| *left < 0) {
             return Vec::new();
         }
         let is_victim = |id: &PodId| {
-            let can_stay = spare.iter().all(|(resource, left)| demand(&self[*id], *resource) <= *left);
-            spare.iter_mut().filter(|_| can_stay).for_each(|(resource, left)| *left -= demand(&self[*id], *resource));
+            let pod = &self.standings[*id];
+            let can_stay = spare.iter().all(|(resource, left)| pod.demand(*resource) <= *left);
+            spare.iter_mut().filter(|_| can_stay).for_each(|(resource, left)| *left -= pod.demand(*resource));
             !can_stay
         };
         lower.iter().copied().filter(is_victim).collect()

@@ -68,7 +68,7 @@ fn pod_affinity(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> 
         *weights.entry(tie.key).or_default().entry(tie.domain).or_default() += weight;
     }
     let sum =
-        |node: &NodeId| weights.iter().filter_map(|(key, it)| it.get(&state.nodes()[*node].labels.get(*key)?)).sum();
+        |node: &NodeId| weights.iter().filter_map(|(key, it)| it.get(&state.nodes().topology(*key)(*node)?)).sum();
     let sums: Vec<i64> = nodes.iter().take_while(|_| !weights.is_empty()).map(sum).collect();
     let least = sums.iter().copied().min().unwrap_or_default();
     scaled(sums.into_iter().map(|sum| sum - least).collect())
@@ -95,7 +95,8 @@ fn spread(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> {
     let labelled = keys.fold(index.all.clone(), |all, more| all.and(&more));
     let mut sums = vec![0.0; nodes.len()];
     for wish in &wishes {
-        let domain = |node: &NodeId| labelled.contains(*node).then(|| index[*node].labels.get(wish.topology_key));
+        let domain_of = index.topology(wish.topology_key);
+        let domain = |node: &NodeId| labelled.contains(*node).then(|| domain_of(*node));
         let (tally, domains) = (Tally::new(state, pod, wish, &labelled), Vec::from_iter(nodes.iter().map(domain)));
         let ranked = domains.iter().flatten();
         let size = if wish.topology_key == HOST_LABEL { ranked.count() } else { HashSet::from_iter(ranked).len() };

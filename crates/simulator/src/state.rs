@@ -7,6 +7,7 @@ use policy_cluster::{CPU, MEMORY, Name, Node, PODS, Phase, Selector, Snapshot, T
 
 use crate::filters::{Allocation, ClaimKey, Inventory, Storage};
 use crate::pod_index::PodIndex;
+use crate::preemption::Standing;
 use crate::room::{Room, UNLIMITED};
 use crate::{NodeId, Nodes, Pod, PodId, Stage};
 
@@ -37,6 +38,7 @@ pub struct State<'s> {
     pub snapshot: &'s Snapshot,
     nodes: Arc<Nodes>,
     pods: Vec<Pod<'s>>,
+    pub(crate) standings: Vec<Standing>,
     hosts: Vec<Host>,
     pub(crate) index: PodIndex,
     /// Each is for one resource, and counts only the Pods that have at least one priority.
@@ -88,6 +90,7 @@ impl<'s> State<'s> {
             snapshot,
             hosts: nodes.iter().map(host).collect(),
             pods: Vec::new(),
+            standings: Vec::new(),
             index: PodIndex::default(),
             rooms: RefCell::default(),
             storage: Storage::new(snapshot, &nodes),
@@ -148,6 +151,7 @@ impl<'s> State<'s> {
     pub(crate) fn add_pod(&mut self, pod: Pod<'s>) -> PodId {
         let id = self.pods.len();
         self.index.add(id, &pod);
+        self.standings.push(Standing::of(&pod));
         self.pods.push(pod);
         self.count(id, 1);
         self.undo.push(Undo::AddPod);
@@ -224,6 +228,7 @@ impl<'s> State<'s> {
             match undo {
                 Undo::AddPod => {
                     self.count(self.pods.len() - 1, -1);
+                    self.standings.pop();
                     self.pods.pop().iter().for_each(|pod| self.index.remove_last(pod));
                 }
                 Undo::MovePod(pod, node, stage) => self.put(pod, node, stage),

@@ -244,8 +244,9 @@ impl Impacts {
 
 fn note_side_effects(simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure, prediction: &mut Prediction) {
     let (first, last): (&Pod<'_>, _) = (&simulator.state[departure.pod], &simulator.state[departure.last]);
-    let Some(node) =
-        first.node.filter(|_| matches!(departure.trigger, Trigger::Drain | Trigger::NodeDeleted) && !first.is_active())
+    // A Pod that blocks the drain loses its data too, once the user has lifted the block.
+    let goes = !first.is_active() || departure.block.is_some();
+    let Some(node) = first.node.filter(|_| matches!(departure.trigger, Trigger::Drain | Trigger::NodeDeleted) && goes)
     else {
         return;
     };

@@ -130,7 +130,7 @@ fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>
     pod.target.iter().for_each(|name| lost = lost.and(&plan.before.id_of(*name).into_iter().collect()));
     match lost.first() {
         Some(node) => format!(
-            "It can use only {}, {}.",
+            "The Pod can use only {}, {}.",
             NodeGroup::new(&plan.before, lost.clone()),
             what_closes(plan, plan.added_on(node).next())
         ),

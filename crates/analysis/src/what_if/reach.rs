@@ -64,7 +64,7 @@ pub(super) fn follow(simulator: &Simulator<'_>, plan: &Plan<'_>, impacts: &mut I
             let (nodes, closure) =
                 (NodeGroup::new(&plan.before, lost), pending::what_closes(plan, plan.added_on(node).next()));
             impact.cause = Some(format!(
-                "It can use only {nodes}, {closure}. No other node that it may use is large enough and reaches its volumes."
+                "The Pod can use only {nodes}, {closure}. No other node that it may use is large enough and reaches its volumes."
             ));
         }
     }
@@ -94,11 +94,11 @@ pub(super) fn follow_daemon_sets(
         let taints = Vec::from_iter(taints);
         pending::add_obstacles(impact, taints.iter().map(|(cause, node)| (cause, [*node].into_iter().collect())));
         impact.cause = Some(match (misses[0].taints.first(), misses[0].loops_after) {
-            (Some(taint), _) => format!("It does not tolerate {taint}."),
+            (Some(taint), _) => format!("The DaemonSet does not tolerate {taint}."),
             (_, Some(seconds)) => format!(
                 "The DaemonSet tolerates the taint for only {seconds}s, so its Pods are evicted again and again."
             ),
-            _ => "It does not select the nodes with their new labels.".to_owned(),
+            _ => "The DaemonSet does not select the nodes with their new labels.".to_owned(),
         });
     }
     for workload in plan.saved_by_restart.iter().copied().map(workload) {

@@ -21,6 +21,8 @@ impl Impact {
     }
 }
 
+const PREEMPTS: &str = "has a higher priority, and would preempt this workload's Pod.";
+
 pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, departure: &Departure) {
     let (state, controller) = (&simulator.state, &simulator.controllers()[departure.controller]);
     let (pod, is_scheduled) = (&state[departure.pod], matches!(departure.fate, Fate::Scheduled(_)));
@@ -35,9 +37,11 @@ pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, 
         Fate::Stays | Fate::Scheduled(_) | Fate::Pending => {}
     }
     match departure.trigger {
+        // One example is enough where many workloads preempt this one.
+        Trigger::PreemptedBy(_) if impact.notes.iter().any(|note| note.ends_with(PREEMPTS)) => {}
         Trigger::PreemptedBy(other) => {
             let other = simulator.controllers()[other].workload;
-            impact.note(format_args!("{other} has a higher priority, and would preempt this workload's Pod."));
+            impact.note(format_args!("{other} {PREEMPTS}"));
         }
         Trigger::Unscheduled if is_scheduled => impact.note("The workload's Pending Pod would be scheduled."),
         Trigger::Unscheduled => impact.note("The workload's Pod is not yet scheduled."),

@@ -184,7 +184,12 @@ fn add_bar(page: &mut Page, Usage { resource, requested, allocatable, percent, .
     };
     page.unbroken(
         style,
-        format_args!("  {resource:name_columns$} {}{} {figures}", "█".repeat(full), "░".repeat(cells - full)),
+        format_args!(
+            "  {:name_columns$} {}{} {figures}",
+            resource.as_str(),
+            "█".repeat(full),
+            "░".repeat(cells - full)
+        ),
     );
 }
 

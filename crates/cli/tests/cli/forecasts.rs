@@ -26,7 +26,7 @@ const CASES: &[(&str, i32, &[&str], &[&str])] = &[
     ("job-work-queue", 1, &["queue lost 0/1"], &["has no completions"]),
     ("ordered-ready", 1, &["db stuck 1/2", "db down 1/2"], &["only once db-0 is Ready"]),
     ("owner-missing", 2, &[], &["Job shop/etl decides", "kubectl get nodes,"]),
-    ("partition", 1, &["db pending 0/1"], &["It can use only a"]),
+    ("partition", 1, &["db pending 0/1"], &["The Pod can use only a"]),
     ("pods-missing", 2, &[], &["Deployment team/big counts 1 Pod", "kubectl get nodes,"]),
     ("replicas-together", 1, &["web pending 1/2", "web blocksDrain 1/2"], &["pod affinity"]),
     ("resized", 1, &["web pending 0/1"], &["the Pod requests 3"]),

@@ -49,7 +49,7 @@ pub fn terms_between<'a, 's>(
     let mut ties = Vec::new();
     let mut tie = |other: &'a Pod<'s>, relation, term: &PodTerm, is_theirs| {
         let (key, node) = (term.topology_key, other.occupied().filter(|node| state.nodes().all.contains(*node)));
-        let domain = node.and_then(|node| state.nodes()[node].labels.get(key));
+        let domain = node.and_then(state.nodes().topology(key));
         ties.extend(domain.map(|domain| Tie { other, relation, is_theirs, key, domain }));
     };
     for (relation, term) in pod.spec.neighbours.as_ref().terms.iter().filter(|(relation, _)| is_wanted(*relation)) {
@@ -65,11 +65,13 @@ pub fn terms_between<'a, 's>(
 
 pub fn filter(state: &State<'_>, pod: &Pod<'_>, found: &mut Obstacles) {
     attraction(state, pod, found);
-    // Each domain is closed once, or named once for each controller that closes it.
+    // A domain is named once for each controller that closes it.
     let mut seen = HashSet::default();
     for Tie { other, key, domain, .. } in terms_between(state, pod, |it| it == Relation::AntiAffinity) {
         found.is_in_the_way(other, pod);
-        if seen.insert((key, domain, other.object.controller.filter(|_| found.explains))) {
+        if !found.explains {
+            state.nodes().add_domain((key, domain), &mut found.taken);
+        } else if seen.insert((key, domain, other.object.controller)) {
             let cause = || Cause::PodAntiAffinity { key, other: other.object.identity };
             found.take(&state.nodes().with_label(key, [domain]), cause);
         }

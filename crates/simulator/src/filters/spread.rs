@@ -1,5 +1,7 @@
 //! Topology spread. A terminating Pod does not count.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use policy_cluster::spec::{NodePolicy, Spread, WhenUnsatisfiable};
 use policy_cluster::{Name, Operator};
@@ -27,16 +29,23 @@ impl<'a, 's> Tally<'a, 's> {
         if spread.node_taints_policy == Some(NodePolicy::Honor) {
             eligible = eligible.without(&allowed.untolerated);
         }
-        let selector = spread
-            .label_selector
-            .map(|it| (*it).clone().with_keys(&spread.match_label_keys, Operator::In, &pod.labels));
-        let (mut by_domain, mut pods) = (HashMap::default(), Vec::new());
+        let selector = spread.label_selector.map(|it| match spread.match_label_keys.as_slice() {
+            [] => Cow::Borrowed(it.as_ref()),
+            keys => Cow::Owned((*it).clone().with_keys(keys, Operator::In, &pod.labels)),
+        });
+        let (mut by_domain, mut pods, domain_of) =
+            (HashMap::default(), Vec::new(), state.nodes().topology(spread.topology_key));
         // The scheduler counts no Pod for an empty selector.
         for selector in selector.iter().filter(|it| !it.0.is_empty()) {
-            let candidates = state.index.candidates(Some(pod.namespace()), selector).map(|id| &state[id]);
-            for other in candidates.filter(|it| it.is_scheduled() && it.namespace() == pod.namespace()) {
-                let node = other.node.filter(|node| eligible.contains(*node) && selector.selects(&other.labels));
-                if let Some(domain) = node.and_then(|node| state.nodes()[node].labels.get(spread.topology_key)) {
+            // Pods of one workload come in a row, and have the same labels.
+            let mut last = (pod.labels, selector.selects(&pod.labels));
+            for other in state.index.candidates(Some(pod.namespace()), selector).map(|id| &state[id]) {
+                let node = other.node.filter(|node| other.is_scheduled() && eligible.contains(*node));
+                let Some(domain) = node.and_then(domain_of) else { continue };
+                if other.labels != last.0 {
+                    last = (other.labels, selector.selects(&other.labels));
+                }
+                if last.1 && other.namespace() == pod.namespace() {
                     *by_domain.entry(domain).or_default() += 1;
                     pods.push(other);
                 }

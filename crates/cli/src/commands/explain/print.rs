@@ -1,5 +1,6 @@
 //! The text output of `explain`.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use policy_analysis::{
@@ -10,7 +11,7 @@ use policy_cluster::Identity;
 use crate::output::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, counted};
 
 const MAX_NAMES: usize = 3;
-const MAX_PLAIN_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 
 pub fn add_differences(page: &mut Page, differences: &[Difference]) {
     page.gap();
@@ -22,11 +23,11 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
         let template = template.as_ref().map(|path| format!(" {path}")).unwrap_or_default();
         let mut say = |style, what: String| page.paragraph(style, 2, format_args!("{identity}{template} {what}"));
         if !gains.is_empty() {
-            say(GREEN, format!("gains {}: {}", counted(gains.len(), "node"), gains));
+            say(GREEN, format!("gains {}", counted_nodes(gains)));
         }
         if !loses.is_empty() && rejected.is_none() {
             let left = if *has_no_nodes { ". It has no other node" } else { "" };
-            say(RED, format!("loses {}: {}{left}", counted(loses.len(), "node"), loses));
+            say(RED, format!("loses {}{left}", counted_nodes(loses)));
         }
         if !evicted.is_empty() {
             say(RED, format!("has {} evicted: {}", counted(evicted.len(), "Pod"), some_of(evicted)));
@@ -36,23 +37,31 @@ pub fn add_differences(page: &mut Page, differences: &[Difference]) {
     }
 }
 
+/// A few nodes are named, and more are described by their pools.
+fn counted_nodes(nodes: &NodeGroup) -> String {
+    match nodes.len() {
+        count @ ..=MAX_NAMES => format!("{}: {}", counted(count, "node"), some_of(&nodes.names())),
+        _ => nodes.to_string(),
+    }
+}
+
 pub fn add_report(page: &mut Page, report: &Report<'_>, unmatched_tolerations: &[UnmatchedToleration]) {
     let namesakes = namesakes(&report.workloads);
     page.paragraph(BOLD, 0, verdict(&report.workloads));
-    let is_affected = |it: &WorkloadReport| {
-        let is_same = it.before.nodes.set == it.after.nodes.set && !it.after.nodes.is_empty();
-        !is_same || !it.applied.is_empty() || it.rejected.is_some() || it.no_room.is_some()
+    let concern = |it: &WorkloadReport| {
+        let is_harmed = it.rejected.is_some() || it.no_room.is_some() || !it.evicted.is_empty();
+        let is_affected = it.before.nodes.set != it.after.nodes.set || !it.applied.is_empty();
+        usize::from(is_harmed) * 4 + usize::from(it.after.nodes.is_empty()) * 2 + usize::from(is_affected)
     };
-    let workloads = shortened(&report.workloads, is_affected);
+    let workloads = shortened(&report.workloads, concern);
     let rows = workloads.iter().flat_map(|it| workload_rows(it, shown_as(it, &namesakes), report.nodes.len()));
     page.table(["NAMESPACE", "WORKLOAD", "BEFORE", "AFTER", "RULES", "STILL BLOCKED BY"], rows.collect());
-    add_rest(page, report.workloads.len() - workloads.len(), "workload", "the settings do not affect");
-    let nodes = shortened(&report.nodes, |node| !node.held_by.is_empty());
+    add_rest(page, report.workloads.len() - workloads.len(), "workload");
+    let nodes = shortened(&report.nodes, |node| node.held_by.len());
     page.table(["NODE", "HELD BY", "WAITING FOR"], nodes.iter().copied().flat_map(node_rows).collect());
-    add_rest(page, report.nodes.len() - nodes.len(), "node", "no gate holds");
+    add_rest(page, report.nodes.len() - nodes.len(), "node");
 
-    let without_room =
-        report.workloads.iter().filter_map(|it| Some(format!("{}: {}", it.identity, it.no_room.as_ref()?)));
+    let without_room = workloads.iter().filter_map(|it| Some(format!("{}: {}", it.identity, it.no_room.as_ref()?)));
     page.list("Workloads that would have no room:", &without_room.collect::<Vec<_>>());
     let locked_out = report
         .locked_out
@@ -105,15 +114,21 @@ fn verdict(workloads: &[WorkloadReport]) -> String {
     format!("Of {}, {outcome}.", counted(workloads.len(), "workload"))
 }
 
-/// A long table keeps only the rows that matter.
-fn shortened<T>(all: &[T], matters: impl Fn(&T) -> bool) -> Vec<&T> {
-    all.iter().filter(|it| all.len() <= MAX_PLAIN_ROWS || matters(it)).collect()
+/// A long table keeps only the rows of most concern, and none of no concern.
+fn shortened<T>(all: &[T], concern: impl Fn(&T) -> usize) -> Vec<&T> {
+    let mut kept = Vec::from_iter(all);
+    if all.len() > MAX_ROWS {
+        kept.retain(|it| concern(it) > 0);
+        kept.sort_by_key(|it| Reverse(concern(it)));
+        kept.truncate(MAX_ROWS);
+    }
+    kept
 }
 
-fn add_rest(page: &mut Page, count: usize, noun: &str, clause: &str) {
+fn add_rest(page: &mut Page, count: usize, noun: &str) {
     if count > 0 {
         page.gap();
-        page.paragraph(PLAIN, 0, format_args!("Not shown: {} that {clause}. -o json lists all.", counted(count, noun)));
+        page.paragraph(PLAIN, 0, format_args!("Not shown: {}. -o json lists all.", counted(count, noun)));
     }
 }
 
