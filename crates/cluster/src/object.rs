@@ -46,6 +46,8 @@ pub struct Owner {
 pub struct Deletion {
     /// When the object's grace period ends. `None` if nobody has deleted the object.
     pub due: Option<Time>,
+    /// Whether the grace period has been set to 0, as a kubelet does once it has stopped a Pod.
+    pub has_no_grace: bool,
     pub finalizers: Vec<Name>,
 }
 

@@ -115,6 +115,7 @@ struct Metadata {
     resource_version: Option<String>,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
     finalizers: Vec<Name>,
     labels: Intern<Labels>,
     annotations: Annotations,
@@ -206,7 +207,12 @@ impl ObjectReader {
             labels: metadata.labels,
             controller,
             created: metadata.creation_timestamp,
-            deletion: Deletion { due: metadata.deletion_timestamp, finalizers: metadata.finalizers }.into(),
+            deletion: Deletion {
+                due: metadata.deletion_timestamp,
+                has_no_grace: metadata.deletion_grace_period_seconds == Some(0),
+                finalizers: metadata.finalizers,
+            }
+            .into(),
             is_stored: metadata.uid != 0
                 || metadata.resource_version.is_some()
                 || metadata.creation_timestamp.is_some(),

@@ -52,6 +52,10 @@ impl<'s> Limits<'s> {
         all
     }
 
+    pub fn has_quota(&self, namespace: Name) -> bool {
+        self.quotas.contains_key(&namespace)
+    }
+
     fn ranges(&self, namespace: Name, kind: &'static str) -> impl Iterator<Item = (Name, &'s Limit)> {
         self.ranges.get(&namespace).into_iter().flatten().copied().filter(move |(_, limit)| limit.kind == kind)
     }

@@ -81,6 +81,10 @@ impl<'s> PodMaker<'s> {
         Some(next)
     }
 
+    pub(crate) fn has_quota(&self, namespace: Name) -> bool {
+        self.limits.has_quota(namespace)
+    }
+
     /// The part of `next_pod` that does not depend on the other Pods.
     pub fn before_quotas(&self, model: &'s Object, is_restart: bool) -> Option<NextPod<'s>> {
         let today = model.get::<policy_cluster::Pod>();

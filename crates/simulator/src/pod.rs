@@ -18,6 +18,7 @@ pub enum Stage {
     /// It has started, or has failed to, and is not expected to turn Ready.
     Unready,
     Terminating,
+    /// It has stopped. A finalizer may still keep its object.
     Gone,
 }
 

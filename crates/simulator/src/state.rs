@@ -17,6 +17,8 @@ const LONGEST_START: i64 = 300;
 #[derive(Default)]
 pub(crate) struct Host {
     pub pods: Vec<PodId>,
+    /// The Pods of the snapshot that have stopped, and that a finalizer keeps. They take no room, but a drain waits for them.
+    pub held: Vec<PodId>,
     /// CPU and memory.
     pub allocatable: [i64; 2],
     /// The sum of [`Pod::load`].
@@ -66,6 +68,7 @@ pub(crate) fn demand(pod: &Pod<'_>, resource: Name) -> i64 {
 fn stage_of(pod: Typed<'_, policy_cluster::Pod>, snapshot: &Snapshot) -> Stage {
     let is_young = pod.changed.or(pod.object.created).is_none_or(|time| snapshot.now.0 - time.0 < LONGEST_START);
     match pod.is_ready {
+        _ if pod.has_ended() => Stage::Gone,
         _ if pod.object.is_being_deleted() => Stage::Terminating,
         _ if pod.node.is_none() => Stage::Unscheduled,
         Some(true) => Stage::Ready,
@@ -99,10 +102,13 @@ impl<'s> State<'s> {
             undo: Vec::new(),
             nodes,
         };
-        for pod in snapshot.all::<policy_cluster::Pod>().filter(|pod| !pod.has_ended()) {
+        let is_held =
+            |pod: Typed<'s, _>| pod.object.is_being_deleted() && Pod::of(pod).doubtful_finalizers().next().is_some();
+        for pod in snapshot.all::<policy_cluster::Pod>().filter(|pod| !pod.has_ended() || is_held(*pod)) {
             let (node, stage) = (pod.node.and_then(|name| state.nodes.id_of(name)), stage_of(pod, snapshot));
             let id = state.add_pod(Pod { node, stage, ..Pod::of(pod) });
             state.nominated.extend(pod.trouble.nominated_node.map(|node| (id, node)));
+            node.filter(|_| stage == Stage::Gone).into_iter().for_each(|node| state.hosts[node].held.push(id));
             state.undo.clear();
         }
         state.storage.add_attachments_without_pod(&state.nodes);

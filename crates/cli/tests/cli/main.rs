@@ -17,6 +17,7 @@ mod readable;
 mod settings;
 mod snapshots;
 mod what_if;
+mod what_if_seen;
 mod why;
 mod why_fix;
 mod why_fix_nodes;

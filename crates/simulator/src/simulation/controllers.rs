@@ -1,6 +1,7 @@
 //! Who replaces each Pod.
 
 use foldhash::{HashMap, HashSet};
+use policy_cluster::policies::Quota;
 use policy_cluster::{QualifiedIdentity, Snapshot, Typed, Workload};
 
 use crate::{PodId, Stage, State};
@@ -91,8 +92,24 @@ impl<'s> Controllers<'s> {
             controller.wanted += usize::from(pod.is_active());
             controller.scheduled += usize::from(pod.is_scheduled());
         }
+        // Where no Pod of a controller is Ready and some crash, those that have not started will crash too.
+        for Controller { pods, .. } in &controllers.all {
+            let crashes = pods.iter().any(|pod| controllers.crashing.contains(pod));
+            if crashes && pods.iter().all(|pod| state[*pod].stage != Stage::Ready) {
+                controllers.crashing.extend(pods);
+            }
+        }
         for identity in snapshot.daemon_sets().map(|it| it.object.qualified_identity()) {
             controllers.find_or_add(snapshot, identity, identity, ControllerKind::DaemonSet);
+        }
+        // A quota may have refused every Pod of a workload.
+        let limited = HashSet::from_iter(snapshot.all::<Quota>().map(|it| it.object.identity.namespace));
+        for workload in snapshot.all::<Workload>().filter(|it| limited.contains(&it.object.identity.namespace)) {
+            let identity = workload.object.qualified_identity();
+            let kind = kind_of(&identity);
+            if matches!(kind, ControllerKind::Deployment | ControllerKind::StatefulSet | ControllerKind::Job) {
+                controllers.find_or_add(snapshot, identity, snapshot.workload_of(workload.object), kind);
+            }
         }
         for controller in controllers.all.iter_mut().filter(|it| it.kind != ControllerKind::Custom) {
             controller.wanted =

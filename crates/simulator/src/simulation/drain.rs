@@ -14,7 +14,9 @@ impl<'s> Simulator<'s> {
     pub fn drained_from(&self, node: NodeId, selects: &dyn Fn(&Labels) -> bool) -> Vec<PodId> {
         let is_drained =
             |pod: &Pod<'_>| !pod.spec.placement.is_daemon && !pod.object.is_mirror_pod() && selects(&pod.labels);
-        self.state.host(node).pods.iter().copied().filter(|pod| is_drained(&self.state[*pod])).collect()
+        let host = self.state.host(node);
+        let running = host.pods.iter().filter(|pod| is_drained(&self.state[**pod]));
+        running.chain(host.held.iter().filter(|pod| selects(&self.state[**pod].labels))).copied().collect()
     }
 
     /// The validating webhooks that are asked before the Pod is evicted.
@@ -41,8 +43,8 @@ impl Run<'_, '_> {
         self.refused_evictions.clear();
         for pod in pods {
             let block = match self.pod(pod).stage {
-                Stage::Gone => continue,
-                Stage::Terminating => self.stalls.get(&pod).copied().map(Block::Terminating),
+                Stage::Gone if !self.stalls.contains_key(&pod) => continue,
+                Stage::Gone | Stage::Terminating => self.stalls.get(&pod).copied().map(Block::Terminating),
                 _ => self.refusal_of(pod),
             };
             self.departure(pod, Trigger::Drain, When::NOW).block = block;

@@ -4,7 +4,7 @@ use policy_cluster::Operator;
 use policy_cluster::workload::{FailureAction, FailureRule};
 
 use super::run::Run;
-use super::{Change, ControllerId, Loss, Trigger};
+use super::{Change, ControllerId, Loss, Stall, Trigger};
 use crate::PodId;
 
 const DEFAULT_BACKOFF_LIMIT: u32 = 6;
@@ -18,7 +18,8 @@ impl Run<'_, '_> {
         // A plain deletion does not set the condition DisruptionTarget, and a Pod without a kubelet gets no exit code.
         let is_disrupted =
             trigger != Trigger::Drain || !matches!(self.plan.change, Change::Drain { ignores_budgets: true, .. });
-        let has_exit_code = trigger != Trigger::NodeDeleted && !self.stalls.contains_key(&pod);
+        let has_exit_code =
+            trigger != Trigger::NodeDeleted && !matches!(self.stalls.get(&pod), Some(Stall::Unreachable { .. }));
         let matches = |rule: &&FailureRule| match &rule.on_exit_codes {
             Some(codes) => has_exit_code && codes.values.contains(&TERMINATED) == (codes.operator == Operator::In),
             None => {

@@ -14,6 +14,7 @@ mod replacements;
 mod rollouts;
 mod run;
 mod scheduling;
+mod shortfalls;
 
 use controllers::Controllers;
 pub use controllers::{Controller, ControllerId, ControllerKind, Replicas};

@@ -11,6 +11,7 @@ pub type Delay = i64;
 pub const SECOND: Delay = 1000;
 /// The most by which two things that start together drift apart. It is shorter than any start of a Pod.
 const JITTER: Delay = 50;
+const LONGEST_BACK_OFF: Delay = 1000 * SECOND;
 
 pub struct Order {
     pub random: Rng,
@@ -49,6 +50,11 @@ impl Order {
 
     pub fn start(&mut self) -> Delay {
         self.between(self.longest_start / 2, self.longest_start)
+    }
+
+    /// When a controller that has been refused for a long time tries again: at once, or when all else is over.
+    pub fn back_off(&mut self) -> Delay {
+        if self.is_plain || self.random.bool() { LONGEST_BACK_OFF } else { 0 }
     }
 
     /// How long a Pod waits in the scheduler's queue.

@@ -169,7 +169,7 @@ impl Baseline {
             let (controller, is_harmed_anyway) =
                 (&simulator.controllers()[it.controller], self.harmed.contains(&it.pod));
             let anyway = self.scheduled.get(&it.controller).copied().unwrap_or(controller.scheduled);
-            // A Pod that was Pending may have taken the place of this one.
+            // A Pod that was Pending or missing may have taken the place of this one.
             let has_as_many = outcome.scheduled.get(&it.controller).is_some_and(|after| *after >= anyway)
                 && controller.kind != ControllerKind::DaemonSet
                 && it.when != When::NextRollout;
@@ -181,7 +181,7 @@ impl Baseline {
                 (Fate::Scheduled(_), Trigger::Rollout { is_displaced }) => is_displaced,
                 (Fate::Scheduled(_), Trigger::PreemptedBy(_)) => !self.departing.contains(&it.pod),
                 (Fate::Scheduled(_), _) => true,
-                (Fate::Pending, _) => !is_harmed_anyway && !has_as_many,
+                (Fate::Pending | Fate::Refused(Refusal::QuotaExceeded { .. }), _) => !is_harmed_anyway && !has_as_many,
                 _ => !is_harmed_anyway,
             }
         });

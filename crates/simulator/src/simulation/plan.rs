@@ -44,6 +44,8 @@ pub struct Plan<'c> {
     pub evictions: Vec<(PodId, i64, Trigger)>,
     /// The Pods that are on their way somewhere already, each with the seconds until a taint evicts it, if one does.
     pub(super) unsettled: Vec<(PodId, Option<i64>)>,
+    /// The controllers that a quota keeps short of Pods, each with how many it lacks.
+    pub(super) shortfalls: Vec<(ControllerId, usize)>,
     /// The running Pods whose replacements cannot use the same node.
     pub(super) displaced: BTreeMap<ControllerId, Vec<PodId>>,
     /// The other Deployments that lose nodes, and that cannot roll out without room for one more Pod. They have it now.
@@ -60,7 +62,13 @@ pub struct Plan<'c> {
 impl Plan<'_> {
     pub(super) fn without_change(&self) -> Plan<'static> {
         let (before, after) = (self.before.clone(), self.before.clone());
-        Plan { before, after, unsettled: self.unsettled.clone(), ..Plan::default() }
+        Plan {
+            before,
+            after,
+            unsettled: self.unsettled.clone(),
+            shortfalls: self.shortfalls.clone(),
+            ..Plan::default()
+        }
     }
 
     pub fn added_on(&self, node: NodeId) -> impl Iterator<Item = NodeTaint> {
@@ -97,7 +105,16 @@ impl<'s> Simulator<'s> {
             new.for_each(|taint| added.entry(*taint).or_default().insert(*id));
         }
         let after = before.changed(replaced, deleted).into();
-        let mut plan = Plan { change, before, after, changed, added, unsettled: self.unsettled(), ..Plan::default() };
+        let mut plan = Plan {
+            change,
+            before,
+            after,
+            changed,
+            added,
+            unsettled: self.unsettled(),
+            shortfalls: self.shortfalls(),
+            ..Plan::default()
+        };
         if let Change::Update { earlier_policy, .. } = plan.change {
             plan.evictions = self.evictions(&plan);
             self.follow_daemon_sets(&mut plan);

@@ -17,7 +17,7 @@ pub struct Replicator {
     /// With the new Pods, and with those that are gone.
     pub pods: Vec<PodId>,
     /// The Pods that are still to be replaced, each with whether that is a part of a restart.
-    vacancies: Vec<(PodId, bool)>,
+    pub vacancies: Vec<(PodId, bool)>,
     /// For a Job.
     pub failed_pods: u32,
     pub failure: Option<Loss>,
@@ -99,7 +99,9 @@ impl<'s> Run<'_, 's> {
             ControllerKind::Job => controller.object.is_some_and(|job| job.waits_for_termination()),
             _ => true,
         };
-        if waits_until_gone && old.stage != Stage::Gone {
+        // A Job needs the Pod only to stop, whatever finalizer keeps it afterwards.
+        let is_held = controller.kind != ControllerKind::Job && self.stalls.contains_key(&pod);
+        if waits_until_gone && (old.stage != Stage::Gone || is_held) {
             return Some(self.stalls.get(&pod).copied());
         }
         controller

@@ -46,8 +46,7 @@ impl Run<'_, '_> {
                 return self.roll(Rolling { originals: pods, surge, unavailable, recreates }, trigger);
             }
             (ControllerKind::StatefulSet, Some(strategy)) if strategy.kind != StrategyKind::OnDelete => {
-                pods.retain(|pod| ordinal(self.pod(*pod).object) >= strategy.rolling_update.partition);
-                pods.sort_by_key(|pod| std::cmp::Reverse(ordinal(self.pod(*pod).object)));
+                pods = self.rolled_by_stateful_set(id, strategy.rolling_update.partition);
             }
             _ => pods.retain(|pod| displaced.contains(pod)),
         }
@@ -59,6 +58,21 @@ impl Run<'_, '_> {
                 }
             }
         }
+    }
+
+    /// A StatefulSet rolls from its last Pod down, and stops at one that is terminating. An ordered one does not begin
+    /// unless all its Pods are Ready.
+    fn rolled_by_stateful_set(&self, id: ControllerId, partition: u32) -> Vec<PodId> {
+        let is_current = |pod: &PodId| self.departures.get(&self.first_of(*pod)).is_none_or(|it| it.last == *pod);
+        let exists = |pod: &PodId| self.pod(*pod).stage != Stage::Gone || self.stalls.contains_key(pod);
+        let mut pods = Vec::from_iter(self.replicators[&id].pods.iter().copied().filter(is_current).filter(exists));
+        let is_ordered = self.controller(id).object.is_some_and(|it| it.is_ordered());
+        if is_ordered && pods.iter().any(|pod| self.pod(*pod).stage != Stage::Ready) {
+            return Vec::new();
+        }
+        pods.sort_by_key(|pod| std::cmp::Reverse(ordinal(self.pod(*pod).object)));
+        let rolls = |pod: &PodId| self.pod(*pod).is_active() && ordinal(self.pod(*pod).object) >= partition;
+        pods.into_iter().take_while(rolls).collect()
     }
 
     fn stage_of_last(&self, pod: PodId) -> Stage {

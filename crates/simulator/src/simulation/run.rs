@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use policy_cluster::{Condition, Name};
 
 use super::order::{Delay, Order, SECOND};
@@ -18,18 +18,24 @@ const PASSING_FINALIZERS: [&str; 4] =
     ["batch.kubernetes.io/job-tracking", "kueue.x-k8s.io/managed", "foregroundDeletion", "orphan"];
 /// A Pod that is still there this many seconds after its grace period is taken to be stuck.
 const OVERDUE: i64 = 600;
+/// How long the garbage collector waits for a deleted Node to come back. The scheduler forgets the node at once.
+const QUARANTINE: Delay = 40 * SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
     /// An index into the plan's evictions.
     Evict(usize),
-    /// By a taint that was there before the change.
+    /// By a taint that was on the node before the change, or before the Pod.
     Expire(PodId),
+    /// The Pod's node has been deleted.
+    Collect(PodId),
     /// The drain asks the eviction API.
     Drain(PodId),
     Gone(PodId),
     Sync(ControllerId),
     Schedule(PodId),
+    /// A Pod that has preempted others gets its node, if they are gone.
+    Arrive(PodId),
     Start(PodId),
     /// The scheduler tries the Pods again that did not fit.
     Retry,
@@ -51,6 +57,10 @@ pub struct Run<'r, 's> {
     pub firsts: HashMap<PodId, PodId>,
     pub replicators: HashMap<ControllerId, Replicator>,
     pub parked: Parked,
+    /// For each Pod that has preempted others, its victims.
+    pub victims: HashMap<PodId, Vec<PodId>>,
+    /// The first Pod of each departure in which a Pod went to a node that evicts it.
+    pub returned: HashSet<PodId>,
     pub stalls: HashMap<PodId, Stall>,
     /// The Pods whose eviction a budget has refused.
     pub refused_evictions: Vec<PodId>,
@@ -76,6 +86,8 @@ impl<'r, 's> Run<'r, 's> {
             firsts,
             replicators,
             parked,
+            victims,
+            returned,
             stalls,
             refused_evictions,
             after_termination,
@@ -91,6 +103,8 @@ impl<'r, 's> Run<'r, 's> {
             firsts,
             replicators,
             parked,
+            victims,
+            returned,
             stalls,
             refused_evictions,
             after_termination,
@@ -101,6 +115,7 @@ impl<'r, 's> Run<'r, 's> {
         let plan = self.plan;
         self.simulator.state.set_nodes(plan.after.clone());
         plan.unsettled.iter().for_each(|&(pod, seconds)| self.resume(pod, seconds));
+        plan.shortfalls.iter().for_each(|&(controller, count)| self.resume_creations(controller, count));
         match &plan.change {
             Change::Nothing => {}
             Change::Update { .. } => {
@@ -184,10 +199,12 @@ impl<'r, 's> Run<'r, 's> {
                 self.evict(pod, trigger, When::AfterSeconds(seconds));
             }
             Event::Expire(pod) => self.evict(pod, Trigger::Leaving, When::NOW),
+            Event::Collect(pod) => self.evict(pod, Trigger::NodeDeleted, When::NOW),
             Event::Drain(pod) => self.ask_to_evict(pod),
             Event::Gone(pod) => self.remove(pod),
             Event::Sync(controller) => self.sync(controller),
             Event::Schedule(pod) => self.schedule(pod),
+            Event::Arrive(pod) => self.arrive(pod),
             Event::Start(pod) => self.start(pod),
             Event::Retry => self.retry(None),
         }
@@ -206,7 +223,7 @@ impl<'r, 's> Run<'r, 's> {
                 self.departure(pod, Trigger::Unscheduled, When::NOW);
                 self.enqueue(pod);
             }
-            Stage::Terminating => {
+            Stage::Terminating | Stage::Gone => {
                 self.terminate(pod);
                 // Any other controller has replaced the Pod already, or does not want it any more.
                 if self.is_wanted_by_stateful_set(pod) {
@@ -214,7 +231,7 @@ impl<'r, 's> Run<'r, 's> {
                     self.vacate(pod, Trigger::Leaving);
                 }
             }
-            Stage::Starting => self.await_start(pod, 0),
+            Stage::Starting => self.await_start(pod),
             _ => {}
         }
     }
@@ -261,9 +278,12 @@ impl<'r, 's> Run<'r, 's> {
     fn terminate(&mut self, pod: PodId) {
         let has_kubelet = self.pod(pod).node.is_some_and(|node| self.plan.after.all.contains(node));
         let delay = if has_kubelet { self.order.termination() } else { 0 };
-        match self.stall_of(pod, has_kubelet) {
-            Some(stall) => drop(self.stalls.insert(pod, stall)),
-            None => self.later(delay, Event::Gone(pod)),
+        let stall = self.stall_of(pod, has_kubelet);
+        self.stalls.extend(stall.map(|stall| (pod, stall)));
+        // A finalizer keeps the object, but the kubelet still stops the Pod, which frees its room and its quota.
+        let is_stopped = matches!(stall, Some(Stall::Finalizer(_))) && !self.pod(pod).object.is_being_deleted();
+        if stall.is_none() || is_stopped {
+            self.later(delay, Event::Gone(pod));
         }
     }
 
@@ -271,15 +291,17 @@ impl<'r, 's> Run<'r, 's> {
         let (pod, state) = (self.pod(id), &self.simulator.state);
         let overdue =
             |pod: &Pod<'_>| pod.object.deletion.due.filter(|_| !pod.is_new).map(|due| state.snapshot.now.0 - due.0);
-        if let Some(node) = pod.node.filter(|_| has_kubelet && self.is_on_dead_node(id)) {
+        if let Some(node) = pod.node.filter(|_| has_kubelet && pod.stage != Stage::Gone && self.is_on_dead_node(id)) {
             let since = Condition::find(&self.plan.before[node].conditions, "Ready", "Unknown")
                 .and_then(|it| it.last_transition_time);
             return Some(Stall::Unreachable { node, since });
         }
         // A finalizer that holds one Pod of a controller beyond its grace period will hold the others too.
         let siblings = self.controller(self.controller_of(id)).pods.iter().map(|pod| &state[*pod]);
+        // A dump's time can be earlier than its newest deletion, so the time alone does not show that.
+        let is_past_grace = |pod: &Pod<'_>| pod.object.deletion.has_no_grace || overdue(pod) >= Some(0);
         let holds = |finalizer: &Name| {
-            siblings.clone().any(|it| overdue(it) >= Some(0) && it.doubtful_finalizers().any(|it| it == *finalizer))
+            siblings.clone().any(|it| is_past_grace(it) && it.doubtful_finalizers().any(|it| it == *finalizer))
         };
         let by_finalizer = pod.doubtful_finalizers().find(holds).map(Stall::Finalizer);
         by_finalizer.or((has_kubelet && overdue(&pod) > Some(OVERDUE)).then_some(Stall::Overdue))
@@ -299,13 +321,13 @@ impl<'r, 's> Run<'r, 's> {
     /// The Pods of a deleted Node are deleted by force, without asking any budget.
     fn collect_garbage(&mut self, node: NodeId) {
         for pod in self.simulator.state.host(node).pods.clone() {
-            self.evict(pod, Trigger::NodeDeleted, When::NOW);
+            self.soon(QUARANTINE, Event::Collect(pod));
         }
     }
 
-    pub fn await_start(&mut self, pod: PodId, delay: Delay) {
+    pub fn await_start(&mut self, pod: PodId) {
         let start = self.order.start();
-        self.later(delay + start, Event::Start(pod));
+        self.later(start, Event::Start(pod));
     }
 
     /// A replacement does no better than the Pod that it replaces, unless that Pod's node was at fault.

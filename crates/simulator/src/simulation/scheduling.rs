@@ -65,10 +65,14 @@ impl Run<'_, '_> {
             return;
         }
         let mut obstacles = self.simulator.state.filter(&pod, false);
-        self.plan.evicting(pod.spec.placement).for_each(|(_, nodes)| obstacles.closed.add(nodes));
+        // A Pod that tolerates a new taint for a while can come back to it for ever. One round shows what that costs.
+        if self.returned.contains(&self.first_of(id)) {
+            self.plan.evicting(pod.spec.placement).for_each(|(_, nodes)| obstacles.closed.add(nodes));
+        }
         let open = self.sample(&obstacles.open());
         if !open.is_empty() {
-            return self.bind(id, self.simulator.state.best_nodes(&pod, open), 0);
+            self.bind(id, self.simulator.state.best_nodes(&pod, open));
+            return self.arrive(id);
         }
         let candidates = self.sample(&self.simulator.state.preemption_candidates(&pod, &obstacles));
         let simulator = &mut *self.simulator;
@@ -91,22 +95,36 @@ impl Run<'_, '_> {
         }
         // The scheduler keeps the node for the Pod while the victims terminate, which is as good as binding it now.
         let chosen = best.swap_remove(self.order.pick(best.len()));
-        self.bind(id, vec![chosen.node], SECOND);
+        self.bind(id, vec![chosen.node]);
         self.outcome.steps.last_mut().into_iter().for_each(|step| step.tied = best.iter().map(|it| it.node).collect());
         let when = self.departures.get(&self.first_of(id)).map_or(When::NOW, |it| it.when);
-        chosen
-            .victims
-            .into_iter()
-            .for_each(|victim| self.evict(victim, Trigger::PreemptedBy(self.controller_of(id)), when));
+        for &victim in &chosen.victims {
+            self.evict(victim, Trigger::PreemptedBy(self.controller_of(id)), when);
+        }
+        self.victims.insert(id, chosen.victims);
+        self.arrive(id);
     }
 
-    /// Binds the Pod to one of `best`. It starts after `delay` at the earliest.
-    fn bind(&mut self, pod: PodId, mut best: Vec<NodeId>, delay: i64) {
+    /// The Pod starts once its victims have stopped.
+    pub fn arrive(&mut self, id: PodId) {
+        let mut victims = self.victims.get(&id).into_iter().flatten().map(|victim| self.pod(*victim));
+        if let Some(victim) = victims.find(|it| it.stage != Stage::Gone) {
+            return self.after_termination.entry(victim.namespace()).or_default().push(Event::Arrive(id));
+        }
+        self.await_start(id);
+        let pod = self.pod(id);
+        if let Some((seconds, _)) = pod.node.and_then(|node| pod.spec.placement.eviction(self.plan.added_on(node))) {
+            self.returned.insert(self.first_of(id));
+            self.later(seconds.saturating_mul(SECOND), Event::Expire(id));
+        }
+    }
+
+    /// Binds the Pod to one of `best`.
+    fn bind(&mut self, pod: PodId, mut best: Vec<NodeId>) {
         let node = best.remove(self.order.pick(best.len()));
         self.simulator.state.bind(pod, node);
         self.record(Action::Schedule, pod);
         self.outcome.steps.last_mut().into_iter().for_each(|step| step.tied = best.as_slice().into());
         self.note_change();
-        self.await_start(pod, delay);
     }
 }
