@@ -4,7 +4,7 @@ use e2e_tests::{announce, number_from_env, seed};
 
 use super::forecast::Forecast;
 use super::generate::Blueprint;
-use super::harm::{Census, harm_since};
+use super::harm::Census;
 use super::real::RealChange;
 use super::score::{Score, Trial};
 use super::stage::{SharedPlane, Stage};
@@ -54,7 +54,9 @@ fn try_out(shared: &SharedPlane, blueprint: &Blueprint) -> Trial {
     };
     let (asked, forecast) = (stage.watch.pods(), Forecast::ask(&stage));
     stage.watch.take_outages();
-    let mut harms = change.make(forecast.order().as_deref(), &asked);
-    harms.extend(harm_since(&stage, &before));
+    let harms = change.make(forecast.order().as_deref(), &asked, &before);
+    for pod in stage.watch.pods().iter().filter(|pod| pod.node().is_none()) {
+        stage.watch.note(&format!("{} stays Pending: {}", pod.name, pod.object["status"]["conditions"][0]["message"]));
+    }
     Trial { forecast, harms, history: stage.watch.history() }
 }

@@ -7,7 +7,7 @@ use super::stage::Stage;
 
 const HARMLESS_EFFECTS: [&str; 2] = ["moves", "gainsNodes"];
 /// One cluster in this many is asked about live. That answer covers all clusters on the control plane, and is slow.
-const LIVE_ONE_IN: usize = 7;
+const LIVE_ONE_IN: usize = 23;
 
 pub struct Forecast {
     pub dump: Value,
@@ -20,7 +20,7 @@ impl Forecast {
     pub fn ask(stage: &Stage) -> Self {
         let (plane, dump) = (&stage.shared.plane, stage.dump());
         let mut question = format!("what-if {} -o json", stage.blueprint.change.command());
-        let is_live = stage.blueprint.number.is_multiple_of(LIVE_ONE_IN);
+        let is_live = stage.blueprint.number % LIVE_ONE_IN == LIVE_ONE_IN / 2;
         if !is_live {
             let file = format!("{}.json", stage.namespace);
             std::fs::write(plane.file(&file), dump.to_string()).unwrap();

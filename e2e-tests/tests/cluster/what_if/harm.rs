@@ -10,7 +10,7 @@ pub enum Harm {
     FewerPods,
     NewPendingPod,
     MissesNodes,
-    EvictedAgainAndAgain,
+    StaysTerminating,
     Down,
     BlocksDrain,
     RolloutDoesNotEnd,
@@ -25,9 +25,11 @@ pub struct Census {
     /// The node of each scheduled Pod.
     pub nodes: Vec<String>,
     pub pending: usize,
+    /// The Pods that its controller wants, and has not created.
+    missing: usize,
+    /// The UIDs of its Pods that are Terminating.
+    pub terminating: BTreeSet<String>,
     pub has_ready_pod: bool,
-    /// How many Pods of a DaemonSet run on a node that would not get one now.
-    misscheduled: usize,
 }
 
 impl Census {
@@ -38,11 +40,15 @@ impl Census {
             let mut nodes: Vec<_> = pods.iter().filter_map(|pod| pod.node().map(str::to_owned)).collect();
             nodes.sort();
             let daemon_set = (workload.kind == "DaemonSet").then(|| stage.get(workload));
+            let wanted = daemon_set.map_or(workload.replicas, |it| count(&it["status"]["desiredNumberScheduled"]));
+            let all = stage.watch.pods().into_iter();
+            let terminating = all.filter(|pod| pod.app == workload.name && pod.state.is_terminating);
             Self {
                 pending: pods.len() - nodes.len(),
+                missing: wanted.saturating_sub(pods.len()),
+                terminating: terminating.map(|pod| pod.uid.clone()).collect(),
                 nodes,
                 has_ready_pod: pods.iter().any(|pod| pod.state.is_ready),
-                misscheduled: daemon_set.map_or(0, |it| count(&it["status"]["numberMisscheduled"])),
             }
         };
         stage.blueprint.workloads.iter().map(of).collect()
@@ -51,7 +57,7 @@ impl Census {
 
 /// The harm that the Pods show. `before` is what the cluster would be without the change.
 pub fn harm_since(stage: &Stage, before: &[Census]) -> Harms {
-    let (change, outages, looping) = (&stage.blueprint.change, stage.watch.take_outages(), stage.looping_workloads());
+    let (change, outages) = (&stage.blueprint.change, stage.watch.take_outages());
     let is_deleted = |node: &String| change.verb == Verb::Delete && change.nodes.contains(node);
     let mut harms = Harms::new();
     for ((workload, before), after) in stage.blueprint.workloads.iter().zip(before).zip(Census::take(stage)) {
@@ -60,9 +66,10 @@ pub fn harm_since(stage: &Stage, before: &[Census]) -> Harms {
         let has_left_a_node = before.nodes.iter().any(|node| !is_deleted(node) && !after.nodes.contains(node));
         let found = [
             (Harm::FewerPods, !is_daemon && after.nodes.len() < before.nodes.len()),
-            (Harm::NewPendingPod, after.pending > before.pending),
-            (Harm::MissesNodes, is_daemon && (has_left_a_node || after.misscheduled > before.misscheduled)),
-            (Harm::EvictedAgainAndAgain, is_daemon && looping.contains(name)),
+            // A Pod that was missing and is now Pending is no worse off.
+            (Harm::NewPendingPod, after.pending > before.pending + before.missing),
+            (Harm::MissesNodes, is_daemon && has_left_a_node),
+            (Harm::StaysTerminating, !after.terminating.is_subset(&before.terminating)),
             (Harm::Down, serves && *replicas > 1 && before.has_ready_pod && outages.contains(name)),
         ];
         harms.extend(found.into_iter().filter(|(_, is_found)| *is_found).map(|(harm, _)| (name.clone(), harm)));

@@ -25,7 +25,7 @@ pub fn begin(stage: &Stage, workload: &Workload) -> Vec<Census> {
     if counts(&at_last) == counts(&at_first) && workload.kind != "Job" {
         delete_a_pod(stage, workload);
         for (later, now) in at_last.iter_mut().zip(Census::take(stage)) {
-            later.has_ready_pod = now.has_ready_pod;
+            (later.has_ready_pod, later.terminating) = (now.has_ready_pod, now.terminating);
         }
     }
     at_last

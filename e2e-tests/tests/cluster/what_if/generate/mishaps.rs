@@ -28,13 +28,13 @@ pub enum Mishap {
     /// One Pod of this Job succeeds.
     Success(String),
     DeadNode(String),
-    /// One Pod of this workload is deleted, and a finalizer keeps the Pod.
+    /// One Pod of this workload is deleted, and the controller of its finalizer breaks.
     StuckPod(String),
 }
 
 pub(super) fn any(dice: &mut Dice, cluster: &str, nodes: &[String], workloads: &[Workload]) -> Vec<Mishap> {
     let mut all = Vec::new();
-    for Workload { kind, name, replicas, object } in workloads.iter().filter(|it| it.replicas > 1) {
+    for Workload { kind, name, replicas, object, .. } in workloads.iter().filter(|it| it.replicas > 1) {
         if *kind == "StatefulSet" && dice.percent(25) {
             let strategy = json!({"rollingUpdate": {"partition": dice.random.usize(1..=*replicas)}});
             let template = json!({"spec": yaml(dice.pick(&TEMPLATE_UPDATES))});
@@ -57,8 +57,10 @@ pub(super) fn any(dice: &mut Dice, cluster: &str, nodes: &[String], workloads: &
         all.push(Mishap::DeadNode(dice.pick(nodes)));
     }
     let names: Vec<_> = workloads.iter().map(|it| it.name.clone()).collect();
-    if dice.hazard(14) {
-        all.push(Mishap::StuckPod(dice.pick(&names)));
+    if dice.hazard(18) {
+        let with_finalizer =
+            workloads.iter().find(|it| it.object["spec"]["template"]["metadata"]["finalizers"].is_array());
+        all.push(Mishap::StuckPod(with_finalizer.map_or(dice.pick(&names), |it| it.name.clone())));
     }
     all
 }

@@ -58,10 +58,11 @@ impl Blueprint {
     pub fn any(seed: u64, number: usize) -> Self {
         let mut all = Rng::with_seed(seed);
         let mut random = std::iter::repeat_with(|| all.fork()).nth(number).unwrap();
-        let dice = &mut Dice { is_calm: random.bool(), random };
+        let dice = &mut Dice { is_calm: random.u8(..10) < 7, random };
         let (name, verb) = (format!("c{number}"), Verb::of_cluster(number));
         let has_spot = verb == Verb::Untaint || dice.percent(30);
-        let nodes: Vec<_> = (0..dice.random.usize(3..=7)).map(|index| any_node(dice, &name, index, has_spot)).collect();
+        let mut nodes: Vec<_> =
+            (0..dice.random.usize(3..=7)).map(|index| any_node(dice, &name, index, has_spot)).collect();
         let names: Vec<_> = nodes.iter().map(|(name, _)| name.clone()).collect();
         let count = dice.random.usize(3..=if dice.is_calm { 6 } else { 8 });
         let workloads: Vec<_> = (0..count).map(|index| Workload::any(dice, &name, index)).collect();
@@ -76,6 +77,9 @@ impl Blueprint {
         let mishaps = mishaps::any(dice, &name, &names, &workloads);
         let leaving = dice.percent(20).then(|| dice.random.usize(..count));
         let change = Change::any(dice, verb, &name, &names);
+        if dice.is_calm && dice.percent(60) {
+            leave_little_room(dice, &mut nodes, &workloads, &change);
+        }
         Self { number, name, nodes, surroundings, workloads, mishaps, leaving, change }
     }
 }
@@ -116,6 +120,19 @@ fn any_node(dice: &mut Dice, cluster: &str, index: usize, has_spot: bool) -> (St
         format!("{cluster}-{pool}{index}"),
         json!({"metadata": {"labels": labels}, "spec": {"taints": taints}, "status": status}),
     )
+}
+
+/// Sizes the nodes so that those which do not change can just about hold all Pods. The order then often decides.
+fn leave_little_room(dice: &mut Dice, nodes: &mut [(String, Value)], workloads: &[Workload], change: &Change) {
+    let (daemons, others): (Vec<_>, Vec<_>) = workloads.iter().partition(|it| it.kind == "DaemonSet");
+    let demand = |all: &[&Workload]| all.iter().map(|it| it.millicores * it.replicas).sum::<usize>();
+    let share = demand(&others) / (nodes.len() - change.nodes.len());
+    let largest = others.iter().map(|it| it.millicores).max().unwrap_or(0);
+    let each = (share * dice.random.usize(100..130) / 100).max(largest).next_multiple_of(250) + demand(&daemons);
+    for (_, node) in nodes {
+        let room = json!({"cpu": format!("{}m", each + dice.pick(&[0, 0, 250, 500])), "memory": "16Gi", "pods": "20"});
+        node["status"] = json!({"capacity": room, "allocatable": room});
+    }
 }
 
 fn local_volume(cluster: &str, node: &str, index: usize) -> Value {

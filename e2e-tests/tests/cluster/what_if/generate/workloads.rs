@@ -55,13 +55,17 @@ pub struct Workload {
     pub name: String,
     /// How many Pods the workload wants at a time. It means nothing for a DaemonSet.
     pub replicas: usize,
+    /// The CPU that each Pod requests, or 0.
+    pub millicores: usize,
     pub object: Value,
 }
 
 impl Workload {
     pub(super) fn any(dice: &mut Dice, cluster: &str, index: usize) -> Self {
         let (kind, name) = (dice.pick(&KINDS.map(|(kind, weight)| vec![kind; weight]).concat()), format!("w{index}"));
-        let template = any_template(dice, cluster, kind, &name, index);
+        let sizes = if kind == "DaemonSet" { [100, 100, 100, 500] } else { [250, 500, 1000, 1500] };
+        let millicores = if dice.percent(90) { dice.pick(&sizes) } else { 0 };
+        let template = any_template(dice, cluster, kind, index, millicores);
         let replicas = match kind {
             "Deployment" | "StatefulSet" => dice.pick(&[1, 2, 2, 3, 3, 4]),
             "Job" => dice.pick(&[1, 1, 2]),
@@ -88,7 +92,7 @@ impl Workload {
             "Pod" => pod(cluster, &name, &template),
             _ => merged(workload(kind, cluster, &name, &template), &json!({"spec": spec})),
         };
-        Self { kind, name, replicas, object }
+        Self { kind, name, replicas, millicores, object }
     }
 
     /// Whether the Pods turn Ready, and go away when they are deleted.
@@ -106,10 +110,10 @@ impl Workload {
     }
 }
 
-fn any_template(dice: &mut Dice, cluster: &str, kind: &str, name: &str, index: usize) -> Value {
+fn any_template(dice: &mut Dice, cluster: &str, kind: &str, index: usize, millicores: usize) -> Value {
     let is_daemon = kind == "DaemonSet";
-    let cpu = dice.pick(if is_daemon { &["100m", "100m", "100m", "500m"] } else { &["250m", "500m", "1", "1500m"] });
-    let requests = dice.percent(90).then(|| json!({"cpu": cpu, "memory": dice.pick(&["128Mi", "512Mi", "2Gi"])}));
+    let memory = dice.pick(&["128Mi", "512Mi", "2Gi"]);
+    let requests = (millicores > 0).then(|| json!({"cpu": format!("{millicores}m"), "memory": memory}));
     let port = if is_daemon { 9000 + index } else { 8080 };
     let container = json!({"name": "main", "image": "pause", "ports": [{"containerPort": port}], "resources": {"requests": requests}});
     let mut spec = json!({
@@ -120,7 +124,7 @@ fn any_template(dice: &mut Dice, cluster: &str, kind: &str, name: &str, index: u
     });
     for chance in [60, 25] {
         if dice.hazard(if is_daemon { chance / 3 } else { chance }) {
-            spec = merged(spec, &constraint(dice.pick(&CONSTRAINTS), name));
+            spec = merged(spec, &constraint(dice.pick(&CONSTRAINTS), &format!("w{index}")));
         }
     }
     if !is_daemon && dice.percent(8) {
@@ -128,7 +132,7 @@ fn any_template(dice: &mut Dice, cluster: &str, kind: &str, name: &str, index: u
         spec["volumes"] = json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]);
     }
     let labels = json!({NEVER_READY: dice.hazard(8).then_some("true")});
-    json!({"metadata": {"labels": labels, "finalizers": dice.hazard(2).then_some([FINALIZER])}, "spec": spec})
+    json!({"metadata": {"labels": labels, "finalizers": dice.percent(8).then_some([FINALIZER])}, "spec": spec})
 }
 
 fn any_tolerations(dice: &mut Dice, is_daemon: bool) -> Vec<Value> {

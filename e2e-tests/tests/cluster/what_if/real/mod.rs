@@ -13,7 +13,7 @@ use rollouts::Rollouts;
 use serde_json::Value;
 
 use super::generate::{NEW_TAINT, Verb};
-use super::harm::Harms;
+use super::harm::{Census, Harms, harm_since};
 use super::stage::Stage;
 
 /// This is longer than kubectl takes to evict the Pods of a node.
@@ -34,8 +34,7 @@ impl<'a> RealChange<'a> {
     }
 
     /// Makes the change, and waits until the cluster is at rest. `asked` are the Pods at the time of the question.
-    /// Returns the harm that the Pods do not show.
-    pub fn make(mut self, order: Option<&[&Value]>, asked: &[Arc<WatchedPod>]) -> Harms {
+    pub fn make(mut self, order: Option<&[&Value]>, asked: &[Arc<WatchedPod>], before: &[Census]) -> Harms {
         let (stage, change) = (self.stage, &self.stage.blueprint.change);
         let to_drain = drain::pods_to_drain(stage);
         self.rollouts.iter_mut().for_each(Rollouts::choose);
@@ -50,10 +49,14 @@ impl<'a> RealChange<'a> {
             None if change.verb.is_drain() => {}
             None => self.begin(),
         }
-        let harms = if change.verb.is_drain() { drain::run(stage, &to_drain, order.is_some()) } else { Harms::new() };
+        let mut harms =
+            if change.verb.is_drain() { drain::run(stage, &to_drain, order.is_some()) } else { Harms::new() };
         stage.kubelets.script().lingering.clear();
         stage.wait_for_rest();
-        self.rollouts.map_or(harms, Rollouts::finish)
+        self.rollouts.iter_mut().for_each(Rollouts::restart_the_rest);
+        harms.extend(harm_since(stage, before));
+        self.rollouts.iter().for_each(|it| it.judge(&mut harms));
+        harms
     }
 
     /// Changes the nodes. For a drain, that is only the cordon.

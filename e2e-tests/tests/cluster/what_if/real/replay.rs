@@ -24,6 +24,7 @@ pub fn in_order(change: &mut RealChange, steps: &[&Value], asked: &[Arc<WatchedP
         let text = |key: &str| step[key].as_str().unwrap_or_default();
         stage.watch.note(&format!("step: {} {} {} {}", text("step"), text("pod"), text("node"), step["tiedNodes"]));
         if text("step") == "restart" {
+            replay.settle_ties_in_rollout(&steps[index..]);
             change.rollouts.as_mut().unwrap().restart(text("kind"), text("name"));
         } else if !replay.take(step, steps.get(index + 1).copied()) {
             stage.watch.note("THE STEP DID NOT HAPPEN");
@@ -49,6 +50,20 @@ impl Replay<'_> {
         if !is_held {
             stage.watch.note("the steps are over");
             stage.watch.pods().iter().for_each(|pod| self.open_gate(pod));
+        }
+    }
+
+    /// Among Pods that it ranks alike, a ReplicaSet deletes by their age as a power of two, and then by their UID. That
+    /// is as good as chance, and a deletion cost takes its place. `steps` begins with the restart.
+    fn settle_ties_in_rollout(&self, steps: &[&Value]) {
+        let deletions = steps.iter().filter(|it| it["step"] == "delete" && it["name"] == steps[0]["name"]);
+        for (cost, pod) in (-100..).zip(deletions.filter_map(|it| self.pods.get(it["pod"].as_str()?))) {
+            let annotations = json!({"controller.kubernetes.io/pod-deletion-cost": i32::to_string(&cost)});
+            let _ = self.stage.api.send(
+                "PATCH",
+                &path_of(pod),
+                &json!({"metadata": {"annotations": annotations}}).to_string(),
+            );
         }
     }
 
@@ -79,7 +94,7 @@ impl Replay<'_> {
         if !self.pods.contains_key(name) {
             let original = name.trim_end_matches('+');
             let is_meant = |pod: &WatchedPod| match step["kind"].as_str().unwrap() {
-                "StatefulSet" => pod.name == original,
+                "StatefulSet" => pod.name == original || !self.pods.contains_key(original),
                 "DaemonSet" => {
                     let gained = original.split_once('@').map(|(_, node)| node);
                     daemons_node(pod) == gained.or_else(|| daemons_node(self.pods.get(original)?))
@@ -87,10 +102,15 @@ impl Replay<'_> {
                 _ => true,
             };
             let is_new = |pod: &WatchedPod| self.pods.values().all(|known| known.uid != pod.uid);
-            let mut found = None;
+            let workload = self.stage.blueprint.workloads.iter().find(|it| step["name"] == it.name)?;
+            let (mut found, mut polls) = (None, 0..);
             self.stage.wait_unless_at_rest(Duration::ZERO, || {
-                let candidates = self.stage.active_pods(step["name"].as_str().unwrap()).into_iter();
+                let candidates = self.stage.active_pods(&workload.name).into_iter();
                 found = candidates.filter(|pod| is_new(pod) && is_meant(pod)).min_by_key(|pod| pod.since);
+                // It is this workload's turn to take what a quota has left.
+                if found.is_none() && polls.next().is_some_and(|it| it < 30 && it % 3 == 0) {
+                    self.stage.prompt_controllers(std::slice::from_ref(workload));
+                }
                 found.is_some()
             });
             self.pods.insert(name.to_owned(), found?);

@@ -51,7 +51,7 @@ impl<'a> Rollouts<'a> {
     }
 
     /// Restarts the chosen workloads that are left, one at a time.
-    pub fn finish(mut self) -> Harms {
+    pub fn restart_the_rest(&mut self) {
         let stage = self.stage;
         for workload in self.chosen.clone() {
             if !self.restarted.contains(&workload.name) {
@@ -59,13 +59,25 @@ impl<'a> Rollouts<'a> {
                 stage.wait_for_rest();
             }
         }
+    }
+
+    /// Adds the harm that only a rollout shows, and takes out what any rollout would do.
+    pub fn judge(&self, harms: &mut Harms) {
+        let stage = self.stage;
+        for workload in &self.chosen {
+            let is_healthy = self.healthy.iter().any(|it| it.name == workload.name);
+            if workload.object["spec"]["strategy"]["type"] == "Recreate" || !is_healthy {
+                harms.remove(&(workload.name.clone(), Harm::Down));
+            }
+        }
+        // A DaemonSet whose rollout has stalled keeps its Pod on a node that would not get one again.
+        let stranded = self.chosen.iter().filter(|it| count(&stage.get(it)["status"]["numberMisscheduled"]) > 0);
+        harms.extend(stranded.map(|it| (it.name.clone(), Harm::MissesNodes)));
         let stalled = self.healthy.iter().filter(|it| !has_rolled_out(&stage.get(it)));
-        let mut harms: Harms = stalled.map(|it| (it.name.clone(), Harm::RolloutDoesNotEnd)).collect();
+        harms.extend(stalled.map(|it| (it.name.clone(), Harm::RolloutDoesNotEnd)));
         let others = self.could_surge.iter().filter(|it| !self.restarted.contains(&it.name));
         harms
             .extend(others.filter(|it| !has_room_to_surge(stage, it)).map(|it| (it.name.clone(), Harm::NoRoomToSurge)));
-        stage.wait_for_rest();
-        harms
     }
 }
 

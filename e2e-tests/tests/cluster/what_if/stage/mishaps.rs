@@ -32,6 +32,7 @@ impl Stage<'_> {
             Mishap::Success(job) => self.running_pod(job).iter().for_each(|pod| api.end_pod(pod, 0)),
             Mishap::StuckPod(workload) => {
                 if let Some(pod) = self.running_pod(workload) {
+                    self.break_finalizer(workload);
                     let patch = json!({"metadata": {"finalizers": [FINALIZER]}});
                     let _ = api.try_patch("Pod", self.namespace, &pod.name, &patch);
                     api.delete_pod(&pod, 30);

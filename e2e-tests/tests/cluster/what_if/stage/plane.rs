@@ -45,11 +45,12 @@ impl SharedPlane {
     }
 }
 
-/// A pulse deletes a Pod that fits nowhere, and ends when the scheduler has tried the replacement.
+/// A pulse deletes a Pod that fits nowhere, and ends when the scheduler has tried the replacement, which
+/// comes last in its queue.
 fn start_pulse(api: &Api, pulses: Arc<Mutex<[Instant; 2]>>) -> BackgroundLoop {
     api.add_namespace(PULSE, &json!({}));
     let (api, watch) = (api.clone(), PodWatch::start(api, PULSE));
-    let template = json!({"spec": {"nodeSelector": {"cluster": "none"}}});
+    let template = json!({"spec": {"nodeSelector": {"cluster": "none"}, "priorityClassName": "lowest"}});
     api.create(&merged(workload("ReplicaSet", PULSE, PULSE, &template), &json!({"spec": {"replicas": 2}})));
     BackgroundLoop::every(Duration::from_millis(300), move || {
         let (start, old) = (Instant::now(), watch.pods().pop());
