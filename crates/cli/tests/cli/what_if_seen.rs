@@ -112,3 +112,15 @@ fn a_stateful_set_that_cannot_begin_its_rollout_loses_no_pod() {
     assert_eq!(harms(&cluster("Parallel", 1), taint), [""; 0]);
     assert_eq!(harms(&cluster("Parallel", 0), taint), ["db pending"]);
 }
+
+#[test]
+fn a_pod_that_moves_can_take_the_room_that_another_deployment_needs_to_surge() {
+    let on_b = "nodeSelector: {agentpool: b}";
+    let cluster = format!(
+        "{TWO_NODES}
+        Pod api-1 a-1 1
+        Pod web-1 b-1 2: spec: {{{on_b}}}
+        Pod web-2 b-1 0: metadata: {{{HELD}}}, spec: {{{on_b}}}, status: {{phase: Failed}}"
+    );
+    assert_eq!(harms(&cluster, "taint nodes a-1 sku:NoSchedule"), ["web pending"]);
+}

@@ -48,7 +48,8 @@ pub struct Plan<'c> {
     pub(super) shortfalls: Vec<(ControllerId, usize)>,
     /// The running Pods whose replacements cannot use the same node.
     pub(super) displaced: BTreeMap<ControllerId, Vec<PodId>>,
-    /// The other Deployments that lose nodes, and that cannot roll out without room for one more Pod. They have it now.
+    /// The other Deployments that cannot roll out without room for one more Pod. They have it now, but may lose it to
+    /// the change or to the Pods that move.
     pub(super) squeezed: Vec<ControllerId>,
     pub misses: Vec<Miss>,
     /// The nodes that DaemonSets can use after the change, and could not before.
@@ -184,9 +185,9 @@ impl<'s> Simulator<'s> {
             let strategy = controller.object.map(|it| it.spec.strategy).unwrap_or_default();
             if !displaced.is_empty() {
                 plan.displaced.insert(id, displaced);
-            } else if (has_lasting_loss && controller.kind == Deployment && !lost.is_empty())
+            } else if (has_lasting_loss && controller.kind == Deployment)
                 && strategy.surge_and_unavailable(controller.wanted).1 == 0
-                && controller.pods.iter().all(|pod| self.state[*pod].stage == Stage::Ready && !evicted.contains(pod))
+                && pods().filter(|pod| self.state[*pod].stage == Stage::Ready).count() >= controller.wanted
                 && was.refusal.is_none()
                 && !self.state.filter(&was.pod, false).open().is_empty()
             {

@@ -16,7 +16,9 @@ impl Run<'_, '_> {
         self.order.shuffle(&mut displaced);
         displaced.into_iter().for_each(|(id, pods)| self.roll_out(*id, pods));
         for &id in &plan.squeezed {
-            let next = self.next_pod(self.pod(self.controller(id).pods[0]).object, true);
+            let pods = &self.controller(id).pods;
+            let model = pods.iter().find(|pod| self.pod(**pod).is_active()).unwrap_or(&pods[0]);
+            let next = self.next_pod(self.pod(*model).object, true);
             if next.is_ok_and(|next| {
                 !self.simulator.state.filter(&next, false).open().overlaps(&plan.usable(next.spec.placement))
             }) {

@@ -14,7 +14,6 @@ pub enum Harm {
     Down,
     BlocksDrain,
     RolloutDoesNotEnd,
-    NoRoomToSurge,
 }
 
 /// Each harm, with the name of its workload.

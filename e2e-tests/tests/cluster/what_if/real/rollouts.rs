@@ -14,18 +14,19 @@ use crate::what_if::stage::{Stage, count};
 
 pub struct Rollouts<'a> {
     stage: &'a Stage<'a>,
-    /// The Deployments that need a surge Pod to roll, and had room for one before the taint.
+    /// The healthy Deployments that need a surge Pod to roll, and had room for one before the taint.
     could_surge: Vec<&'a Workload>,
     /// The workloads with a Pod on a tainted node that does not tolerate the taint.
     chosen: Vec<&'a Workload>,
-    /// Those of them that had all their Pods, up to date and Ready. The others could not finish a rollout anyway.
+    /// The workloads to restart that had all their Pods, up to date and Ready. The others could not finish a rollout anyway.
     healthy: Vec<&'a Workload>,
     restarted: Vec<String>,
 }
 
 impl<'a> Rollouts<'a> {
     pub fn prepare(stage: &'a Stage) -> Self {
-        let deployments = stage.blueprint.workloads.iter().filter(|it| needs_surge(it));
+        let deployments =
+            stage.blueprint.workloads.iter().filter(|it| needs_surge(it) && has_rolled_out(&stage.get(it)));
         let could_surge = deployments.filter(|it| has_room_to_surge(stage, it)).collect();
         stage.wait_for_rest();
         Self { stage, could_surge, chosen: Vec::new(), healthy: Vec::new(), restarted: Vec::new() }
@@ -50,15 +51,28 @@ impl<'a> Rollouts<'a> {
         self.restarted.push(name.to_owned());
     }
 
-    /// Restarts the chosen workloads that are left, one at a time.
+    fn restart_once(&mut self, workload: &Workload) {
+        if !self.restarted.contains(&workload.name) {
+            self.restart(workload.kind, &workload.name);
+            self.stage.wait_for_rest();
+        }
+    }
+
+    /// Restarts the chosen workloads that are left, and then each Deployment that has lost the room to surge.
     pub fn restart_the_rest(&mut self) {
         let stage = self.stage;
         for workload in self.chosen.clone() {
-            if !self.restarted.contains(&workload.name) {
-                self.restart(workload.kind, &workload.name);
-                stage.wait_for_rest();
+            self.restart_once(workload);
+        }
+        for workload in self.could_surge.clone() {
+            let has_rolled = self.chosen.iter().any(|it| it.name == workload.name);
+            if !has_rolled && (self.restarted.contains(&workload.name) || !has_room_to_surge(stage, workload)) {
+                // Only the rollout shows whether preemption makes room.
+                self.healthy.push(workload);
+                self.restart_once(workload);
             }
         }
+        stage.wait_for_rest();
     }
 
     /// Adds the harm that only a rollout shows, and takes out what any rollout would do.
@@ -75,9 +89,6 @@ impl<'a> Rollouts<'a> {
         harms.extend(stranded.map(|it| (it.name.clone(), Harm::MissesNodes)));
         let stalled = self.healthy.iter().filter(|it| !has_rolled_out(&stage.get(it)));
         harms.extend(stalled.map(|it| (it.name.clone(), Harm::RolloutDoesNotEnd)));
-        let others = self.could_surge.iter().filter(|it| !self.restarted.contains(&it.name));
-        harms
-            .extend(others.filter(|it| !has_room_to_surge(stage, it)).map(|it| (it.name.clone(), Harm::NoRoomToSurge)));
     }
 }
 
