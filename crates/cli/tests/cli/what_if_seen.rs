@@ -124,3 +124,17 @@ fn a_pod_that_moves_can_take_the_room_that_another_deployment_needs_to_surge() {
     );
     assert_eq!(harms(&cluster, "taint nodes a-1 sku:NoSchedule"), ["web pending"]);
 }
+
+#[test]
+fn a_deployment_whose_pods_are_refused_already_loses_nothing_at_its_next_rollout() {
+    let cluster = |replicas: u8| {
+        format!(
+            "{TWO_NODES}
+            ResourceQuota all: spec: {{hard: {{pods: 1}}}}
+            Deployment web: spec: {{replicas: {replicas}}}
+            Pod web-1 a-1 1"
+        )
+    };
+    assert_eq!(harms(&cluster(2), "taint nodes a-1 sku:NoSchedule"), [""; 0]);
+    assert_eq!(harms(&cluster(1), "taint nodes a-1 sku:NoSchedule"), ["web refused"]);
+}

@@ -183,10 +183,16 @@ impl<'s> Simulator<'s> {
                 |node| lost.contains(node) || plan.added_on(node).any(|it| placement.is_stopped_by(&it.as_taint()));
             let displaced: Vec<_> = pods().filter(|pod| self.state[*pod].node.is_some_and(is_kept_off)).collect();
             let strategy = controller.object.map(|it| it.spec.strategy).unwrap_or_default();
+            // A Deployment whose Pods are refused already, and that may lose no more, cannot begin a rollout.
+            let (count, unavailable) = (pods().count(), strategy.surge_and_unavailable(controller.wanted).1);
+            if controller.kind == Deployment && was.refusal.is_some() && count + unavailable.max(1) <= controller.wanted
+            {
+                continue;
+            }
             if !displaced.is_empty() {
                 plan.displaced.insert(id, displaced);
             } else if (has_lasting_loss && controller.kind == Deployment)
-                && strategy.surge_and_unavailable(controller.wanted).1 == 0
+                && unavailable == 0
                 && pods().filter(|pod| self.state[*pod].stage == Stage::Ready).count() >= controller.wanted
                 && was.refusal.is_none()
                 && !self.state.filter(&was.pod, false).open().is_empty()

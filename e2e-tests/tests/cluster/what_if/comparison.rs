@@ -12,7 +12,7 @@ use super::{leaving, side_by_side};
 
 const SAMPLE: usize = 20;
 /// Each batch gets a new control plane, which is cheaper than cleaning up.
-const BATCH: usize = 50;
+const BATCH: usize = 60;
 
 #[test]
 fn no_harm_follows_an_all_clear_and_few_alarms_are_false() {

@@ -21,8 +21,10 @@ pub fn begin(stage: &Stage, workload: &Workload) -> Vec<Census> {
     stage.wait_for_rest();
     let mut at_last = Census::take(stage);
     let counts = |all: &[Census]| all.iter().map(|it| (it.nodes.len(), it.pending)).collect::<Vec<_>>();
-    // A cluster that came back to where it was will do so again. But a Job counts its failures.
-    if counts(&at_last) == counts(&at_first) && workload.kind != "Job" {
+    // A cluster that came back to where it was will do so again. But a Job counts its failures, and another workload's
+    // Pending Pod may win the room next time.
+    let has_rival = stage.watch.pods().iter().any(|pod| pod.node().is_none() && pod.app != workload.name);
+    if counts(&at_last) == counts(&at_first) && workload.kind != "Job" && !has_rival {
         delete_a_pod(stage, workload);
         for (later, now) in at_last.iter_mut().zip(Census::take(stage)) {
             (later.has_ready_pod, later.terminating) = (now.has_ready_pod, now.terminating);
