@@ -138,3 +138,18 @@ fn a_deployment_whose_pods_are_refused_already_loses_nothing_at_its_next_rollout
     assert_eq!(harms(&cluster(2), "taint nodes a-1 sku:NoSchedule"), [""; 0]);
     assert_eq!(harms(&cluster(1), "taint nodes a-1 sku:NoSchedule"), ["web refused"]);
 }
+
+#[test]
+fn a_deployment_that_recreates_waits_for_its_pod_on_a_dead_node() {
+    let cluster = |strategy: &str| {
+        format!(
+            "{TWO_NODES}
+            Node c-1: status: {{conditions: [{{type: Ready, status: Unknown}}]}}
+            Deployment web: spec: {{replicas: 1, strategy: {{type: {strategy}}}}}
+            Pod web-1 a-1 1
+            Pod web-2 c-1 1: metadata: {{deletionTimestamp: '2030-01-01T00:00:00Z'}}"
+        )
+    };
+    assert_eq!(harms(&cluster("Recreate"), "taint nodes a-1 sku:NoSchedule"), ["web stuck"]);
+    assert_eq!(harms(&cluster("RollingUpdate"), "taint nodes a-1 sku:NoSchedule"), [""; 0]);
+}

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use policy_cluster::workload::StrategyKind;
 
 use super::run::Run;
-use super::{Action, ControllerId, ControllerKind, Fate, Step, Trigger, When};
+use super::{Action, ControllerId, ControllerKind, Fate, Stall, Step, Trigger, When};
 use crate::next_pod::ordinal;
 use crate::{PodId, Stage};
 
@@ -45,6 +45,12 @@ impl Run<'_, '_> {
                 pods.sort_by_key(|pod| !displaced.contains(pod));
                 let (surge, unavailable) = strategy.unwrap_or_default().surge_and_unavailable(pods.len());
                 let recreates = strategy.is_some_and(|it| it.kind == StrategyKind::Recreate);
+                if recreates && let Some((stuck, stall)) = self.stuck_pod_of(id) {
+                    // It deletes every Pod, and creates none while an old one has not stopped.
+                    pods.into_iter().for_each(|pod| self.delete(pod, Action::Delete));
+                    self.departure(stuck, trigger(stuck), When::NextRollout).fate = Fate::Stuck(stall);
+                    return;
+                }
                 return self.roll(Rolling { originals: pods, surge, unavailable, recreates }, trigger);
             }
             (ControllerKind::StatefulSet, Some(strategy)) if strategy.kind != StrategyKind::OnDelete => {
@@ -60,6 +66,12 @@ impl Run<'_, '_> {
                 }
             }
         }
+    }
+
+    fn stuck_pod_of(&self, id: ControllerId) -> Option<(PodId, Stall)> {
+        let mut terminating =
+            self.replicators[&id].pods.iter().filter(|pod| self.pod(**pod).stage == Stage::Terminating);
+        terminating.find_map(|pod| Some((*pod, *self.stalls.get(pod)?)))
     }
 
     /// A StatefulSet rolls from its last Pod down, and stops at one that is terminating. An ordered one does not begin
