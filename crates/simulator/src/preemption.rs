@@ -60,38 +60,54 @@ impl State<'_> {
         budgets: &Budgets<'_>,
         random: &mut Rng,
     ) -> Vec<Preemption> {
-        let (mut allowed, mut found) = (HashMap::default(), Vec::new());
         // The scheduler first takes all lower Pods off the node, even one that the Pod must be near, and then gives up.
         let needs_neighbours = pod.spec.neighbours.terms.iter().any(|(relation, _)| *relation == Relation::Affinity);
         let (priority, demands) = (pod.priority(), Vec::from_iter(pod.demands()));
+        let victims_among =
+            |state: &mut Self, node, lower: &[PodId]| match obstacles.taken.contains(node) || needs_neighbours {
+                true => state.victims_by_filters(pod, node, lower),
+                false => state.victims_by_room(&demands, node, lower),
+            };
+        // Budgets are dear to ask, so each node first gets a cost that it cannot beat. Any set of victims has the most
+        // important of these victims, or a Pod that is more important still.
+        let mut hopes = Vec::new();
         for &node in nodes {
             let mut lower = Vec::from_iter(self.host(node).pods.iter().copied());
             lower.retain(|id| self.standings[*id].priority < priority);
             random.shuffle(&mut lower);
             lower.sort_by_key(|id| (Reverse(self.standings[*id].priority), self.standings[*id].start));
-            let victims_among =
-                |state: &mut Self, lower: &[PodId]| match obstacles.taken.contains(node) || needs_neighbours {
-                    true => state.victims_by_filters(pod, node, lower),
-                    false => state.victims_by_room(&demands, node, lower),
-                };
-            let mut victims = victims_among(self, &lower);
+            let victims = victims_among(self, node, &lower);
+            hopes.extend(victims.first().map(|first| self.cost(&[*first], 0)).map(|hope| (hope, node, lower, victims)));
+        }
+        hopes.sort_by_key(|(hope, ..)| *hope);
+        let (mut allowed, mut best) = (HashMap::default(), Vec::<Preemption>::new());
+        for (hope, node, lower, mut victims) in hopes {
+            if best.first().is_some_and(|it| it.cost < hope) {
+                break;
+            }
             // The Pods whose budgets would break get the first chance to stay. That changes nothing unless one is a victim.
             let mut is_protected = |state: &Self, id: &PodId| state.is_protected(*id, &lower, budgets, &mut allowed);
             let mut violations = 0;
             if victims.iter().any(|id| is_protected(self, id)) {
                 let (protected, others): (Vec<_>, Vec<_>) = lower.iter().partition(|id| is_protected(self, id));
-                victims = victims_among(self, &[protected.as_slice(), &others].concat());
+                victims = victims_among(self, node, &[protected.as_slice(), &others].concat());
                 violations = victims.iter().filter(|id| protected.contains(id)).count();
             }
-            let standings = victims.iter().map(|id| self.standings[*id]);
-            if let Some((highest, start)) = standings.clone().map(|it| (it.priority, Reverse(it.start))).max() {
-                let sum = standings.map(|it| i64::from(it.priority) - i64::from(i32::MIN)).sum();
-                found.push(Preemption { node, cost: (violations, highest, sum, victims.len(), start), victims });
+            let cost = self.cost(&victims, violations);
+            best.retain(|it| it.cost <= cost);
+            if best.first().is_none_or(|it| it.cost == cost) {
+                best.push(Preemption { node, victims, cost });
             }
         }
-        let least = found.iter().map(|it| it.cost).min();
-        found.retain(|it| Some(it.cost) == least);
-        found
+        best
+    }
+
+    fn cost(&self, victims: &[PodId], violations: usize) -> Cost {
+        let standings = victims.iter().map(|id| self.standings[*id]);
+        let first = standings.clone().map(|it| (it.priority, Reverse(it.start))).max();
+        let (highest, start) = first.unwrap_or((i32::MIN, Reverse(Time(i64::MAX))));
+        let sum = standings.map(|it| i64::from(it.priority) - i64::from(i32::MIN)).sum();
+        (violations, highest, sum, victims.len(), start)
     }
 
     /// Whether the Pod would exceed a budget if `lower` were deleted in turn. `known` caches what each budget allows.
