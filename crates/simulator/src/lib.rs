@@ -7,6 +7,7 @@
 
 mod budgets;
 mod cause;
+mod crowd;
 mod filters;
 mod limits;
 mod next_pod;

@@ -5,7 +5,6 @@ use policy_cluster::policies::{Limit, LimitRange, Quota};
 use policy_cluster::spec::{Containers, Resources};
 use policy_cluster::{CPU, MEMORY, Name, Operator, PODS, Requirement, Snapshot, Typed};
 
-use crate::pod_index::Key;
 use crate::{Pod, Stage, State};
 
 /// Why the API server does not create a Pod.
@@ -106,7 +105,7 @@ impl<'s> Limits<'s> {
                     return Some(Refusal::QuotaUnspecified { quota, resource });
                 }
                 let others =
-                    state.index.get(Key::Namespace(pod.namespace())).take_while(|_| requested > 0).map(|id| &state[id]);
+                    state.index.in_namespace(pod.namespace()).take_while(|_| requested > 0).map(|id| &state[id]);
                 let used = others
                     .filter(|it| it.stage != Stage::Gone && covers(covering, it))
                     .map(|it| charge(it, resource))

@@ -20,6 +20,10 @@ impl NodeSet {
         self.0.count_ones(..)
     }
 
+    pub(crate) fn count_in(&self, other: &Self) -> usize {
+        self.0.intersection_count(&other.0)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.0.ones()
     }

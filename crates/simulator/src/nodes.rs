@@ -9,19 +9,26 @@ use policy_cluster::{Requirement, Virtual};
 
 use crate::{NodeId, NodeSet};
 
+/// Up to this many domains, comparing whole sets is faster than going node by node.
+const FEW_DOMAINS: usize = 8;
+
 /// The nodes that have one value of a label.
 #[derive(Default)]
 struct Domain {
     members: Vec<NodeId>,
-    /// Built only for a domain of several nodes.
+    /// Built only when needed, because a label such as the hostname has a domain for each node.
     set: OnceLock<NodeSet>,
 }
 
 impl Domain {
+    fn set(&self) -> &NodeSet {
+        self.set.get_or_init(|| self.members.iter().copied().collect())
+    }
+
     fn add_to(&self, nodes: &mut NodeSet) {
         match *self.members {
             [only] => nodes.insert(only),
-            _ => nodes.add(self.set.get_or_init(|| self.members.iter().copied().collect())),
+            _ => nodes.add(self.set()),
         }
     }
 }
@@ -32,6 +39,12 @@ struct Label {
     domains: HashMap<Name, Domain>,
     /// By node. Built only for a label that is used as a topology.
     values: OnceLock<Vec<Option<Name>>>,
+}
+
+impl Label {
+    fn is_unique(&self) -> bool {
+        self.domains.len() == self.nodes.len()
+    }
 }
 
 /// The nodes that a placement allows.
@@ -138,8 +151,23 @@ impl Nodes {
         nodes
     }
 
-    pub(crate) fn add_domain(&self, (key, value): (Name, Name), nodes: &mut NodeSet) {
-        self.labels.get(&key).and_then(|label| label.domains.get(&value)).into_iter().for_each(|it| it.add_to(nodes));
+    /// The nodes that share the label's value with one of `nodes`.
+    pub(crate) fn around(&self, key: Name, nodes: &NodeSet) -> NodeSet {
+        match self.labels.get(&key) {
+            Some(label) if label.is_unique() => nodes.and(&label.nodes),
+            _ => self.with_label(key, self.count_by_domain(key, nodes).into_iter().map(|(domain, _)| domain)),
+        }
+    }
+
+    /// How many of `nodes` have each value of the label. A value may come several times, and none comes with 0.
+    pub(crate) fn count_by_domain(&self, key: Name, nodes: &NodeSet) -> Vec<(Name, usize)> {
+        let Some(label) = self.labels.get(&key) else { return Vec::new() };
+        if label.domains.len() > FEW_DOMAINS {
+            let on_label = nodes.iter().filter(|node| label.nodes.contains(*node));
+            return on_label.filter_map(self.topology(key)).map(|domain| (domain, 1)).collect();
+        }
+        let counts = label.domains.iter().map(|(value, domain)| (*value, domain.set().count_in(nodes)));
+        counts.filter(|(_, count)| *count > 0).collect()
     }
 
     /// Looks up a label's value on a node, faster than the node's own labels can.
@@ -157,7 +185,7 @@ impl Nodes {
     /// How many values of the label these nodes have. All of them must have the label.
     pub(crate) fn count_domains(&self, key: Name, nodes: &NodeSet) -> usize {
         match self.labels.get(&key) {
-            Some(label) if label.domains.len() == label.nodes.len() => nodes.len(),
+            Some(label) if label.is_unique() => nodes.len(),
             _ => self.values_of(key).filter(|value| self.with_label(key, [*value]).overlaps(nodes)).count(),
         }
     }

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use policy_cluster::spec::{Relation, Spread, WhenUnsatisfiable};
 use policy_cluster::{HOST_LABEL, Labels, Name, Selector, ZONE_LABEL};
 
+use crate::crowd::Counted;
 use crate::filters::{Tally, terms_between};
 use crate::{NodeId, Pod, State};
 
@@ -65,7 +66,12 @@ fn pod_affinity(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> 
     for tie in terms_between(state, pod, |relation| relation != Relation::AntiAffinity) {
         let weight =
             if let Relation::Preferred(weight) = tie.relation { weight.into() } else { i64::from(tie.is_theirs) };
-        *weights.entry(tie.key).or_default().entry(tie.domain).or_default() += weight;
+        let near = state.nodes().around(tie.key, &nodes.iter().copied().collect());
+        for layer in &tie.others.layers(state.pods(), Counted::WithTerminating).0 {
+            for (domain, count) in state.nodes().count_by_domain(tie.key, &layer.and(&near)) {
+                *weights.entry(tie.key).or_default().entry(domain).or_default() += weight * count as i64;
+            }
+        }
     }
     let sum =
         |node: &NodeId| weights.iter().filter_map(|(key, it)| it.get(&state.nodes().topology(*key)(*node)?)).sum();
@@ -95,9 +101,10 @@ fn spread(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> {
     let labelled = keys.fold(index.all.clone(), |all, more| all.and(&more));
     let mut sums = vec![0.0; nodes.len()];
     for wish in &wishes {
+        let near = index.around(wish.topology_key, &nodes.iter().copied().collect()).and(&labelled);
         let domain_of = index.topology(wish.topology_key);
         let domain = |node: &NodeId| labelled.contains(*node).then(|| domain_of(*node));
-        let (tally, domains) = (Tally::new(state, pod, wish, &labelled), Vec::from_iter(nodes.iter().map(domain)));
+        let (tally, domains) = (Tally::new(state, pod, wish, &near), Vec::from_iter(nodes.iter().map(domain)));
         let ranked = domains.iter().flatten();
         let size = if wish.topology_key == HOST_LABEL { ranked.count() } else { HashSet::from_iter(ranked).len() };
         let weight = ((size + 2) as f64).ln();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use policy_cluster::{CPU, MEMORY, Name, Node, PODS, Phase, Selector, Snapshot, Typed};
 
+use crate::crowd::Crowd;
 use crate::filters::{Allocation, ClaimKey, Inventory, Storage};
 use crate::pod_index::PodIndex;
 use crate::preemption::Standing;
@@ -134,8 +135,20 @@ impl<'s> State<'s> {
 
     /// The Pods of a namespace that the selector selects, in any stage.
     pub(crate) fn selected<'a>(&'a self, namespace: Name, selector: &'a Selector) -> impl Iterator<Item = &'a Pod<'s>> {
-        let candidates = self.index.candidates(Some(namespace), selector).map(|id| &self.pods[id]);
-        candidates.filter(move |pod| pod.namespace() == namespace && selector.selects(&pod.labels))
+        self.crowds_selected(namespace, selector).flat_map(|crowd| &crowd.members).map(|id| &self.pods[*id])
+    }
+
+    pub(crate) fn crowds_selected<'a>(
+        &'a self,
+        namespace: Name,
+        selector: &'a Selector,
+    ) -> impl Iterator<Item = &'a Crowd> {
+        let is_selected = move |pod: &Pod<'_>| pod.namespace() == namespace && selector.selects(&pod.labels);
+        self.index.candidates(Some(namespace), selector).filter(move |crowd| is_selected(self.model_of(crowd)))
+    }
+
+    pub(crate) fn model_of(&self, crowd: &Crowd) -> &Pod<'s> {
+        &self.pods[crowd.members[0]]
     }
 
     /// `ask` gets what the nodes would have left of the resource without their Pods below this priority.
@@ -200,6 +213,7 @@ impl<'s> State<'s> {
 
     fn put(&mut self, id: PodId, node: Option<NodeId>, stage: Stage) {
         let changed = Pod { node, stage, ..self.pods[id] };
+        self.index.crowd_mut(id).update(Some(&self.pods[id]), Some(&changed));
         if changed.occupied() == self.pods[id].occupied() {
             return self.pods[id] = changed;
         }

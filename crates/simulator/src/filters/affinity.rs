@@ -5,6 +5,7 @@ use policy_cluster::Name;
 use policy_cluster::spec::{PodTerm, Relation};
 
 use super::Obstacles;
+use crate::crowd::{Counted, Crowd};
 use crate::{Cause, NodeSet, Pod, State};
 
 /// Whether a term of the Pod `own` selects `other`.
@@ -22,58 +23,71 @@ fn finds(state: &State<'_>, term: &PodTerm, own: &Pod<'_>, other: &Pod<'_>) -> b
         && reaches()
 }
 
-/// The Pods on nodes that a term of this Pod selects.
-fn found_by<'a, 's>(state: &'a State<'s>, term: &'a PodTerm, pod: &'a Pod<'_>) -> impl Iterator<Item = &'a Pod<'s>> {
+/// The crowds that a term of this Pod selects.
+fn found_by<'a>(state: &'a State<'_>, term: &'a PodTerm, pod: &'a Pod<'_>) -> impl Iterator<Item = &'a Crowd> {
     let home = term.is_for_own_namespace().then(|| pod.namespace());
     let candidates = term.label_selector.into_iter().flat_map(move |it| state.index.candidates(home, it.as_ref()));
-    candidates.map(|id| &state[id]).filter(move |other| other.occupied().is_some() && finds(state, term, pod, other))
+    candidates.filter(move |crowd| finds(state, term, pod, state.model_of(crowd)))
 }
 
-/// A term that ties the Pod that is to be placed to a Pod on a node.
-pub struct Tie<'a, 's> {
-    pub other: &'a Pod<'s>,
+fn hosts_of(state: &State<'_>, crowd: &Crowd) -> NodeSet {
+    crowd
+        .layers(state.pods(), Counted::WithTerminating)
+        .0
+        .first()
+        .map(|it| it.and(&state.nodes().all))
+        .unwrap_or_default()
+}
+
+/// A term that ties the Pod that is to be placed to other Pods.
+pub(crate) struct Tie<'a> {
+    pub others: &'a Crowd,
     pub relation: Relation,
-    /// Whether the term is the other Pod's.
+    /// Whether the term is the other Pods'.
     pub is_theirs: bool,
     pub key: Name,
-    /// The value of `key` on the other Pod's node.
-    pub domain: Name,
 }
 
 /// The ties by this Pod's terms and by those of other Pods, of the relations that are wanted.
-pub fn terms_between<'a, 's>(
-    state: &'a State<'s>,
+pub(crate) fn terms_between<'a>(
+    state: &'a State<'_>,
     pod: &'a Pod<'_>,
     is_wanted: impl Fn(Relation) -> bool,
-) -> Vec<Tie<'a, 's>> {
+) -> Vec<Tie<'a>> {
     let mut ties = Vec::new();
-    let mut tie = |other: &'a Pod<'s>, relation, term: &PodTerm, is_theirs| {
-        let (key, node) = (term.topology_key, other.occupied().filter(|node| state.nodes().all.contains(*node)));
-        let domain = node.and_then(state.nodes().topology(key));
-        ties.extend(domain.map(|domain| Tie { other, relation, is_theirs, key, domain }));
+    let mut tie = |others, (relation, term): &(Relation, PodTerm), is_theirs| {
+        ties.push(Tie { others, relation: *relation, is_theirs, key: term.topology_key });
     };
-    for (relation, term) in pod.spec.neighbours.as_ref().terms.iter().filter(|(relation, _)| is_wanted(*relation)) {
-        found_by(state, term, pod).for_each(|other| tie(other, *relation, term, false));
+    for own in pod.spec.neighbours.as_ref().terms.iter().filter(|(relation, _)| is_wanted(*relation)) {
+        found_by(state, &own.1, pod).for_each(|others| tie(others, own, false));
     }
-    for other in state.index.with_terms_for(pod).into_iter().map(|id| &state[id]) {
+    for (others, model) in state.index.with_terms_for(pod).map(|crowd| (crowd, state.model_of(crowd))) {
         let theirs =
-            other.spec.neighbours.terms.iter().filter(|(it, term)| is_wanted(*it) && finds(state, term, other, pod));
-        theirs.for_each(|(relation, term)| tie(other, *relation, term, true));
+            model.spec.neighbours.terms.iter().filter(|(it, term)| is_wanted(*it) && finds(state, term, model, pod));
+        theirs.for_each(|term| tie(others, term, true));
     }
     ties
 }
 
 pub fn filter(state: &State<'_>, pod: &Pod<'_>, found: &mut Obstacles) {
     attraction(state, pod, found);
-    // A domain is named once for each controller that closes it.
-    let mut seen = HashSet::default();
-    for Tie { other, key, domain, .. } in terms_between(state, pod, |it| it == Relation::AntiAffinity) {
-        found.is_in_the_way(other, pod);
-        if !found.explains {
-            state.nodes().add_domain((key, domain), &mut found.taken);
-        } else if seen.insert((key, domain, other.object.controller)) {
-            let cause = || Cause::PodAntiAffinity { key, other: other.object.identity };
-            found.take(&state.nodes().with_label(key, [domain]), cause);
+    let (nodes, mut named) = (state.nodes(), HashSet::default());
+    for Tie { others, key, .. } in terms_between(state, pod, |it| it == Relation::AntiAffinity) {
+        let hosts = hosts_of(state, others);
+        found.taken.add(&nodes.around(key, &hosts));
+        if state.model_of(others).priority() < pod.priority() {
+            found.freeable.add(&hosts);
+        }
+        // A domain is named once for each controller that closes it.
+        let explains = found.explains;
+        for other in others.members.iter().take_while(|_| explains).map(|id| &state[*id]) {
+            let domain = other.occupied().filter(|node| hosts.contains(*node)).and_then(nodes.topology(key));
+            if domain.is_some() && named.insert((key, domain, other.object.controller)) {
+                found.name(&nodes.with_label(key, domain), || Cause::PodAntiAffinity {
+                    key,
+                    other: other.object.identity,
+                });
+            }
         }
     }
 }
@@ -83,14 +97,11 @@ fn attraction(state: &State<'_>, pod: &Pod<'_>, found: &mut Obstacles) {
     let (nodes, terms) = (state.nodes(), Vec::from_iter(pod.spec.neighbours.terms_of(Relation::Affinity)));
     let Some(first) = terms.first() else { return };
     let matches_all = |other: &Pod<'_>| terms.iter().all(|term| finds(state, term, pod, other));
-    let hosts: NodeSet = found_by(state, first, pod).filter(|it| matches_all(it)).filter_map(|it| it.node).collect();
-    let near = |key| {
-        nodes.with_label(
-            key,
-            hosts.iter().filter_map(|host| nodes.all.contains(host).then(|| nodes[host].labels.get(key))?),
-        )
-    };
-    let near: Vec<_> = terms.iter().map(|term| (term.topology_key, near(term.topology_key))).collect();
+    let mut hosts = NodeSet::default();
+    found_by(state, first, pod)
+        .filter(|it| matches_all(state.model_of(it)))
+        .for_each(|it| hosts.add(&hosts_of(state, it)));
+    let near: Vec<_> = terms.iter().map(|term| (term.topology_key, nodes.around(term.topology_key, &hosts))).collect();
     // The first of a group whose affinity selects the group itself can go anywhere.
     let is_first = near.iter().all(|(_, nodes)| nodes.is_empty()) && matches_all(pod);
     for (key, near) in near {

@@ -7,21 +7,23 @@ use policy_cluster::spec::{NodePolicy, Spread, WhenUnsatisfiable};
 use policy_cluster::{Name, Operator};
 
 use super::Obstacles;
+use crate::crowd::Counted;
 use crate::{Cause, NodeSet, Pod, State};
 
 /// The Pods that one constraint counts.
-pub struct Tally<'a, 's> {
+pub struct Tally {
     /// The nodes whose domains and Pods count.
     pub eligible: NodeSet,
     /// A domain without a Pod is left out.
     pub by_domain: HashMap<Name, i32>,
-    pods: Vec<&'a Pod<'s>>,
+    /// The nodes on which such a Pod has a lower priority.
+    with_lower: NodeSet,
     counts_itself: bool,
 }
 
-impl<'a, 's> Tally<'a, 's> {
+impl Tally {
     /// `labelled` are the nodes that have the keys which the scheduler asks for.
-    pub fn new(state: &'a State<'s>, pod: &Pod<'_>, spread: &Spread, labelled: &NodeSet) -> Self {
+    pub fn new(state: &State<'_>, pod: &Pod<'_>, spread: &Spread, labelled: &NodeSet) -> Self {
         let (allowed, mut eligible) = (state.nodes().allowed(pod.spec.placement), labelled.clone());
         if spread.node_affinity_policy != Some(NodePolicy::Ignore) {
             eligible = eligible.and(&allowed.selected);
@@ -33,25 +35,20 @@ impl<'a, 's> Tally<'a, 's> {
             [] => Cow::Borrowed(it.as_ref()),
             keys => Cow::Owned((*it).clone().with_keys(keys, Operator::In, &pod.labels)),
         });
-        let (mut by_domain, mut pods, domain_of) =
-            (HashMap::default(), Vec::new(), state.nodes().topology(spread.topology_key));
+        let (mut by_domain, mut with_lower) = (HashMap::default(), NodeSet::default());
         // The scheduler counts no Pod for an empty selector.
-        for selector in selector.iter().filter(|it| !it.0.is_empty()) {
-            // Pods of one workload come in a row, and have the same labels.
-            let mut last = (pod.labels, selector.selects(&pod.labels));
-            for other in state.index.candidates(Some(pod.namespace()), selector).map(|id| &state[id]) {
-                let node = other.node.filter(|node| other.is_scheduled() && eligible.contains(*node));
-                let Some(domain) = node.and_then(domain_of) else { continue };
-                if other.labels != last.0 {
-                    last = (other.labels, selector.selects(&other.labels));
+        let selecting = selector.iter().filter(|it| !it.0.is_empty());
+        for crowd in selecting.flat_map(|selector| state.crowds_selected(pod.namespace(), selector)) {
+            for layer in crowd.layers(state.pods(), Counted::WithoutTerminating).0.iter().map(|it| it.and(&eligible)) {
+                for (domain, count) in state.nodes().count_by_domain(spread.topology_key, &layer) {
+                    *by_domain.entry(domain).or_default() += count as i32;
                 }
-                if last.1 && other.namespace() == pod.namespace() {
-                    *by_domain.entry(domain).or_default() += 1;
-                    pods.push(other);
+                if state.model_of(crowd).priority() < pod.priority() {
+                    with_lower.add(&layer);
                 }
             }
         }
-        Self { eligible, by_domain, pods, counts_itself: selector.is_some_and(|it| it.selects(&pod.labels)) }
+        Self { eligible, by_domain, with_lower, counts_itself: selector.is_some_and(|it| it.selects(&pod.labels)) }
     }
 }
 
@@ -69,6 +66,6 @@ pub fn filter(state: &State<'_>, pod: &Pod<'_>, found: &mut Obstacles) {
         let most = least.saturating_add(spread.max_skew) - i32::from(tally.counts_itself);
         let crowded = tally.by_domain.iter().filter(|(_, count)| **count > most).map(|(domain, _)| *domain);
         found.take(&nodes.with_label(key, crowded), || Cause::MaxSkew { key });
-        tally.pods.iter().for_each(|other| found.is_in_the_way(other, pod));
+        found.freeable.add(&tally.with_lower);
     }
 }

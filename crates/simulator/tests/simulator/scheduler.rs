@@ -42,6 +42,21 @@ fn a_preemption_takes_only_the_pods_that_it_needs() {
     expect(&cluster(&[&victims, &ranked("equal", "2", 1, "a")]), Drain, &["equal-0 Pending"]);
 }
 
+/// A large workload's counts are kept and updated, while a small one's are made anew.
+#[test]
+fn replicas_stay_apart_in_a_workload_of_any_size() {
+    let term = "{topologyKey: host, labelSelector: {matchLabels: {app: web}}}";
+    let apart = format!("affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
+    let spread = "topologySpreadConstraints: [{topologyKey: host, maxSkew: 1, nodeTaintsPolicy: Honor, \
+                  whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: web}}}]";
+    for (rule, size) in [(&*apart, 3), (&apart, 30), (spread, 3), (spread, 30)] {
+        let names = Vec::from_iter((1..size).map(|number| format!("n{number}")));
+        let nodes = Vec::from_iter(names.iter().map(|name| node(name)));
+        let hosts = Vec::from_iter(["a"].into_iter().chain(names.iter().map(String::as_str)));
+        expect(&cluster(&[&nodes, &workload(DEPLOYMENT, "web", rule, &hosts)]), Delete, &["web-0 to b"]);
+    }
+}
+
 #[test]
 fn every_write_is_undone() {
     let vital = workload(DEPLOYMENT, "vital", &format!("{}, priority: 9", requesting("3")), &["a"]);
