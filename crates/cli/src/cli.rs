@@ -72,9 +72,10 @@ Examples:
     #[command(after_help = "\
 Exit status:
   0  Nothing would break. With --fix: every rule that is needed was generated.
-  1  A Pod would be Pending or lost, a DaemonSet would miss nodes, or a PodDisruptionBudget would block the drain.
+  1  A Pod would be Pending, lost, refused or stuck, a workload would have no Ready Pod, a DaemonSet would miss nodes,
+     or the drain would not end. It is enough if that happens in some order of events.
      With --fix: a rule could not be generated.
-  2  An error occurred.")]
+  2  An error occurred, or the input is only a part of a cluster.")]
     WhatIf(what_if::Arguments),
     /// List the node pools with their taints, resource requests and workloads
     #[command(before_help = "\

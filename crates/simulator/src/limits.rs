@@ -19,6 +19,8 @@ pub enum Refusal {
         name: Name,
         resource: Name,
     },
+    /// The controller's status says that it cannot create Pods now, with this message.
+    Recorded(Name),
     /// The message of one of our guards.
     Guard(String),
     QuotaExceeded {

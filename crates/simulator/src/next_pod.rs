@@ -160,7 +160,7 @@ impl<'s> PodMaker<'s> {
                 placement = placement.extended(&class.scheduling.placement);
                 containers.overhead.clone_from(&class.overhead.pod_fixed);
             }
-            Some((name, None)) if self.knows_all("RuntimeClass") => {
+            Some((name, None)) if self.snapshot.why_incomplete("RuntimeClass").is_none() => {
                 refusal = Some(Refusal::Missing { kind: "RuntimeClass", name })
             }
             _ => {}
@@ -179,7 +179,8 @@ impl<'s> PodMaker<'s> {
             .admit(source.filter(|_| !is_like_today).map_or(model, |it| it.object), placement.clone().into());
         let refusal = refusal
             .or(self.limits.refusal_by_range(namespace, &containers))
-            .or(admitted.clone().err().map(Refusal::Guard));
+            .or(admitted.clone().err().map(Refusal::Guard))
+            .or(source.and_then(|it| self.recorded_refusal(it)));
         let placement = admitted.unwrap_or_else(|_| placement.into());
         unexplained.retain(|it| webhook.is_some() || placement.tolerations().all(|own| own.key != it.meaning().key));
         let neighbours = if like.neighbours == Intern::default() { template.neighbours } else { like.neighbours };
@@ -200,9 +201,12 @@ impl<'s> PodMaker<'s> {
         Some(NextPod { pod, refusal, unexplained, webhook })
     }
 
-    /// A dump cannot show that it has every object of a kind.
-    fn knows_all(&self, kind: &str) -> bool {
-        self.snapshot.is_live() && self.snapshot.why_incomplete(kind).is_none()
+    /// A quota may allow the Pod once another Pod has gone, so the quota itself is asked instead.
+    fn recorded_refusal(&self, workload: Typed<'_, Workload>) -> Option<Refusal> {
+        let failure = workload.condition("ReplicaFailure").filter(|it| it.reason == "FailedCreate")?;
+        let is_simulated =
+            failure.message.contains("exceeded quota") && self.has_quota(workload.object.identity.namespace);
+        (!is_simulated).then_some(Refusal::Recorded(failure.message))
     }
 
     /// A mutating webhook, other than a policy engine's, that is called for Pods like this.

@@ -7,13 +7,16 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use foldhash::HashSet;
 use policy_cluster::storage::{Claim, Volume};
-use policy_cluster::{Node, Pod, Snapshot, Workload};
+use policy_cluster::{Node, Pod, Snapshot, Typed, Workload};
 
 use super::Change;
 use crate::{counted, some_of};
 
 pub const WHOLE_DUMP: &str = "kubectl get nodes,namespaces,all,pdb,quota,limits,pv,pvc,storageclasses,csinodes,\
     priorityclasses,runtimeclasses,validatingwebhookconfigurations,mutatingwebhookconfigurations -A -o yaml";
+
+/// A node that is younger than this many seconds may have got its Pods after they were listed.
+const SETTLED: i64 = 600;
 
 pub fn ensure_readable(snapshot: &Snapshot) -> Result<()> {
     match snapshot.objects.iter().find_map(|it| Some((it, it.why_unreadable()?))) {
@@ -28,9 +31,7 @@ pub fn ensure_readable(snapshot: &Snapshot) -> Result<()> {
 /// Returns what may be missing, where the forecast is still worth making.
 pub(super) fn check(snapshot: &Snapshot, change: &Change<'_>) -> Result<Vec<String>> {
     ensure_readable(snapshot)?;
-    if let Some(gap) =
-        (!snapshot.is_live()).then(|| absent_pods(snapshot).or_else(|| absent_namespaces(snapshot))).flatten()
-    {
+    if let Some(gap) = missing_part(snapshot) {
         bail!(
             "the input is only a part of a cluster, so the load on the nodes is not known: {gap}. To dump all of it: {WHOLE_DUMP}"
         );
@@ -46,7 +47,46 @@ pub(super) fn check(snapshot: &Snapshot, change: &Change<'_>) -> Result<Vec<Stri
             some_of(&without_status)
         )
     });
+    let gaps = gaps.chain((!snapshot.is_live()).then(|| uncounted_pods(snapshot)).flatten());
     Ok(gaps.map(|gap| format!("effects may be missed, because {gap}")).chain(uncounted).collect())
+}
+
+/// Says what shows that a dump is only a part of a cluster.
+pub fn missing_part(snapshot: &Snapshot) -> Option<String> {
+    let checks = [absent_pods, absent_namespaces, absent_node];
+    checks.iter().filter(|_| !snapshot.is_live()).find_map(|check| check(snapshot))
+}
+
+/// Each workload that counts more Ready Pods than the dump has of it, with the difference.
+fn shortfalls(snapshot: &Snapshot) -> impl Iterator<Item = (Typed<'_, Workload>, usize)> {
+    let top = snapshot.all::<Workload>().filter(|it| it.object.controller.is_none() && it.object.group == "apps");
+    top.filter_map(|workload| {
+        let present = snapshot.pods_of(&workload.object.qualified_identity()).count();
+        (workload.status?.ready_replicas as usize).checked_sub(present).filter(|it| *it > 0).map(|it| (workload, it))
+    })
+}
+
+/// This may be only a skew, so it is no reason to refuse the dump.
+fn uncounted_pods(snapshot: &Snapshot) -> Option<String> {
+    let (workloads, counts): (Vec<_>, Vec<_>) =
+        shortfalls(snapshot).map(|(it, count)| (it.object.identity.to_string(), count)).unzip();
+    let missing = counted(counts.iter().sum(), "Ready Pod");
+    (!workloads.is_empty()).then(|| format!("the input lacks {missing} of {}", some_of(&workloads)))
+}
+
+/// As in a dump that selects Pods by their node.
+fn absent_node(snapshot: &Snapshot) -> Option<String> {
+    let is_settled = |node: &Typed<'_, Node>| node.object.created.is_none_or(|it| snapshot.now.0 - it.0 > SETTLED);
+    let empty = snapshot.all::<Node>().filter(is_settled).filter(|node| snapshot.pods_on(node.name).next().is_none());
+    let empty = Vec::from_iter(empty);
+    shortfalls(snapshot).filter(|(it, _)| it.object.identity.kind == "DaemonSet").find_map(|(daemon_set, _)| {
+        let placement = daemon_set.template()?.1.placement;
+        let node = empty.iter().find(|node| placement.can_use(node))?.name;
+        Some(format!(
+            "{} counts more Ready Pods than the input has, and the input has no Pod on {node}",
+            daemon_set.object.identity
+        ))
+    })
 }
 
 fn absent_pods(snapshot: &Snapshot) -> Option<String> {

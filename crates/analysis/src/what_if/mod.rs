@@ -12,7 +12,7 @@ mod troubles;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-pub use completeness::{WHOLE_DUMP, ensure_readable};
+pub use completeness::{WHOLE_DUMP, ensure_readable, missing_part};
 use impacts::Impacts;
 use policy_cluster::{Labels, Name, Node, Snapshot};
 use policy_core::model::Selector;

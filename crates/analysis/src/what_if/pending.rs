@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use policy_cluster::taints::is_temporary_taint;
 use policy_cluster::{NodePool, NodeTaint, ZONE_LABEL};
 use policy_simulator::{Cause, Change, Doubt, NodeSet, Plan, Pod, Simulator, VolumeFault, node_pool_causes};
 
@@ -130,9 +131,10 @@ fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>
     pod.target.iter().for_each(|name| lost = lost.and(&plan.before.id_of(*name).into_iter().collect()));
     match lost.first() {
         Some(node) => format!(
-            "The Pod can use only {}, {}.",
+            "The Pod can use only {}, {}.{}",
             NodeGroup::new(&plan.before, lost.clone()),
-            what_closes(plan, plan.added_on(node).next())
+            what_closes(plan, plan.added_on(node).next()),
+            closed_for_now(causes, plan, pod).unwrap_or_default()
         ),
         None => causes.iter().max_by_key(|(cause, nodes)| (layer_of(cause), nodes.len())).map_or(
             "No node is left for it.".to_owned(),
@@ -141,6 +143,15 @@ fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>
             },
         ),
     }
+}
+
+/// A cordon or a passing taint on the Pod's other nodes may be the easiest thing to lift.
+fn closed_for_now(causes: &[(Cause, NodeSet)], plan: &Plan<'_>, pod: &Pod<'_>) -> Option<String> {
+    let others = plan.before.selected(pod.spec.placement).without(&plan.changed);
+    let is_passing =
+        |cause: &Cause| *cause == Cause::Cordon || cause.taint().is_some_and(|it| is_temporary_taint(&it.key));
+    let (cause, nodes) = causes.iter().find(|(cause, nodes)| is_passing(cause) && nodes.overlaps(&others))?;
+    Some(format!(" On {}: {}.", NodeGroup::new(&plan.before, nodes.and(&others)), Obstacle::of(cause).message()))
 }
 
 pub(super) fn what_closes(plan: &Plan<'_>, taint: Option<NodeTaint>) -> String {

@@ -79,6 +79,10 @@ fn of_refusal(refusal: &Refusal, namespace: &str) -> (String, Option<Step>) {
     let look = |text: &str, kind, name: &str| Some(Step::new(text).kubectl(&["describe", kind, name, "-n", namespace]));
     match refusal {
         Refusal::Guard(reason) => (format!("A guard would refuse the new Pod: {reason}"), None),
+        Refusal::Recorded(message) => (
+            format!("The API server already refuses the workload's new Pods: {message}"),
+            Some(Step::new("Fix that first.").kubectl(&["placement", "why", "-n", namespace])),
+        ),
         Refusal::Missing { kind, name } => (
             format!("The {kind} {name} does not exist."),
             Some(Step::new(format_args!("Create the {kind}, or change the workload."))),
@@ -198,7 +202,7 @@ pub(super) fn explain_block(impact: &mut Impact, state: &State<'_>, pod: &Pod<'_
                 ),
                 _ => (
                     format!("it needs {} Ready, and has only {healthy}", counted(required, "Pod")),
-                    Step::new("Add a replica, or let the budget allow a disruption.").on(
+                    Step::new("Let the budget allow a disruption. If its minAvailable is a number, one more replica does that too.").on(
                         "edit",
                         &budget_named(budget),
                         &[],
@@ -218,7 +222,7 @@ pub(super) fn explain_down(impact: &mut Impact, plan: &Plan<'_>, controller: &Co
         }
         _ => "Cordon the nodes and restart the workload first, so that its Pods move one at a time.",
     };
-    let cause = format!("None of its {} replicas is Ready until a new Pod has started.", controller.wanted);
+    let cause = format!("At some moment, none of its {} replicas is Ready.", controller.wanted);
     impact.blame((cause, Some(Step::new(remedy))));
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 pub use base_settings::BaseSettings;
-use policy_analysis::what_if::WhatIf;
+use policy_analysis::what_if::{WHOLE_DUMP, WhatIf};
 use policy_analysis::{Admission, CombinedAdmission, shell_word};
 use policy_cluster::Snapshot;
 use policy_core::{Arena, Settings};
@@ -67,7 +67,7 @@ impl ClusterFlags {
             let objects = read_objects(&self.files, connection.namespace_in_files())?;
             ensure!(
                 !objects.is_empty(),
-                "the files of -f have no objects. To dump the cluster, run `kubectl get nodes,all,events -A -o yaml`"
+                "the files of -f have no objects. To dump the cluster, run `{WHOLE_DUMP}`. For `why`, add events to the kinds"
             );
             let installed = if reads_installed { installed_in(&objects) } else { Ok(Vec::new()) };
             return Ok(ClusterState { snapshot: Snapshot::of_newest(objects), api: None, given, installed });

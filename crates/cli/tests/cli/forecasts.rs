@@ -96,3 +96,32 @@ fn every_command_sees_that_a_pool_is_full() {
         assert_has(&text, &["shop/web", "1 Pod would be Pending at the next rollout", "too little cpu"]);
     }
 }
+
+#[test]
+fn missing_pods_are_refused_where_that_is_plain_and_named_where_it_may_be_a_skew() {
+    let nodes = "Node a-1: metadata: {creationTimestamp: '2026-01-01T00:00:00Z'}
+        Node b-1: metadata: {creationTimestamp: '2026-01-01T00:00:00Z'}
+        Pod web-1 a-1 1: metadata: {creationTimestamp: '2026-02-01T00:00:00Z'}";
+    let ask =
+        |more: &str| folder("", crate::dumps::dump(&format!("{nodes}\n{more}"))).run("what-if drain a-1 -f in.yaml");
+    let skewed = ask("StatefulSet db: status: {readyReplicas: 2}");
+    assert_eq!(skewed.status, 0);
+    assert_has(&skewed.err, &["the input lacks 2 Ready Pods of StatefulSet shop/db"]);
+    let of_one_node = ask("DaemonSet logs: status: {numberReady: 2}\nPod logs-1 a-1 0: metadata: {OF_DAEMON_SET}");
+    assert_eq!(of_one_node.status, 2);
+    assert_has(&of_one_node.err, &["no Pod on b-1"]);
+
+    let without_pods = folder("{}", crate::dumps::dump("Node a-1\nStatefulSet db: status: {readyReplicas: 2}"));
+    let [eviction, no_nodes] =
+        ["eviction", "no-nodes"].map(|harm| without_pods.run(&format!("explain --fail-on {harm}")));
+    assert_eq!((eviction.status, no_nodes.status), (2, 0));
+    assert_has(&no_nodes.err, &["a lack of room may be missed"]);
+}
+
+#[test]
+fn a_deletion_takes_kubectls_flags_and_names_a_cordon_that_is_in_the_way() {
+    let cluster = crate::dumps::dump("Node a-1\nNode b-1: spec: {unschedulable: true}\nPod web-1 a-1 1");
+    let run = folder("", cluster).run("what-if delete node a-1 --wait=false --now --ignore-not-found -f in.yaml");
+    assert_eq!(run.status, 1);
+    assert_has(&run.out, &["which would be deleted. On b-1: cordon."]);
+}

@@ -51,6 +51,19 @@ fn a_runtime_class_adds_its_selector_and_overhead() {
     ] {
         expect(&cluster(&[&web, &[object("node.k8s.io/v1 RuntimeClass", "kata", members)]]), Drain, &[expected]);
     }
+    expect(
+        &cluster(&[&web, &[object("node.k8s.io/v1 RuntimeClass", "other", "")]]),
+        Drain,
+        &["web-0 refused by Missing"],
+    );
+}
+
+#[test]
+fn a_refusal_in_the_controllers_status_holds_for_the_replacement() {
+    let mut web = deployment("web", "1", &["a"]);
+    let failure = json!({"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "violates PodSecurity"});
+    web[1]["status"] = json!({"conditions": [failure]});
+    expect(&cluster(&[&web]), Drain, &["web-0 refused by Recorded"]);
 }
 
 #[test]

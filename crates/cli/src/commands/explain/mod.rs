@@ -5,6 +5,7 @@ mod print;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use policy_analysis::what_if::{WHOLE_DUMP, missing_part};
 use policy_analysis::{Difference, Explainer, Explanation, Layer, Report, UnmatchedToleration, compare};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
@@ -34,7 +35,7 @@ pub struct Arguments {
     output: Format,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Harm {
     LostNodes,
     NoNodes,
@@ -76,6 +77,13 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
         fail_on.is_empty() || !scenario.snapshot.objects.is_empty(),
         "--fail-on has nothing to check, because the input is empty. Add --live, or name a dump of the cluster"
     );
+    if let Some(gap) = missing_part(&scenario.snapshot).filter(|_| !fail_on.is_empty()) {
+        ensure!(
+            !fail_on.contains(&Harm::Eviction) || scenario.snapshot.of_core_kind("Pod").next().is_some(),
+            "--fail-on eviction has nothing to check: {gap}. To dump all of the cluster: {WHOLE_DUMP}"
+        );
+        output::warn(format_args!("evictions and a lack of room may be missed, because {gap}"));
+    }
     scenario.installations.engine.get_or_insert(Engine::Kubewarden);
 
     let (arena, none, installations) = (Arena::new(), Loaded::default(), &scenario.installations);

@@ -71,7 +71,7 @@ fn add_effect(page: &mut Page, impacts: &[&Impact]) {
         Effect::Lost => (RED, "Would be lost"),
         Effect::Refused => (RED, "Would be refused"),
         Effect::Stuck => (RED, "Would be stuck"),
-        Effect::Down => (RED, "Would have no Ready Pod for a while"),
+        Effect::Down => (RED, "Would have no Ready Pod"),
         Effect::MissesNodes => (RED, "Would miss nodes"),
         Effect::BlocksDrain => (RED, "Would block the drain"),
         Effect::Moves => (GREEN, "Would move"),
@@ -91,7 +91,7 @@ fn add_effect(page: &mut Page, impacts: &[&Impact]) {
     add_rest(page, impacts.len());
 }
 
-fn headline(Impact { workload, effect, pods, nodes, when, replicas, .. }: &Impact) -> String {
+fn headline(Impact { workload, effect, pods, nodes, when, replicas, depends_on_order, .. }: &Impact) -> String {
     let pods = if pods.is_empty() { "a new Pod".to_owned() } else { counted(pods.len(), "Pod") };
     let time = match (*when, effect) {
         (When::NOW, _) => String::new(),
@@ -107,6 +107,7 @@ fn headline(Impact { workload, effect, pods, nodes, when, replicas, .. }: &Impac
         Effect::GainsNodes => format!("{workload}: {nodes}"),
         Effect::MissesNodes if *when == When::NOW => format!("{workload}: {nodes}, evicted at once"),
         Effect::MissesNodes => format!("{workload}: {nodes}{time}"),
+        Effect::Moves if *depends_on_order => format!("{workload}: {pods}{time}, but not in every order of events"),
         Effect::Moves | Effect::BlocksDrain | Effect::Down => format!("{workload}: {pods}{time}"),
         _ if replicas.after >= replicas.wanted => format!("{workload}: {pods}{time}"),
         _ => format!("{workload}: {pods}{time} ({left})"),
@@ -130,12 +131,18 @@ fn add_rest(page: &mut Page, count: usize) {
 
 fn add_verdict(page: &mut Page, change: &str, prediction: &Prediction) {
     let harms = prediction.workloads.iter().filter(|it| it.effect.is_harm());
-    let is_certain = harms.clone().any(|it| !it.depends_on_order);
+    let certain = BTreeSet::from_iter(harms.clone().filter(|it| !it.depends_on_order).map(|it| it.workload)).len();
     let (style, verdict) = match BTreeSet::from_iter(harms.map(|it| it.workload)).len() {
         0 if prediction.workloads.is_empty() => (GREEN, "no workload would be affected".to_owned()),
         0 => (GREEN, "nothing would break".to_owned()),
-        count if is_certain => (RED, format!("{} would be in trouble", counted(count, "workload"))),
-        count => (RED, format!("{} would be in trouble in some orders of events", counted(count, "workload"))),
+        count => {
+            let rest = match count - certain {
+                0 => String::new(),
+                _ if certain == 0 => " in some orders of events".to_owned(),
+                rest => format!(", {rest} of them only in some orders of events"),
+            };
+            (RED, format!("{} would be in trouble{rest}", counted(count, "workload")))
+        }
     };
     let doubt =
         if prediction.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };

@@ -48,6 +48,7 @@ pub struct KubectlArguments {
     /// needs.
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(aliases = ["ignore-daemonsets", "delete-emptydir-data", "delete-local-data", "force", "dry-run"])]
+    #[arg(aliases = ["wait", "now", "cascade", "ignore-not-found", "interactive"])]
     overwrite: Vec<String>,
     #[arg(long, hide = true, allow_hyphen_values = true)]
     #[arg(aliases = ["timeout", "skip-wait-for-delete-timeout", "chunk-size"])]
