@@ -60,7 +60,7 @@ fn taint_and_check(stage: &Stage) -> bool {
     };
     let uids = || stage.watch.pods().iter().map(|pod| pod.uid.clone()).collect::<BTreeSet<_>>();
     let (command, coverage_before, uids_before) = (stage.blueprint.change.command(), coverage(), uids());
-    let words: &[_] = if stalled.is_empty() { &["No workload would be affected"] } else { &[] };
+    let words: &[_] = if stalled.is_empty() { &["no workload would be affected"] } else { &[] };
     stage.shared.plane.placement(&format!("what-if {command}")).expect(0, words);
     stage.kubectl(&command);
     // This is longer than any `tolerationSeconds` for the taint.
