@@ -27,7 +27,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     match (streamed(&text), whole) {
         (Err(problem), Ok(_)) if problem.message.contains("breaks off") => {}
         // After a JSON value, only the stream allows a comment and then more, and only the full parser allows YAML.
-        (Ok(_), Err(_)) | (Err(_), Ok(_)) if text.lines().any(|line| line.trim_start_matches(['-', '.', ' ', '\t', '\u{feff}']).starts_with(['{', '['])) => {}
+        (Ok(_), Err(_)) | (Err(_), Ok(_))
+            if text
+                .lines()
+                .any(|line| line.trim_start_matches(['-', '.', ' ', '\t', '\u{feff}']).starts_with(['{', '['])) => {}
         (streamed, whole) => assert_eq!(streamed.ok(), whole.ok()),
     }
 });
