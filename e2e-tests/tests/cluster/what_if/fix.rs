@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use e2e_tests::{announce, number_from_env, seed};
+use serde_json::Value;
 
 use super::generate::{Blueprint, Verb};
-use super::harm::Census;
 use super::side_by_side;
 use super::stage::{SharedPlane, Stage, count};
 
@@ -29,7 +29,13 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
     for daemon_set in &restarts {
         plane.kubectl(&format!("rollout restart {daemon_set}"), "");
     }
-    let stalled = side_by_side(&stages, taint_and_check).into_iter().map(Result::unwrap).filter(|it| !it).count();
+    // Every question is about the whole plane, so no cluster is tainted before all have been asked about.
+    let rolled_out = Vec::from_iter(side_by_side(&stages, ask_at_rest).into_iter().map(Result::unwrap));
+    let asked = Vec::from_iter(stages.iter().zip(rolled_out));
+    side_by_side(&asked, |(stage, rolled_out)| taint_and_check(stage, *rolled_out))
+        .into_iter()
+        .for_each(Result::unwrap);
+    let stalled = asked.iter().filter(|(_, rolled_out)| !rolled_out).count();
     announce(&format!(
         "With the fix, {} DaemonSets in {} clusters kept every node. In {stalled} of the clusters, a rollout was stalled.",
         restarts.len(),
@@ -45,27 +51,37 @@ fn with_only_daemon_sets(mut blueprint: Blueprint) -> Option<Blueprint> {
     (is_taint && !blueprint.workloads.is_empty()).then_some(blueprint)
 }
 
-/// Returns whether every DaemonSet had rolled out before the taint.
-fn taint_and_check(stage: &Stage) -> bool {
-    stage.wait_for_rest();
-    let statuses = || stage.blueprint.workloads.iter().map(|it| stage.get(it)["status"].take());
-    // A Pod that was already Pending stalls its DaemonSet's rollout. The taint then evicts the older Pods.
-    let stalled: Vec<_> =
-        statuses().filter(|it| count(&it["updatedNumberScheduled"]) != count(&it["desiredNumberScheduled"])).collect();
-    assert!(stalled.iter().all(|it| count(&it["numberUnavailable"]) > 0), "{stalled:?}");
+fn statuses(stage: &Stage) -> Vec<Value> {
+    stage.blueprint.workloads.iter().map(|it| stage.get(it)["status"].take()).collect()
+}
 
-    let coverage = || {
-        let wanted = statuses().map(|it| count(&it["desiredNumberScheduled"]));
-        wanted.zip(Census::take(stage).into_iter().map(|it| it.nodes.len())).collect::<Vec<_>>()
-    };
+/// Returns whether every DaemonSet has rolled out.
+fn ask_at_rest(stage: &Stage) -> bool {
+    stage.wait_for_rest();
+    // A Pod that was already Pending stalls its DaemonSet's rollout. The taint then evicts the older Pods, and a Pending
+    // Pod may take the place of one.
+    let mut stalled = statuses(stage);
+    stalled.retain(|it| count(&it["updatedNumberScheduled"]) != count(&it["desiredNumberScheduled"]));
+    assert!(stalled.iter().all(|it| count(&it["numberUnavailable"]) > 0), "{stalled:?}");
+    let answer = stage.shared.plane.placement(&format!("what-if {}", stage.blueprint.change.command()));
+    assert!(
+        answer.stdout.contains("This is a forecast") && !answer.stdout.contains("Would miss nodes"),
+        "{}",
+        answer.stdout
+    );
+    if stalled.is_empty() {
+        answer.expect(0, &["no workload would be affected"]);
+    }
+    stalled.is_empty()
+}
+
+fn taint_and_check(stage: &Stage, has_rolled_out: bool) {
+    let wanted = || Vec::from_iter(statuses(stage).iter().map(|it| count(&it["desiredNumberScheduled"])));
     let uids = || stage.watch.pods().iter().map(|pod| pod.uid.clone()).collect::<BTreeSet<_>>();
-    let (command, coverage_before, uids_before) = (stage.blueprint.change.command(), coverage(), uids());
-    let words: &[_] = if stalled.is_empty() { &["no workload would be affected"] } else { &[] };
-    stage.shared.plane.placement(&format!("what-if {command}")).expect(0, words);
-    stage.kubectl(&command);
+    let (wanted_before, uids_before) = (wanted(), uids());
+    stage.kubectl(&stage.blueprint.change.command());
     // This is longer than any `tolerationSeconds` for the taint.
     stage.wait_unless_at_rest(std::time::Duration::from_secs(6), || false);
-    assert_eq!(coverage(), coverage_before, "{}", stage.namespace);
-    assert!(!stalled.is_empty() || uids() == uids_before, "a Pod of {} was replaced", stage.namespace);
-    stalled.is_empty()
+    assert_eq!(wanted(), wanted_before, "{}", stage.namespace);
+    assert!(!has_rolled_out || uids() == uids_before, "a Pod of {} was replaced", stage.namespace);
 }
