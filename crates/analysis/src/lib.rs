@@ -10,6 +10,7 @@
 
 mod admission;
 mod combined_admission;
+mod constraints;
 mod diagnosis;
 mod explain;
 pub mod fix;
@@ -21,6 +22,7 @@ mod node_selection;
 mod obstacle;
 mod policy;
 pub mod pools;
+mod provenance;
 mod simulation;
 mod step;
 mod surroundings;

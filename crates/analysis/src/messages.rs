@@ -1,5 +1,7 @@
 //! Small helpers for messages and for the commands that they suggest.
 
+use k8s_openapi::jiff::SignedDuration;
+
 /// Lists the first few names, and says how many more there are.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 3;
@@ -24,4 +26,9 @@ pub fn with_message(reason: &str, message: &str) -> String {
 /// Such as `1 node` or `2 nodes`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Formats a duration, such as `45s`, `23m` or `2h 5m`. Clock skew can make it negative, which is shown as zero.
+pub fn rounded(seconds: i64) -> String {
+    format!("{:#}", SignedDuration::from_secs(if seconds < 120 { seconds.max(0) } else { seconds / 60 * 60 }))
 }

@@ -7,7 +7,8 @@ use policy_cluster::{Intern, Object, Placement, Pod, Snapshot, Typed};
 use policy_simulator::Policy;
 use serde_json::Value;
 
-use crate::explain::{Provenance, remove_constraints};
+use crate::constraints;
+use crate::provenance::Provenance;
 use crate::simulation::request_for;
 use crate::templates::{new_pod_like, placement_in, template_in};
 use crate::{Admission, Layer, Surroundings};
@@ -62,7 +63,7 @@ impl Policy for Admitting<'_> {
             };
             let mut request = request_for(&new, new.value(), false);
             let given = replaced.given(&request, "/spec", &Surroundings::of(self.snapshot, object))?;
-            remove_constraints(&mut request["object"]["spec"], |it| given.contains(it));
+            constraints::remove(&mut request["object"]["spec"], |it| given.contains(it));
             placement_in(&request["object"]["spec"].to_string(), placement.is_daemon).map(Some)
         });
         without.unwrap_or(placement)

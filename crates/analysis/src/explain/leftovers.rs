@@ -6,8 +6,8 @@ use policy_core::model::WorkloadKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::constraints::{self, Constraint};
-use super::provenance::Provenance;
+use crate::constraints::{self, Constraint};
+use crate::provenance::Provenance;
 use crate::templates::{pointer_step, spec_pointers};
 use crate::values::items;
 use crate::{Layer, Simulation, Surroundings, shell_word};

@@ -9,10 +9,11 @@ use policy_core::{Arena, Json, Request, Section, Settings, Source, pods};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::provenance::{Provenance, constraints_at};
 use super::reach::{Reach, ReachCache};
 use super::remedies::{Group, Remedy, remedies};
-use super::{Entry, Explainer, NodeReport, constraints};
+use super::{Entry, Explainer, NodeReport};
+use crate::constraints;
+use crate::provenance::{Provenance, constraints_at};
 use crate::templates::{custom_paths, placement_in, spec_pointers, template_key};
 use crate::what_if::{Effect, Prediction};
 use crate::{Simulation, Surroundings, some_of};

@@ -16,10 +16,10 @@ use policy_core::nodes::{GateState, Unmet};
 use policy_core::settings::{Gate, Mode};
 use serde::Serialize;
 use serde_json::Value;
-pub(crate) use times::rounded;
 use times::{time_in, written_at};
 
 use crate::gates::{holders, wait, with_gate_states};
+use crate::messages::rounded;
 use crate::messages::with_message;
 use crate::values::{items, text};
 use crate::what_if::node_in;

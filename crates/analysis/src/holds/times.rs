@@ -1,6 +1,6 @@
 //! When things happened to a Node, from its `managedFields` and its other times.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use crate::values::{items, text};
@@ -22,9 +22,4 @@ pub fn written_at<'n>(node: &'n Value, keys: &[&str]) -> Option<(&'n str, Timest
 pub fn last_update(node: &Value) -> Option<Timestamp> {
     let writers = items(&node["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"].is_null());
     writers.filter_map(|entry| time_in(&entry["time"])).max()
-}
-
-/// Formats a duration, such as `45s`, `23m` or `2h 5m`. Clock skew can make it negative, which is shown as zero.
-pub fn rounded(seconds: i64) -> String {
-    format!("{:#}", SignedDuration::from_secs(if seconds < 120 { seconds.max(0) } else { seconds / 60 * 60 }))
 }

@@ -6,7 +6,7 @@ use policy_simulator::{Cause, NodeSet, Plan, Simulator, When};
 
 use super::impacts::Impacts;
 use super::{Effect, pending};
-use crate::{NodeGroup, Remedy};
+use crate::{NodeGroup, Step};
 
 /// For each workload other than a DaemonSet, what its next Pod is made from: one of its Pods, or else itself.
 pub(crate) fn models_of_workloads(snapshot: &Snapshot) -> Vec<(QualifiedIdentity, &Object)> {
@@ -107,7 +107,7 @@ pub(super) fn follow_daemon_sets(
         } else {
             impacts.add(simulator, Effect::MissesNodes, workload, When::NextRollout).note(format_args!(
                 "The installed settings add the toleration when the DaemonSet is restarted. Restart the DaemonSet first: {}",
-                Remedy::Restart(workload.identity)
+                Step::new("").on("rollout restart", &workload.identity, &[]).command.unwrap_or_default()
             ));
         }
     }

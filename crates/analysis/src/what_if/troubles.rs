@@ -9,7 +9,7 @@ use policy_simulator::{
 use policy_simulator::{Refusal, Simulator, Stall, State, Trigger};
 
 use super::Impact;
-use crate::holds::rounded;
+use crate::messages::rounded;
 use crate::{Step, counted, some_of, with_message};
 
 impl Impact {

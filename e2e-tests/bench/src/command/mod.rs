@@ -19,12 +19,13 @@ use crate::process::{Usage, usage};
 /// Each size is compared with one that has a tenth of its nodes.
 const SIZES: [usize; 2] = [1000, 5000];
 /// The dump's path follows.
-const COMMANDS: [(&str, &str); 5] = [
+const COMMANDS: [(&str, &str); 6] = [
     ("`pools`", "pools -f"),
     ("`why -A`", "why -A -f"),
     ("`explain`", "explain -s settings.json"),
     ("a pool's drain", "what-if drain -l agentpool=apps -f"),
     ("a zone's drain", "what-if drain -l topology.kubernetes.io/zone=westeurope-1 -f"),
+    ("a zone's taint", "what-if taint nodes -l topology.kubernetes.io/zone=westeurope-1 a=b:NoSchedule -f"),
 ];
 
 #[derive(clap::Args)]

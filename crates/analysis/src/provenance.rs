@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::constraints::{self, Constraint};
 use crate::admission::admit_keeping_change;
+use crate::constraints::{self, Constraint};
 use crate::{Layer, Surroundings};
 
 pub(crate) struct Provenance<'a> {
