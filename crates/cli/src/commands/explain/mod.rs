@@ -84,6 +84,9 @@ pub fn run(arguments: &Arguments, connection: &Connection, module: Option<&Modul
         );
         output::warn(format_args!("evictions and a lack of room may be missed, because {gap}"));
     }
+    if scenario.snapshot.namespace().is_some() && fail_on.contains(&Harm::NoNodes) {
+        output::warn("a lack of room may be missed, because -n leaves out the Pods of other namespaces: remove -n");
+    }
     scenario.installations.engine.get_or_insert(Engine::Kubewarden);
 
     let (arena, none, installations) = (Arena::new(), Loaded::default(), &scenario.installations);
