@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use fastrand::Rng;
 use foldhash::HashMap;
 use policy_cluster::spec::Relation;
-use policy_cluster::{Amounts, Intern, Name, PODS, Time};
+use policy_cluster::{Amounts, Intern, Name, Time};
 
 use crate::budgets::Budgets;
+use crate::state::demand;
 use crate::{NodeId, NodeSet, Obstacles, Pod, PodId, Stage, State};
 
 /// The scheduler's order of nodes, the best first: the victims against a budget, the highest priority of a victim, the
@@ -35,10 +36,6 @@ impl Standing {
         let start = pod.object.pod().filter(|_| !pod.is_new).and_then(|it| it.started).unwrap_or(Time(i64::MAX));
         let priority = if pod.object.is_mirror_pod() { i32::MAX } else { pod.priority() };
         Self { priority, start, requests: pod.requests }
-    }
-
-    fn demand(&self, resource: Name) -> i64 {
-        if resource == PODS { 1 } else { self.requests.get(resource) }
     }
 }
 
@@ -129,7 +126,7 @@ impl State<'_> {
     /// Takes all of `lower` off the node, and lets each in turn stay if the Pod still fits. Empty if it never fits.
     fn victims_by_room(&self, demands: &[(Name, i64)], node: NodeId, lower: &[PodId]) -> Vec<PodId> {
         let spare = |&(resource, amount): &(Name, i64)| {
-            let freed: i64 = lower.iter().map(|id| self.standings[*id].demand(resource)).sum();
+            let freed: i64 = lower.iter().map(|id| demand(&self.standings[*id].requests, resource)).sum();
             (resource, self.room(resource, i32::MIN, |room| room.free[node]) + freed - amount)
         };
         let mut spare = Vec::from_iter(demands.iter().map(spare));
@@ -137,9 +134,9 @@ impl State<'_> {
             return Vec::new();
         }
         let is_victim = |id: &PodId| {
-            let pod = &self.standings[*id];
-            let can_stay = spare.iter().all(|(resource, left)| pod.demand(*resource) <= *left);
-            spare.iter_mut().filter(|_| can_stay).for_each(|(resource, left)| *left -= pod.demand(*resource));
+            let requests = &self.standings[*id].requests;
+            let can_stay = spare.iter().all(|(resource, left)| demand(requests, *resource) <= *left);
+            spare.iter_mut().filter(|_| can_stay).for_each(|(resource, left)| *left -= demand(requests, *resource));
             !can_stay
         };
         lower.iter().copied().filter(is_victim).collect()

@@ -6,7 +6,7 @@ use policy_cluster::{HOST_LABEL, Labels, Name, Selector, ZONE_LABEL};
 
 use crate::crowd::Counted;
 use crate::filters::{Tally, terms_between};
-use crate::{NodeId, Pod, State};
+use crate::{NodeId, NodeSet, Pod, State};
 
 const BEST: i64 = 100;
 /// The spread that the scheduler wishes for a replicated Pod which has no constraints of its own.
@@ -62,11 +62,12 @@ fn node_affinity(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64>
 }
 
 fn pod_affinity(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> {
+    let sample: NodeSet = nodes.iter().copied().collect();
     let mut weights = HashMap::<Name, HashMap<Name, i64>>::default();
     for tie in terms_between(state, pod, |relation| relation != Relation::AntiAffinity) {
         let weight =
             if let Relation::Preferred(weight) = tie.relation { weight.into() } else { i64::from(tie.is_theirs) };
-        let near = state.nodes().around(tie.key, &nodes.iter().copied().collect());
+        let near = state.nodes().around(tie.key, &sample);
         for layer in &tie.others.layers(state.pods(), Counted::WithTerminating).0 {
             for (domain, count) in state.nodes().count_by_domain(tie.key, &layer.and(&near)) {
                 *weights.entry(tie.key).or_default().entry(domain).or_default() += weight * count as i64;
@@ -99,9 +100,9 @@ fn spread(state: &State<'_>, pod: &Pod<'_>, nodes: &[NodeId]) -> Vec<i64> {
     // A node that lacks a key of the Pod's own constraints gets no points.
     let keys = wishes.iter().filter(|_| !own.is_empty()).map(|it| index.with_key(it.topology_key));
     let labelled = keys.fold(index.all.clone(), |all, more| all.and(&more));
-    let mut sums = vec![0.0; nodes.len()];
+    let (mut sums, sample) = (vec![0.0; nodes.len()], nodes.iter().copied().collect());
     for wish in &wishes {
-        let near = index.around(wish.topology_key, &nodes.iter().copied().collect()).and(&labelled);
+        let near = index.around(wish.topology_key, &sample).and(&labelled);
         let domain_of = index.topology(wish.topology_key);
         let domain = |node: &NodeId| labelled.contains(*node).then(|| domain_of(*node));
         let (tally, domains) = (Tally::new(state, pod, wish, &near), Vec::from_iter(nodes.iter().map(domain)));

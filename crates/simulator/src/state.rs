@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use policy_cluster::{CPU, MEMORY, Name, Node, PODS, Phase, Selector, Snapshot, Typed};
+use policy_cluster::{Amounts, CPU, MEMORY, Name, Node, PODS, Phase, Selector, Snapshot, Typed};
 
 use crate::crowd::Crowd;
 use crate::filters::{Allocation, ClaimKey, Inventory, Storage};
@@ -61,9 +61,9 @@ impl<'s> std::ops::Index<PodId> for State<'s> {
     }
 }
 
-/// How much of the resource the Pod takes.
-pub(crate) fn demand(pod: &Pod<'_>, resource: Name) -> i64 {
-    if resource == PODS { 1 } else { pod.requests.get(resource) }
+/// How much of the resource a Pod with these requests takes.
+pub(crate) fn demand(requests: &Amounts, resource: Name) -> i64 {
+    if resource == PODS { 1 } else { requests.get(resource) }
 }
 
 fn stage_of(pod: Typed<'_, policy_cluster::Pod>, snapshot: &Snapshot) -> Stage {
@@ -154,10 +154,10 @@ impl<'s> State<'s> {
     /// `ask` gets what the nodes would have left of the resource without their Pods below this priority.
     pub(crate) fn room<T>(&self, resource: Name, priority: i32, ask: impl FnOnce(&mut Room) -> T) -> T {
         let free = |node: NodeId| {
-            let given = |all: &policy_cluster::Amounts| all.given(resource).or((resource != PODS).then_some(0));
+            let given = |all: &Amounts| all.given(resource).or((resource != PODS).then_some(0));
             let staying = self.pods_on(node).filter(|pod| pod.priority() >= priority);
             self.nodes[node].allocatable.and_then(|all| given(&all)).unwrap_or(UNLIMITED)
-                - staying.map(|pod| demand(pod, resource)).sum::<i64>()
+                - staying.map(|pod| demand(&pod.requests, resource)).sum::<i64>()
         };
         let mut rooms = self.rooms.borrow_mut();
         let at = rooms.iter().position(|(own, floor, _)| (*own, *floor) == (resource, priority)).unwrap_or_else(|| {
@@ -234,7 +234,7 @@ impl<'s> State<'s> {
         }
         host.load.iter_mut().zip(pod.load()).for_each(|(sum, own)| *sum += sign * own);
         for (resource, _, room) in self.rooms.get_mut().iter_mut().filter(|(_, floor, _)| pod.priority() >= *floor) {
-            room.take(node, sign * demand(pod, *resource));
+            room.take(node, sign * demand(&pod.requests, *resource));
         }
         self.storage.disks_of(pod).into_iter().for_each(|(_, disk)| self.storage.count(node, disk, sign));
     }

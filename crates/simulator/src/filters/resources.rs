@@ -61,7 +61,7 @@ fn reservations(state: &State<'_>, pod: &Pod<'_>, resource: Name) -> BTreeMap<No
         if let Some(node) =
             node.filter(|_| other.stage == Stage::Unscheduled && is_another && other.priority() >= pod.priority())
         {
-            *reserved.entry(node).or_default() += demand(other, resource);
+            *reserved.entry(node).or_default() += demand(&other.requests, resource);
         }
     }
     reserved

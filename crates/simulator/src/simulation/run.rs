@@ -78,36 +78,22 @@ impl Pod<'_> {
 
 impl<'r, 's> Run<'r, 's> {
     pub fn new(simulator: &'r mut Simulator<'s>, plan: &'r Plan<'r>, order: Order) -> Self {
-        let (
-            agenda,
-            now,
-            outcome,
-            departures,
-            firsts,
-            replicators,
-            parked,
-            victims,
-            returned,
-            stalls,
-            refused_evictions,
-            after_termination,
-        ) = Default::default();
         Self {
             simulator,
             plan,
             order,
-            agenda,
-            now,
-            outcome,
-            departures,
-            firsts,
-            replicators,
-            parked,
-            victims,
-            returned,
-            stalls,
-            refused_evictions,
-            after_termination,
+            agenda: Default::default(),
+            now: Default::default(),
+            outcome: Default::default(),
+            departures: Default::default(),
+            firsts: Default::default(),
+            replicators: Default::default(),
+            parked: Default::default(),
+            victims: Default::default(),
+            returned: Default::default(),
+            stalls: Default::default(),
+            refused_evictions: Default::default(),
+            after_termination: Default::default(),
         }
     }
 
