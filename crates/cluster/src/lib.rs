@@ -8,6 +8,7 @@ mod coverage;
 pub mod devices;
 mod document;
 mod event;
+mod fingerprint;
 mod identity;
 mod intern;
 mod name;
@@ -27,6 +28,7 @@ mod time;
 pub mod workload;
 
 pub use event::Event;
+pub use fingerprint::TEMPLATE_FINGERPRINT;
 pub use identity::{Identity, QualifiedIdentity, group_of, kind_name, shadows_built_in};
 pub use intern::Intern;
 pub use name::{Name, name};

@@ -23,10 +23,12 @@ use crate::input::read_objects;
 use crate::settings::{self, Loaded, Sources};
 use crate::simulation::{Installations, ensure_one_stdin, installed_in};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ClusterFlags {
-    /// Read a dump (the output of `kubectl get -o yaml`) instead of the cluster, or - for standard input. Can be
-    /// repeated
+    /// Read this dump instead of the cluster, or - for standard input. Can be repeated
+    #[arg(long = "dump", value_name = "FILE")]
+    pub dumps: Vec<PathBuf>,
+    /// The same as --dump. After `what-if apply`, the manifests to apply
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -60,14 +62,15 @@ impl ClusterFlags {
         installed_settings: InstalledSettings,
         list: impl FnOnce(SnapshotBuilder<'_>, &Api, &[Settings<'_>]) -> Result<Snapshot>,
     ) -> Result<ClusterState> {
-        ensure_one_stdin(&self.files, &self.settings)?;
+        let dumps = [&self.dumps[..], &self.files].concat();
+        ensure_one_stdin(&dumps, &self.settings)?;
         let given = (!self.settings.is_empty()).then(|| settings::load(&self.settings, None)).transpose()?;
         let reads_installed = given.is_none() || installed_settings == InstalledSettings::CountOthers;
-        if !self.files.is_empty() {
-            let objects = read_objects(&self.files, connection.namespace_in_files())?;
+        if !dumps.is_empty() {
+            let objects = read_objects(&dumps, connection.namespace_in_files())?;
             ensure!(
                 !objects.is_empty(),
-                "the files of -f have no objects. To dump the cluster, run `{WHOLE_DUMP}`. For `why`, add events to the kinds"
+                "the dump has no objects. To dump the cluster, run `{WHOLE_DUMP}`. For `why`, add events to the kinds"
             );
             let installed = if reads_installed { installed_in(&objects) } else { Ok(Vec::new()) };
             return Ok(ClusterState { snapshot: Snapshot::of_newest(objects), api: None, given, installed });
@@ -83,7 +86,8 @@ impl ClusterFlags {
     /// These flags as text, to append to a suggested command that reads the same inputs. Each word has a space before
     /// it.
     pub fn as_command_line(&self) -> String {
-        let files = self.files.iter().flat_map(|file| ["-f".to_owned(), file.display().to_string()]);
+        let files = self.dumps.iter().map(|it| ("--dump", it)).chain(self.files.iter().map(|it| ("-f", it)));
+        let files = files.flat_map(|(flag, file)| [flag.to_owned(), file.display().to_string()]);
         let name = self.installation_flag.name.iter().flat_map(|name| ["--name".to_owned(), name.clone()]);
         files.chain(self.settings.as_flags()).chain(name).map(|word| format!(" {}", shell_word(&word))).collect()
     }

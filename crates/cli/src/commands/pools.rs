@@ -44,7 +44,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
     let snapshot = &cluster.snapshot;
     ensure!(
         snapshot.of_core_kind("Node").next().is_some(),
-        "no Node was found. To dump a cluster for -f, run `kubectl get nodes,all -A -o yaml`"
+        "no Node was found. To dump a cluster, run `kubectl get nodes,all -A -o yaml`"
     );
     ensure_readable(snapshot)?;
     let inventory = Inventory::of(snapshot);

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use policy_install::installed::{DEFAULT_NAME, Installed};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct InstallationFlag {
     /// The name of the installation [default: the only installation, or else "placement"]
     #[arg(long)]

@@ -10,8 +10,10 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use super::presets;
 use crate::input::files::TextFile;
 
+#[derive(Clone)]
 pub struct Sources(Vec<Source>);
 
+#[derive(Clone)]
 enum Source {
     File(PathBuf),
     Preset(String),

@@ -74,7 +74,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     }
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     // Each finding already says which objects the dump lacks for it, so general warnings would repeat that.
-    let should_warn_of_gaps = diagnosis.findings.is_empty() || arguments.inputs.files.is_empty();
+    let should_warn_of_gaps = diagnosis.findings.is_empty() || cluster.api.is_some();
     diagnosis.not_checked.iter().filter(|_| should_warn_of_gaps).for_each(output::warn);
 
     let fixer = Fixer { snapshot: &cluster.snapshot, all_settings: &settings, to: to.as_ref() };

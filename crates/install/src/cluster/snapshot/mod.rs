@@ -60,6 +60,16 @@ impl SnapshotBuilder<'_> {
         let mut mounts = self.objects.iter().filter(|it| may_be_placed(it)).filter_map(spec_of).map(|spec| spec.mounts);
         let has_volumes = mounts.clone().any(|it| !it.claims.is_empty() || !it.ephemeral.is_empty());
         let has_devices = mounts.any(|it| !it.devices.is_empty());
+        self.add_mounted(scope, has_volumes, has_devices)
+    }
+
+    /// Lists the volumes and claims even if no listed Pod has a claim, because a manifest may bring one. Devices are
+    /// listed if the cluster has DeviceClasses.
+    pub fn add_storage_and_devices(&mut self) -> Result<()> {
+        self.add_mounted(Scope::Anywhere, true, false)
+    }
+
+    fn add_mounted(&mut self, scope: Scope<'_>, has_volumes: bool, has_devices: bool) -> Result<()> {
         let mut wanted = Scope::Cluster.of(&[&PLACES[..], &[NODE_POOLS, DEVICE_CLASSES]].concat());
         if has_volumes {
             wanted.push((("v1", "PersistentVolumeClaim"), Scope::Anywhere));
