@@ -1,5 +1,6 @@
 //! Some nodes, named for people by their pools and their zone.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -38,7 +39,11 @@ impl NodeGroup {
 
     /// The value and the key of each pool label. `None` if a node has no pool.
     pub fn pools(&self) -> Option<Vec<(&'static str, &'static str)>> {
-        self.index.pools.iter().filter(|(_, nodes)| nodes.overlaps(&self.set)).map(|(pool, _)| *pool).collect()
+        let known = self.index.pools.iter().filter(|(_, nodes)| nodes.overlaps(&self.set)).map(|(pool, _)| *pool);
+        // A surge node is not in the index.
+        let others = self.set.without(&self.index.all);
+        let others = others.iter().map(|node| self.index[node].pool_label().map(|(key, value)| (value, key)));
+        BTreeSet::from_iter(known.chain(others)).into_iter().collect()
     }
 
     /// The zone that all the nodes are in, if the cluster has others.
@@ -61,7 +66,8 @@ impl fmt::Display for NodeGroup {
         };
         let names = Vec::from_iter(pools.iter().map(|(value, _)| *value)).join(", ");
         let noun = if pools.len() == 1 { "pool" } else { "pools" };
-        let is_whole = pools.iter().map(|pool| self.index.pools[&Some(*pool)].len()).sum::<usize>() == count;
+        let is_whole =
+            pools.iter().map(|pool| self.index.pools.get(&Some(*pool)).map_or(0, NodeSet::len)).sum::<usize>() == count;
         if is_whole { write!(f, "the {noun} {names}") } else { write!(f, "{count} nodes of the {noun} {names}{zone}") }
     }
 }

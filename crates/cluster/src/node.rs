@@ -108,6 +108,8 @@ pub struct Node {
     pub is_being_deleted: bool,
     /// The keys of the startup taints of its NodePool.
     pub startup_keys: Vec<Name>,
+    /// For a node that does not exist yet: the node that it is like.
+    pub copy_of: Option<Name>,
 }
 
 impl Node {
@@ -137,6 +139,24 @@ impl Node {
     pub fn is_unreachable(&self) -> bool {
         Condition::find(&self.conditions, "Ready", "Unknown").is_some()
             || (self.conditions.is_empty() && self.taints.iter().any(|taint| taint.key == UNREACHABLE))
+    }
+
+    /// The node as the node controller leaves it once its kubelet has stopped reporting.
+    #[must_use]
+    pub fn unreachable(&self) -> Self {
+        let taint = |effect: &str| NodeTaint { key: UNREACHABLE.into(), effect: effect.into(), ..NodeTaint::default() };
+        let unknown = Condition { kind: "Ready".into(), status: "Unknown".into(), ..Condition::default() };
+        let taints = [&self.taints[..], &["NoSchedule", "NoExecute"].map(taint)].concat();
+        Self { taints, conditions: vec![unknown], ..self.clone() }
+    }
+
+    /// The same node under another name.
+    #[must_use]
+    pub fn renamed(&self, name: &str) -> Self {
+        let label = |(key, value): (Name, Name)| {
+            (key, if key == HOST_LABEL || value == self.name { name.into() } else { value })
+        };
+        Self { name: name.into(), labels: self.labels.iter().map(label).collect(), ..self.clone() }
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -236,6 +256,7 @@ impl From<WireNode> for Node {
             cordoned_by: gates_in(marks::CORDONED_BY).collect(),
             is_being_deleted: metadata.deletion_timestamp.is_some(),
             startup_keys: spec.startup_taints.iter().map(|it| it.key).collect(),
+            copy_of: None,
             labels: metadata.labels,
         }
     }

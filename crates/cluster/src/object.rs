@@ -66,6 +66,8 @@ pub struct Object {
     pub deletion: Intern<Deletion>,
     /// Whether the object comes from a cluster, and not from a manifest.
     pub is_stored: bool,
+    /// Whether the object is a manifest that a forecast has put among the objects of a cluster.
+    pub is_applied: bool,
     /// The admission request that the object was captured in, if any.
     pub request: Option<Box<Value>>,
     pub origin: Origin,

@@ -41,7 +41,7 @@ impl Quantity {
     }
 
     /// The unit of [`Amounts`]. The cap lets the amounts of all Pods on a node be added without overflow.
-    fn of_resource(self, resource: &str) -> i64 {
+    pub fn of_resource(self, resource: &str) -> i64 {
         let amount = if is_cpu(resource) { self.0 } else { self.0.saturating_add(999) / 1000 };
         amount.min(1 << 50) as i64
     }

@@ -216,6 +216,7 @@ impl ObjectReader {
             is_stored: metadata.uid != 0
                 || metadata.resource_version.is_some()
                 || metadata.creation_timestamp.is_some(),
+            is_applied: false,
             request: None,
             origin,
             has_name: metadata.name.is_some(),

@@ -105,6 +105,22 @@ impl Snapshot {
         Self { namespace: Some(namespace.into()), elsewhere: Some(Self::new(elsewhere).into()), ..Self::new(within) }
     }
 
+    /// Adds the object, or replaces the one of the same name. It must not be a Pod or a workload, whose indexes stay.
+    pub fn apply(&mut self, mut object: Object) {
+        object.is_applied = true;
+        match self.by_identity.get(&object.identity).filter(|at| self.objects[**at as usize].group == object.group) {
+            Some(&at) => self.objects[at as usize] = object,
+            None => {
+                let at = self.objects.len() as u32;
+                if let Some(namesake) = self.by_identity.insert(object.identity, at) {
+                    self.namesakes.insert(self.objects[namesake as usize].qualified_identity(), namesake);
+                }
+                self.by_type.entry((*object.body).type_id()).or_default().push(at);
+                self.objects.push(object);
+            }
+        }
+    }
+
     /// The namespace that the snapshot is limited to, if any.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.map(Into::into)

@@ -57,6 +57,11 @@ pub enum Relation {
 }
 
 impl Neighbours {
+    pub fn has_label_keys(&self) -> bool {
+        let of_terms = self.terms.iter().flat_map(|(_, term)| [&term.match_label_keys, &term.mismatch_label_keys]);
+        of_terms.chain(self.spreads.iter().map(|it| &it.match_label_keys)).any(|keys| !keys.is_empty())
+    }
+
     pub fn terms_of(&self, relation: Relation) -> impl Iterator<Item = &PodTerm> {
         self.terms.iter().filter(move |(own, _)| *own == relation).map(|(_, term)| term)
     }
@@ -217,6 +222,8 @@ impl Spec {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Mounts {
     pub claims: Vec<Name>,
+    /// Those of `claims` that a StatefulSet has still to create.
+    pub new_claims: Vec<(Name, Intern<Claim>)>,
     /// Each volume's name, and the claim that is created for it with the Pod.
     pub ephemeral: Vec<(Name, Intern<Claim>)>,
     /// The disks that the Pod names without a claim, each with whether it only reads them.

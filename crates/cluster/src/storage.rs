@@ -15,6 +15,7 @@ const MIGRATED: [[&str; 2]; 4] = [
 #[derive(Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
+    pub name: Name,
     pub annotations: Annotations,
 }
 

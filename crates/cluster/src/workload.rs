@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::spec::Named;
+use crate::storage::Claim;
 use crate::{Condition, CountOrPercent, Intern, Labels, Name, Spec, Time};
 
 #[derive(Default, Deserialize)]
@@ -26,7 +26,7 @@ pub struct WorkloadSpec {
     run_policy: RunPolicy,
 
     pod_management_policy: Option<Name>,
-    volume_claim_templates: Box<[ClaimTemplate]>,
+    volume_claim_templates: Box<[Intern<Claim>]>,
 
     pub parallelism: Option<u32>,
     pub completions: Option<u32>,
@@ -55,12 +55,6 @@ struct RunPolicy {
     suspend: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClaimTemplate {
-    metadata: Named,
-}
-
 #[derive(Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Strategy {
@@ -87,6 +81,12 @@ pub struct RollingUpdate {
 }
 
 impl Strategy {
+    /// A DaemonSet's `maxSurge` and `maxUnavailable`, in nodes.
+    pub fn surge_and_unavailable_nodes(&self, nodes: usize) -> (usize, usize) {
+        let RollingUpdate { max_surge, max_unavailable, .. } = &self.rolling_update;
+        (max_surge.map_or(0, |it| it.rounded_up(nodes)), max_unavailable.map_or(1, |it| it.rounded_up(nodes)).max(1))
+    }
+
     /// A Deployment's `maxSurge` and `maxUnavailable`, in Pods. With the defaults, no Pod of up to three may be
     /// unavailable.
     pub fn surge_and_unavailable(&self, replicas: usize) -> (usize, usize) {
@@ -177,9 +177,9 @@ impl Workload {
         self.spec.pod_management_policy.is_none_or(|policy| policy != "Parallel")
     }
 
-    /// For a StatefulSet: the claims of its Pod with this name.
-    pub fn claims_of(&self, pod: &str) -> impl Iterator<Item = Name> {
-        self.spec.volume_claim_templates.iter().map(move |it| format!("{}-{pod}", it.metadata.name).into())
+    /// For a StatefulSet: the claims of its Pod with this name, each with its template.
+    pub fn claims_of(&self, pod: &str) -> impl Iterator<Item = (Name, Intern<Claim>)> {
+        self.spec.volume_claim_templates.iter().map(move |it| (format!("{}-{pod}", it.metadata.name).into(), *it))
     }
 
     /// For a Job: whether it replaces a Pod only once that has finished terminating.

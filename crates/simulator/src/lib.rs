@@ -9,6 +9,7 @@ mod budgets;
 mod cause;
 mod crowd;
 mod filters;
+mod injected;
 mod limits;
 mod next_pod;
 mod node_set;
@@ -16,6 +17,7 @@ mod nodes;
 mod pod;
 mod pod_index;
 mod preemption;
+mod quotas;
 mod room;
 mod scores;
 mod simulation;
@@ -30,7 +32,8 @@ pub use node_set::{NodeId, NodeSet};
 pub use nodes::Nodes;
 pub use pod::{Pod, PodId, Stage};
 pub use simulation::{
-    Action, Block, Change, Controller, ControllerId, ControllerKind, Departure, Fate, Loss, Miss, Outcome, Plan,
-    Replicas, Simulator, Stall, Step, Trigger, When,
+    Action, Block, Change, Controller, ControllerId, ControllerKind, Count, Departure, Fate, Loss, MOST_PODS, Miss,
+    NodeSearch, NodesNeeded, Outcome, Plan, PoolUpgrade, Replicas, Simulator, Stall, Step, Target, Trigger, When,
+    numbered,
 };
 pub use state::{Checkpoint, State};

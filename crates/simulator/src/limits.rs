@@ -1,11 +1,9 @@
-//! LimitRanges and ResourceQuotas.
+//! LimitRanges, and the reasons for which a Pod is not created.
 
 use foldhash::HashMap;
-use policy_cluster::policies::{Limit, LimitRange, Quota};
+use policy_cluster::policies::{Limit, LimitRange};
 use policy_cluster::spec::{Containers, Resources};
-use policy_cluster::{CPU, MEMORY, Name, Operator, PODS, Requirement, Snapshot, Typed};
-
-use crate::{Pod, Stage, State};
+use policy_cluster::{Name, Snapshot};
 
 /// Why the API server does not create a Pod.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,22 +37,16 @@ pub enum Refusal {
 
 pub(crate) struct Limits<'s> {
     ranges: HashMap<Name, Vec<(Name, &'s Limit)>>,
-    quotas: HashMap<Name, Vec<Typed<'s, Quota>>>,
 }
 
 impl<'s> Limits<'s> {
     pub fn new(snapshot: &'s Snapshot) -> Self {
-        let mut all = Self { ranges: HashMap::default(), quotas: HashMap::default() };
+        let mut all = Self { ranges: HashMap::default() };
         for range in snapshot.all::<LimitRange>() {
             let limits = range.body.spec.limits.iter().map(|limit| (range.name(), limit));
             all.ranges.entry(range.object.identity.namespace).or_default().extend(limits);
         }
-        snapshot.all::<Quota>().for_each(|it| all.quotas.entry(it.object.identity.namespace).or_default().push(it));
         all
-    }
-
-    pub fn has_quota(&self, namespace: Name) -> bool {
-        self.quotas.contains_key(&namespace)
     }
 
     fn ranges(&self, namespace: Name, kind: &'static str) -> impl Iterator<Item = (Name, &'s Limit)> {
@@ -96,69 +88,4 @@ impl<'s> Limits<'s> {
             .find_map(|range| containers.all().find_map(|it| check(range, &it.resources))))
         .or_else(|| self.ranges(namespace, "Pod").find_map(|range| check(range, &whole())))
     }
-
-    /// A terminating Pod still counts.
-    pub fn refusal_by_quota(&self, state: &State<'_>, pod: &Pod<'_>) -> Option<Refusal> {
-        let quotas = self.quotas.get(&pod.namespace())?.iter().filter(|quota| covers(quota, pod));
-        quotas.flat_map(|quota| quota.spec.hard.iter().map(move |it| (quota, it))).find_map(
-            |(covering, (resource, hard))| {
-                let (quota, requested) = (covering.name(), charge(pod, resource));
-                if lacks(pod, resource) {
-                    return Some(Refusal::QuotaUnspecified { quota, resource });
-                }
-                let others =
-                    state.index.in_namespace(pod.namespace()).take_while(|_| requested > 0).map(|id| &state[id]);
-                let used = others
-                    .filter(|it| it.stage != Stage::Gone && covers(covering, it))
-                    .map(|it| charge(it, resource))
-                    .sum();
-                (requested > 0 && used + requested > hard).then_some(Refusal::QuotaExceeded {
-                    quota,
-                    resource,
-                    requested,
-                    used,
-                    hard,
-                })
-            },
-        )
-    }
-}
-
-/// Splits a quota's resource into whether it is about limits, and the Pod's resource.
-fn split(resource: Name) -> (bool, &'static str) {
-    let resource = resource.as_str();
-    resource.strip_prefix("limits.").map_or((false, resource.trim_start_matches("requests.")), |it| (true, it))
-}
-
-fn charge(pod: &Pod<'_>, resource: Name) -> i64 {
-    match split(resource) {
-        (_, PODS | "count/pods") => 1,
-        (true, resource) => pod.spec.containers.limits().get(resource),
-        (false, resource) => pod.requests.get(resource),
-    }
-}
-
-fn lacks(pod: &Pod<'_>, resource: Name) -> bool {
-    let (is_limit, resource) = split(resource);
-    let gives =
-        |it: &Resources| it.limits.given(resource).is_some() || (!is_limit && it.requests.given(resource).is_some());
-    let containers = &pod.spec.containers;
-    [CPU, MEMORY].contains(&resource) && !gives(&containers.of_pod) && !containers.all().all(|it| gives(&it.resources))
-}
-
-fn covers(quota: &Quota, pod: &Pod<'_>) -> bool {
-    let is_best_effort = || [CPU, MEMORY].iter().all(|it| pod.requests.get(*it) == 0);
-    let is_in = |scope: Name, operator, values: &[Name]| match scope.as_str() {
-        "Terminating" => pod.spec.scheduling.has_deadline,
-        "NotTerminating" => !pod.spec.scheduling.has_deadline,
-        "BestEffort" => is_best_effort(),
-        "NotBestEffort" => !is_best_effort(),
-        "PriorityClass" => {
-            Requirement { key: scope, operator, values: values.into() }.holds(pod.spec.scheduling.priority_class)
-        }
-        "CrossNamespacePodAffinity" => pod.spec.neighbours.terms.iter().any(|(_, term)| !term.is_for_own_namespace()),
-        _ => false,
-    };
-    quota.spec.scopes.iter().all(|scope| is_in(*scope, Operator::Exists, &[]))
-        && quota.spec.scope_selector.match_expressions.iter().all(|it| is_in(it.scope_name, it.operator, &it.values))
 }

@@ -4,12 +4,18 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
-use policy_cluster::policies::{Namespace, PriorityClass, RuntimeClass, Webhooks};
+use policy_cluster::policies::{Namespace, PriorityClass, Quota, RuntimeClass, Webhooks};
 use policy_cluster::spec::{Container, Containers, Mounts, Scheduling};
+use policy_cluster::storage::Claim;
 use policy_cluster::workload::StrategyKind;
-use policy_cluster::{Amounts, Identity, Intern, Name, Object, Placement, Snapshot, Spec, Toleration, Typed, Workload};
+use policy_cluster::{
+    Amounts, Identity, Intern, Labels, Name, Object, Placement, QualifiedIdentity, Snapshot, Spec, Toleration, Typed,
+    Workload,
+};
 
+use crate::injected::on_template;
 use crate::limits::Limits;
+use crate::pod::ordinal_in;
 use crate::{Pod, Refusal, Stage, State};
 
 const SYSTEM_CLASSES: [(&str, i32); 2] =
@@ -51,25 +57,22 @@ pub struct NextPod<'s> {
     pub webhook: Option<Name>,
 }
 
-/// The owner, today's spec, the source of the template, and whether the Pod is older than that. Pods that agree in these
+/// The owner, today's spec, the source of the template, whether the Pod is older than that, and whether it is a restart. Pods that agree in these
 /// get the same spec, but for their mounts.
-type Recipe = (Identity, Spec, Option<Identity>, bool);
+type Recipe = (Identity, Spec, Option<*const Object>, [bool; 2]);
 
 pub struct PodMaker<'s> {
     snapshot: &'s Snapshot,
     pub policy: &'s dyn Policy,
     limits: Limits<'s>,
+    /// A Pod of each workload. It shows what other webhooks add to the workload's Pods.
+    pub(crate) examples: HashMap<QualifiedIdentity, &'s Object>,
     made: RefCell<HashMap<Recipe, NextPod<'s>>>,
-}
-
-/// The number at the end of a StatefulSet's Pod's name.
-pub(crate) fn ordinal(pod: &Object) -> u32 {
-    pod.identity.name.rsplit('-').next().and_then(|it| it.parse().ok()).unwrap_or_default()
 }
 
 impl<'s> PodMaker<'s> {
     pub fn new(snapshot: &'s Snapshot, policy: &'s dyn Policy) -> Self {
-        Self { snapshot, policy, limits: Limits::new(snapshot), made: RefCell::default() }
+        Self { snapshot, policy, limits: Limits::new(snapshot), examples: HashMap::default(), made: RefCell::default() }
     }
 
     /// `model` is the Pod that is replaced, or a workload. In a restart, the Pod is of a new revision.
@@ -77,12 +80,8 @@ impl<'s> PodMaker<'s> {
     /// Returns `None` for a workload without a template.
     pub fn next_pod(&self, state: &State<'_>, model: &'s Object, is_restart: bool) -> Option<NextPod<'s>> {
         let mut next = self.before_quotas(model, is_restart)?;
-        next.refusal = next.refusal.or_else(|| self.limits.refusal_by_quota(state, &next.pod));
+        next.refusal = next.refusal.or_else(|| state.refusal_by_quota(&next.pod));
         Some(next)
-    }
-
-    pub(crate) fn has_quota(&self, namespace: Name) -> bool {
-        self.limits.has_quota(namespace)
     }
 
     /// The part of `next_pod` that does not depend on the other Pods.
@@ -91,23 +90,26 @@ impl<'s> PodMaker<'s> {
         let spec = today.map(|it| Spec { mounts: Intern::default(), ..it.spec }).unwrap_or_default();
         let owner = model.controller.filter(|_| today.is_some()).map_or(model.identity, |it| it.identity);
         let (source, is_outdated) = self.source_of(model, is_restart);
-        let recipe = (owner, spec, source.map(|it| it.object.identity), is_outdated);
+        let recipe = (owner, spec, source.map(|it| std::ptr::from_ref(it.object)), [is_outdated, is_restart]);
         let known = self.made.borrow().get(&recipe).cloned();
-        let mut next = known.or_else(|| self.make(model, source, is_outdated))?;
+        let mut next = known.or_else(|| self.make(model, source, [is_outdated, is_restart]))?;
         self.made.borrow_mut().entry(recipe).or_insert_with(|| next.clone());
 
         let pod = &mut next.pod;
         (pod.object, pod.name, pod.target) = (
             model,
             format!("{}+", model.identity.name).into(),
-            today.and_then(|it| it.target.or(it.node.filter(|_| model.is_daemon_pod()))),
+            today.and_then(|it| it.target.or(it.node.filter(|_| model.is_daemon_pod() || model.is_applied))),
         );
         pod.labels = today.map_or(pod.labels, |_| model.labels);
+        let key = REVISION_LABELS[usize::from(owner.kind == "StatefulSet")];
         if is_restart || (today.is_none() && model.identity.kind == "Deployment") {
-            let key = REVISION_LABELS[usize::from(owner.kind == "StatefulSet")];
-            pod.labels = pod.labels.with(key, "next").into();
+            let example = self.examples.get(&model.qualified_identity()).filter(|_| !is_restart);
+            pod.labels =
+                pod.labels.with(key, &example.and_then(|it| it.labels.get(key)).unwrap_or("next".into())).into();
         }
-        pod.spec.mounts = self.mounts(model, source, is_outdated);
+        let name = if today.is_some() { model.identity.name } else { format!("{}-0", model.identity.name).into() };
+        pod.spec.mounts = self.mounts(model, name, source, is_outdated);
         Some(next)
     }
 
@@ -129,7 +131,7 @@ impl<'s> PodMaker<'s> {
             // Below the partition a Pod comes back from its old revision, which only the Pod itself shows.
             None if is_outdated
                 && strategy.kind != StrategyKind::OnDelete
-                && ordinal(model) < strategy.rolling_update.partition =>
+                && ordinal_in(&model.identity.name) < strategy.rolling_update.partition as usize =>
             {
                 (None, false)
             }
@@ -137,13 +139,21 @@ impl<'s> PodMaker<'s> {
         }
     }
 
-    fn make(&self, model: &'s Object, source: Option<Typed<'s, Workload>>, is_outdated: bool) -> Option<NextPod<'s>> {
+    fn make(
+        &self,
+        model: &'s Object,
+        source: Option<Typed<'s, Workload>>,
+        [is_outdated, is_restart]: [bool; 2],
+    ) -> Option<NextPod<'s>> {
         let today = model
             .get::<policy_cluster::Pod>()
             .map(|it| Spec { placement: self.policy.before_admission(it), ..it.spec });
-        let (labels, template) = source.and_then(|it| it.template()).or(today.map(|it| (model.labels, it)))?;
-        let (today, namespace, webhook) =
-            (today.unwrap_or(template), model.identity.namespace, self.other_webhook(model));
+        let (labels, mut template) = source.and_then(|it| it.template()).or(today.map(|it| (model.labels, it)))?;
+        if is_restart && model.identity.kind == "DaemonSet" {
+            template.placement = self.policy.restart(model, template.placement);
+        }
+        let today = today.or_else(|| self.like_example(model, template)).unwrap_or(template);
+        let (namespace, webhook) = (model.identity.namespace, self.other_webhook(model.identity.namespace, &labels));
         let like = if is_outdated { template } else { today };
 
         let mut placement = Placement { is_daemon: false, ..(*template.placement).clone() };
@@ -183,7 +193,9 @@ impl<'s> PodMaker<'s> {
             .or(source.and_then(|it| self.recorded_refusal(it)));
         let placement = admitted.unwrap_or_else(|_| placement.into());
         unexplained.retain(|it| webhook.is_some() || placement.tolerations().all(|own| own.key != it.meaning().key));
-        let neighbours = if like.neighbours == Intern::default() { template.neighbours } else { like.neighbours };
+        // The API server has written the old revision into today's selectors that have matchLabelKeys.
+        let is_of_template = like.neighbours == Intern::default() || template.neighbours.has_label_keys();
+        let neighbours = if is_of_template { template.neighbours } else { like.neighbours };
         let spec =
             Spec { placement, neighbours, containers: containers.into(), scheduling: scheduling.into(), ..template };
         let (name, requests) = (model.identity.name, requests.into());
@@ -201,22 +213,30 @@ impl<'s> PodMaker<'s> {
         Some(NextPod { pod, refusal, unexplained, webhook })
     }
 
+    /// What a Pod of this template would be, going by one of the workload's Pods and that Pod's own template.
+    fn like_example(&self, workload: &Object, template: Spec) -> Option<Spec> {
+        let example = self.examples.get(&workload.qualified_identity())?.get::<policy_cluster::Pod>()?;
+        let (Some(source), false) = self.source_of(example.object, false) else { return None };
+        let today = Spec { placement: self.policy.before_admission(example), ..example.spec };
+        on_template(today, source.template()?.1, template)
+    }
+
     /// A quota may allow the Pod once another Pod has gone, so the quota itself is asked instead.
     fn recorded_refusal(&self, workload: Typed<'_, Workload>) -> Option<Refusal> {
         let failure = workload.condition("ReplicaFailure").filter(|it| it.reason == "FailedCreate")?;
-        let is_simulated =
-            failure.message.contains("exceeded quota") && self.has_quota(workload.object.identity.namespace);
+        let is_own = |quota: Typed<'_, Quota>| quota.object.identity.namespace == workload.object.identity.namespace;
+        let is_simulated = failure.message.contains("exceeded quota") && self.snapshot.all().any(is_own);
         (!is_simulated).then_some(Refusal::Recorded(failure.message))
     }
 
     /// A mutating webhook, other than a policy engine's, that is called for Pods like this.
-    fn other_webhook(&self, model: &Object) -> Option<Name> {
+    pub fn other_webhook(&self, namespace: Name, labels: &Labels) -> Option<Name> {
         let mutating = self.snapshot.all::<Webhooks>().filter(|it| it.object.identity.kind.starts_with("Mutating"));
         let others = mutating
             .flat_map(|it| &it.body.webhooks)
             .filter(|it| !ENGINES.iter().any(|engine| it.name.contains(engine)));
-        let namespace = || self.snapshot.namespace_labels(model.identity.namespace);
-        others.into_iter().find(|it| it.is_called_for("pods", namespace, &model.labels)).map(|it| it.name)
+        let namespace = || self.snapshot.namespace_labels(namespace);
+        others.into_iter().find(|it| it.is_called_for("pods", namespace, labels)).map(|it| it.name)
     }
 
     fn is_given_by_kubernetes(&self, toleration: &Toleration, namespace: Name, requests: &Amounts) -> bool {
@@ -275,19 +295,27 @@ impl<'s> PodMaker<'s> {
     }
 
     /// The claims that were created for today's Pod go with it. A StatefulSet's stay, even while it has no Pod.
-    fn mounts(&self, model: &Object, source: Option<Typed<'s, Workload>>, is_outdated: bool) -> Intern<Mounts> {
+    /// `pod` is the new Pod's name.
+    pub(crate) fn mounts(
+        &self,
+        model: &Object,
+        pod: Name,
+        source: Option<Typed<'s, Workload>>,
+        is_outdated: bool,
+    ) -> Intern<Mounts> {
         let of_template = source.and_then(|it| it.template()).map(|(_, spec)| spec.mounts).unwrap_or_default();
         let of_today = model.pod().map(|it| it.spec.mounts).filter(|it| !is_outdated && *it != Intern::default());
         let mut mounts = (*of_today.unwrap_or(of_template)).clone();
         for claim in mounts.devices.iter_mut().filter(|it| it.resource_claim_template_name.is_some()) {
             claim.resource_claim_name = None;
         }
-        let Identity { namespace, name, .. } = model.identity;
-        let pod = if model.pod().is_some() { name.to_owned() } else { format!("{name}-0") };
-        let kept = source.iter().filter(|_| of_today.is_none()).flat_map(|it| it.claims_of(&pod));
-        mounts
-            .claims
-            .extend(kept.filter(|it| self.snapshot.named::<policy_cluster::storage::Claim>(namespace, *it).is_some()));
+        for (name, template) in source.iter().filter(|_| of_today.is_none()).flat_map(|it| it.claims_of(&pod)) {
+            let exists = self.snapshot.named::<Claim>(model.identity.namespace, name).is_some();
+            // An existing Pod has its claims, even if the snapshot lacks them.
+            let is_new = !exists && model.pod().is_none();
+            mounts.claims.extend((exists || is_new).then_some(name));
+            mounts.new_claims.extend(is_new.then_some((name, template)));
+        }
         mounts.into()
     }
 }

@@ -56,11 +56,11 @@ pub(crate) struct Allowed {
 
 #[derive(Default)]
 pub struct Nodes {
-    /// A deleted node keeps its place.
+    /// A deleted node keeps its place, and a node that is still to join has one.
     list: Vec<Arc<Node>>,
     pub all: NodeSet,
-    by_name: HashMap<Name, NodeId>,
-    labels: HashMap<Name, Label>,
+    by_name: Arc<HashMap<Name, NodeId>>,
+    labels: Arc<HashMap<Name, Label>>,
     /// By the value and the key of the pool label.
     pub pools: BTreeMap<Option<(&'static str, &'static str)>, NodeSet>,
     pub tainted: BTreeMap<NodeTaint, NodeSet>,
@@ -68,7 +68,7 @@ pub struct Nodes {
     pub virtual_nodes: NodeSet,
     fargate: NodeSet,
     /// For each image, its size and the nodes that have it.
-    pub(crate) images: HashMap<Name, (i64, NodeSet)>,
+    pub(crate) images: Arc<HashMap<Name, (i64, NodeSet)>>,
     allowed: Mutex<HashMap<Intern<Placement>, Arc<Allowed>>>,
 }
 
@@ -86,38 +86,84 @@ impl Nodes {
         Self::index((0..list.len()).collect(), list)
     }
 
-    /// The same nodes, with some replaced and some deleted.
+    /// The same nodes, with some replaced. An upgrade does this for each node, so a taint or a cordon shares the labels.
     #[must_use]
-    pub fn changed(&self, replaced: impl IntoIterator<Item = (NodeId, Node)>, deleted: &NodeSet) -> Self {
-        let mut list = self.list.clone();
-        replaced.into_iter().for_each(|(id, node)| list[id] = node.into());
-        Self::index(self.all.without(deleted), list)
+    pub fn changed(&self, replaced: impl IntoIterator<Item = (NodeId, Node)>) -> Self {
+        let mut changed = self.with_places([]);
+        let mut has_other_labels = false;
+        for (id, node) in replaced {
+            has_other_labels |= node.labels != self[id].labels;
+            changed.index_taints(id, false);
+            changed.list[id] = node.into();
+            changed.index_taints(id, true);
+        }
+        changed.tainted.retain(|_, nodes| !nodes.is_empty());
+        if has_other_labels { Self::index(changed.all, changed.list) } else { changed }
+    }
+
+    /// The same nodes, and places for some that may join.
+    #[must_use]
+    pub(crate) fn with_places(&self, nodes: impl IntoIterator<Item = Node>) -> Self {
+        Self {
+            list: self.list.iter().cloned().chain(nodes.into_iter().map(Arc::new)).collect(),
+            all: self.all.clone(),
+            by_name: self.by_name.clone(),
+            labels: self.labels.clone(),
+            pools: self.pools.clone(),
+            tainted: self.tainted.clone(),
+            cordoned: self.cordoned.clone(),
+            virtual_nodes: self.virtual_nodes.clone(),
+            fargate: self.fargate.clone(),
+            images: self.images.clone(),
+            allowed: Mutex::default(),
+        }
+    }
+
+    /// `joining` must have places.
+    #[must_use]
+    pub(crate) fn with(&self, joining: &NodeSet) -> Self {
+        Self::index(self.all.iter().chain(joining.iter()).collect(), self.list.clone())
+    }
+
+    #[must_use]
+    pub(crate) fn without(&self, deleted: &NodeSet) -> Self {
+        Self::index(self.all.without(deleted), self.list.clone())
     }
 
     fn index(all: NodeSet, list: Vec<Arc<Node>>) -> Self {
-        let mut index = Self::default();
+        let (mut by_name, mut labels, mut images) =
+            (HashMap::default(), HashMap::<_, Label>::default(), HashMap::default());
+        let mut pools = BTreeMap::<_, NodeSet>::new();
         for (id, node) in all.iter().map(|id| (id, &list[id])) {
-            index.by_name.insert(node.name, id);
-            index.pools.entry(node.pool_label().map(|(key, value)| (value, key))).or_default().insert(id);
+            by_name.insert(node.name, id);
+            pools.entry(node.pool_label().map(|(key, value)| (value, key))).or_default().insert(id);
             for (key, value) in node.labels.iter() {
-                let label = index.labels.entry(key).or_default();
+                let label = labels.entry(key).or_default();
                 label.nodes.insert(id);
                 label.domains.entry(value).or_default().members.push(id);
             }
-            node.taints.iter().for_each(|taint| index.tainted.entry(*taint).or_default().insert(id));
             for &(image, size) in &node.images {
-                index.images.entry(image).or_insert((size, NodeSet::default())).1.insert(id);
-            }
-            let kind = node.virtual_kind();
-            for (set, is_in) in [
-                (&mut index.cordoned, node.is_cordoned),
-                (&mut index.virtual_nodes, kind.is_some()),
-                (&mut index.fargate, kind == Some(Virtual::Fargate)),
-            ] {
-                is_in.then(|| set.insert(id));
+                images.entry(image).or_insert((size, NodeSet::default())).1.insert(id);
             }
         }
-        Self { list, all, ..index }
+        let (by_name, labels, images) = (by_name.into(), labels.into(), images.into());
+        let mut index = Self { list, by_name, labels, pools, images, ..Self::default() };
+        all.iter().for_each(|id| index.index_taints(id, true));
+        Self { all, ..index }
+    }
+
+    /// Puts the node into the sets of its taints, its cordon and its kind, or takes it out of them.
+    fn index_taints(&mut self, id: NodeId, is_in: bool) {
+        let (node, kind) = (&self.list[id], self.list[id].virtual_kind());
+        let update = |set: &mut NodeSet| if is_in { set.insert(id) } else { set.remove(id) };
+        node.taints.iter().for_each(|taint| update(self.tainted.entry(*taint).or_default()));
+        for (set, applies) in [
+            (&mut self.cordoned, node.is_cordoned),
+            (&mut self.virtual_nodes, kind.is_some()),
+            (&mut self.fargate, kind == Some(Virtual::Fargate)),
+        ] {
+            applies.then(|| update(set));
+        }
     }
 
     /// One more than the highest id.

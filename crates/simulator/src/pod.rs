@@ -1,6 +1,6 @@
 //! A Pod in a simulation. It may not exist yet.
 
-use policy_cluster::{Amounts, CPU, Intern, Labels, MEMORY, Name, Object, Spec, Typed};
+use policy_cluster::{Amounts, CPU, Identity, Intern, Labels, MEMORY, Name, Object, Spec, Typed};
 
 use crate::NodeId;
 
@@ -39,6 +39,11 @@ pub struct Pod<'s> {
     pub stage: Stage,
 }
 
+/// The number at the end of a StatefulSet's Pod's name.
+pub(crate) fn ordinal_in(name: &str) -> usize {
+    name.trim_end_matches('+').rsplit('-').next().and_then(|it| it.parse().ok()).unwrap_or_default()
+}
+
 impl<'s> Pod<'s> {
     /// The Pod before it has a node.
     pub fn of(pod: Typed<'s, policy_cluster::Pod>) -> Self {
@@ -49,6 +54,15 @@ impl<'s> Pod<'s> {
 
     pub fn namespace(&self) -> Name {
         self.object.identity.namespace
+    }
+
+    /// The name that a StatefulSet's Pod has or will have.
+    pub fn identity(&self) -> Identity {
+        Identity { namespace: self.namespace(), kind: "Pod".into(), name: self.name.trim_end_matches('+').into() }
+    }
+
+    pub(crate) fn ordinal(&self) -> usize {
+        ordinal_in(&self.name)
     }
 
     pub fn priority(&self) -> i32 {

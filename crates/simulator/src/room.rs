@@ -24,6 +24,17 @@ impl Room {
         self.short.entry(amount).or_insert_with(find).clone()
     }
 
+    /// Drops the last nodes, or adds nodes that have this much.
+    pub fn resize(&mut self, places: usize, free: impl Fn(NodeId) -> i64) {
+        let known = self.free.len();
+        self.free.truncate(places);
+        self.free.extend((known..places).map(free));
+        for (amount, nodes) in &mut self.short {
+            (places..known).for_each(|node| nodes.remove(node));
+            (known..places).filter(|node| self.free[*node] < *amount).for_each(|node| nodes.insert(node));
+        }
+    }
+
     /// A negative amount is given back.
     pub fn take(&mut self, node: NodeId, amount: i64) {
         let (before, after) = (self.free[node], self.free[node] - amount);

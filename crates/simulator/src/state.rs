@@ -9,6 +9,7 @@ use crate::crowd::Crowd;
 use crate::filters::{Allocation, ClaimKey, Inventory, Storage};
 use crate::pod_index::PodIndex;
 use crate::preemption::Standing;
+use crate::quotas::QuotaUse;
 use crate::room::{Room, UNLIMITED};
 use crate::{NodeId, Nodes, Pod, PodId, Stage};
 
@@ -24,6 +25,13 @@ pub(crate) struct Host {
     pub allocatable: [i64; 2],
     /// The sum of [`Pod::load`].
     pub load: [i64; 4],
+}
+
+impl Host {
+    fn of(node: &Node) -> Self {
+        let allocatable = [CPU, MEMORY].map(|resource| node.allocatable.unwrap_or_default().get(resource));
+        Self { allocatable, ..Self::default() }
+    }
 }
 
 enum Undo {
@@ -48,6 +56,7 @@ pub struct State<'s> {
     rooms: RefCell<Vec<(Name, i32, Room)>>,
     pub(crate) storage: Storage<'s>,
     pub(crate) inventory: Inventory,
+    pub(crate) quota_use: QuotaUse<'s>,
     /// The unscheduled Pods that have preempted others, each with the node that is kept for it.
     pub(crate) nominated: Vec<(PodId, Name)>,
     undo: Vec<Undo>,
@@ -64,6 +73,11 @@ impl<'s> std::ops::Index<PodId> for State<'s> {
 /// How much of the resource a Pod with these requests takes.
 pub(crate) fn demand(requests: &Amounts, resource: Name) -> i64 {
     if resource == PODS { 1 } else { requests.get(resource) }
+}
+
+fn capacity(node: &Node, resource: Name) -> i64 {
+    let given = |all: &Amounts| all.given(resource).or((resource != PODS).then_some(0));
+    node.allocatable.and_then(|all| given(&all)).unwrap_or(UNLIMITED)
 }
 
 fn stage_of(pod: Typed<'_, policy_cluster::Pod>, snapshot: &Snapshot) -> Stage {
@@ -86,19 +100,16 @@ impl<'s> State<'s> {
         // Every set of nodes is then in the order of their names.
         nodes.sort_by_key(|node| node.name);
         let nodes = Arc::new(Nodes::new(nodes));
-        let host = |node: &Node| Host {
-            allocatable: [CPU, MEMORY].map(|resource| node.allocatable.unwrap_or_default().get(resource)),
-            ..Host::default()
-        };
         let mut state = Self {
             snapshot,
-            hosts: nodes.iter().map(host).collect(),
+            hosts: nodes.iter().map(Host::of).collect(),
             pods: Vec::new(),
             standings: Vec::new(),
             index: PodIndex::default(),
             rooms: RefCell::default(),
             storage: Storage::new(snapshot, &nodes),
             inventory: Inventory::new(snapshot),
+            quota_use: QuotaUse::new(snapshot),
             nominated: Vec::new(),
             undo: Vec::new(),
             nodes,
@@ -154,10 +165,8 @@ impl<'s> State<'s> {
     /// `ask` gets what the nodes would have left of the resource without their Pods below this priority.
     pub(crate) fn room<T>(&self, resource: Name, priority: i32, ask: impl FnOnce(&mut Room) -> T) -> T {
         let free = |node: NodeId| {
-            let given = |all: &Amounts| all.given(resource).or((resource != PODS).then_some(0));
             let staying = self.pods_on(node).filter(|pod| pod.priority() >= priority);
-            self.nodes[node].allocatable.and_then(|all| given(&all)).unwrap_or(UNLIMITED)
-                - staying.map(|pod| demand(&pod.requests, resource)).sum::<i64>()
+            capacity(&self.nodes[node], resource) - staying.map(|pod| demand(&pod.requests, resource)).sum::<i64>()
         };
         let mut rooms = self.rooms.borrow_mut();
         let at = rooms.iter().position(|(own, floor, _)| (*own, *floor) == (resource, priority)).unwrap_or_else(|| {
@@ -170,6 +179,7 @@ impl<'s> State<'s> {
     pub(crate) fn add_pod(&mut self, pod: Pod<'s>) -> PodId {
         let id = self.pods.len();
         self.index.add(id, &pod);
+        self.quota_use.count(&pod, 1);
         self.standings.push(Standing::of(&pod));
         self.pods.push(pod);
         self.count(id, 1);
@@ -199,7 +209,22 @@ impl<'s> State<'s> {
     }
 
     pub(crate) fn set_nodes(&mut self, nodes: Arc<Nodes>) {
-        self.undo.push(Undo::SetNodes(std::mem::replace(&mut self.nodes, nodes)));
+        self.undo.push(Undo::SetNodes(self.nodes.clone()));
+        self.use_nodes(nodes);
+    }
+
+    /// New nodes get the last places, and are empty again by the time that they are rolled back.
+    fn use_nodes(&mut self, nodes: Arc<Nodes>) {
+        let places = nodes.places();
+        if places != self.hosts.len() {
+            self.hosts.truncate(places);
+            self.hosts.extend((self.hosts.len()..places).map(|node| Host::of(&nodes[node])));
+            for (resource, _, room) in self.rooms.get_mut() {
+                room.resize(places, |node| capacity(&nodes[node], *resource));
+            }
+            self.storage.resize(&nodes);
+        }
+        self.nodes = nodes;
     }
 
     fn allocate(&mut self, claim: ClaimKey, allocation: Option<Allocation>) {
@@ -214,6 +239,10 @@ impl<'s> State<'s> {
     fn put(&mut self, id: PodId, node: Option<NodeId>, stage: Stage) {
         let changed = Pod { node, stage, ..self.pods[id] };
         self.index.crowd_mut(id).update(Some(&self.pods[id]), Some(&changed));
+        if (stage == Stage::Gone) != (self.pods[id].stage == Stage::Gone) {
+            self.quota_use.count(&self.pods[id], -1);
+            self.quota_use.count(&changed, 1);
+        }
         if changed.occupied() == self.pods[id].occupied() {
             return self.pods[id] = changed;
         }
@@ -248,11 +277,12 @@ impl<'s> State<'s> {
             match undo {
                 Undo::AddPod => {
                     self.count(self.pods.len() - 1, -1);
+                    self.quota_use.count(&self.pods[self.pods.len() - 1], -1);
                     self.standings.pop();
                     self.pods.pop().iter().for_each(|pod| self.index.remove_last(pod));
                 }
                 Undo::MovePod(pod, node, stage) => self.put(pod, node, stage),
-                Undo::SetNodes(nodes) => self.nodes = nodes,
+                Undo::SetNodes(nodes) => self.use_nodes(nodes),
                 Undo::BindClaim(claim) => self.storage.unbind(claim),
                 Undo::Allocate(claim, earlier) => drop(self.inventory.replace(claim, earlier)),
             }

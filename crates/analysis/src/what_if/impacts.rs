@@ -3,19 +3,20 @@
 //! An entry is filled in from the first order that has it. A harm that some order lacks depends on the order.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use policy_cluster::{Name, QualifiedIdentity};
 use policy_simulator::{
-    Change, ControllerKind, Departure, Fate, Loss, Nodes, Outcome, Plan, Pod, Simulator, Stage, Trigger, When,
+    Change, ControllerKind, Count, Departure, Fate, Loss, Nodes, Outcome, Plan, Pod, Simulator, Stage, Trigger, When,
 };
 
 use super::orders::Order;
-use super::{Effect, Impact, PodOnNode, Prediction, WHOLE_DUMP, pending, troubles};
-use crate::NodeGroup;
+use super::{Effect, Impact, NewPods, PodOnNode, Prediction, WHOLE_DUMP, pending, troubles};
 use crate::obstacle::note_on;
+use crate::{NodeGroup, some_of};
 
 struct Entry {
     impact: Impact,
@@ -23,6 +24,8 @@ struct Entry {
     first_order: usize,
     last_order: usize,
     orders: usize,
+    /// For an upgrade: how many of them with each choice of surge nodes.
+    by_surge: Vec<usize>,
     /// The Pod whose step shows the harm.
     pod: Option<Name>,
 }
@@ -32,10 +35,12 @@ pub(super) struct Impacts {
     entries: Vec<Entry>,
     places: HashMap<(Effect, QualifiedIdentity), usize>,
     tried: usize,
+    /// For an upgrade: how many of them with each choice of surge nodes.
+    tried_by_surge: Vec<usize>,
     /// The orders that were the first to have some harm, by their number.
     orders: HashMap<usize, Order>,
     /// The workloads with a note on what could not be checked.
-    pub doubted: HashSet<QualifiedIdentity>,
+    doubted: HashSet<QualifiedIdentity>,
     /// An owner that decides the verdict, with why the snapshot lacks it.
     unknown_owner: Option<(QualifiedIdentity, String)>,
 }
@@ -43,7 +48,16 @@ pub(super) struct Impacts {
 impl Impacts {
     pub fn new(plan: &Plan<'_>) -> Self {
         let (entries, places, tried, orders, doubted, unknown_owner) = Default::default();
-        Self { nodes: plan.before.clone(), entries, places, tried, orders, doubted, unknown_owner }
+        Self {
+            nodes: plan.before.clone(),
+            entries,
+            places,
+            tried,
+            tried_by_surge: vec![0; plan.surge_choices()],
+            orders,
+            doubted,
+            unknown_owner,
+        }
     }
 
     fn entry(&mut self, effect: Effect, workload: QualifiedIdentity, when: When) -> &mut Entry {
@@ -60,6 +74,8 @@ impl Impacts {
                 nodes,
                 when,
                 replicas,
+                new_pods: None,
+                lacks_node: false,
                 cause,
                 remedy,
                 depends_on_order,
@@ -70,7 +86,14 @@ impl Impacts {
                 autoscaler_may_help,
                 notes,
             };
-            self.entries.push(Entry { impact, first_order: self.tried, last_order: self.tried, orders: 1, pod: None });
+            self.entries.push(Entry {
+                impact,
+                first_order: self.tried,
+                last_order: self.tried,
+                orders: 1,
+                by_surge: Vec::new(),
+                pod: None,
+            });
         }
         &mut self.entries[place]
     }
@@ -93,7 +116,7 @@ impl Impacts {
     }
 
     /// Counts the effect for the current order. Returns its entry if that is still to be filled in.
-    fn see(&mut self, effect: Effect, workload: QualifiedIdentity, when: When, pod: Name) -> Option<&mut Impact> {
+    pub fn see(&mut self, effect: Effect, workload: QualifiedIdentity, when: When, pod: Name) -> Option<&mut Impact> {
         let order = self.tried;
         let entry = (order == 0 || effect.is_harm()).then(|| self.entry(effect, workload, when))?;
         entry.orders += usize::from(std::mem::replace(&mut entry.last_order, order) != order);
@@ -110,9 +133,9 @@ impl Impacts {
         mut outcome: Outcome,
         prediction: &mut Prediction,
     ) {
-        let known = self.entries.len();
+        let known = self.entries.partition_point(|entry| entry.first_order < self.tried);
         for departure in &outcome.departures {
-            self.add_departure(simulator, plan, departure);
+            self.add_departure(simulator, plan, departure, outcome.waited.contains(&departure.pod));
             let workload = simulator.controllers()[departure.controller].workload;
             prediction
                 .may_be_preempted
@@ -140,13 +163,35 @@ impl Impacts {
         }
         let new = &mut self.entries[known..];
         new.iter_mut().for_each(|entry| entry.impact.replicas = simulator.replicas(&entry.impact.workload, &outcome));
-        if new.iter().any(|entry| entry.impact.effect.is_harm()) {
+        let has_new_harm = new.iter().any(|entry| entry.impact.effect.is_harm());
+        if !new.is_empty() {
+            let new_pods = new_pods_in(simulator, plan, &outcome);
+            new.iter_mut().for_each(|entry| entry.impact.new_pods = new_pods.get(&entry.impact.workload).cloned());
+        }
+        if let Some((id, _)) = plan.targets.iter().find(|(_, target)| target.count == Count::Most) {
+            prediction.max_replicas = Some(simulator.replicas(&simulator.controllers()[*id].workload, &outcome).wanted);
+        }
+        self.count_by_surge(plan, &outcome, prediction);
+        if has_new_harm {
             self.orders.insert(self.tried, Order::new(simulator, plan, std::mem::take(&mut outcome.steps)));
         }
         self.tried += 1;
     }
 
-    fn add_departure(&mut self, simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure) {
+    fn count_by_surge(&mut self, plan: &Plan<'_>, outcome: &Outcome, prediction: &mut Prediction) {
+        let Some(upgrade) = &mut prediction.upgrade else { return };
+        let (surge, stopped_at) =
+            (&mut upgrade.surges[outcome.surge], outcome.stopped_at.map(|node| plan.before[node].name));
+        (surge.stops_at, upgrade.stops_at) = (surge.stops_at.or(stopped_at), upgrade.stops_at.or(stopped_at));
+        self.tried_by_surge[outcome.surge] += 1;
+        for entry in self.entries.iter_mut().filter(|it| it.last_order == self.tried && it.impact.effect.is_harm()) {
+            entry.by_surge.resize(self.tried_by_surge.len(), 0);
+            entry.by_surge[outcome.surge] += 1;
+            surge.breaks = true;
+        }
+    }
+
+    fn add_departure(&mut self, simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure, has_waited: bool) {
         let (state, controller) = (&simulator.state, &simulator.controllers()[departure.controller]);
         let (first, last, workload) = (&state[departure.pod], &state[departure.last], controller.workload);
         if let Some(block) = &departure.block
@@ -160,6 +205,8 @@ impl Impacts {
             // The settings may give such a Pod a toleration, which the simulation does not.
             (_, Trigger::Unscheduled) if is_for_settings => return,
             (Fate::Stays, _) => return,
+            (_, Trigger::OneTooMany) | (Fate::Scheduled(_), Trigger::Created) => Effect::Fits,
+            (Fate::Scheduled(_), Trigger::Rollout { .. }) if !plan.targets.is_empty() => Effect::Fits,
             (Fate::Scheduled(_), _) if departure.block.is_some() => return,
             (Fate::Scheduled(_), Trigger::Unscheduled) => Effect::GainsNodes,
             (Fate::Scheduled(_), _) => Effect::Moves,
@@ -186,10 +233,18 @@ impl Impacts {
 
         let Some(impact) = self.see(effect, workload, departure.when, last.name) else { return };
         impact.pods.extend((!first.is_new).then_some(first.name));
+        if matches!((&plan.change, effect), (Change::Lose(_), Effect::Stuck)) && impact.cause.is_none() {
+            pending::note_dead_end(impact, simulator, plan, first);
+        }
         troubles::explain_departure(impact, simulator, departure);
         if let Fate::Scheduled(node) = departure.fate {
             impact.nodes.set.insert(node);
+            if has_waited && effect == Effect::Moves {
+                impact.note("A Pod of the workload is Pending for as long as a node is reimaged.");
+            }
         }
+        impact.lacks_node |=
+            departure.fate == Fate::Pending && last.spec.mounts.devices.is_empty() && last.target.is_none();
         let is_unexplained = departure.fate == Fate::Pending && impact.cause.is_none();
         let mounts = &last.spec.mounts;
         let may_be_in_doubt = !mounts.claims.is_empty()
@@ -198,7 +253,7 @@ impl Impacts {
             || last.spec.scheduling.scheduler.is_some();
         let doubts = if is_unexplained {
             pending::explain(impact, simulator, plan, last)
-        } else if may_be_in_doubt && effect == Effect::Moves {
+        } else if may_be_in_doubt && !effect.is_harm() {
             state.doubts(last)
         } else {
             Vec::new()
@@ -219,20 +274,34 @@ impl Impacts {
 
     pub fn finish(mut self, prediction: &mut Prediction) {
         let (mut numbers, mut in_doubt) = (Vec::new(), HashSet::default());
-        for Entry { impact, first_order, pod, .. } in
+        for Entry { impact, first_order, pod, by_surge, .. } in
             self.entries.iter_mut().filter(|it| it.impact.effect.is_harm() && it.orders < self.tried)
         {
             let place = numbers.iter().position(|number| number == first_order).unwrap_or(numbers.len());
             numbers.extend((place == numbers.len()).then_some(*first_order));
             (impact.depends_on_order, impact.order) = (true, Some(place));
             impact.order_in_words = pod.map(|pod| self.orders[first_order].in_words(impact, pod));
+            // The zone decides a harm that every order has with one choice, and none with another.
+            let always =
+                (0..by_surge.len()).filter(|at| by_surge[*at] == self.tried_by_surge[*at] && by_surge.contains(&0));
+            if let Some((upgrade, at)) = prediction.upgrade.as_mut().zip(always.min()) {
+                let zones = Vec::from_iter(BTreeSet::from_iter(&upgrade.surges[at].zones));
+                impact.order_in_words =
+                    Some(format!("This happens if the surge nodes come up in {}.", some_of(&zones)));
+                upgrade.surge_zone_decides = true;
+            }
             in_doubt.insert(impact.workload);
         }
         prediction.orders = numbers.iter().filter_map(|number| self.orders.remove(number)).collect();
         prediction.orders_tried = self.tried;
+        let doubted = Vec::from_iter(BTreeSet::from_iter(self.doubted.iter().map(ToString::to_string)));
+        prediction.not_checked.extend((!doubted.is_empty()).then(|| {
+            format!("some checks were not possible for {}: see the notes on each workload", some_of(&doubted))
+        }));
         prediction.workloads = self.entries.into_iter().map(|entry| entry.impact).collect();
         for impact in &mut prediction.workloads {
-            impact.depends_on_order |= impact.effect == Effect::Moves && in_doubt.contains(&impact.workload);
+            impact.depends_on_order |=
+                matches!(impact.effect, Effect::Moves | Effect::Fits) && in_doubt.contains(&impact.workload);
             impact.pods.sort();
             impact.pods.dedup();
         }
@@ -240,6 +309,28 @@ impl Impacts {
             (it.effect, it.when, it.depends_on_order == it.effect.is_harm(), Reverse(it.pods.len()), it.workload)
         });
     }
+}
+
+fn new_pods_in(simulator: &Simulator<'_>, plan: &Plan<'_>, outcome: &Outcome) -> HashMap<QualifiedIdentity, NewPods> {
+    let mut all = HashMap::default();
+    for (id, target) in &plan.targets {
+        let (controller, nodes) = (&simulator.controllers()[*id], NodeGroup::new(&plan.before, Default::default()));
+        let (is_rollout, stalls) = (target.rolls && controller.scheduled > 0, outcome.stalled.contains(id));
+        all.insert(controller.workload, NewPods { scheduled: 0, nodes, is_rollout, stalls });
+    }
+    for departure in outcome.departures.iter().filter(|it| simulator.state[it.last].is_new) {
+        let (own, last) =
+            (all.get_mut(&simulator.controllers()[departure.controller].workload), &simulator.state[departure.last]);
+        // A Deployment that grows while it rolls adds Pods of its old template first.
+        let is_new_revision = |it: &&mut NewPods| {
+            !it.is_rollout || plan.targets.iter().any(|(_, it)| std::ptr::eq(it.object, last.object))
+        };
+        if let (Some(own), Fate::Scheduled(node)) = (own.filter(is_new_revision), &departure.fate) {
+            own.scheduled += 1;
+            own.nodes.set.insert(*node);
+        }
+    }
+    all
 }
 
 fn note_side_effects(simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure, prediction: &mut Prediction) {
@@ -256,6 +347,8 @@ fn note_side_effects(simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Dep
     prediction
         .empty_dirs
         .extend((!empty_dirs.is_empty() && !first.spec.placement.is_daemon).then(|| on_node(empty_dirs)));
-    let can_return = last.is_new && plan.after.usable(last.spec.placement).overlaps(&plan.changed);
+    let can_return = last.is_new
+        && matches!(plan.change, Change::Drain { .. })
+        && plan.after.usable(last.spec.placement).overlaps(&plan.changed);
     prediction.come_back.extend(can_return.then(|| on_node(&[])));
 }

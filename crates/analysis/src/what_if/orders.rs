@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use policy_cluster::{Name, QualifiedIdentity};
+use policy_cluster::{Name, QualifiedIdentity, ZONE_LABEL};
 use policy_simulator::{Action, Nodes, Plan, Simulator, Step};
 use serde::{Serialize, Serializer};
 
@@ -45,7 +45,7 @@ impl Order {
                 .zip(0..)
                 .filter(|(it, _)| matches!(it.action, Action::Schedule | Action::Evict | Action::Delete));
             deciding
-                .filter_map(|(it, at)| Some(((self.owners[it.controller].identity.namespace, it.pod?), at)))
+                .filter_map(|(it, at)| Some(((self.owners[it.controller?].identity.namespace, it.pod?), at)))
                 .collect()
         });
         let end = places.get(&(impact.workload.identity.namespace, pod)).copied().unwrap_or(self.steps.len());
@@ -74,12 +74,14 @@ impl Serialize for Order {
         #[serde(rename_all = "camelCase")]
         struct Written {
             step: &'static str,
-            namespace: Name,
-            kind: Name,
-            name: Name,
+            namespace: Option<Name>,
+            kind: Option<Name>,
+            name: Option<Name>,
             pod: Option<Name>,
             node: Option<Name>,
             tied_nodes: Vec<Name>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            zone: Option<Name>,
         }
         serializer.collect_seq(self.steps.iter().map(|it| {
             let step = match it.action {
@@ -89,14 +91,21 @@ impl Serialize for Order {
                 Action::Schedule => "schedule",
                 Action::Ready => "ready",
                 Action::Restart => "restart",
+                Action::Join => "join",
+                Action::Cordon => "cordon",
+                Action::Reimage => "reimage",
+                Action::Remove => "remove",
             };
-            let (policy_cluster::Identity { namespace, kind, name }, name_of) =
-                (self.owners[it.controller].identity, |node| self.nodes[node].name);
+            let (owner, name_of) = (it.controller.map(|id| self.owners[id].identity), |node| self.nodes[node].name);
             Written {
                 step,
-                namespace,
-                kind,
-                name,
+                namespace: owner.map(|it| it.namespace),
+                kind: owner.map(|it| it.kind),
+                name: owner.map(|it| it.name),
+                zone: it
+                    .node
+                    .filter(|_| it.action == Action::Join)
+                    .and_then(|node| self.nodes[node].labels.get(ZONE_LABEL)),
                 pod: it.pod,
                 node: it.node.map(name_of),
                 tied_nodes: it.tied.iter().copied().map(name_of).collect(),

@@ -1,4 +1,4 @@
-//! Why a new Pod finds no node: the one cause that decides it, every obstacle, and whether an autoscaler might help.
+//! Why a new Pod finds no node: the one cause that decides it, and every obstacle.
 
 use std::collections::BTreeMap;
 
@@ -54,21 +54,14 @@ pub(super) fn explain<'s>(
             causes.iter().filter(|(cause, _)| layer_of(cause) == layer).map(|(cause, own)| (cause, own.and(nodes))),
         );
     }
-    impact.cause = Some(deciding_cause(&causes, &usable, plan, pod));
+    impact.cause = Some(deciding_cause(&causes, [&selected, &usable], plan, pod));
 
-    let with_room_if_new = usable.without(&union(causes.iter().filter(|(cause, _)| cause.is_lasting())));
-    let pools = plan.after.pools.iter().filter(|(_, nodes)| nodes.overlaps(&with_room_if_new)).map(|(pool, _)| *pool);
+    // A NodePool may have no node yet, so its nodes cannot be simulated as copies.
     let node_pools = simulator.state.snapshot.all::<NodePool>().filter(|pool| node_pool_causes(pool, pod).is_empty());
-    let pools = pools.chain(node_pools.map(|pool| pool.node.pool_label().map(|(key, value)| (value, key))));
-    let mut pools =
-        Vec::from_iter(pools.map(|it| {
-            it.map_or("a pool that the workload can use".to_owned(), |(value, key)| format!("{key}={value}"))
-        }));
-    pools.sort();
-    pools.dedup();
+    let pools = Vec::from_iter(node_pools.map(|pool| pool.name()));
     if !pools.is_empty() && !placement.is_daemon {
         impact.autoscaler_may_help = true;
-        impact.note(format_args!("The Pod would fit if an autoscaler added a node to {}.", some_of(&pools)));
+        impact.note(format_args!("Karpenter may add a node for the Pod, from the NodePool {}.", some_of(&pools)));
     }
     let unexplained = simulator.maker.before_quotas(pod.object, false).filter(|it| pod.is_new && it.webhook.is_none());
     let taints = || causes.iter().filter(|(_, nodes)| nodes.overlaps(&selected)).filter_map(|(cause, _)| cause.taint());
@@ -84,6 +77,20 @@ pub(super) fn explain<'s>(
         ));
     }
     found.doubts
+}
+
+/// A Pod on a lost node may have no place to go even once it is gone, as when its disk is in the lost zone.
+pub(super) fn note_dead_end<'s>(impact: &mut Impact, simulator: &Simulator<'s>, plan: &Plan<'_>, pod: &Pod<'s>) {
+    let Some(next) = simulator.maker.before_quotas(pod.object, false).map(|it| it.pod) else { return };
+    let mut causes = simulator.state.obstacles(&next).causes;
+    causes.retain(|(cause, _)| cause.is_lasting());
+    if plan.after.all.without(&union(causes.iter())).is_empty() {
+        let nodes = [plan.after.selected(next.spec.placement), plan.usable(next.spec.placement)];
+        impact.note(format_args!(
+            "A new Pod would be Pending anyway. {}",
+            deciding_cause(&causes, nodes.each_ref(), plan, &next)
+        ));
+    }
 }
 
 /// Causes that differ only in their remark are one obstacle.
@@ -106,7 +113,12 @@ pub(super) fn add_obstacles<'c>(impact: &mut Impact, causes: impl Iterator<Item 
     }));
 }
 
-fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>, pod: &Pod<'_>) -> String {
+fn deciding_cause(
+    causes: &[(Cause, NodeSet)],
+    [selected, usable]: [&NodeSet; 2],
+    plan: &Plan<'_>,
+    pod: &Pod<'_>,
+) -> String {
     let rest = || causes.iter().filter(|(cause, _)| layer_of(cause) == Layer::Rest);
     let far = || rest().filter(|(cause, _)| matches!(cause, Cause::Volume { fault: VolumeFault::Elsewhere(_), .. }));
     let near = usable.without(&union(far()));
@@ -136,12 +148,22 @@ fn deciding_cause(causes: &[(Cause, NodeSet)], usable: &NodeSet, plan: &Plan<'_>
             what_closes(plan, plan.added_on(node).next()),
             closed_for_now(causes, plan, pod).unwrap_or_default()
         ),
-        None => causes.iter().max_by_key(|(cause, nodes)| (layer_of(cause), nodes.len())).map_or(
-            "No node is left for it.".to_owned(),
-            |(cause, nodes)| {
-                format!("On {}: {}.", NodeGroup::new(&plan.before, nodes.clone()), Obstacle::of(cause).message())
-            },
-        ),
+        None if selected.is_empty() => {
+            let unmet = causes.iter().filter(|(cause, _)| cause.is_selection()).max_by_key(|(_, nodes)| nodes.len());
+            unmet.map_or("No node is left for it.".to_owned(), |(cause, nodes)| {
+                match nodes.len() == plan.after.all.len() {
+                    true => format!("No node matches its {}.", Obstacle::of(cause)),
+                    false => format!("No node matches both its {} and its other selectors.", Obstacle::of(cause)),
+                }
+            })
+        }
+        None => {
+            let taints = causes.iter().filter(|(cause, _)| layer_of(cause) == Layer::Taints);
+            let widest = taints.map(|(cause, nodes)| (cause, nodes.and(selected))).max_by_key(|(_, nodes)| nodes.len());
+            widest.map_or("No node is left for it.".to_owned(), |(cause, nodes)| {
+                format!("On {}: {}.", NodeGroup::new(&plan.before, nodes), Obstacle::of(cause).message())
+            })
+        }
     }
 }
 
@@ -158,6 +180,8 @@ pub(super) fn what_closes(plan: &Plan<'_>, taint: Option<NodeTaint>) -> String {
     match (&plan.change, taint) {
         (Change::Drain { .. }, _) => "which would be cordoned".to_owned(),
         (Change::Delete(_), _) => "which would be deleted".to_owned(),
+        (Change::Lose(_), _) => "which would be lost".to_owned(),
+        (Change::Upgrade(_), _) => "which would be cordoned where the upgrade stops".to_owned(),
         (_, Some(taint)) => format!("which would have the taint {taint}"),
         (_, None) => "which would get other labels".to_owned(),
     }

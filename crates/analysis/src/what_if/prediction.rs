@@ -1,6 +1,7 @@
 //! What `what-if` reports.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 use policy_cluster::{Identity, Name, QualifiedIdentity};
@@ -9,6 +10,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::orders::Order;
+use super::{Needed, Upgrade};
 use crate::{NodeGroup, Reason, Step};
 
 #[derive(Default, Serialize)]
@@ -24,6 +26,21 @@ pub struct Prediction {
     pub empty_dirs: Vec<PodOnNode>,
     /// For a drain: the Pods whose replacements tolerate the cordon.
     pub come_back: Vec<PodOnNode>,
+    /// The new nodes that would place the Pending Pods. With `--add-nodes auto`, these have been added.
+    pub nodes_needed: Vec<Needed>,
+    #[serde(skip)]
+    pub are_nodes_needed_least: bool,
+    /// Whether the user has said what the needed nodes are like.
+    #[serde(skip)]
+    pub(super) has_chosen_nodes: bool,
+    pub nodes_added: Vec<Needed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_replicas: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+    /// The harm that the cluster has without the change.
+    #[serde(serialize_with = "write_all")]
+    pub already_in_trouble: Rc<[Impact]>,
     pub notes: Vec<String>,
     pub not_checked: Vec<String>,
     pub orders_tried: usize,
@@ -63,18 +80,31 @@ pub enum Effect {
     Down,
     MissesNodes,
     BlocksDrain,
+    /// New Pods are scheduled.
+    Fits,
     Moves,
     GainsNodes,
 }
 
 impl Effect {
     pub fn is_harm(self) -> bool {
-        self < Self::Moves
+        self < Self::Fits
     }
 }
 
+/// How far a workload gets that the change itself creates, scales or rolls out.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewPods {
+    pub scheduled: usize,
+    pub nodes: NodeGroup,
+    /// Whether they replace older Pods, and whether some of those stay for ever.
+    pub is_rollout: bool,
+    pub stalls: bool,
+}
+
 /// One effect on one workload.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Impact {
     #[serde(flatten)]
@@ -89,6 +119,10 @@ pub struct Impact {
     pub when: When,
     #[serde(serialize_with = "write_replicas")]
     pub replicas: Replicas,
+    pub new_pods: Option<NewPods>,
+    /// Whether a Pod was created and found no node.
+    #[serde(skip)]
+    pub(super) lacks_node: bool,
     /// The one cause that decides a harm, as a sentence.
     pub cause: Option<String>,
     pub remedy: Option<Step>,
@@ -131,6 +165,10 @@ impl Impact {
     }
 }
 
+fn write_all<S: Serializer>(impacts: &[Impact], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(impacts)
+}
+
 fn write_when<S: Serializer>(when: &When, serializer: S) -> Result<S::Ok, S::Error> {
     let (when, seconds) = match *when {
         When::NOW => ("now", Some(0)),
@@ -152,7 +190,7 @@ fn write_replicas<S: Serializer>(
 }
 
 /// An obstacle, and the nodes that have it.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blockage {
     pub reason: Reason,

@@ -32,11 +32,16 @@ pub(crate) fn models_of_workloads(snapshot: &Snapshot) -> Vec<(QualifiedIdentity
     models
 }
 
-pub(super) fn follow(simulator: &Simulator<'_>, plan: &Plan<'_>, impacts: &mut Impacts) {
+pub(super) fn follow<'s>(
+    simulator: &Simulator<'s>,
+    plan: &Plan<'_>,
+    models: &[(QualifiedIdentity, &'s Object)],
+    impacts: &mut Impacts,
+) {
     let loses_a_taint = plan.before.tainted.iter().any(|(taint, nodes)| {
         plan.after.tainted.get(taint).map_or(nodes.clone(), |left| nodes.without(left)).overlaps(&plan.after.all)
     });
-    for (workload, model) in models_of_workloads(simulator.state.snapshot) {
+    for &(workload, model) in models {
         let is_idle = model.pod().is_none();
         let Some(next) = (is_idle || loses_a_taint).then(|| simulator.maker.before_quotas(model, false)).flatten()
         else {
@@ -98,6 +103,7 @@ pub(super) fn follow_daemon_sets(
             (_, Some(seconds)) => format!(
                 "The DaemonSet tolerates the taint for only {seconds}s, so its Pods are evicted again and again."
             ),
+            _ if !plan.targets.is_empty() => "The new template does not select these nodes.".to_owned(),
             _ => "The DaemonSet does not select the nodes with their new labels.".to_owned(),
         });
     }

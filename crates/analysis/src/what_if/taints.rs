@@ -118,7 +118,7 @@ fn check_edits(edits: &[TaintEdit], nodes: &[Value], notes: &mut Vec<String>) ->
     Ok(())
 }
 
-fn edit_taints(node: &mut Value, edits: &[TaintEdit]) {
+pub(super) fn edit_taints(node: &mut Value, edits: &[TaintEdit]) {
     let kept = items(&node["spec"]["taints"]).iter().filter(|entry| !edits.iter().any(|edit| edit.names(entry)));
     let added = edits
         .iter()

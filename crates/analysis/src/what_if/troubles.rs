@@ -14,7 +14,7 @@ use crate::{Step, counted, some_of, with_message};
 
 impl Impact {
     /// The first Pod's cause stands for the workload.
-    fn blame(&mut self, (cause, remedy): (String, Option<Step>)) {
+    pub(super) fn blame(&mut self, (cause, remedy): (String, Option<Step>)) {
         if self.cause.is_none() {
             (self.cause, self.remedy) = (Some(cause), remedy);
         }
@@ -44,7 +44,6 @@ pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, 
             impact.note(format_args!("{other} {PREEMPTS}"));
         }
         Trigger::Unscheduled if is_scheduled => impact.note("The workload's Pending Pod would be scheduled."),
-        Trigger::Unscheduled => impact.note("The workload's Pod is not yet scheduled."),
         Trigger::GainedNode => {
             impact.note("The DaemonSet would create this Pod for a node that it could not use before.")
         }
@@ -56,7 +55,8 @@ pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, 
     let has_surge =
         controller.kind == ControllerKind::Deployment && matches!(departure.trigger, Trigger::Rollout { .. });
     let serves = !matches!(controller.kind, ControllerKind::DaemonSet | ControllerKind::Job);
-    if is_scheduled && serves && controller.wanted == 1 && !has_surge && departure.last != departure.pod {
+    if is_scheduled && serves && controller.wanted == 1 && !has_surge && departure.last != departure.pod && !pod.is_new
+    {
         impact.note("With only one replica, the workload is down until its new Pod is Ready.");
     }
 }
@@ -75,7 +75,7 @@ fn of_loss(loss: Loss, controller: &Controller<'_>) -> String {
     }
 }
 
-fn of_refusal(refusal: &Refusal, namespace: &str) -> (String, Option<Step>) {
+pub(super) fn of_refusal(refusal: &Refusal, namespace: &str) -> (String, Option<Step>) {
     let look = |text: &str, kind, name: &str| Some(Step::new(text).kubectl(&["describe", kind, name, "-n", namespace]));
     match refusal {
         Refusal::Guard(reason) => (format!("A guard would refuse the new Pod: {reason}"), None),
@@ -106,7 +106,7 @@ fn of_refusal(refusal: &Refusal, namespace: &str) -> (String, Option<Step>) {
 }
 
 fn of_stall(stall: Stall, state: &State<'_>, pod: &Pod<'_>) -> (String, Option<Step>) {
-    let (name, identity) = (pod.name, &pod.object.identity);
+    let (name, identity) = (pod.identity().name, &pod.identity());
     let (cause, step) = match stall {
         Stall::Unreachable { node, since } => {
             let node = state.nodes()[node].name;
@@ -117,6 +117,14 @@ fn of_stall(stall: Stall, state: &State<'_>, pod: &Pod<'_>) -> (String, Option<S
                 step.kubectl(&["taint", "node", &node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"]),
             )
         }
+        Stall::StaysOn(node) => (
+            format!("The Pod tolerates an unreachable node for ever, so it stays on {} and is not replaced.", state.nodes()[node].name),
+            Step::new("Give its toleration for node.kubernetes.io/unreachable a tolerationSeconds, or drop the toleration without a key."),
+        ),
+        Stall::WaitsFor(earlier) if pod.is_active() || pod.is_new => (
+            format!("The StatefulSet is OrderedReady, so it goes on only once {} is Ready.", earlier.name),
+            Step::new(format_args!("First get {} Ready.", earlier.name)).on("describe", &earlier, &[]),
+        ),
         Stall::Finalizer(finalizer) => (
             format!("{name} cannot finish terminating, because nothing removes its finalizer {finalizer}."),
             Step::new("Repair the controller of that finalizer. If it is gone for good, remove the finalizer, which skips its clean-up:").on("edit", identity, &[]),
@@ -217,7 +225,11 @@ pub(super) fn explain_block(impact: &mut Impact, state: &State<'_>, pod: &Pod<'_
 
 pub(super) fn explain_down(impact: &mut Impact, plan: &Plan<'_>, controller: &Controller<'_>) {
     let remedy = match plan.change {
-        Change::Drain { ignores_budgets: false, .. } => {
+        Change::Lose(_) => {
+            "Spread the replicas with topologySpreadConstraints, so that one outage cannot take them all."
+        }
+        Change::Apply(_) => "Make room first, or raise this workload's priority, so that its Pods are not preempted.",
+        Change::Drain { ignores_budgets: false, .. } | Change::Upgrade(_) => {
             "Give the workload a PodDisruptionBudget that keeps one Pod, so that the drain waits for each new Pod."
         }
         _ => "Cordon the nodes and restart the workload first, so that its Pods move one at a time.",

@@ -102,13 +102,17 @@ pub fn for_pools(mut builder: SnapshotBuilder<'_>, check: impl FnOnce(&Snapshot)
     finish_with_all_pods(builder)
 }
 
-/// `check` sees only the Nodes.
+/// `check` sees only the Nodes. A new Pod may have claims where no Pod has one today.
 pub fn for_a_prediction(
     mut builder: SnapshotBuilder<'_>,
+    creates_pods: bool,
     check: impl FnOnce(&Snapshot) -> Result<()>,
 ) -> Result<Snapshot> {
     add_checked_nodes(&mut builder, check)?;
     builder.add_for_forecast(&pods_and_workloads())?;
+    if creates_pods {
+        builder.add_storage_and_devices()?;
+    }
     finish_with_all_pods(builder)
 }
 

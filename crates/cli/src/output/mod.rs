@@ -13,7 +13,8 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, ensure};
 pub use page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
 pub use progress::ProgressBar;
-use raw::{escape, escape_controls, unless_closed, write_out};
+pub use raw::escape_controls;
+use raw::{escape, unless_closed, write_out};
 use serde::Serialize;
 
 /// The exit status. The first three values mean the same as in `kubectl diff`.

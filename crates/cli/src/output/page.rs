@@ -91,28 +91,31 @@ impl Page {
 
     /// Adds nothing if there are no rows.
     pub fn table<const N: usize>(&mut self, header: [&str; N], rows: Vec<[String; N]>) {
-        if rows.is_empty() {
-            return;
-        }
-        let rows = std::iter::once(header.map(str::to_owned)).chain(rows);
-        let rows: Vec<_> = rows.map(|row| row.map(|cell| escape_controls(&cell))).collect();
-        let mut widths: [usize; N] =
-            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
+        self.grid(std::iter::once(header.map(str::to_owned)).chain(rows).map(Vec::from).collect());
+    }
+
+    /// A table whose first row is its header.
+    pub fn grid(&mut self, rows: Vec<Vec<String>>) {
+        let [header, _, ..] = &rows[..] else { return };
+        let columns = header.len();
+        let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| escape_controls(cell)).collect()).collect();
+        let width_of = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+        let mut widths = Vec::from_iter((0..columns).map(width_of));
         // If the table is too wide, the widest columns are narrowed and their cells are wrapped.
-        let room = self.width().saturating_sub(2 * (N - 1));
+        let room = self.width().saturating_sub(2 * (columns - 1));
         let cap = (1..=room).rfind(|cap| widths.iter().map(|it| it.min(cap)).sum::<usize>() <= room).unwrap_or(1);
-        widths = widths.map(|it| it.min(cap));
+        widths.iter_mut().for_each(|it| *it = cap.min(*it));
         self.gap();
         for (index, row) in rows.iter().enumerate() {
             let cells: Vec<_> = row
                 .iter()
-                .zip(widths)
+                .zip(widths.iter().copied())
                 .map(|(cell, width)| textwrap::wrap(cell, wrapping(width).word_separator(IN_A_CELL)))
                 .collect();
             for at in 0..cells.iter().map(Vec::len).max().unwrap_or_default() {
                 let parts = cells
                     .iter()
-                    .zip(widths)
+                    .zip(widths.iter().copied())
                     .map(|(cell, width)| format!("{:width$}  ", cell.get(at).map_or("", |it| it)));
                 self.unbroken(if index == 0 { BOLD } else { PLAIN }, parts.collect::<String>().trim_end());
             }

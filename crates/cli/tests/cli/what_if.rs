@@ -57,7 +57,7 @@ fn it_counts_capacity_and_says_where_an_autoscaler_would_help() {
         .map(|it| format!("{} {}", it["detail"], it["nodeCount"]))
         .collect();
     assert_eq!(obstacles, [r#""sku=gpu:NoExecute" 2"#, r#""cpu" 1"#]);
-    assert_has(&pending["notes"].to_string(), &["if an autoscaler added a node to agentpool=b"]);
+    assert_eq!(answer["nodesNeeded"], json!([{"pool": "b", "zone": null, "nodes": 1, "like": "b-1"}]));
     expect(
         cluster,
         "taint nodes -l agentpool=a sku=gpu:NoSchedule",

@@ -56,7 +56,22 @@ impl<'s> Storage<'s> {
             bound: HashMap::default(),
             drivers: limits.into_iter().map(|(name, limits)| (name, driver(limits))).collect(),
             attached: HashMap::default(),
-            default_class: snapshot.all::<StorageClass>().find(|class| class.is_default()).map(|it| it.name()),
+            default_class: (snapshot.all::<StorageClass>().filter(|class| class.is_default()))
+                .max_by_key(|class| (class.object.is_applied, class.object.created))
+                .map(|it| it.name()),
+        }
+    }
+
+    /// A node that does not exist yet has the limits of the node that it is like.
+    pub fn resize(&mut self, nodes: &Nodes) {
+        for (name, Driver { limits, room }) in &mut self.drivers {
+            let limit = |node: NodeId| {
+                let csi = self.snapshot.named::<CsiNode>(Name::default(), nodes[node].copy_of?)?;
+                csi.spec.drivers.iter().find(|it| it.name == *name)?.allocatable.count
+            };
+            limits.truncate(nodes.places());
+            limits.extend((limits.len()..nodes.places()).map(|node| limit(node).unwrap_or(UNLIMITED)));
+            room.get_mut().resize(limits.len(), |node| limits[node]);
         }
     }
 
@@ -89,11 +104,13 @@ impl<'s> Storage<'s> {
         self.bound.remove(&claim);
     }
 
-    /// The claim of this name or, for an ephemeral volume that has none yet, its template.
+    /// The claim of this name or, if it is still to be created, its template.
     pub fn claim_of(&self, pod: &Pod<'_>, name: Name) -> Option<&'s Claim> {
-        let ephemeral = || pod.spec.mounts.ephemeral.iter().find(|(volume, _)| pod.ephemeral_claim(*volume) == name);
-        let template = || ephemeral().filter(|_| pod.is_new || !pod.object.is_stored).map(|(_, it)| (*it).as_ref());
-        self.snapshot.named(pod.namespace(), name).map(|it| it.body).or_else(template)
+        let mounts = pod.spec.mounts.as_ref();
+        let ephemeral = || mounts.ephemeral.iter().find(|(volume, _)| pod.ephemeral_claim(*volume) == name);
+        let of_stateful_set = || mounts.new_claims.iter().find(|(own, _)| *own == name);
+        let template = || ephemeral().filter(|_| pod.is_new || !pod.object.is_stored).or_else(of_stateful_set);
+        self.snapshot.named(pod.namespace(), name).map(|it| it.body).or_else(|| Some(template()?.1.as_ref()))
     }
 
     /// Each with its claim. A claim without a volume counts as one more disk of its class's driver.

@@ -75,7 +75,14 @@ impl<'s> State<'s> {
         let given = |it: Service<'s>| {
             Some(((pod.namespace(), it.name), it.volumes.iter().find(|(_, on)| on.contains(node))?.0))
         };
-        self.serve(pod, &self.bindings(pod)).into_iter().filter_map(given).collect()
+        let bindings = self.bindings(pod);
+        let at_once = bindings.iter().filter_map(|(name, binding)| {
+            let key = (pod.namespace(), *name);
+            let is_new = || self.storage.claim_of(pod, *name).is_some_and(|it| it.volume().is_none());
+            let Binding::Bound(volume) = binding else { return None };
+            (is_new() && self.storage.volume_given_to(key).is_none()).then_some((key, *volume))
+        });
+        self.serve(pod, &bindings).into_iter().filter_map(given).chain(at_once).collect()
     }
 
     /// The scheduler does not know that a ReadWriteOnce disk attaches to one node at a time. Returns the claim, and the
@@ -104,7 +111,7 @@ impl<'s> State<'s> {
             let gap = gap.filter(|_| !pod.was_refused_with(&format!("persistentvolumeclaim \"{name}\" not found")));
             return gap.map_or(Binding::Faulty(VolumeFault::NoClaim), Binding::Unknown);
         };
-        let stored = snapshot.named::<Claim>(namespace, name).map(|it| it.object);
+        let stored = snapshot.named::<Claim>(namespace, name).map(|it| it.object).filter(|it| !it.is_applied);
         let is_foreign = stored.is_some_and(|it| it.controller.is_none_or(|owner| owner.identity.name != pod.name));
         let missing = || {
             snapshot.why_incomplete("PersistentVolume").map_or(Binding::Faulty(VolumeFault::NoVolume), Binding::Unknown)
@@ -118,8 +125,20 @@ impl<'s> State<'s> {
                 volume => volume.map_or_else(missing, Binding::Bound),
             },
             None if let Some(volume) = self.storage.volume_given_to((namespace, name)) => Binding::Bound(volume),
+            None if stored.is_none()
+                && let Some(volume) = self.bound_at_once((namespace, name), claim) =>
+            {
+                Binding::Bound(volume)
+            }
             None => self.unbound(pod, claim, stored),
         }
+    }
+
+    /// The free volume that a new claim gets without waiting for its Pod. The claim's class need not exist for that.
+    fn bound_at_once(&self, key: ClaimKey, claim: &Claim) -> Option<Typed<'s, Volume>> {
+        let class = claim.class().or(self.storage.default_class).unwrap_or_default();
+        let waits = self.snapshot.named::<StorageClass>(class, class).is_some_and(|it| it.waits_for_pod());
+        self.storage.free_volumes().take_while(|_| !waits).find(|volume| can_serve(*volume, key, claim, class))
     }
 
     /// `stored` is `None` for a claim that is created with the Pod.
@@ -209,7 +228,7 @@ fn can_serve(volume: Typed<'_, Volume>, key: ClaimKey, claim: &Claim, class: Nam
     let is_selected = || claim.spec.selector.as_ref().is_none_or(|it| it.selects(&volume.object.labels));
     volume.spec.claim_ref.map_or_else(is_selected, |reserved| (reserved.namespace, reserved.name) == key)
         && !volume.object.is_being_deleted()
-        && volume.class() == Some(class)
+        && volume.class().unwrap_or_default() == class
         && volume.spec.capacity.storage >= claim.spec.resources.requests.storage
         && volume.spec.volume_mode == claim.spec.volume_mode
         && claim.spec.access_modes.iter().all(|mode| volume.spec.access_modes.contains(mode))

@@ -2,8 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 use policy_cluster::policies::Quota;
-use policy_cluster::{QualifiedIdentity, Snapshot, Typed, Workload};
+use policy_cluster::{Object, QualifiedIdentity, Snapshot, Typed, Workload};
 
+use super::Outcome;
 use crate::{PodId, Stage, State};
 
 /// A controller's place in [`Simulator::controllers`](crate::Simulator::controllers).
@@ -51,6 +52,7 @@ pub struct Replicas {
 pub struct Controllers<'s> {
     pub all: Vec<Controller<'s>>,
     pub of_pod: Vec<ControllerId>,
+    pub daemon_sets: Vec<ControllerId>,
     /// The Pods that are not Ready although their node is.
     pub crashing: HashSet<PodId>,
     by_identity: HashMap<QualifiedIdentity, ControllerId>,
@@ -118,6 +120,20 @@ impl<'s> Controllers<'s> {
         controllers
     }
 
+    /// `object` is a stored workload, or the manifest of a workload or a Pod.
+    pub fn of_workload(&mut self, snapshot: &'s Snapshot, object: &'s Object) -> ControllerId {
+        let (identity, known) = (object.qualified_identity(), self.all.len());
+        let kind = if object.pod().is_some() { ControllerKind::Nobody } else { kind_of(&identity) };
+        let stored = snapshot.get_qualified(&identity).filter(|_| kind != ControllerKind::DaemonSet);
+        let id = self.find_or_add(snapshot, identity, stored.map_or(identity, |it| snapshot.workload_of(it)), kind);
+        let controller = &mut self.all[id];
+        if id == known {
+            controller.wanted = controller.object.and_then(|it| it.spec.replicas).unwrap_or_default() as usize;
+        }
+        controller.object = controller.object.or(object.get());
+        id
+    }
+
     fn find_or_add(
         &mut self,
         snapshot: &'s Snapshot,
@@ -127,6 +143,7 @@ impl<'s> Controllers<'s> {
     ) -> ControllerId {
         *self.by_identity.entry(identity).or_insert_with(|| {
             let (id, object) = (self.all.len(), snapshot.workload(&identity));
+            self.daemon_sets.extend((kind == ControllerKind::DaemonSet).then_some(id));
             if workload != identity {
                 self.by_workload.entry(workload).or_default().push(id);
             }
@@ -135,18 +152,14 @@ impl<'s> Controllers<'s> {
         })
     }
 
-    /// `after` has the scheduled Pods of each controller that a run has touched.
-    pub fn replicas(
-        &self,
-        snapshot: &Snapshot,
-        workload: &QualifiedIdentity,
-        after: &HashMap<ControllerId, usize>,
-    ) -> Replicas {
+    pub fn replicas(&self, snapshot: &Snapshot, workload: &QualifiedIdentity, outcome: &Outcome) -> Replicas {
         let own =
             self.by_identity.get(workload).into_iter().chain(self.by_workload.get(workload).into_iter().flatten());
         let of_one = |id: &ControllerId| {
             let Controller { wanted, scheduled, .. } = self.all[*id];
-            Replicas { wanted, before: scheduled, after: after.get(id).copied().unwrap_or(scheduled) }
+            let [wanted, after] = [(&outcome.wanted, wanted), (&outcome.scheduled, scheduled)]
+                .map(|(changed, own)| changed.get(id).copied().unwrap_or(own));
+            Replicas { wanted, before: scheduled, after }
         };
         let sum = |a: Replicas, b: Replicas| Replicas {
             wanted: a.wanted + b.wanted,

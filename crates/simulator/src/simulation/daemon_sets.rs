@@ -1,12 +1,16 @@
 //! The nodes that each DaemonSet loses or gains. A DaemonSet chooses its nodes by its template.
 
-use foldhash::{HashMap, HashSet};
-use policy_cluster::{Node, NodeTaint, Placement};
+use std::sync::Arc;
 
-use super::{Change, ControllerId, ControllerKind, Plan, Simulator, Trigger, When};
-use crate::{NodeId, PodId};
+use foldhash::{HashMap, HashSet};
+use policy_cluster::{Intern, Node, NodeTaint, Placement};
+
+use super::run::Run;
+use super::{Action, Change, ControllerId, ControllerKind, Plan, Simulator, Trigger, When};
+use crate::{NodeId, NodeSet, PodId};
 
 /// A node on which a DaemonSet can no longer run.
+#[derive(Clone)]
 pub struct Miss {
     pub controller: ControllerId,
     pub node: NodeId,
@@ -24,6 +28,13 @@ pub(super) fn runs_on(template: &Placement, node: &Node) -> bool {
 }
 
 impl Simulator<'_> {
+    /// Where the snapshot has only a DaemonSet's Pods, a Pod stands for the template.
+    fn stored_template(&self, id: ControllerId) -> Option<Intern<Placement>> {
+        let controller = &self.controllers()[id];
+        let of_object = controller.object.and_then(|it| it.template()).map(|(_, spec)| spec.placement);
+        of_object.or(controller.pods.first().map(|pod| self.state[*pod].spec.placement))
+    }
+
     pub(super) fn follow_daemon_sets(&self, plan: &mut Plan<'_>) {
         let restarts = matches!(plan.change, Change::Update { restarts_daemon_sets: true, .. });
         let evictions: HashMap<_, _> = plan.evictions.iter().map(|(pod, seconds, _)| (*pod, *seconds)).collect();
@@ -31,10 +42,8 @@ impl Simulator<'_> {
         for (id, controller) in
             self.controllers().iter().enumerate().filter(|(_, it)| it.kind == ControllerKind::DaemonSet)
         {
-            // Where the snapshot has only the Pods, a Pod stands for the template.
             let of_object = controller.object.and_then(|it| Some((it.object, it.template()?.1.placement)));
-            let of_pod = controller.pods.first().map(|pod| self.state[*pod].spec.placement);
-            let Some(stored) = of_object.map(|(_, it)| it).or(of_pod) else { continue };
+            let Some(stored) = self.stored_template(id) else { continue };
             let restarted = of_object.map_or(stored, |(object, _)| self.maker.policy.restart(object, stored));
             let [stored, restarted] = [stored, restarted].map(|it| self.state.snapshot.with_runtime_class(it));
             let template = if restarts { restarted } else { stored };
@@ -74,5 +83,32 @@ impl Simulator<'_> {
         }
         plan.saved_by_restart.dedup();
         plan.evictions.retain(|(pod, ..)| !renewed.contains(pod));
+    }
+}
+
+impl Run<'_, '_> {
+    /// Adds nodes that have places. The DaemonSets' Pods are the first to get there.
+    pub fn join(&mut self, nodes: &NodeSet) {
+        if nodes.is_empty() {
+            return;
+        }
+        let known = self.simulator.state.nodes();
+        let all = if nodes.overlaps(&known.all) { known.clone() } else { Arc::new(known.with(nodes)) };
+        self.simulator.state.set_nodes(all.clone());
+        nodes.iter().for_each(|node| self.record_step(Action::Join, None, Some(node)));
+        for id in self.simulator.controllers.daemon_sets.clone() {
+            let (simulator, object) = (&*self.simulator, self.controller(id).object.map(|it| it.object));
+            // A DaemonSet that the change creates comes later.
+            let is_running = object.is_none_or(|it| !it.is_being_deleted() && !it.is_applied);
+            let Some(stored) = simulator.stored_template(id).filter(|_| is_running) else { continue };
+            let of_update = self.plan.daemon_templates.get(&id).filter(|_| self.plan.targets.is_empty());
+            let template = of_update.copied().unwrap_or(simulator.state.snapshot.with_runtime_class(stored));
+            let wanted = nodes.iter().filter(|node| runs_on(&template, &all[*node]));
+            let stand_ins =
+                Vec::from_iter(wanted.filter_map(|node| self.create_daemon_pod(id, node, Trigger::GainedNode)));
+            self.fill_vacancies(id);
+            stand_ins.iter().for_each(|pod| self.schedule(self.departures[pod].last));
+        }
+        self.note_new_room();
     }
 }

@@ -1,6 +1,8 @@
 //! `kubectl drain`: it evicts a node's Pods together, asks again for those that are refused, and goes on to the next
 //! node once all are gone.
 
+use std::collections::BTreeSet;
+
 use policy_cluster::policies::{Webhook, Webhooks};
 use policy_cluster::{Labels, Name};
 
@@ -32,23 +34,26 @@ impl<'s> Simulator<'s> {
 }
 
 impl Run<'_, '_> {
-    /// A drain that cannot end is given up, so that the forecast covers the other nodes too.
-    pub fn drain(&mut self, node: NodeId, selects: &dyn Fn(&Labels) -> bool) {
-        let mut pods = self.simulator.drained_from(node, selects);
+    /// Drains the nodes together. A drain that cannot end is given up, and its node is the error.
+    pub fn drain(&mut self, nodes: &[NodeId], selects: &dyn Fn(&Labels) -> bool) -> Result<(), NodeId> {
+        let mut pods = Vec::from_iter(nodes.iter().flat_map(|node| self.simulator.drained_from(*node, selects)));
         self.order.shuffle(&mut pods);
         pods.iter().for_each(|pod| self.soon(SECOND, Event::Drain(*pod)));
         for &pod in &pods {
             while self.pod(pod).stage != Stage::Gone && self.advance(Some(self.pod(pod).namespace())) {}
         }
         self.refused_evictions.clear();
+        let mut blocked = BTreeSet::new();
         for pod in pods {
             let block = match self.pod(pod).stage {
                 Stage::Gone if !self.stalls.contains_key(&pod) => continue,
                 Stage::Gone | Stage::Terminating => self.stalls.get(&pod).copied().map(Block::Terminating),
                 _ => self.refusal_of(pod),
             };
+            blocked.extend(self.pod(pod).node.filter(|_| block.is_some()));
             self.departure(pod, Trigger::Drain, When::NOW).block = block;
         }
+        blocked.pop_first().map_or(Ok(()), Err)
     }
 
     fn refusal_of(&self, pod: PodId) -> Option<Block> {

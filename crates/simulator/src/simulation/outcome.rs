@@ -34,6 +34,12 @@ pub enum Trigger {
     PreemptedBy(ControllerId),
     /// A DaemonSet creates the Pod for a node that it could not use before.
     GainedNode,
+    /// The workload is new, or wants more Pods.
+    Created,
+    /// The first Pod that does not fit, where as many as fit are created.
+    OneTooMany,
+    /// The Pod's node is lost, and the Pod tolerates that for ever.
+    Outage,
     /// The Pod had no node before the change.
     Unscheduled,
     /// The Pod was terminating before the change, or under a taint that evicts it.
@@ -59,6 +65,8 @@ pub enum Stall {
         node: NodeId,
         since: Option<Time>,
     },
+    /// The Pod is on a lost node, and tolerates that.
+    StaysOn(NodeId),
     Finalizer(Name),
     /// Its grace period ended long ago, for no known reason.
     Overdue,
@@ -118,13 +126,19 @@ pub enum Action {
     Schedule,
     Ready,
     Restart,
+    /// These are steps of a node.
+    Join,
+    Cordon,
+    Reimage,
+    Remove,
 }
 
 #[derive(Clone, Debug)]
 pub struct Step {
     pub action: Action,
-    pub controller: ControllerId,
-    /// `None` for a restart.
+    /// `None` for a step of a node.
+    pub controller: Option<ControllerId>,
+    /// `None` for a restart too.
     pub pod: Option<Name>,
     /// `None` for a Pod that fits nowhere.
     pub node: Option<NodeId>,
@@ -138,6 +152,15 @@ pub struct Outcome {
     /// Each controller with several replicas that has no Ready Pod at some moment, with its last Pod to go.
     pub down: Vec<(ControllerId, PodId, When)>,
     pub steps: Vec<Step>,
+    /// The controllers whose rollout was asked for, and keeps some old Pods for ever.
+    pub stalled: HashSet<ControllerId>,
+    /// For an upgrade: the choice of surge nodes, the node whose drain does not end, and the first Pod of each departure
+    /// that is Pending while a node is reimaged.
+    pub surge: usize,
+    pub stopped_at: Option<NodeId>,
+    pub waited: HashSet<PodId>,
+    /// The counts that the change sets.
+    pub(super) wanted: HashMap<ControllerId, usize>,
     pub(super) scheduled: HashMap<ControllerId, usize>,
     pub(super) events: usize,
 }
@@ -173,9 +196,18 @@ impl Baseline {
             let has_as_many = outcome.scheduled.get(&it.controller).is_some_and(|after| *after >= anyway)
                 && controller.kind != ControllerKind::DaemonSet
                 && it.when != When::NextRollout;
+            // A workload that is changed itself is worse off if it lacks more Pods than it did.
+            let lacks_more = outcome.wanted.get(&it.controller).zip(outcome.scheduled.get(&it.controller));
+            let lacks_more = lacks_more
+                .map(|(wanted, after)| wanted.saturating_sub(*after) > controller.wanted.saturating_sub(anyway));
             match (&it.fate, it.trigger) {
                 _ if it.block.is_some() => true,
                 (Fate::Stays, _) => false,
+                (_, Trigger::OneTooMany) => true,
+                (Fate::Scheduled(_), Trigger::Rollout { .. }) if lacks_more.is_some() => true,
+                (Fate::Pending | Fate::Refused(_) | Fate::Stuck(_), _) if let Some(lacks_more) = lacks_more => {
+                    lacks_more || outcome.stalled.contains(&it.controller)
+                }
                 (Fate::Scheduled(_), Trigger::Unscheduled) => is_harmed_anyway,
                 (Fate::Scheduled(_), Trigger::Leaving | Trigger::GainedNode) => false,
                 (Fate::Scheduled(_), Trigger::Rollout { is_displaced }) => is_displaced,

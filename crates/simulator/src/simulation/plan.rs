@@ -6,13 +6,15 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use policy_cluster::{Intern, Labels, Node, NodeTaint, Placement};
 
-use super::{ControllerId, ControllerKind, Miss, Simulator, Trigger};
+use super::{
+    ControllerId, ControllerKind, Count, ENOUGH_EVENTS, FEWEST_ORDERS, Miss, PoolUpgrade, Simulator, Target, Trigger,
+};
 use crate::{NodeId, NodeSet, Nodes, PodId, PodMaker, Policy, Stage};
 
 /// An eviction that is due later than this many seconds is not waited for.
 const HORIZON: i64 = 900;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub enum Change<'c> {
     #[default]
     Nothing,
@@ -31,9 +33,23 @@ pub enum Change<'c> {
         ignores_budgets: bool,
     },
     Delete(NodeSet),
+    /// The nodes turn unreachable, and stay.
+    Lose(NodeSet),
+    /// One pool after another.
+    Upgrade(Vec<PoolUpgrade>),
+    Apply(Vec<Target<'c>>),
 }
 
+/// What is under way before any change.
 #[derive(Default)]
+pub(super) struct Unchanged {
+    /// The Pods that are on their way somewhere, each with the seconds until a taint evicts it, if one does.
+    pub unsettled: Vec<(PodId, Option<i64>)>,
+    /// The controllers that a quota keeps short of Pods, each with how many it lacks.
+    pub shortfalls: Vec<(ControllerId, usize)>,
+}
+
+#[derive(Clone, Default)]
 pub struct Plan<'c> {
     pub change: Change<'c>,
     pub before: Arc<Nodes>,
@@ -42,10 +58,16 @@ pub struct Plan<'c> {
     pub(super) added: BTreeMap<NodeTaint, NodeSet>,
     /// Each with its delay in seconds.
     pub evictions: Vec<(PodId, i64, Trigger)>,
-    /// The Pods that are on their way somewhere already, each with the seconds until a taint evicts it, if one does.
-    pub(super) unsettled: Vec<(PodId, Option<i64>)>,
-    /// The controllers that a quota keeps short of Pods, each with how many it lacks.
-    pub(super) shortfalls: Vec<(ControllerId, usize)>,
+    /// The nodes that join before the change. `before` has them.
+    pub new_nodes: NodeSet,
+    /// The nodes that turn unreachable.
+    pub(super) lost: NodeSet,
+    /// For each pool of an upgrade, the places of its choices of surge nodes.
+    pub(super) surges: Vec<Vec<NodeSet>>,
+    pub targets: Vec<(ControllerId, Target<'c>)>,
+    /// Orders are tried until they add up to this many events, and are at least this many.
+    pub effort: usize,
+    pub fewest_orders: usize,
     /// The running Pods whose replacements cannot use the same node.
     pub(super) displaced: BTreeMap<ControllerId, Vec<PodId>>,
     /// The other Deployments that cannot roll out without room for one more Pod. They have it now, but may lose it to
@@ -61,15 +83,21 @@ pub struct Plan<'c> {
 }
 
 impl Plan<'_> {
-    pub(super) fn without_change(&self) -> Plan<'static> {
-        let (before, after) = (self.before.clone(), self.before.clone());
-        Plan {
-            before,
-            after,
-            unsettled: self.unsettled.clone(),
-            shortfalls: self.shortfalls.clone(),
-            ..Plan::default()
-        }
+    /// The same change, after these nodes have joined.
+    #[must_use]
+    pub fn with_new_nodes(&self, nodes: impl Iterator<Item = Node> + Clone) -> Self {
+        let new: NodeSet = (self.before.places()..).take(nodes.clone().count()).collect();
+        let [before, after] = [&self.before, &self.after].map(|it| it.with_places(nodes.clone()).with(&new).into());
+        Self { before, after, new_nodes: self.new_nodes.iter().chain(new.iter()).collect(), ..self.clone() }
+    }
+
+    /// In how many ways the surge nodes of an upgrade are tried.
+    pub fn surge_choices(&self) -> usize {
+        self.surges.iter().map(Vec::len).max().unwrap_or(1)
+    }
+
+    pub fn surge_nodes(&self, choice: usize) -> impl Iterator<Item = &Node> {
+        self.surges.iter().flat_map(move |surges| surges[choice % surges.len()].iter()).map(|node| &self.before[node])
     }
 
     pub fn added_on(&self, node: NodeId) -> impl Iterator<Item = NodeTaint> {
@@ -88,44 +116,74 @@ impl Plan<'_> {
     }
 }
 
-impl<'s> Simulator<'s> {
-    pub fn plan(&self, change: Change<'s>) -> Plan<'s> {
-        let (before, none) = (self.state.nodes().clone(), NodeSet::default());
-        let (replaced, deleted) = match &change {
-            Change::Nothing => (Vec::new(), &none),
-            Change::Update { nodes, .. } => (nodes.clone(), &none),
-            Change::Drain { nodes, .. } => {
-                (nodes.iter().map(|&id| (id, Node { is_cordoned: true, ..before[id].clone() })).collect(), &none)
-            }
-            Change::Delete(nodes) => (Vec::new(), nodes),
-        };
-        let (mut changed, mut added) = (deleted.clone(), BTreeMap::<_, NodeSet>::new());
+impl Plan<'_> {
+    fn replace_nodes(&mut self, replaced: Vec<(NodeId, Node)>) {
         for (id, node) in &replaced {
-            changed.insert(*id);
-            let new = node.taints.iter().filter(|taint| !before[*id].taints.contains(taint));
-            new.for_each(|taint| added.entry(*taint).or_default().insert(*id));
+            self.changed.insert(*id);
+            let new = node.taints.iter().filter(|taint| !self.before[*id].taints.contains(taint));
+            new.for_each(|taint| self.added.entry(*taint).or_default().insert(*id));
         }
-        let after = before.changed(replaced, deleted).into();
+        self.after = self.before.changed(replaced).into();
+    }
+
+    fn give_places_to_surges(&mut self, pools: &[PoolUpgrade]) {
+        let mut places = self.before.places()..;
+        for pool in pools {
+            pool.nodes.iter().for_each(|node| self.changed.insert(*node));
+            self.surges.push(pool.surges.iter().map(|nodes| places.by_ref().take(nodes.len()).collect()).collect());
+        }
+        self.before = self.before.with_places(pools.iter().flat_map(|pool| pool.surges.concat())).into();
+        self.after = self.before.clone();
+        self.fewest_orders = self.fewest_orders.max(self.surge_choices());
+    }
+}
+
+impl<'s> Simulator<'s> {
+    pub fn plan(&mut self, change: Change<'s>) -> Plan<'s> {
+        let before = self.state.nodes().clone();
+        let (effort, fewest_orders) = (ENOUGH_EVENTS, FEWEST_ORDERS);
         let mut plan = Plan {
-            change,
-            before,
-            after,
-            changed,
-            added,
-            unsettled: self.unsettled(),
-            shortfalls: self.shortfalls(),
+            change: change.clone(),
+            before: before.clone(),
+            after: before.clone(),
+            effort,
+            fewest_orders,
             ..Plan::default()
         };
-        if let Change::Update { earlier_policy, .. } = plan.change {
-            plan.evictions = self.evictions(&plan);
-            self.follow_daemon_sets(&mut plan);
-            let earlier = earlier_policy.map(|policy| PodMaker::new(self.state.snapshot, policy));
-            self.find_rollouts(&mut plan, earlier.as_ref());
+        match change {
+            Change::Nothing => {}
+            Change::Update { nodes, earlier_policy, .. } => {
+                plan.replace_nodes(nodes);
+                plan.evictions = self.evictions(&plan);
+                self.follow_daemon_sets(&mut plan);
+                let earlier = earlier_policy.map(|policy| PodMaker::new(self.state.snapshot, policy));
+                self.find_rollouts(&mut plan, earlier.as_ref());
+            }
+            Change::Drain { nodes, .. } => {
+                plan.replace_nodes(
+                    nodes.iter().map(|&id| (id, Node { is_cordoned: true, ..before[id].clone() })).collect(),
+                );
+            }
+            Change::Delete(nodes) => (plan.after, plan.changed) = (before.without(&nodes).into(), nodes),
+            Change::Lose(nodes) => {
+                plan.lost = before.filter(&nodes, |node| !node.is_unreachable());
+                plan.replace_nodes(plan.lost.iter().map(|id| (id, before[id].unreachable())).collect());
+                (plan.evictions, plan.changed) = (self.evictions(&plan), nodes);
+            }
+            Change::Upgrade(pools) => plan.give_places_to_surges(&pools),
+            Change::Apply(targets) => {
+                self.plan_workloads(&mut plan, &targets);
+                // A Pod costs more where it has more nodes to choose from, and its order then matters less.
+                plan.effort /= 1 + before.all.len() / 16;
+                if targets.iter().any(|it| it.count == Count::Most) {
+                    (plan.effort, plan.fewest_orders) = (0, 1);
+                }
+            }
         }
         plan
     }
 
-    fn unsettled(&self) -> Vec<(PodId, Option<i64>)> {
+    pub(super) fn unsettled(&self) -> Vec<(PodId, Option<i64>)> {
         let (nodes, now) = (self.state.nodes(), self.state.snapshot.now);
         let evicted_after = |pod: &crate::Pod<'_>| {
             let node = &nodes[pod.node.filter(|_| pod.is_active() && !pod.object.is_mirror_pod())?];

@@ -46,7 +46,7 @@ type Appointment = (Delay, Reverse<i32>, usize, Event);
 
 pub struct Run<'r, 's> {
     pub simulator: &'r mut Simulator<'s>,
-    pub plan: &'r Plan<'r>,
+    pub plan: &'r Plan<'s>,
     pub order: Order,
     agenda: BinaryHeap<Reverse<Appointment>>,
     now: Delay,
@@ -55,7 +55,7 @@ pub struct Run<'r, 's> {
     pub departures: BTreeMap<PodId, Departure>,
     /// For each new Pod, the first Pod of its departure.
     pub firsts: HashMap<PodId, PodId>,
-    pub replicators: HashMap<ControllerId, Replicator>,
+    pub replicators: HashMap<ControllerId, Replicator<'s>>,
     pub parked: Parked,
     /// For each Pod that has preempted others, its victims.
     pub victims: HashMap<PodId, Vec<PodId>>,
@@ -77,7 +77,7 @@ impl Pod<'_> {
 }
 
 impl<'r, 's> Run<'r, 's> {
-    pub fn new(simulator: &'r mut Simulator<'s>, plan: &'r Plan<'r>, order: Order) -> Self {
+    pub fn new(simulator: &'r mut Simulator<'s>, plan: &'r Plan<'s>, order: Order) -> Self {
         Self {
             simulator,
             plan,
@@ -98,22 +98,34 @@ impl<'r, 's> Run<'r, 's> {
     }
 
     pub fn play(mut self) -> Outcome {
-        let plan = self.plan;
+        let (plan, unchanged) = (self.plan, self.simulator.unchanged.clone());
         self.simulator.state.set_nodes(plan.after.clone());
-        plan.unsettled.iter().for_each(|&(pod, seconds)| self.resume(pod, seconds));
-        plan.shortfalls.iter().for_each(|&(controller, count)| self.resume_creations(controller, count));
+        unchanged.unsettled.iter().for_each(|&(pod, seconds)| self.resume(pod, seconds));
+        unchanged.shortfalls.iter().for_each(|&(controller, count)| self.resume_creations(controller, count));
+        if !plan.new_nodes.is_empty() {
+            self.simulator.state.set_nodes(plan.before.clone());
+            self.join(&plan.new_nodes);
+            self.simulator.state.set_nodes(plan.after.clone());
+        }
+        for (index, (_, seconds, _)) in plan.evictions.iter().enumerate() {
+            self.soon(seconds.saturating_mul(SECOND), Event::Evict(index));
+        }
         match &plan.change {
             Change::Nothing => {}
             Change::Update { .. } => {
-                for (index, (_, seconds, _)) in plan.evictions.iter().enumerate() {
-                    self.soon(seconds.saturating_mul(SECOND), Event::Evict(index));
+                for &(controller, node) in &plan.gains {
+                    self.create_daemon_pod(controller, node, Trigger::GainedNode);
+                    self.fill_vacancies(controller);
                 }
-                plan.gains.iter().for_each(|&(controller, node)| self.create_daemon_pod(controller, node));
                 self.settle();
-                self.roll_out_all();
+                self.roll_out_displaced();
             }
-            Change::Drain { nodes, selects, .. } => nodes.iter().for_each(|node| self.drain(*node, selects)),
+            // kubectl stops at a drain that does not end, but the forecast should cover the other nodes too.
+            Change::Drain { nodes, selects, .. } => nodes.iter().for_each(|node| _ = self.drain(&[*node], selects)),
             Change::Delete(nodes) => nodes.iter().for_each(|node| self.collect_garbage(node)),
+            Change::Lose(_) => self.lose_nodes(),
+            Change::Upgrade(pools) => self.outcome.stopped_at = self.upgrade(pools).err(),
+            Change::Apply(_) => self.change_workloads(),
         }
         self.settle();
         self.finish()
@@ -150,13 +162,13 @@ impl<'r, 's> Run<'r, 's> {
 
     pub fn record(&mut self, action: Action, pod: PodId) {
         let Pod { name, node, .. } = self.pod(pod);
-        self.outcome.steps.push(Step {
-            action,
-            controller: self.controller_of(pod),
-            pod: Some(name),
-            node,
-            tied: Box::default(),
-        });
+        let controller = Some(self.controller_of(pod));
+        self.outcome.steps.push(Step { action, controller, pod: Some(name), node, tied: Box::default() });
+    }
+
+    /// For a step that is not a Pod's.
+    pub fn record_step(&mut self, action: Action, controller: Option<ControllerId>, node: Option<NodeId>) {
+        self.outcome.steps.push(Step { action, controller, pod: None, node, tied: Box::default() });
     }
 
     pub fn later(&mut self, delay: Delay, event: Event) {
@@ -227,27 +239,33 @@ impl<'r, 's> Run<'r, 's> {
         if !self.pod(pod).is_active() {
             return;
         }
-        let (controller, was_serving) = (self.controller_of(pod), self.is_serving(pod));
+        let was_serving = self.is_serving(pod);
         let is_rollout = matches!(trigger, Trigger::Rollout { .. });
         self.departure(pod, trigger, when);
         self.delete(
             pod,
             if is_rollout || matches!(trigger, Trigger::PreemptedBy(_)) { Action::Delete } else { Action::Evict },
         );
-        let Controller { kind, wanted, .. } = *self.controller(controller);
-        let serves = wanted > 1 && !matches!(kind, ControllerKind::DaemonSet | ControllerKind::Job);
-        if was_serving
-            && serves
-            && !is_rollout
-            && !self.replicators[&controller].pods.iter().any(|pod| self.is_serving(*pod))
-        {
-            self.outcome.down.push((controller, self.first_of(pod), when));
+        if was_serving && !is_rollout {
+            self.note_if_down(pod, when);
         }
         self.vacate(pod, trigger);
     }
 
+    /// Call this when the Pod has stopped serving.
+    pub fn note_if_down(&mut self, pod: PodId, when: When) {
+        let id = self.controller_of(pod);
+        let Controller { kind, wanted, .. } = *self.controller(id);
+        let serves = *self.outcome.wanted.get(&id).unwrap_or(&wanted) > 1
+            && !matches!(kind, ControllerKind::DaemonSet | ControllerKind::Job);
+        self.replicator(id);
+        if serves && !self.replicators[&id].pods.iter().any(|pod| self.is_serving(*pod)) {
+            self.outcome.down.push((id, self.first_of(pod), when));
+        }
+    }
+
     fn is_on_dead_node(&self, pod: PodId) -> bool {
-        self.pod(pod).node.is_some_and(|node| self.plan.before[node].is_unreachable())
+        self.pod(pod).node.is_some_and(|node| self.simulator.state.nodes()[node].is_unreachable())
     }
 
     fn is_serving(&self, pod: PodId) -> bool {
@@ -262,7 +280,7 @@ impl<'r, 's> Run<'r, 's> {
     }
 
     fn terminate(&mut self, pod: PodId) {
-        let has_kubelet = self.pod(pod).node.is_some_and(|node| self.plan.after.all.contains(node));
+        let has_kubelet = self.pod(pod).node.is_some_and(|node| self.simulator.state.nodes().all.contains(node));
         let delay = if has_kubelet { self.order.termination() } else { 0 };
         let stall = self.stall_of(pod, has_kubelet);
         self.stalls.extend(stall.map(|stall| (pod, stall)));
@@ -278,7 +296,7 @@ impl<'r, 's> Run<'r, 's> {
         let overdue =
             |pod: &Pod<'_>| pod.object.deletion.due.filter(|_| !pod.is_new).map(|due| state.snapshot.now.0 - due.0);
         if let Some(node) = pod.node.filter(|_| has_kubelet && pod.stage != Stage::Gone && self.is_on_dead_node(id)) {
-            let since = Condition::find(&self.plan.before[node].conditions, "Ready", "Unknown")
+            let since = Condition::find(&state.nodes()[node].conditions, "Ready", "Unknown")
                 .and_then(|it| it.last_transition_time);
             return Some(Stall::Unreachable { node, since });
         }
@@ -325,7 +343,9 @@ impl<'r, 's> Run<'r, 's> {
         if self.simulator.state.disk_holder(&pod).is_some() {
             return self.after_termination.entry(pod.namespace()).or_default().push(Event::Start(id));
         }
-        if self.is_on_dead_node(id) || self.simulator.controllers.crashing.contains(&first) {
+        // A new template may be the repair.
+        let crashes = self.simulator.controllers.crashing.contains(&first) && !pod.object.is_applied;
+        if self.is_on_dead_node(id) || crashes {
             return self.simulator.state.set_stage(id, Stage::Unready);
         }
         self.record(Action::Ready, id);
@@ -335,21 +355,32 @@ impl<'r, 's> Run<'r, 's> {
     }
 
     fn finish(mut self) -> Outcome {
+        let mut unfinished =
+            Vec::from_iter(self.replicators.iter_mut().filter_map(|(id, it)| Some((*id, it.rollout.take()?))));
+        unfinished.sort_by_key(|(id, _)| *id);
+        unfinished.iter().for_each(|(_, rollout)| self.give_up(rollout));
         for mut departure in std::mem::take(&mut self.departures).into_values() {
             departure.fate = self.fate_of(&departure);
             self.outcome.departures.push(departure);
         }
         for (id, replicator) in &self.replicators {
-            let scheduled =
-                replicator.pods.iter().filter(|pod| self.pod(**pod).is_scheduled() && replicator.failure.is_none());
+            let scheduled = replicator.pods.iter().filter(|pod| {
+                self.pod(**pod).is_scheduled() && self.lost_node_of(**pod).is_none() && replicator.failure.is_none()
+            });
             self.outcome.scheduled.insert(*id, scheduled.count());
         }
         self.outcome
     }
 
+    fn lost_node_of(&self, pod: PodId) -> Option<NodeId> {
+        self.pod(pod).node.filter(|node| self.plan.lost.contains(*node))
+    }
+
     fn fate_of(&self, departure: &Departure) -> Fate {
         let (last, state) = (self.pod(departure.last), &self.simulator.state);
-        let stall = self.stalls.get(&departure.last).or(self.stalls.get(&departure.pod)).copied();
+        // In an outage every Pod stays Terminating, which does no harm once it is replaced.
+        let of_first = self.stalls.get(&departure.pod).filter(|_| self.lost_node_of(departure.pod).is_none());
+        let stall = self.stalls.get(&departure.last).or(of_first).copied();
         let failure = self.replicators[&departure.controller]
             .failure
             .filter(|_| departure.last != departure.pod || !last.is_active());
@@ -357,6 +388,9 @@ impl<'r, 's> Run<'r, 's> {
             _ if let Some(loss) = failure => Fate::Lost(loss),
             _ if departure.fate.is_harm() => departure.fate.clone(),
             (Stage::Unscheduled, _) => Fate::Pending,
+            _ if let Some(node) = self.lost_node_of(departure.last).filter(|_| last.is_active()) => {
+                Fate::Stuck(Stall::StaysOn(node))
+            }
             (Stage::Starting, _) if let Some((claim, holder)) = state.disk_holder(&last) => {
                 Fate::DiskHeld { claim, holder: holder.object.identity }
             }

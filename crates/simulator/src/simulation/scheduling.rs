@@ -6,7 +6,7 @@ use policy_cluster::Name;
 use super::order::SECOND;
 use super::run::{Event, Run};
 use super::{Action, Trigger, When};
-use crate::{NodeId, NodeSet, PodId, Stage};
+use crate::{NodeId, NodeSet, Obstacles, PodId, Stage};
 
 /// The scheduler stops looking once it has found this many nodes.
 const ENOUGH_NODES: usize = 100;
@@ -18,6 +18,9 @@ const FEW_PARKED: usize = 64;
 pub struct Parked {
     /// Each with the number of changes at its last try.
     pods: Vec<(PodId, usize)>,
+    /// Only a change to the nodes can help these.
+    hopeless: Vec<PodId>,
+    abandoned: Option<PodId>,
     changes: usize,
     changes_at_retry: usize,
     is_retry_due: bool,
@@ -54,6 +57,34 @@ impl Run<'_, '_> {
         due.into_iter().for_each(|(pod, _)| self.enqueue(pod));
     }
 
+    pub fn parked_pods(&self) -> impl Iterator<Item = PodId> {
+        self.parked.pods.iter().map(|(pod, _)| *pod).chain(self.parked.hopeless.iter().copied())
+    }
+
+    /// Call this when a node joins or is uncordoned.
+    pub fn note_new_room(&mut self) {
+        let Parked { pods, hopeless, changes, .. } = &mut self.parked;
+        pods.extend(hopeless.drain(..).map(|pod| (pod, *changes)));
+        self.note_change();
+    }
+
+    /// Returns whether the Pod has got a node. If not, it is never tried again, so it preempts nothing.
+    pub fn schedule_in_free_room(&mut self, id: PodId) -> bool {
+        let is_placed = self.bind_if_open(id, &self.simulator.state.filter(&self.pod(id), false));
+        self.parked.abandoned = (!is_placed).then_some(id);
+        is_placed
+    }
+
+    fn bind_if_open(&mut self, id: PodId, obstacles: &Obstacles) -> bool {
+        let open = self.sample(&obstacles.open());
+        let fits = !open.is_empty();
+        if fits {
+            self.bind(id, self.simulator.state.best_nodes(&self.pod(id), open));
+            self.arrive(id);
+        }
+        fits
+    }
+
     fn sample(&mut self, nodes: &NodeSet) -> Vec<NodeId> {
         let start = if nodes.len() > ENOUGH_NODES { self.order.random.usize(..self.plan.after.places()) } else { 0 };
         nodes.sample(start, ENOUGH_NODES)
@@ -61,7 +92,7 @@ impl Run<'_, '_> {
 
     pub fn schedule(&mut self, id: PodId) {
         let pod = self.pod(id);
-        if pod.stage != Stage::Unscheduled {
+        if pod.stage != Stage::Unscheduled || self.parked.abandoned == Some(id) {
             return;
         }
         let mut obstacles = self.simulator.state.filter(&pod, false);
@@ -69,10 +100,8 @@ impl Run<'_, '_> {
         if self.returned.contains(&self.first_of(id)) {
             self.plan.evicting(pod.spec.placement).for_each(|(_, nodes)| obstacles.closed.add(nodes));
         }
-        let open = self.sample(&obstacles.open());
-        if !open.is_empty() {
-            self.bind(id, self.simulator.state.best_nodes(&pod, open));
-            return self.arrive(id);
+        if self.bind_if_open(id, &obstacles) {
+            return;
         }
         let candidates = self.sample(&self.simulator.state.preemption_candidates(&pod, &obstacles));
         let simulator = &mut *self.simulator;
@@ -91,7 +120,11 @@ impl Run<'_, '_> {
                 .without(&obstacles.closed)
                 .and(&self.simulator.state.with_room_above(i32::MAX, &pod))
                 .is_empty();
-            return self.parked.pods.extend((!is_hopeless).then_some((id, self.parked.changes)));
+            return if is_hopeless {
+                self.parked.hopeless.push(id)
+            } else {
+                self.parked.pods.push((id, self.parked.changes))
+            };
         }
         // The scheduler keeps the node for the Pod while the victims terminate, which is as good as binding it now.
         let chosen = best.swap_remove(self.order.pick(best.len()));

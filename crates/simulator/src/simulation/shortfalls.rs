@@ -1,15 +1,17 @@
 //! The Pods that a quota has refused so far. Their controllers keep trying, so such a Pod can take the quota that an
 //! evicted Pod frees, and that its replacement needs.
 
+use foldhash::HashSet;
+
 use super::run::{Event, Run};
-use super::{Controller, ControllerId, ControllerKind, Departure, Fate, Simulator, Trigger, When};
-use crate::{Pod, Stage};
+use super::{Controller, ControllerId, ControllerKind, Simulator, Trigger};
+use crate::Stage;
 
 impl Simulator<'_> {
     /// Each controller under a quota that lacks Pods, with how many.
     pub(super) fn shortfalls(&self) -> Vec<(ControllerId, usize)> {
         let limited = self.controllers().iter().enumerate();
-        let limited = limited.filter(|(_, it)| self.maker.has_quota(it.identity.identity.namespace));
+        let limited = limited.filter(|(_, it)| self.state.quota_use.limits(it.identity.identity.namespace));
         limited.filter_map(|(id, it)| Some((id, self.shortfall(it).filter(|count| *count > 0)?))).collect()
     }
 
@@ -31,18 +33,14 @@ impl Simulator<'_> {
     }
 }
 
-impl Run<'_, '_> {
-    /// A Pod that is gone stands in for each missing Pod, so that its controller replaces it like any other.
+impl<'s> Run<'_, 's> {
     pub fn resume_creations(&mut self, id: ControllerId, count: usize) {
         let controller = self.controller(id);
-        let (name, template) = (controller.identity.identity.name, controller.object.map(|it| it.object));
-        let model = controller.pods.first().map(|pod| self.pod(*pod).object).or(template);
-        let Some(next) = model.and_then(|it| self.simulator.maker.before_quotas(it, false)) else { return };
-        for number in 1..=count {
-            let name = format!("{name}#{number}").into();
-            let pod = self.simulator.state.add_pod(Pod { name, stage: Stage::Gone, ..next.pod });
-            let (trigger, when, fate) = (Trigger::Leaving, When::NOW, Fate::Stays);
-            self.departures.insert(pod, Departure { pod, last: pod, controller: id, trigger, when, fate, block: None });
+        let Some(workload) = controller.object.filter(|it| it.template().is_some()) else { return };
+        let taken = HashSet::from_iter(controller.pods.iter().map(|pod| self.pod(*pod).ordinal()));
+        let is_stateful = controller.kind == ControllerKind::StatefulSet;
+        for number in (usize::from(!is_stateful)..).filter(|it| !is_stateful || !taken.contains(it)).take(count) {
+            let pod = self.add_stand_in(id, (workload.object, false), number, Trigger::Leaving);
             self.replicator(id).vacancies.push((pod, false));
         }
         let delay = self.order.back_off();

@@ -86,7 +86,7 @@ enum Action {
     Taint(&'static str),
 }
 
-fn simulate(snapshot: &Snapshot, action: Action, see: impl FnMut(&Simulator<'_>, Outcome)) -> Simulator<'_> {
+fn simulate(snapshot: &Snapshot, action: Action, see: impl FnMut(&mut Simulator<'_>, Outcome)) -> Simulator<'_> {
     let mut simulator = Simulator::new(snapshot, &NoPolicy);
     let a = simulator.state.nodes().id_of("a".into()).unwrap();
     let plan = simulator.plan(match action {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use policy_analysis::fix::Fixer;
-use policy_analysis::what_if::{Effect, Prediction};
+use policy_analysis::what_if::{Effect, Prediction, Question};
 use policy_analysis::{Step, some_of};
-use policy_cluster::{Name, Object, QualifiedIdentity};
+use policy_cluster::{NodeTaint, Object, QualifiedIdentity};
 use policy_core::Arena;
 
 use super::Arguments;
-use super::question::Question;
+use super::nodes::taints_in;
 use crate::cluster::{BaseSettings, ClusterState, ResourceName};
 use crate::output::{self, BOLD, PLAIN, Page, RED, Status};
 use crate::settings::{self, SettingsFile};
@@ -22,8 +22,8 @@ const UNSEEN_NAMESPACE: &str =
 pub struct Fix<'f> {
     pub arguments: &'f Arguments,
     pub question: &'f Question<'f>,
-    /// The nodes that are about to be tainted.
-    pub nodes: &'f [Name],
+    /// The taints that are about to be added.
+    pub taints: &'f [NodeTaint],
     pub cluster: &'f ClusterState,
     pub file: Option<&'f SettingsFile>,
 }
@@ -31,12 +31,6 @@ pub struct Fix<'f> {
 impl Fix<'_> {
     /// `namespace` is the value of `-n`. The workloads of `--keep` are looked up there.
     pub fn run(&self, prediction: &Prediction, namespace: Option<&str>) -> Result<Status> {
-        let taints = self.question.added_taints();
-        ensure!(
-            !taints.is_empty(),
-            "--fix adds tolerations for a new taint. A toleration does not help with a drain, a deletion or removing a \
-             taint: remove --fix"
-        );
         let in_file = self.file.and_then(|file| file.loaded.as_ref());
         let (mut base, arena) =
             (BaseSettings::of(&self.arguments.inputs.installation_flag, self.cluster, in_file)?, Arena::new());
@@ -51,9 +45,9 @@ impl Fix<'_> {
             let rule = match missed {
                 _ if !base.sees_namespace_of(&workload) => Err(UNSEEN_NAMESPACE.to_owned()),
                 Some(cause) => Err(cause),
-                None => {
-                    fixer.keep(&workload, (self.nodes, &taints), &mut base.loaded.settings).map_err(|it| it.to_string())
-                }
+                None => fixer
+                    .keep(&workload, (&self.question.nodes, self.taints), &mut base.loaded.settings)
+                    .map_err(|it| it.to_string()),
             };
             match &rule {
                 Ok(Some(rule)) => {
@@ -125,7 +119,10 @@ impl Fix<'_> {
         self.add_apply_step(&mut page);
         self.add_restart_step(&mut page, kept);
         page.line(PLAIN, "3. Taint the nodes:");
-        page.command(STEP_INDENT, &format!("kubectl {}", self.question.taint_command()));
+        page.command(
+            STEP_INDENT,
+            &format!("kubectl {}", self.arguments.kubectl.taint_command(&taints_in(&self.question.change))),
+        );
         page
     }
 

@@ -1,20 +1,32 @@
-//! `what-if`: predicts what a taint, a drain or a deletion of nodes would do. It changes nothing in the cluster.
+//! `what-if`: predicts what a change to workloads or nodes would do. It changes nothing in the cluster.
 
+mod arguments;
+mod cases;
 mod fix;
+mod markdown;
+mod new_nodes;
+mod nodes;
 mod print;
-mod question;
+mod words;
+mod workloads;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use policy_analysis::what_if::{WHOLE_DUMP, WhatIf};
+use arguments::{KubectlArguments, Verb};
+use new_nodes::NewNodeFlags;
+use policy_analysis::what_if::{Case, Change, Manifests, Question, WHOLE_DUMP, WhatIf};
+use policy_cluster::Object;
+use policy_core::model::Selector;
 use policy_install::Connection;
-use question::KubectlArguments;
 
-use crate::cluster::{ClusterFlags, InstalledSettings, gather};
-use crate::flags::Format;
+use crate::cluster::{ClusterFlags, ClusterState, InstalledSettings, gather};
+use crate::flags::selector;
+use crate::input::read_objects;
 use crate::output::{self, Status};
 use crate::settings::SettingsFile;
+use crate::simulation::ensure_one_stdin;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,7 +35,7 @@ pub struct Arguments {
     #[command(flatten)]
     inputs: ClusterFlags,
     /// Print the settings with new rules that keep the DaemonSets on the tainted nodes
-    #[arg(long, conflicts_with = "output")]
+    #[arg(long, conflicts_with_all = ["output", "add_nodes"])]
     fix: bool,
     /// With --fix: add the rules to this settings file instead of printing them. The rest of the file is kept
     #[arg(long, value_name = "FILE", requires = "fix")]
@@ -31,38 +43,116 @@ pub struct Arguments {
     /// With --fix: also keep this workload on the tainted nodes. Can be repeated
     #[arg(long, value_name = "[NAMESPACE/]KIND/NAME", requires = "fix", value_delimiter = ',')]
     keep: Vec<String>,
-    /// The output format
+    /// The output format. markdown is a comment for a pull request
     #[arg(short, long, default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    new_nodes: NewNodeFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Markdown,
 }
 
 pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
-    let question = arguments.kubectl.read(&arguments.inputs.as_command_line())?;
+    arguments.kubectl.ensure_flags_fit()?;
     let file = arguments.write.as_deref().map(SettingsFile::read).transpose()?;
-    let cluster = arguments.inputs.gather(connection, InstalledSettings::CountOthers, |builder, _, _| {
-        gather::for_a_prediction(builder, |nodes| question.nodes_among(nodes).map(drop))
-    })?;
+    let (cluster, question) = arguments.cluster_and_question(connection)?;
+    let added_taints = Vec::from_iter(nodes::edits_in(&question.change).iter().filter_map(|it| it.added()));
     ensure!(
-        cluster.snapshot.of_core_kind("Node").next().is_some(),
-        "no Node was found. To dump a cluster for -f, run `{WHOLE_DUMP}`"
+        !arguments.fix || !added_taints.is_empty(),
+        "--fix adds tolerations for a new taint. A toleration does not help with a drain, a deletion or removing a \
+         taint, or with any other change: remove --fix"
     );
-    let names = question.nodes_among(&cluster.snapshot)?;
-
     // `--fix` must list every DaemonSet that is not safe yet, even a DaemonSet that has a rule and only needs a
     // restart.
     let restarts_daemon_sets = cluster.given.is_some() && !arguments.fix;
-    let mut prediction = cluster.with_admission(&arguments.inputs.installation_flag, |what_if, _| {
-        WhatIf { restarts_daemon_sets, ..what_if }.predict(&question.change, &names)
+    let each = arguments.kubectl.each.as_deref();
+    let mut cases = cluster.with_admission(&arguments.inputs.installation_flag, |what_if, _| {
+        let what_if = WhatIf { restarts_daemon_sets, ..what_if };
+        match each {
+            Some(label) => what_if.predict_each(&question, label.into()),
+            None => Ok(vec![Case { value: Default::default(), prediction: what_if.predict(&question)? }]),
+        }
     })?;
-    prediction.not_checked.extend(cluster.unread_settings_warning());
-    prediction.not_checked.iter().for_each(output::warn);
+    let (unread, mut warned) = (Vec::from_iter(cluster.unread_settings_warning()), BTreeSet::new());
+    for Case { prediction, .. } in &mut cases {
+        prediction.not_checked.extend_from_slice(&unread);
+        prediction.not_checked.iter().filter(|it| warned.insert(it.to_string())).for_each(output::warn);
+    }
+    let prediction = &cases[0].prediction;
     if arguments.fix {
-        let fix = fix::Fix { arguments, question: &question, nodes: &names, cluster: &cluster, file: file.as_ref() };
-        return fix.run(&prediction, connection.namespace.as_deref());
+        let fix =
+            fix::Fix { arguments, question: &question, taints: &added_taints, cluster: &cluster, file: file.as_ref() };
+        return fix.run(prediction, connection.namespace.as_deref());
     }
-    match arguments.output {
-        Format::Json => output::print_json(&prediction)?,
-        Format::Table => print::page(&prediction, &question, &arguments.inputs).print()?,
+    match (arguments.output, each) {
+        (Format::Json, None) => output::print_json(prediction)?,
+        (Format::Json, Some(_)) => output::print_json(&std::collections::BTreeMap::from([("cases", &cases)]))?,
+        (Format::Table, None) => print::page(prediction, &question, arguments).print()?,
+        (Format::Table, Some(label)) => cases::page(label, &cases).print()?,
+        (Format::Markdown, None) => output::print_data(&markdown::of_one(prediction, &question))?,
+        (Format::Markdown, Some(label)) => output::print_data(&markdown::of_cases(label, &cases))?,
     }
-    Ok(if prediction.breaks_something() { Status::Found } else { Status::Success })
+    Ok(if cases.iter().any(|it| it.prediction.breaks_something()) { Status::Found } else { Status::Success })
+}
+
+impl Arguments {
+    /// Whatever can be checked without the cluster's Pods is checked before they are listed.
+    fn cluster_and_question(&self, connection: &Connection) -> Result<(ClusterState, Question<'_>)> {
+        let (kubectl, mut inputs) = (&self.kubectl, self.inputs.clone());
+        let of_nodes =
+            kubectl.verb.is_about_nodes().then(|| kubectl.change_of_nodes(&inputs.as_command_line())).transpose()?;
+        let files = if kubectl.verb == Verb::Apply { self.manifest_files(&mut inputs)? } else { Vec::new() };
+        if matches!(kubectl.verb, Verb::Scale | Verb::Rollout) {
+            kubectl.workload_words()?;
+        }
+        let read = |namespace: &str| (!files.is_empty()).then(|| read_manifests(&files, namespace)).transpose();
+        let mut manifests = if inputs.dumps.is_empty() { None } else { read(connection.namespace_in_files())? };
+        let mut cluster = inputs.gather(connection, InstalledSettings::CountOthers, |builder, api, _| {
+            manifests = read(api.namespace())?;
+            let check = |nodes: &_| kubectl.nodes_among(nodes).and(self.new_nodes.read(nodes)).map(drop);
+            gather::for_a_prediction(builder, !kubectl.verb.is_about_nodes(), check)
+        })?;
+        ensure!(
+            cluster.snapshot.of_core_kind("Node").next().is_some(),
+            "no Node was found. To dump a cluster, run `{WHOLE_DUMP}`"
+        );
+        // In dumps, only -n chooses a namespace.
+        let namespace = cluster.api.as_ref().map(|api| api.namespace()).or(connection.namespace.as_deref());
+        let change = match (of_nodes, manifests) {
+            (Some(change), _) => change,
+            (_, Some(objects)) => Change::Apply(Manifests::apply(&mut cluster.snapshot, objects)?),
+            _ => kubectl.change_of_workloads(&cluster.snapshot, namespace)?,
+        };
+        let selector = selector("-l", kubectl.selector.as_deref())?.or(kubectl.all.then(Selector::default));
+        let (nodes, new_nodes) = (kubectl.nodes_among(&cluster.snapshot)?, self.new_nodes.read(&cluster.snapshot)?);
+        Ok((
+            cluster,
+            Question { change, nodes, selector: selector.filter(|_| kubectl.verb.is_about_nodes()), new_nodes },
+        ))
+    }
+
+    /// After `apply`, -f names manifests, as in kubectl.
+    fn manifest_files(&self, inputs: &mut ClusterFlags) -> Result<Vec<PathBuf>> {
+        ensure_one_stdin(&[&inputs.files[..], &inputs.dumps].concat(), &inputs.settings)?;
+        let KubectlArguments { words, selector, all, .. } = &self.kubectl;
+        ensure!(
+            words.is_empty(),
+            "`what-if apply` does not take {}: write -f before each file or folder",
+            words.join(" ")
+        );
+        ensure!(selector.is_none() && !all, "`what-if apply` takes every object of its manifests: remove -l and --all");
+        ensure!(!inputs.files.is_empty(), "no manifest is given: add -f FILE, or -f - for standard input");
+        Ok(std::mem::take(&mut inputs.files))
+    }
+}
+
+fn read_manifests(files: &[PathBuf], namespace: &str) -> Result<Vec<Object>> {
+    let objects = read_objects(files, namespace)?;
+    ensure!(!objects.is_empty(), "the manifests of -f have no objects, so there is nothing to apply");
+    Ok(objects)
 }

@@ -1,0 +1,154 @@
+//! Nodes that do not exist yet. Each is a copy of an existing node that has passed our admission.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use policy_cluster::{Amounts, CPU, Name, Node, NodePool, POOL_LABELS, ZONE_LABEL};
+use policy_simulator::{NodeSet, Nodes, NodesNeeded};
+use serde::Serialize;
+use serde_json::json;
+
+use super::taints::{edit_taints, node_in};
+use super::{Effect, Prediction, TaintEdit, WhatIf};
+use crate::simulation::request_for;
+use crate::values::items;
+use crate::{Surroundings, counted};
+
+/// What `--add-nodes` asks for.
+pub struct NewNodes {
+    /// `None` means as many as are needed.
+    pub count: Option<usize>,
+    /// `None` lets the search choose among the pools and zones.
+    pub like: Option<Name>,
+    pub changes: NodeChanges,
+}
+
+/// How a new node differs from the node that it is like.
+#[derive(Default)]
+pub struct NodeChanges {
+    pub allocatable: Amounts,
+    /// A label without a value is removed.
+    pub labels: Vec<(String, Option<String>)>,
+    pub taints: Vec<TaintEdit>,
+}
+
+#[derive(Serialize)]
+pub struct Needed {
+    pub pool: Option<&'static str>,
+    pub zone: Option<Name>,
+    pub nodes: usize,
+    pub like: Option<Name>,
+}
+
+impl std::fmt::Display for Needed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pool =
+            self.pool.map_or(format!("like {}", self.like.unwrap_or_default()), |pool| format!("in the pool {pool}"));
+        let zone = self.zone.map(|zone| format!(" in zone {zone}")).unwrap_or_default();
+        write!(f, "{} {pool}{zone}", counted(self.nodes, "new node"))
+    }
+}
+
+impl Needed {
+    pub(super) fn of(kind: &Node, nodes: usize) -> Self {
+        Self {
+            pool: kind.pool_label().map(|(_, value)| value),
+            zone: kind.labels.get(ZONE_LABEL),
+            nodes,
+            like: kind.copy_of,
+        }
+    }
+}
+
+/// One node for each pool and zone among `among`. A healthy node is preferred, and then a large one.
+pub(super) fn models<'n>(nodes: &'n Nodes, among: &NodeSet) -> Vec<&'n Node> {
+    let rank = |node: &Node| {
+        let is_healthy = node.is_ready() && !node.is_leaving() && node.waiting_for.is_empty();
+        (is_healthy, std::cmp::Reverse(node.taints.len()), node.allocatable.unwrap_or_default().get(CPU))
+    };
+    let mut best = BTreeMap::<_, &Node>::new();
+    for node in among.without(&nodes.virtual_nodes).iter().map(|id| &nodes[id]) {
+        let known = best.entry((node.pool_label(), node.labels.get(ZONE_LABEL))).or_insert(node);
+        if rank(node) > rank(known) {
+            *known = node;
+        }
+    }
+    best.into_values().collect()
+}
+
+impl WhatIf<'_> {
+    /// The copy passes admission under its model's name, so that the model's Pods stand for its own in each gate.
+    pub(super) fn new_node(&self, like: Name, changes: &NodeChanges, role: &str) -> Result<Node> {
+        let model = self.snapshot.named::<Node>(like, like).with_context(|| format!("there is no node {like}"))?;
+        let mut value = model.object.value();
+        let is_lasting = |entry: &&serde_json::Value| {
+            model.taints.iter().any(|taint| entry["key"] == *taint.key && !model.is_temporary(taint))
+        };
+        let taints = Vec::from_iter(items(&value["spec"]["taints"]).iter().filter(is_lasting));
+        let mut labels = BTreeMap::new();
+        for (key, new) in &changes.labels {
+            // A cloud writes the pool's name under several keys.
+            let pool = model.label(key).filter(|_| POOL_LABELS.contains(&key.as_str()));
+            labels.extend(
+                POOL_LABELS
+                    .iter()
+                    .filter(|alias| pool.is_some() && model.label(alias) == pool)
+                    .map(|alias| (*alias, new)),
+            );
+            labels.insert(key, new);
+        }
+        let fresh = json!({
+            "metadata": {"labels": labels, "deletionTimestamp": null},
+            "spec": {"taints": taints, "unschedulable": null},
+            "status": {"images": null},
+        });
+        json_patch::merge(&mut value, &fresh);
+        if !model.is_ready() {
+            json_patch::merge(&mut value, &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
+        }
+        edit_taints(&mut value, &changes.taints);
+        // It registers, and then reports its status.
+        for is_update in [false, true] {
+            let request = request_for(model.object, value.clone(), is_update);
+            value = self
+                .admission
+                .admit(&request, &Surroundings::of(self.snapshot, model.object))?
+                .changed
+                .unwrap_or(value);
+        }
+        let mut node = node_in(&value)?;
+        if !changes.allocatable.is_empty() {
+            let mut allocatable = changes.allocatable.clone();
+            allocatable.default_to(&node.allocatable.unwrap_or_default());
+            node.allocatable = Some(allocatable.into());
+        }
+        let parts = [node.pool_label().map(|(_, pool)| pool), node.label(ZONE_LABEL), Some(role)];
+        Ok(Node { copy_of: Some(like), ..node.renamed(&Vec::from_iter(parts.into_iter().flatten()).join("-")) })
+    }
+}
+
+/// Says for each Pending workload whether the new nodes place it.
+pub(super) fn report(
+    simulator: &policy_simulator::Simulator<'_>,
+    kinds: &[Node],
+    needed: &NodesNeeded,
+    prediction: &mut Prediction,
+) {
+    let counted = kinds.iter().zip(&needed.counts).filter(|(_, count)| **count > 0);
+    prediction.nodes_needed = counted.map(|(kind, count)| Needed::of(kind, *count)).collect();
+    prediction.are_nodes_needed_least = needed.is_least;
+    let unhelped = foldhash::HashSet::from_iter(needed.unhelped.iter().map(|id| simulator.controllers()[*id].workload));
+    let has_node_pools = simulator.state.snapshot.all::<NodePool>().next().is_some();
+    for impact in prediction.workloads.iter_mut().filter(|it| it.effect == Effect::Pending && it.lacks_node) {
+        if !unhelped.contains(&impact.workload) {
+            impact.autoscaler_may_help = true;
+        } else if !impact.autoscaler_may_help {
+            let which = match kinds {
+                [_] if prediction.has_chosen_nodes => "like the one that you chose",
+                _ if has_node_pools => "of the pools or NodePools that are left",
+                _ => "of the pools and zones that are left",
+            };
+            impact.note(format_args!("No new node {which} would take the Pod."));
+        }
+    }
+}

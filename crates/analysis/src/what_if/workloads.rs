@@ -1,0 +1,132 @@
+//! Questions about workloads, and what their answers rest on.
+
+use anyhow::{Context, Result, ensure};
+use policy_cluster::workload::StrategyKind;
+use policy_cluster::{Node, Object, QualifiedIdentity, Snapshot, Workload};
+use policy_simulator::{ControllerKind, Count, Plan, Refusal, Simulator, Target, When};
+
+use super::impacts::Impacts;
+use super::{Effect, WHOLE_DUMP, pending, troubles};
+use crate::{NodeGroup, counted};
+
+pub(super) fn scaled<'s>(
+    snapshot: &'s Snapshot,
+    workloads: &[QualifiedIdentity],
+    count: Count,
+) -> Result<Vec<Target<'s>>> {
+    if count == Count::Most {
+        ensure!(
+            workloads.len() == 1,
+            "--replicas max takes one workload, because several would compete for room: name only one"
+        );
+        if let Some(node) = snapshot.all::<Node>().find(|node| node.allocatable.is_none()) {
+            anyhow::bail!(
+                "the room on {} is not known, because the input lacks its status. To dump the cluster: {WHOLE_DUMP}",
+                node.name
+            );
+        }
+    }
+    let kinds = ["Deployment", "StatefulSet", "ReplicaSet", "ReplicationController"];
+    workloads
+        .iter()
+        .map(|it| Ok(Target { object: stored(snapshot, it, "scale", &kinds)?, count, rolls: false }))
+        .collect()
+}
+
+pub(super) fn restarted<'s>(snapshot: &'s Snapshot, workloads: &[QualifiedIdentity]) -> Result<Vec<Target<'s>>> {
+    let target = |workload| {
+        let object = stored(snapshot, workload, "rollout restart", &["Deployment", "StatefulSet", "DaemonSet"])?;
+        ensure!(
+            object.get::<Workload>().is_none_or(|it| !it.spec.paused),
+            "{workload} is paused, so kubectl cannot restart it: resume it first, with kubectl rollout resume"
+        );
+        Ok(Target { object, count: Count::Unchanged, rolls: true })
+    };
+    workloads.iter().map(target).collect()
+}
+
+fn stored<'s>(snapshot: &'s Snapshot, workload: &QualifiedIdentity, verb: &str, kinds: &[&str]) -> Result<&'s Object> {
+    ensure!(
+        workload.is_built_in() && kinds.contains(&workload.identity.kind.as_str()),
+        "`what-if {verb}` does not take {workload}: name one of the kinds {}",
+        kinds.join(", ")
+    );
+    let object = snapshot.workload(workload).filter(|it| it.template().is_some()).map(|it| it.object);
+    let object = object.with_context(|| {
+        format!("the input has Pods of {workload}, but not its template. To dump the cluster: {WHOLE_DUMP}")
+    })?;
+    if let Some(owner) = object.controller.filter(|it| it.identity.kind == "Deployment") {
+        anyhow::bail!("{} would undo a change to {workload}: name the Deployment", owner.identity);
+    }
+    Ok(object)
+}
+
+/// What the user should know about each changed workload, whether it fits or not.
+pub(super) fn notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>) -> Vec<String> {
+    let mut notes = Vec::new();
+    for &(id, Target { object, count, rolls }) in &plan.targets {
+        let (controller, workload) = (&simulator.controllers()[id], object.identity);
+        let strategy =
+            object.get::<Workload>().map(|it| it.spec.strategy.kind).filter(|_| rolls && controller.scheduled > 0);
+        match (strategy, count) {
+            (Some(StrategyKind::Recreate), _) => {
+                notes.push(format!("{workload} has the strategy Recreate, so it is down during its rollout."))
+            }
+            (Some(StrategyKind::OnDelete), _) => {
+                notes.push(format!("{workload} has the strategy OnDelete, so its Pods stay as they are."))
+            }
+            (_, Count::Exactly(count)) if count < controller.wanted => {
+                notes.push(format!("{workload} would go from {} to {count}.", counted(controller.wanted, "replica")));
+            }
+            _ => {}
+        }
+        let Some(next) = simulator.maker.before_quotas(object, rolls).filter(|_| controller.pods.is_empty()) else {
+            continue;
+        };
+        let (nodes, placement) = (&plan.before, next.pod.spec.placement);
+        if controller.kind == ControllerKind::DaemonSet {
+            let left_out = NodeGroup::new(nodes, nodes.selected(placement).and(&nodes.untolerated(placement)));
+            notes.extend(nodes.selected(placement).is_empty().then(|| format!("{workload} selects no node.")));
+            notes.extend(
+                (!left_out.is_empty()).then(|| {
+                    format!("{workload} does not tolerate the taints of {left_out}, so it would not run there.")
+                }),
+            );
+        }
+        if let Some(webhook) = next.webhook {
+            let note = format!(
+                "The webhook {webhook} may change the Pods of a new workload, such as by a sidecar. That is not counted."
+            );
+            notes.extend((!notes.contains(&note)).then_some(note));
+        }
+    }
+    notes
+}
+
+/// A CronJob's Pods come and go, so each is only tried, on the cluster as the rest of the change leaves it.
+pub(super) fn try_cron_job<'s>(
+    simulator: &Simulator<'s>,
+    plan: &Plan<'_>,
+    cron_job: &'s Object,
+    impacts: &mut Impacts,
+) {
+    let Some(next) = simulator.maker.next_pod(&simulator.state, cron_job, false) else { return };
+    let obstacles = simulator.state.obstacles(&next.pod);
+    let mut possible = obstacles.nodes.clone();
+    let may_preempt = next.pod.priority() > 0 && !next.pod.spec.scheduling.never_preempts;
+    for (_, nodes) in obstacles.causes.iter().filter(|(cause, _)| cause.is_lasting() || !may_preempt) {
+        possible = possible.without(nodes);
+    }
+    let effect = match next.refusal {
+        Some(Refusal::Guard(_)) => Effect::Lost,
+        Some(_) => Effect::Refused,
+        None if possible.is_empty() => Effect::Pending,
+        None => Effect::Fits,
+    };
+    let Some(impact) = impacts.see(effect, cron_job.qualified_identity(), When::NextPod, next.pod.name) else { return };
+    match &next.refusal {
+        Some(refusal) => impact.blame(troubles::of_refusal(refusal, &next.pod.namespace())),
+        None if possible.is_empty() => drop(pending::explain(impact, simulator, plan, &next.pod)),
+        None => impact.nodes.set = possible,
+    }
+}

@@ -1,0 +1,158 @@
+//! How many new nodes place the Pods that a change leaves Pending. An estimate by size is only the start: each count is
+//! simulated, with the nodes added before the change.
+
+use std::cmp::Reverse;
+use std::ops::ControlFlow;
+
+use foldhash::HashSet;
+use policy_cluster::{Name, Node};
+
+use super::order::Order;
+use super::run::Run;
+use super::{ControllerId, Fate, Outcome, Plan, Simulator};
+use crate::{NodeSet, Pod};
+
+/// The count at least doubles in the later rounds, so this is far more than any cluster needs.
+const MOST_ROUNDS: usize = 14;
+
+pub struct NodesNeeded {
+    /// For each kind of node.
+    pub counts: Vec<usize>,
+    /// The controllers with a Pod that no such node would take.
+    pub unhelped: HashSet<ControllerId>,
+    /// Whether one node fewer of any kind was tried, and was too few. That is left out for a very large change.
+    pub is_least: bool,
+}
+
+pub struct NodeSearch {
+    /// A new node of each kind that may be added, the preferred first.
+    kinds: Vec<Node>,
+    needed: NodesNeeded,
+}
+
+impl NodeSearch {
+    pub fn new(kinds: Vec<Node>) -> Self {
+        let needed = NodesNeeded { counts: vec![0; kinds.len()], unhelped: HashSet::default(), is_least: true };
+        Self { kinds, needed }
+    }
+
+    /// Call this with the outcome of each order, while the state is as that order leaves it.
+    pub fn see<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>, outcome: &Outcome) {
+        if self.needed.counts.iter().all(|count| *count == 0) {
+            self.needed.is_least = outcome.events * 2 < plan.effort;
+            self.needed.counts = self.estimate(simulator, plan, outcome);
+        }
+    }
+
+    /// Returns `None` if more and more nodes never placed the Pods.
+    pub fn finish<'s>(mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) -> Option<NodesNeeded> {
+        let mut counts = self.needed.counts.clone();
+        for round in 0..MOST_ROUNDS {
+            if counts.iter().all(|count| *count == 0) {
+                return Some(self.needed);
+            }
+            // Where one try is dear, a margin saves the second.
+            counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += *count / 8);
+            let Some(lack) = self.lack_with(&counts, simulator, plan) else {
+                self.needed.counts = counts;
+                self.reduce(simulator, plan);
+                return Some(self.needed);
+            };
+            for (count, more) in counts.iter_mut().zip(lack).filter(|(_, more)| *more > 0) {
+                *count += if round < 2 { more } else { more.max(*count) };
+            }
+        }
+        None
+    }
+
+    /// Takes nodes away for as long as the rest are enough.
+    fn reduce<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) {
+        let mut unsure = Vec::from_iter((0..self.kinds.len()).filter(|_| self.needed.is_least));
+        while let Some(kind) = unsure.pop() {
+            let (mut counts, before) = (self.needed.counts.clone(), self.needed.counts[kind]);
+            let (mut least, mut enough) = (0, before);
+            while least < enough {
+                counts[kind] = if enough == before { enough - 1 } else { least.midpoint(enough) };
+                let unhelped = self.needed.unhelped.clone();
+                if self.lack_with(&counts, simulator, plan).is_none() && self.needed.unhelped.is_subset(&unhelped) {
+                    enough = counts[kind];
+                } else {
+                    (least, self.needed.unhelped) = (counts[kind] + 1, unhelped);
+                }
+            }
+            if enough < before {
+                self.needed.counts[kind] = enough;
+                unsure = (0..self.kinds.len()).filter(|other| *other != kind).collect();
+            }
+        }
+    }
+
+    /// How many more nodes the first order needs in which these are too few.
+    fn lack_with<'s>(
+        &mut self,
+        counts: &[usize],
+        simulator: &mut Simulator<'s>,
+        plan: &Plan<'s>,
+    ) -> Option<Vec<usize>> {
+        let copies =
+            self.kinds.iter().zip(counts).flat_map(|(kind, count)| (1..=*count).map(|number| numbered(kind, number)));
+        let (plan, mut lack) = (plan.with_new_nodes(copies), None);
+        self.needed.unhelped.clear();
+        simulator.simulate_while(&plan, |simulator, outcome| {
+            lack = Some(self.estimate(simulator, &plan, &outcome)).filter(|it| it.iter().any(|count| *count > 0));
+            let has_seen_enough =
+                lack.is_some() || (!self.needed.is_least && outcome.surge + 1 >= plan.surge_choices());
+            if has_seen_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        lack
+    }
+
+    /// Adds one node of each kind to see which of them each Pending Pod may use, and packs the Pods by their size.
+    fn estimate<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>, outcome: &Outcome) -> Vec<usize> {
+        let pending = Vec::from_iter(outcome.departures.iter().filter(|it| it.fate == Fate::Pending));
+        let mut counts = vec![0; self.kinds.len()];
+        if pending.is_empty() {
+            return counts;
+        }
+        let (checkpoint, first) = (simulator.state.checkpoint(), simulator.state.nodes().places());
+        let samples = NodeSet::from_iter(first..first + self.kinds.len());
+        let with_places = simulator.state.nodes().with_places(self.kinds.iter().map(|kind| numbered(kind, 0)));
+        simulator.state.set_nodes(with_places.into());
+        Run::new(simulator, plan, Order::new(0)).join(&samples);
+        let state = &simulator.state;
+        let choices = |pod: &Pod<'_>| Vec::from_iter(state.filter(pod, false).open().and(&samples).iter());
+        let mut pods = Vec::from_iter(pending.iter().map(|it| (it, &state[it.last], choices(&state[it.last]))));
+        pods.sort_by_key(|(_, pod, choices)| (choices.len(), Reverse(pod.load())));
+        let mut bins = Vec::<(usize, Vec<(Name, i64)>)>::new();
+        for (departure, pod, choices) in pods {
+            // A Pod had best stay in its pool.
+            let pool = state[departure.pod].node.and_then(|node| state.nodes()[node].pool_label());
+            let Some(&preferred) = choices.iter().min_by_key(|it| state.nodes()[**it].pool_label() != pool) else {
+                self.needed.unhelped.insert(departure.controller);
+                continue;
+            };
+            let has_room = |(sample, used): &(usize, Vec<(Name, i64)>)| {
+                let taken =
+                    |resource| used.iter().filter(|(own, _)| *own == resource).map(|(_, amount)| amount).sum::<i64>();
+                let free = |resource| state.room(resource, i32::MIN, |room| room.free[*sample]);
+                choices.contains(sample)
+                    && pod.demands().all(|(resource, amount)| taken(resource) + amount <= free(resource))
+            };
+            // The earlier bins are full, because the Pods come by size.
+            let at = (bins.len().saturating_sub(self.kinds.len() * 2)..bins.len()).find(|at| has_room(&bins[*at]));
+            let at = at.unwrap_or_else(|| {
+                counts[preferred - first] += 1;
+                bins.push((preferred, Vec::new()));
+                bins.len() - 1
+            });
+            bins[at].1.extend(pod.demands());
+        }
+        simulator.state.roll_back(checkpoint);
+        counts
+    }
+}
+
+/// One of several nodes of a kind.
+pub fn numbered(kind: &Node, number: usize) -> Node {
+    kind.renamed(&format!("{}-{number}", kind.name))
+}
