@@ -1,6 +1,6 @@
 //! `what-if`, on dumps.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::dumps::dump;
 use crate::{Run, assert_has, folder};
