@@ -63,17 +63,21 @@ Exit status:
   1  A problem was found. With --fix: there is no fix. For a node: a gate holds the node.
   2  An error occurred.")]
     Why(why::Arguments),
-    /// Predict what a taint or a drain would break, without changing the cluster
+    /// Predict what a deployment, an upgrade, an outage, a taint or a drain would break, without changing the cluster
     #[command(before_help = "\
 Examples:
-  kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute
+  kubectl placement what-if apply -f manifests/
+  kubectl placement what-if scale deployment/web --replicas max
+  kubectl placement what-if rollout restart deployment/web
+  kubectl placement what-if upgrade -l agentpool=apps --max-surge 33%
+  kubectl placement what-if lose --each topology.kubernetes.io/zone
   kubectl placement what-if taint nodes -l agentpool=gpu sku=gpu:NoExecute --fix --write placement.yaml
-  kubectl placement what-if drain -l agentpool=old")]
+  kubectl placement what-if drain -l agentpool=old --add-nodes auto --like old-1 --allocatable cpu=8")]
     #[command(after_help = "\
 Exit status:
   0  Nothing would break. With --fix: every rule that is needed was generated.
   1  A Pod would be Pending, lost, refused or stuck, a workload would have no Ready Pod, a DaemonSet would miss nodes,
-     or the drain would not end. It is enough if that happens in some order of events.
+     or a drain would not end. It is enough if that happens in some order of events.
      With --fix: a rule could not be generated.
   2  An error occurred, or the input is only a part of a cluster.")]
     WhatIf(what_if::Arguments),

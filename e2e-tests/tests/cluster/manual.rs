@@ -8,6 +8,7 @@ use e2e_tests::cluster::{CommandOutput, ControlPlane, eventually, free_port, wor
 use e2e_tests::{files, merged, output, path, program, read, run};
 use serde_json::json;
 
+use crate::forecast_pages;
 use crate::what_if::TASK_PAGE;
 
 /// Other tests run these.
@@ -43,7 +44,8 @@ fn every_command_of_the_manual_runs() {
 
     let (mut count, mut has_seen_outcome) = (0, false);
     let pages = [vec![path("README.md")], files("docs", "md")].concat();
-    for page in pages.into_iter().filter(|page| !page.ends_with(TASK_PAGE)) {
+    let with_own_tests = [&forecast_pages::PAGES[..], &[TASK_PAGE]].concat();
+    for page in pages.into_iter().filter(|page| !with_own_tests.iter().any(|own| page.ends_with(own))) {
         let text = read(&page).replace("\\\n", "");
         ["placement.yaml", "old.yaml"]
             .iter()

@@ -87,7 +87,14 @@ fn assert_has(text: &str, words: &[&str]) {
 fn the_output_that_the_manual_shows_is_real() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut checked = 0;
-    for page in ["docs/commands.md", "docs/fix-a-pending-pod.md", "docs/taint-or-drain-a-pool.md"] {
+    for page in [
+        "README.md",
+        "docs/check-a-change.md",
+        "docs/rehearse.md",
+        "docs/commands.md",
+        "docs/fix-a-pending-pod.md",
+        "docs/taint-or-drain-a-pool.md",
+    ] {
         for block in fs::read_to_string(root.join(page)).unwrap().split("```console\n$ kubectl placement ").skip(1) {
             let (arguments, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let run = finish(&mut command(&root, arguments));
