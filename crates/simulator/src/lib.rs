@@ -32,8 +32,8 @@ pub use node_set::{NodeId, NodeSet};
 pub use nodes::Nodes;
 pub use pod::{Pod, PodId, Stage};
 pub use simulation::{
-    Action, Block, Change, Controller, ControllerId, ControllerKind, Count, Departure, Fate, Loss, MOST_PODS, Miss,
-    NodeSearch, NodesNeeded, Outcome, Plan, PoolUpgrade, Replicas, Simulator, Stall, Step, Target, Trigger, When,
-    numbered,
+    Action, Block, Change, Controller, ControllerId, ControllerKind, Count, Departure, Fate, Loss, MOST_NODES,
+    MOST_PODS, Miss, NodeSearch, NodesNeeded, Outcome, Plan, PoolUpgrade, Replicas, Simulator, Stall, Step, Target,
+    Trigger, When, numbered,
 };
 pub use state::{Checkpoint, State};

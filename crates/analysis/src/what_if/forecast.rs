@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use policy_cluster::{Labels, Name, Node, Object, QualifiedIdentity, ZONE_LABEL};
 use policy_core::model::Selector;
-use policy_simulator::{self as simulator, Count, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
+use policy_simulator::{self as simulator, Count, MOST_NODES, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
 use serde::Serialize;
 
 use super::impacts::Impacts;
@@ -207,8 +207,9 @@ impl<'s> Forecaster<'s> {
         let impacts = self.gather(&plan, &mut search, &mut prediction);
         impacts.ensure_owners_known()?;
         impacts.finish(&mut prediction);
-        if let Some(needed) = needed.or_else(|| search?.finish(&mut self.simulator, &plan)) {
-            new_nodes::report(&self.simulator, &kinds, &needed, &mut prediction);
+        match needed.or_else(|| search?.finish(&mut self.simulator, &plan)) {
+            Some(needed) => new_nodes::report(&self.simulator, &kinds, &needed, &mut prediction),
+            None => prediction.notes.push(format!("Even {MOST_NODES} new nodes would not place the Pending Pods.")),
         }
         prediction.notes.extend(workloads::notes(&self.simulator, &plan));
         prediction

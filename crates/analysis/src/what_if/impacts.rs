@@ -243,8 +243,10 @@ impl Impacts {
                 impact.note("A Pod of the workload is Pending for as long as a node is reimaged.");
             }
         }
-        impact.lacks_node |=
-            departure.fate == Fate::Pending && last.spec.mounts.devices.is_empty() && last.target.is_none();
+        impact.lacks_node |= effect == Effect::Pending
+            && departure.fate == Fate::Pending
+            && last.spec.mounts.devices.is_empty()
+            && last.target.is_none();
         let is_unexplained = departure.fate == Fate::Pending && impact.cause.is_none();
         let mounts = &last.spec.mounts;
         let may_be_in_doubt = !mounts.claims.is_empty()

@@ -22,7 +22,7 @@ pub use manifests::Manifests;
 pub use new_nodes::{Needed, NewNodes, NodeChanges};
 use policy_cluster::{Node, Snapshot};
 use policy_simulator::{self as simulator, Simulator, Trigger};
-pub use policy_simulator::{Count, MOST_PODS, When};
+pub use policy_simulator::{Count, MOST_NODES, MOST_PODS, When};
 pub use prediction::{Blockage, Effect, Impact, NewPods, PodOnNode, Prediction};
 pub(crate) use reach::models_of_workloads;
 pub use taints::TaintEdit;

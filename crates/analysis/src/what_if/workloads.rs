@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use policy_cluster::workload::StrategyKind;
-use policy_cluster::{Node, Object, QualifiedIdentity, Snapshot, Workload};
+use policy_cluster::{Node, Object, PODS, QualifiedIdentity, Snapshot, Workload};
 use policy_simulator::{ControllerKind, Count, Plan, Refusal, Simulator, Target, When};
 
 use super::impacts::Impacts;
@@ -19,9 +19,11 @@ pub(super) fn scaled<'s>(
             workloads.len() == 1,
             "--replicas max takes one workload, because several would compete for room: name only one"
         );
-        if let Some(node) = snapshot.all::<Node>().find(|node| node.allocatable.is_none()) {
+        if let Some(node) =
+            snapshot.all::<Node>().find(|node| node.allocatable.is_none_or(|it| it.given(PODS).is_none()))
+        {
             anyhow::bail!(
-                "the room on {} is not known, because the input lacks its status. To dump the cluster: {WHOLE_DUMP}",
+                "the room on {} is not known, because its status does not say how many Pods it takes. To dump the cluster: {WHOLE_DUMP}",
                 node.name
             );
         }

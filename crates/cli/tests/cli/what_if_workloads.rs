@@ -179,7 +179,7 @@ fn the_most_replicas_are_those_that_fit_without_preemption() {
         workload("Deployment web", "1", "replicas: 1,", &format!("{APART},"))
     );
     let answer = expect(&apart, "scale deployment/web --replicas max", &["web fits 3/3"]);
-    assert_eq!(answer["maxReplicas"], 3);
+    assert_eq!((&answer["maxReplicas"], &answer["nodesNeeded"]), (&json!(3), &json!([])));
     assert_has(&answer["workloads"][0]["cause"].to_string(), &["anti-affinity"]);
     let low = format!("{}\nPod batch-1 a-1 3: spec: {{priority: -5}}", running("1", ""));
     expect(&low, "scale deployment/web --replicas max", &["web fits 5/5"]);

@@ -26,7 +26,7 @@ use std::rc::Rc;
 use controllers::Controllers;
 pub use controllers::{Controller, ControllerId, ControllerKind, Replicas};
 pub use daemon_sets::Miss;
-pub use node_search::{NodeSearch, NodesNeeded, numbered};
+pub use node_search::{MOST_NODES, NodeSearch, NodesNeeded, numbered};
 use order::Order;
 use outcome::Baseline;
 pub use outcome::{Action, Block, Departure, Fate, Loss, Outcome, Stall, Step, Trigger, When};

@@ -9,11 +9,11 @@ use policy_cluster::{Name, Node};
 
 use super::order::Order;
 use super::run::Run;
-use super::{ControllerId, Fate, Outcome, Plan, Simulator};
+use super::{ControllerId, Departure, Fate, Outcome, Plan, Simulator, Trigger};
 use crate::{NodeSet, Pod};
 
-/// The count at least doubles in the later rounds, so this is far more than any cluster needs.
-const MOST_ROUNDS: usize = 14;
+/// Kubernetes supports no more nodes in one cluster.
+pub const MOST_NODES: usize = 5000;
 
 pub struct NodesNeeded {
     /// For each kind of node.
@@ -47,9 +47,11 @@ impl NodeSearch {
     /// Returns `None` if more and more nodes never placed the Pods.
     pub fn finish<'s>(mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) -> Option<NodesNeeded> {
         let mut counts = self.needed.counts.clone();
-        for round in 0..MOST_ROUNDS {
-            if counts.iter().all(|count| *count == 0) {
-                return Some(self.needed);
+        for round in 0.. {
+            match counts.iter().sum() {
+                0 => return Some(self.needed),
+                1..=MOST_NODES => {}
+                _ => break,
             }
             // Where one try is dear, a margin saves the second.
             counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += *count / 8);
@@ -109,7 +111,9 @@ impl NodeSearch {
 
     /// Adds one node of each kind to see which of them each Pending Pod may use, and packs the Pods by their size.
     fn estimate<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>, outcome: &Outcome) -> Vec<usize> {
-        let pending = Vec::from_iter(outcome.departures.iter().filter(|it| it.fate == Fate::Pending));
+        // Where as many Pods as fit are created, one is Pending however many nodes there are.
+        let is_pending = |it: &&Departure| it.fate == Fate::Pending && it.trigger != Trigger::OneTooMany;
+        let pending = Vec::from_iter(outcome.departures.iter().filter(is_pending));
         let mut counts = vec![0; self.kinds.len()];
         if pending.is_empty() {
             return counts;

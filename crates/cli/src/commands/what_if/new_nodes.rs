@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use policy_analysis::choose_nodes;
-use policy_analysis::what_if::{NewNodes, NodeChanges};
+use policy_analysis::what_if::{MOST_NODES, NewNodes, NodeChanges};
 use policy_cluster::{Amounts, Name, Node, Snapshot};
 use policy_core::model::{Relation, nearest};
 
 use super::nodes::edits;
 use crate::flags::selector;
-
-/// Kubernetes supports no more nodes in one cluster.
-const MOST_NODES: usize = 5000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "New nodes")]
