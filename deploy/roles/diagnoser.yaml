@@ -1,5 +1,5 @@
-# Read-only permissions for the commands `why`, `what-if`, `pools`, `explain`, `diff`, `get` and `status`. With only
-# this role, `status` cannot send probes. Add get and list for each kind under pods.customResources in your settings.
+# Read-only permissions for the commands `why`, `what-if`, `pools`, `dump`, `explain`, `diff`, `get` and `status`. With
+# only this role, `status` cannot send probes. Add get and list for each kind under pods.customResources in your settings.
 # Also add them for each custom resource that owns Pods, or `why` cannot find the owner of that resource.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,23 +1,28 @@
 //! The part of a snapshot that one admission request can see, so that its cost does not grow with the snapshot.
 
 use policy_cluster::policies::Namespace;
-use policy_cluster::{Identity, Object, Snapshot};
-use policy_core::{Cluster, Metadata, Pod};
+use policy_cluster::{Identity, Object, Snapshot, Time};
+use policy_core::{Cluster, Metadata, NoCluster, Pod};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-pub struct Surroundings<'s>(Vec<&'s Object>);
+pub struct Surroundings<'s> {
+    objects: Vec<&'s Object>,
+    /// When the objects were listed, if that is known.
+    time: Option<Time>,
+}
 
 impl<'s> Surroundings<'s> {
     /// What a request for `object` could look up: a Node's Pods, or anything else's Namespace.
     pub fn of(snapshot: &'s Snapshot, object: &Object) -> Self {
         let Identity { namespace, name, .. } = object.identity;
-        Self(match object.is_core("Node") {
+        let objects = match object.is_core("Node") {
             true => snapshot.pods_on(name).collect(),
             false => snapshot.named::<Namespace>(namespace, namespace).map(|it| it.object).into_iter().collect(),
-        })
+        };
+        Self { objects, time: snapshot.is_live().then_some(snapshot.now) }
     }
 
     /// The objects, with what the API server would have filled in.
@@ -32,7 +37,7 @@ impl<'s> Surroundings<'s> {
             json_patch::merge(&mut value, &json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}));
             value
         };
-        self.0.iter().map(stored).collect()
+        self.objects.iter().map(stored).collect()
     }
 }
 
@@ -43,7 +48,11 @@ impl Cluster for Surroundings<'_> {
     }
 
     fn pods(&self, namespace: &str, _: &str, _: &str) -> Result<Vec<Pod>, String> {
-        let pods = self.0.iter().filter(|pod| pod.identity.namespace == namespace);
+        let pods = self.objects.iter().filter(|pod| pod.identity.namespace == namespace);
         pods.map(|pod| serde_json::from_str(&pod.json()).map_err(|error| error.to_string())).collect()
+    }
+
+    fn now(&self) -> i64 {
+        self.time.map_or_else(|| NoCluster.now(), |time| time.0)
     }
 }

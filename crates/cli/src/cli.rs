@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    apply, check, controller, diff, explain, get, import, manifests, pools, presets, release, status, uninstall,
+    apply, check, controller, diff, dump, explain, get, import, manifests, pools, presets, release, status, uninstall,
     what_if, why,
 };
 use crate::flags::ConnectionFlags;
@@ -92,6 +92,16 @@ Exit status:
   0  The pools were listed.
   2  An error occurred.")]
     Pools(pools::Arguments),
+    /// Print what the other commands read of the cluster, without secrets, for their flag --dump
+    #[command(before_help = "\
+Examples:
+  kubectl placement dump > cluster.yaml
+  kubectl placement why -A --dump cluster.yaml")]
+    #[command(after_help = "\
+Exit status:
+  0  The dump was printed. A warning names each kind that could not be listed.
+  2  An error occurred. No command accepts what was printed.")]
+    Dump(dump::Arguments),
     /// Install settings in the current cluster, and wait until they take effect
     #[command(before_help = "\
 Examples:

@@ -15,7 +15,7 @@ use anyhow::{Result, bail, ensure};
 use clap::FromArgMatches;
 use cli::{Cli, Command};
 use commands::{
-    apply, check, controller, diff, explain, get, import, manifests, pools, presets, release, render, status,
+    apply, check, controller, diff, dump, explain, get, import, manifests, pools, presets, release, render, status,
     uninstall, what_if, why,
 };
 use input::Module;
@@ -67,6 +67,7 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
         Command::Why(arguments) => why::run(&arguments, &connection),
         Command::WhatIf(arguments) => what_if::run(&arguments, &connection),
         Command::Pools(arguments) => pools::run(&arguments, &connection),
+        Command::Dump(arguments) => dump::run(&arguments, &connection),
         Command::Apply(arguments) => apply::run(&arguments, &connection),
         Command::Status(arguments) => status::run(&arguments, &connection),
         Command::Get(arguments) => get::run(&arguments, &connection),

@@ -1,9 +1,10 @@
 //! What a snapshot is known to have, and to lack. Kinds are written as [`kind_name`] writes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
+use crate::dump::Head;
 use crate::{Name, Object, Snapshot, kind_name};
 
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub(crate) struct Coverage {
     kinds: HashSet<Name>,
     /// Why each kind could not be listed.
     unlisted: BTreeMap<String, String>,
+    /// Those of `unlisted` that no forecast reads.
+    only_for_why: BTreeSet<String>,
     pub is_live: bool,
 }
 
@@ -40,6 +43,28 @@ impl Snapshot {
         self.now = crate::Time(jiff::Timestamp::now().as_second());
     }
 
+    /// The head of a dump, as far as it says what was listed, and when.
+    pub fn head(&self) -> Head {
+        let mut head = Head { taken_at: self.now, unlisted: self.unlisted().clone(), ..Head::default() };
+        for &(kind, namespace) in &self.coverage.listed {
+            match namespace.is_empty() {
+                true => head.whole_kinds.insert(kind),
+                false => head.whole_in_namespaces.entry(kind).or_default().insert(namespace),
+            };
+        }
+        head
+    }
+
+    /// Says that the objects come from the dump with this head.
+    pub fn set_head(&mut self, head: &Head) {
+        let in_namespaces = head.whole_in_namespaces.iter().flat_map(|(kind, all)| all.iter().map(|it| (*kind, *it)));
+        self.set_listed(head.whole_kinds.iter().map(|kind| (*kind, Name::default())).chain(in_namespaces));
+        for (kind, cause) in &head.unlisted {
+            self.mark_unlisted(kind, cause.replace("you do not have", "the user who took the dump did not have"));
+        }
+        (self.now, self.coverage.only_for_why) = (head.taken_at, head.only_for_why.clone());
+    }
+
     /// `cause` completes "because …", as in `you do not have permission to list pods`.
     pub fn mark_unlisted(&mut self, kind: &str, cause: String) {
         self.coverage.unlisted.insert(kind.to_owned(), cause);
@@ -50,6 +75,12 @@ impl Snapshot {
         &self.coverage.unlisted
     }
 
+    /// Like `unlisted`, without the kinds that a dump has only for `why`.
+    pub fn unlisted_for_forecasts(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.unlisted().iter().filter(|(kind, _)| !self.coverage.only_for_why.contains(*kind))
+    }
+
+    /// Whether this program listed the objects, just now or for a dump. It is then known which kinds are whole.
     pub fn is_live(&self) -> bool {
         self.coverage.is_live
     }

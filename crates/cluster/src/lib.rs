@@ -7,6 +7,7 @@
 mod coverage;
 pub mod devices;
 mod document;
+pub mod dump;
 mod event;
 mod fingerprint;
 mod identity;

@@ -32,6 +32,7 @@ macro_rules! on_each_engine {
 mod chart;
 mod connection;
 mod controller;
+mod dump;
 mod forecast_pages;
 mod former_gates;
 mod identity;

@@ -12,8 +12,7 @@ use policy_cluster::{Node, Pod, Snapshot, Typed, Workload};
 use super::Change;
 use crate::{counted, some_of};
 
-pub const WHOLE_DUMP: &str = "kubectl get nodes,namespaces,all,pdb,quota,limits,pv,pvc,storageclasses,csinodes,\
-    priorityclasses,runtimeclasses,validatingwebhookconfigurations,mutatingwebhookconfigurations -A -o yaml";
+pub const WHOLE_DUMP: &str = "kubectl placement dump > cluster.yaml";
 
 /// A node that is younger than this many seconds may have got its Pods after they were listed.
 const SETTLED: i64 = 600;
@@ -38,7 +37,7 @@ pub(super) fn check(snapshot: &Snapshot, change: &Change<'_>) -> Result<Vec<Stri
     }
     let asks_budgets = matches!(change, Change::Drain { ignores_budgets: false, .. });
     let needed = ["Pod", "DaemonSet"].into_iter().chain(asks_budgets.then_some("PodDisruptionBudget"));
-    let kinds: BTreeSet<_> = needed.chain(snapshot.unlisted().keys().map(String::as_str)).collect();
+    let kinds: BTreeSet<_> = needed.chain(snapshot.unlisted_for_forecasts().map(|(kind, _)| kind.as_str())).collect();
     let gaps = kinds.into_iter().filter_map(|kind| snapshot.why_incomplete(kind));
     let without_status = Vec::from_iter(snapshot.all::<Node>().filter(|it| it.allocatable.is_none()).map(|it| it.name));
     let uncounted = (!without_status.is_empty()).then(|| {

@@ -6,9 +6,9 @@ mod resource_name;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 pub use base_settings::BaseSettings;
-use policy_analysis::what_if::{WHOLE_DUMP, WhatIf};
+use policy_analysis::what_if::WhatIf;
 use policy_analysis::{Admission, CombinedAdmission, shell_word};
 use policy_cluster::Snapshot;
 use policy_core::{Arena, Settings};
@@ -19,9 +19,9 @@ use policy_install::installed::{self, Installed};
 pub use resource_name::ResourceName;
 
 use crate::flags::InstallationFlag;
-use crate::input::read_objects;
+use crate::input::{Dumped, gaps_of_dump, with_head};
 use crate::settings::{self, Loaded, Sources};
-use crate::simulation::{Installations, ensure_one_stdin, installed_in};
+use crate::simulation::{Installations, ensure_one_stdin};
 
 #[derive(Clone, clap::Args)]
 pub struct ClusterFlags {
@@ -44,6 +44,8 @@ pub struct ClusterState {
     /// The settings of `-s`, which replace the installed settings.
     pub given: Option<Loaded>,
     pub installed: Result<Vec<Installed>>,
+    /// What the dumps leave out, or is ignored in them.
+    warnings: Vec<String>,
 }
 
 /// What to do with the installed settings when the user also gives settings with `-s`.
@@ -67,20 +69,22 @@ impl ClusterFlags {
         let given = (!self.settings.is_empty()).then(|| settings::load(&self.settings, None)).transpose()?;
         let reads_installed = given.is_none() || installed_settings == InstalledSettings::CountOthers;
         if !dumps.is_empty() {
-            let objects = read_objects(&dumps, connection.namespace_in_files())?;
-            ensure!(
-                !objects.is_empty(),
-                "the dump has no objects. To dump the cluster, run `{WHOLE_DUMP}`. For `why`, add events to the kinds"
-            );
-            let installed = if reads_installed { installed_in(&objects) } else { Ok(Vec::new()) };
-            return Ok(ClusterState { snapshot: Snapshot::of_newest(objects), api: None, given, installed });
+            let dumped = Dumped::read_cluster(&dumps, connection.namespace_in_files())?;
+            let (mut warnings, arena) = (dumped.ignored_manifests(), Arena::new());
+            let Dumped { objects, head, installed } = dumped;
+            let installed = if reads_installed { installed } else { Ok(Vec::new()) };
+            for settings in all_settings(&given, &installed).iter().filter_map(|it| it.read(&arena).ok()) {
+                warnings.extend(head.iter().flat_map(|head| gaps_of_dump(head, &settings)));
+            }
+            let snapshot = with_head(Snapshot::of_newest(objects), head.as_ref());
+            return Ok(ClusterState { snapshot, api: None, given, installed, warnings });
         }
         let (api, arena) = (Api::connect(connection)?, Arena::new());
         let installed = if reads_installed { installed::policies(&api) } else { Ok(Vec::new()) };
         let loaded = all_settings(&given, &installed);
         let settings: Vec<_> = loaded.iter().filter_map(|it| it.read(&arena).ok()).collect();
         let snapshot = list(SnapshotBuilder::new(&api), &api, &settings)?;
-        Ok(ClusterState { snapshot, api: Some(api), given, installed })
+        Ok(ClusterState { snapshot, api: Some(api), given, installed, warnings: Vec::new() })
     }
 
     /// These flags as text, to append to a suggested command that reads the same inputs. Each word has a space before
@@ -131,8 +135,10 @@ impl ClusterState {
         ask(what_if, &CombinedAdmission::by_name(layers.chain(replaced.clone())))
     }
 
-    /// A warning, if the installed settings could not be read.
-    pub fn unread_settings_warning(&self) -> Option<String> {
-        self.installed.as_ref().err().map(|error| format!("the installed gates and rules are not known: {error:#}"))
+    /// Warnings of installed settings that could not be read, and of what the dumps leave out or is ignored in them.
+    pub fn unread_settings_warning(&self) -> Vec<String> {
+        let unread = self.installed.as_ref().err();
+        let unread = unread.map(|error| format!("the installed gates and rules are not known: {error:#}"));
+        unread.into_iter().chain(self.warnings.clone()).collect()
     }
 }

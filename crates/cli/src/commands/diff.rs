@@ -41,7 +41,7 @@ fn compare(
     connection: &Connection,
     module: Option<&Module>,
 ) -> Result<Status> {
-    ensure!(inputs.live || !inputs.inputs.settings.is_empty(), NO_SETTINGS);
+    ensure!(inputs.reads_a_cluster() || !inputs.inputs.settings.is_empty(), NO_SETTINGS);
     inputs.gather(connection, module, None, false)?.simulate_following_kinds(module, |run| {
         run.warn_of_ignored_input();
         let outcomes = run.outcomes()?;

@@ -1,30 +1,39 @@
 //! `get`: prints the installed settings.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use policy_install::cluster::Api;
 use policy_install::{Connection, installed};
 
 use crate::flags::InstallationFlag;
+use crate::input::{Dumped, files};
 use crate::output::{self, Status};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     installation_flag: InstallationFlag,
+    /// Read this dump instead of the cluster, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    dump: Option<PathBuf>,
     /// The output format
     #[arg(short, long, default_value = "yaml", value_parser = ["yaml", "json"])]
     output: String,
 }
 
-pub fn run(Arguments { installation_flag, output }: &Arguments, connection: &Connection) -> Result<Status> {
-    let api = &Api::connect(connection)?;
-    let all = installed::policies(api)?;
+pub fn run(Arguments { installation_flag, dump, output }: &Arguments, connection: &Connection) -> Result<Status> {
+    let (all, place) = match dump {
+        Some(file) => {
+            (Dumped::read_cluster(std::slice::from_ref(file), "")?.installed?, format!("in {}", files::name_of(file)))
+        }
+        None => {
+            let api = Api::connect(connection)?;
+            (installed::policies(&api)?, format!("at {}", api.server()))
+        }
+    };
     let Some(installed) = installation_flag.among(&all)? else {
-        output::note(format_args!(
-            "There is no installation {} at {}.",
-            installation_flag.name_among(&all)?,
-            api.server()
-        ));
+        output::note(format_args!("There is no installation {} {place}.", installation_flag.name_among(&all)?));
         all.iter()
             .for_each(|other| output::note(format_args!("There is an installation {0}: use --name {0}.", other.name)));
         return Ok(Status::Found);

@@ -4,6 +4,7 @@ pub mod apply;
 pub mod check;
 pub mod controller;
 pub mod diff;
+pub mod dump;
 pub mod explain;
 pub mod get;
 pub mod import;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use policy_analysis::pools::{Inventory, Pool, Tenant, Usage};
-use policy_analysis::what_if::{WhatIf, ensure_readable};
+use policy_analysis::what_if::{WHOLE_DUMP, WhatIf, ensure_readable};
 use policy_analysis::{NodeVocabulary, some_of};
 use policy_cluster::{QualifiedIdentity, Snapshot};
 use policy_core::model::{Relation, Requirement, nearest};
@@ -42,10 +42,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
         })
     })?;
     let snapshot = &cluster.snapshot;
-    ensure!(
-        snapshot.of_core_kind("Node").next().is_some(),
-        "no Node was found. To dump a cluster, run `kubectl get nodes,all -A -o yaml`"
-    );
+    ensure!(snapshot.of_core_kind("Node").next().is_some(), "no Node was found. To dump a cluster, run `{WHOLE_DUMP}`");
     ensure_readable(snapshot)?;
     let inventory = Inventory::of(snapshot);
     let mut pools = chosen_pools(snapshot, &inventory, name.as_deref(), by.as_deref())?;

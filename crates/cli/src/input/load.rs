@@ -5,9 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube_yaml::{Batch, Batches};
 use policy_analysis::Progress;
+use policy_cluster::dump::is_marker;
 use policy_cluster::{Object, ObjectReader};
 use rayon::prelude::*;
 use serde_json::Value;
@@ -17,9 +18,13 @@ use super::files::{self, located};
 use super::objects::{self, Found, KIND_TO_COME, Source};
 use crate::output::{self, ProgressBar};
 
-/// Every object in the files, in order. Each item of a List counts as an object.
+/// Every object in the manifests, in order. Each item of a List counts as an object.
 pub fn read_objects(paths: &[PathBuf], default_namespace: &str) -> Result<Vec<Object>> {
-    load(paths, default_namespace, None)
+    let objects = load(paths, default_namespace, None)?;
+    match objects.iter().find(|it| is_marker(it)) {
+        Some(marker) => bail!("{} is a dump of a cluster, not a manifest: name it with --dump", marker.origin.source),
+        None => Ok(objects),
+    }
 }
 
 /// Like `read_objects`, but also keeps the text, and where each object is in it.
@@ -28,7 +33,7 @@ pub fn read_with_text(paths: &[PathBuf], default_namespace: &str) -> Result<(Vec
     Ok((load(paths, default_namespace, Some(&mut dump))?, dump))
 }
 
-fn load(paths: &[PathBuf], default_namespace: &str, mut dump: Option<&mut Dump>) -> Result<Vec<Object>> {
+pub(super) fn load(paths: &[PathBuf], default_namespace: &str, mut dump: Option<&mut Dump>) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for path in files::expand(paths)? {
         let name = files::name_of(&path);

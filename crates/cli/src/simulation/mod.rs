@@ -2,6 +2,7 @@
 
 mod installations;
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -9,16 +10,17 @@ use anyhow::{Result, anyhow, ensure};
 pub use installations::Installations;
 use installations::{ModuleBesideOthers, OtherInstallation, following_kinds};
 use policy_analysis::{Admission, CombinedAdmission, Layer, Simulation, Verdict, ignored_objects};
+use policy_cluster::dump::Head;
 use policy_cluster::{Object, Snapshot};
 use policy_core::{Arena, Settings};
 use policy_engines::Engine;
 use policy_install::Connection;
 use policy_install::cluster::{Api, snapshot};
-use policy_install::installed::{self, Installed};
+use policy_install::installed;
 use serde_json::Value;
 
 use crate::flags::InstallationFlag;
-use crate::input::{Dump, Module, ModuleWithSettings, files, read_objects, read_with_text};
+use crate::input::{Dump, Dumped, Module, ModuleWithSettings, files, gaps_of_dump, read_with_text, with_head};
 use crate::output::{self, Page, ProgressBar, RED, YELLOW};
 use crate::settings::{self, Loaded, Sources};
 
@@ -40,7 +42,10 @@ pub struct LiveInputs {
     pub inputs: Inputs,
     /// Read the current cluster instead of files. The installed settings are used, unless you give new ones with -s
     #[arg(long, conflicts_with = "files")]
-    pub live: bool,
+    live: bool,
+    /// Like --live, but read this dump instead of the cluster, or - for standard input. Can be repeated
+    #[arg(long = "dump", value_name = "FILE", conflicts_with_all = ["files", "live"])]
+    dumps: Vec<PathBuf>,
     /// Skip the namespaces that this engine cannot see [default: the installed engine]
     #[arg(long, value_name = "kubewarden|native|kyverno")]
     pub engine: Option<Engine>,
@@ -62,15 +67,6 @@ pub fn ensure_one_stdin<'p>(paths: &'p [PathBuf], settings: &'p Sources) -> Resu
         "standard input can be read only once: put the settings or the manifests in a file"
     );
     Ok(())
-}
-
-/// The installations whose objects are in a dump.
-pub fn installed_in(objects: &[Object]) -> Result<Vec<Installed>> {
-    let may_be_ours = |it: &&Object| {
-        let is_labelled = it.labels.iter().any(|(_, value)| value.contains(installed::PROJECT));
-        !it.is_core("Pod") && (is_labelled || it.identity.kind == "ClusterAdmissionPolicy")
-    };
-    installed::among(objects.iter().filter(may_be_ours).map(Object::value))
 }
 
 impl Inputs {
@@ -97,6 +93,10 @@ impl Inputs {
 }
 
 impl LiveInputs {
+    pub fn reads_a_cluster(&self) -> bool {
+        self.live || !self.dumps.is_empty()
+    }
+
     /// Without `-s`, uses the installed settings, if there are any. With `forecasts`, all that a forecast needs is
     /// listed too.
     pub fn gather(
@@ -106,38 +106,63 @@ impl LiveInputs {
         against: Option<&Loaded>,
         forecasts: bool,
     ) -> Result<Scenario> {
-        let Self { inputs, live, engine, installation_flag } = self;
-        if !live {
-            inputs.ensure_readable()?;
-        }
+        let Self { inputs, live, dumps, engine, installation_flag } = self;
+        if self.reads_a_cluster() { ensure_one_stdin(dumps, &inputs.settings) } else { inputs.ensure_readable() }?;
         let given = (!inputs.settings.is_empty()).then(|| settings::load(&inputs.settings, module)).transpose()?;
         let choose = |all| {
             let chosen = Installations::choose(all, installation_flag, given.clone(), against)?;
             anyhow::Ok(Installations { engine: engine.or(chosen.engine), ..chosen })
         };
-        if !live {
-            let objects = read_objects(&inputs.paths(), connection.namespace_in_files())?;
-            let installations = choose(installed_in(&objects))?;
-            return Ok(Scenario { snapshot: Snapshot::new(objects), installations, new_nodes: inputs.new_nodes });
-        }
-        let api = Api::connect(connection)?;
-        let installations = choose(installed::policies(&api))?;
-        let all: Vec<_> = installations.all_settings().chain(against).collect();
-        let snapshot = read_cluster(&api, &all, forecasts, connection.namespace.as_deref())?;
+        let (arena, namespace) = (Arena::new(), connection.namespace.as_deref().filter(|_| self.reads_a_cluster()));
+        let read = |installations: &Installations| {
+            Vec::from_iter(installations.all_settings().chain(against).filter_map(|it| it.read(&arena).ok()))
+        };
+        let (snapshot, installations) = if *live {
+            let api = Api::connect(connection)?;
+            let installations = choose(installed::policies(&api))?;
+            (list(&api, &Vec::from_iter(&read(&installations)), forecasts, namespace)?, installations)
+        } else {
+            let Dumped { objects, head, installed } = match dumps.is_empty() {
+                true => Dumped::read(&inputs.paths(), connection.namespace_in_files())?,
+                false => Dumped::read_cluster(dumps, connection.namespace_in_files())?,
+            };
+            let installations = choose(installed)?;
+            (pick(objects, head.as_ref(), &Vec::from_iter(&read(&installations)), forecasts, namespace), installations)
+        };
+        warn_of_gaps(&snapshot, namespace);
         Ok(Scenario { snapshot, installations, new_nodes: inputs.new_nodes })
     }
 }
 
-fn read_cluster(api: &Api, all_settings: &[&Loaded], forecasts: bool, namespace: Option<&str>) -> Result<Snapshot> {
-    let arena = Arena::new();
-    let read: Vec<_> = all_settings.iter().filter_map(|it| it.read(&arena).ok()).collect();
-    let read: Vec<_> = read.iter().collect();
+fn list(api: &Api, settings: &[&Settings<'_>], forecasts: bool, namespace: Option<&str>) -> Result<Snapshot> {
+    match namespace {
+        Some(namespace) => snapshot::of_namespace(api, settings, namespace),
+        None if forecasts => snapshot::for_forecast(api, settings),
+        None => snapshot::of_workloads(api, settings),
+    }
+}
+
+/// Picks from a dump's objects those that `list` would have listed.
+fn pick(
+    mut objects: Vec<Object>,
+    head: Option<&Head>,
+    settings: &[&Settings<'_>],
+    forecasts: bool,
+    namespace: Option<&str>,
+) -> Snapshot {
+    if let Some(head) = head {
+        BTreeSet::from_iter(settings.iter().flat_map(|it| gaps_of_dump(head, it))).into_iter().for_each(output::warn);
+        objects.retain(|it| !it.is_stored || snapshot::is_listed_for(it, settings, forecasts && namespace.is_none()));
+    }
     let snapshot = match namespace {
-        Some(namespace) => snapshot::of_namespace(api, &read, namespace)?,
-        None if forecasts => snapshot::for_forecast(api, &read)?,
-        None => snapshot::of_workloads(api, &read)?,
+        Some(namespace) => Snapshot::of_namespace(objects, namespace),
+        None => Snapshot::new(objects),
     };
-    for cause in snapshot.unlisted().values() {
+    with_head(snapshot, head)
+}
+
+fn warn_of_gaps(snapshot: &Snapshot, namespace: Option<&str>) {
+    for (_, cause) in snapshot.unlisted_for_forecasts() {
         output::warn(format_args!("some objects are left out, because {cause}"));
     }
     let is_absent =
@@ -145,7 +170,6 @@ fn read_cluster(api: &Api, all_settings: &[&Loaded], forecasts: bool, namespace:
     if let Some(name) = namespace.filter(is_absent) {
         output::warn(format_args!("there is no namespace {name}: check -n, or remove -n to look in all namespaces"));
     }
-    Ok(snapshot)
 }
 
 /// The inputs, ready to be sent through the policy.

@@ -11,7 +11,7 @@ use crate::{Run, assert_has, folder};
 /// For each file: the exit status, each effect as `NAME EFFECT AFTER/WANTED`, and words of the text output.
 const CASES: &[(&str, i32, &[&str], &[&str])] = &[
     ("all-replicas", 1, &["api down 2/2", "api moves 2/2", "web moves 1/1"], &["With only one replica"]),
-    ("bad-quantity", 2, &[], &["64GB is not a quantity", "kubectl get nodes,"]),
+    ("bad-quantity", 2, &[], &["64GB is not a quantity", "kubectl placement dump"]),
     ("crashing-budget", 1, &["gateway blocksDrain 2/2"], &["none of its 2 Pods is Ready", "AlwaysAllow"]),
     ("daemon-preempts", 1, &["web pending 0/1", "agent gainsNodes 1/1"], &["shop/agent has a higher priority"]),
     ("daemon-unreachable", 0, &[], &["no workload would be affected"]),
@@ -25,9 +25,9 @@ const CASES: &[(&str, i32, &[&str], &[&str])] = &[
     ("job-exit-code", 1, &["train lost 0/1"], &["podFailurePolicy"]),
     ("job-work-queue", 1, &["queue lost 0/1"], &["has no completions"]),
     ("ordered-ready", 1, &["db stuck 1/2", "db down 1/2"], &["only once db-0 is Ready"]),
-    ("owner-missing", 2, &[], &["Job shop/etl decides", "kubectl get nodes,"]),
+    ("owner-missing", 2, &[], &["Job shop/etl decides", "kubectl placement dump"]),
     ("partition", 1, &["db pending 0/1"], &["The Pod can use only a"]),
-    ("pods-missing", 2, &[], &["Deployment team/big counts 1 Pod", "kubectl get nodes,"]),
+    ("pods-missing", 2, &[], &["Deployment team/big counts 1 Pod", "kubectl placement dump"]),
     ("replicas-together", 1, &["web pending 1/2", "web blocksDrain 1/2"], &["pod affinity"]),
     ("resized", 1, &["web pending 0/1"], &["the Pod requests 3"]),
     ("room-soon", 0, &["web moves 1/1"], &[]),

@@ -20,6 +20,7 @@ mod what_if;
 mod what_if_nodes;
 mod what_if_seen;
 mod what_if_workloads;
+mod whole_dumps;
 mod why;
 mod why_fix;
 mod why_fix_nodes;

@@ -159,9 +159,10 @@ pub fn controller_problem(api: Option<&Api>, dump: &Snapshot, installed: &Instal
     let record = installed.newest();
     let target = Target::new(&installed.name, record.engine, record.loaded.clone())?;
     let Some(deployment) = deployment_of(&target) else { return Ok(None) };
-    let Some(api) = api else { return Ok(Rollout::in_dump(dump, &deployment).and_then(|it| it.problem())) };
-    Ok(match Rollout::read(api, &deployment)? {
+    let rollout = api.map_or_else(|| Ok(Rollout::in_dump(dump, &deployment)), |api| Rollout::read(api, &deployment))?;
+    Ok(match rollout {
         Some(rollout) => rollout.problem(),
+        None if api.is_none() && (!dump.is_live() || dump.why_incomplete("Deployment").is_some()) => None,
         None => Some(format!("the controller is not running. {} does not exist.", describe(&deployment))),
     })
 }

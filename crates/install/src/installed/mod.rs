@@ -4,6 +4,7 @@ pub(crate) mod journal;
 pub(crate) mod kinds;
 mod managers;
 mod record;
+mod summary;
 pub(crate) mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +18,7 @@ use policy_engines::checksum;
 use policy_engines::record::{self as keys, NAME_LABEL};
 pub use record::Record;
 use serde_json::{Value, json};
+pub use summary::in_dump;
 use trust::{helper_locations, is_claimed, tenant_can_write};
 
 use crate::cluster::snapshot::{Kind, NAMESPACES};
@@ -37,6 +39,7 @@ pub struct Installed {
     pub records: Vec<Record>,
     /// The journal of a run that is in progress, or that did not finish.
     pub(crate) journal: Option<Journal>,
+    pub(crate) manager: Option<&'static str>,
     /// The objects that a controller or waker may have, but that the user has no permission to list.
     pub(crate) unread: Vec<String>,
 }
@@ -48,7 +51,7 @@ impl Installed {
 
     /// Returns the tool that manages the installation and would undo our changes, if there is such a tool.
     pub fn other_manager(&self) -> Option<&'static str> {
-        self.objects.iter().find_map(other_manager)
+        self.manager
     }
 
     /// Returns `apply` or `uninstall`, if that command is running or did not finish.
@@ -193,5 +196,6 @@ fn read(name: String, found: Vec<Value>) -> Result<Installed> {
     };
     let helpers: Vec<_> = helpers.into_iter().filter(is_ours).collect();
     objects.extend(namespaces.into_iter().chain(helpers));
-    Ok(Installed { name, objects, records, journal, unread: Vec::new() })
+    let manager = objects.iter().find_map(other_manager);
+    Ok(Installed { name, objects, records, journal, manager, unread: Vec::new() })
 }

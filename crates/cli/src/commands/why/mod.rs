@@ -72,10 +72,10 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
         })?;
         diagnosis.add_harms_of_settings(&cluster.snapshot, &prediction, &scope, labels.as_ref());
     }
-    diagnosis.not_checked.extend(cluster.unread_settings_warning());
-    // Each finding already says which objects the dump lacks for it, so general warnings would repeat that.
-    let should_warn_of_gaps = diagnosis.findings.is_empty() || cluster.api.is_some();
+    // Each finding already says which objects a partial dump lacks for it, so general warnings would repeat that.
+    let should_warn_of_gaps = diagnosis.findings.is_empty() || cluster.snapshot.is_live();
     diagnosis.not_checked.iter().filter(|_| should_warn_of_gaps).for_each(output::warn);
+    diagnosis.not_checked.extend(cluster.unread_settings_warning().into_iter().inspect(|it| output::warn(it)));
 
     let fixer = Fixer { snapshot: &cluster.snapshot, all_settings: &settings, to: to.as_ref() };
     if arguments.fix {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use policy_analysis::{Hold, NodeDiagnoser, NodeDiagnosis, Step, choose_nodes};
 use policy_cluster::Object;
+use policy_cluster::dump::with_writers;
 use policy_core::Arena;
 use policy_core::model::marks;
 use policy_install::Connection;
@@ -35,7 +36,7 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     let cluster = arguments.inputs.gather(connection, InstalledSettings::Ignore, |builder, _, settings| {
         gather::for_a_node(builder, settings, name)
     })?;
-    let (ClusterState { snapshot, api, given, installed }, arena) = (&cluster, Arena::new());
+    let (ClusterState { snapshot, api, given, installed, .. }, arena) = (&cluster, Arena::new());
     let settings = settings::read_all(&cluster.all_settings(), &arena);
     let settings: Vec<_> = settings.iter().collect();
 
@@ -47,14 +48,15 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
     let listed = snapshot.find("Node", "", &chosen).context("internal error: a node is missing from the snapshot")?;
     // The node is fetched again because a list drops `managedFields`, which show who set each field and when.
     let in_full = api.as_ref().map(|api| api.get(&reference(listed))).transpose()?.flatten();
-    let in_full = in_full.and_then(|node| Object::from_value(&node, NODES, "", listed.origin));
+    let in_full =
+        in_full.or_else(|| with_writers(listed)).and_then(|node| Object::from_value(&node, NODES, "", listed.origin));
     let diagnoser = NodeDiagnoser::new(snapshot, &settings, Timestamp::from_second(snapshot.now.0)?);
     let mut diagnosis = diagnoser.diagnose(in_full.as_ref().unwrap_or(listed))?;
     diagnosis.not_checked.extend(cluster.unread_settings_warning());
     add_controller_problems(&mut diagnosis, &cluster);
     diagnosis.not_checked.iter().for_each(output::warn);
 
-    let knows_all_gates = api.is_some() && given.is_none() && installed.is_ok();
+    let knows_all_gates = snapshot.is_live() && given.is_none() && installed.is_ok();
     let steps = steps(&diagnosis, knows_all_gates);
     match arguments.output {
         Format::Table => page(&diagnosis, &steps, knows_all_gates).print()?,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use policy_cluster::dump::Trimmer;
 use policy_cluster::{Kind, Name, Object, QualifiedIdentity, Snapshot, group_of, kind_name};
 
 use super::NODES;
@@ -45,6 +46,11 @@ impl<'g> SnapshotBuilder<'g> {
         ["", namespace].into_iter().any(|it| self.asked.get(&(group_kind(kind), it.into())) == Some(&None))
     }
 
+    pub(super) fn unlisted_kinds(&self) -> BTreeSet<String> {
+        let failed = self.asked.iter().filter(|(_, failure)| failure.is_some());
+        failed.map(|(((group, kind), _), _)| kind_name(group, kind).to_string()).collect()
+    }
+
     fn is_new(&self, (kind, scope): Wanted<'_>) -> bool {
         let is_new_in = |namespace: &str| !self.asked.contains_key(&(group_kind(kind), namespace.into()));
         !self.has(kind, "")
@@ -73,8 +79,9 @@ impl<'g> SnapshotBuilder<'g> {
             let wanted = owners.iter().map(|(owner, api_version)| {
                 ((api_version.as_str(), owner.kind.as_str()), Scope::Namespace(owner.namespace.as_str()))
             });
-            // A mirror Pod's owner is its Node.
-            self.add(&Vec::from_iter(wanted.filter(|(kind, _)| *kind != NODES)))?;
+            // A mirror Pod's owner is its Node. An owner such as a Secret says nothing about its Pods.
+            let is_read = |kind: Kind<'_>| kind != NODES && Trimmer::keeps_kind(group_of(kind.0), kind.1);
+            self.add(&Vec::from_iter(wanted.filter(|(kind, _)| is_read(*kind))))?;
             let qualified = |(identity, api_version): (_, Name)| QualifiedIdentity {
                 identity,
                 group: group_of(&api_version).into(),

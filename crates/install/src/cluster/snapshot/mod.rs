@@ -2,6 +2,7 @@
 
 mod builder;
 mod listing;
+mod whole;
 
 use anyhow::Result;
 pub use builder::SnapshotBuilder;
@@ -10,6 +11,7 @@ pub use policy_cluster::Kind;
 use policy_cluster::{Object, Snapshot, Workload};
 use policy_core::Settings;
 use serde_json::{Value, json};
+pub use whole::{is_listed_for, of_everything};
 
 use super::Api;
 
