@@ -1,6 +1,7 @@
 //! Puts one question to the simulator, or the same question for each value of a label.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -62,6 +63,7 @@ struct Forecaster<'s> {
     already_in_trouble: Rc<[Impact]>,
     not_checked: Vec<String>,
     restarts_daemon_sets: bool,
+    is_one_of_many: bool,
 }
 
 impl WhatIf<'_> {
@@ -114,7 +116,7 @@ impl WhatIf<'_> {
     /// Loses, in turn, the question's nodes with each value of the label.
     pub fn predict_each(&self, question: &Question<'_>, label: Name) -> Result<Vec<Case>> {
         let policy = Admitting::new(self.snapshot, self.admission, self.replaced);
-        let mut forecaster = self.forecaster(question, &policy)?;
+        let mut forecaster = Forecaster { is_one_of_many: true, ..self.forecaster(question, &policy)? };
         let index = forecaster.simulator.state.nodes().clone();
         let among = NodeSet::from_iter(question.nodes.iter().filter_map(|name| index.id_of(*name)));
         let values = BTreeSet::from_iter(among.iter().filter_map(|node| index[node].labels.get(label)));
@@ -166,6 +168,7 @@ impl WhatIf<'_> {
             already_in_trouble: before.workloads.into(),
             not_checked,
             restarts_daemon_sets: self.restarts_daemon_sets,
+            is_one_of_many: false,
         })
     }
 }
@@ -234,10 +237,18 @@ impl<'s> Forecaster<'s> {
         let cron_jobs =
             if let Change::Apply(manifests) = &self.question.change { &manifests.cron_jobs[..] } else { &[] };
         let mut impacts = Impacts::new(plan);
-        self.simulator.simulate(plan, |simulator, outcome| {
+        self.simulator.simulate_while(plan, |simulator, outcome| {
+            // Further orders could not turn a case's alarm into an all-clear.
+            let is_decided =
+                self.is_one_of_many && outcome.is_large() && outcome.departures.iter().any(|it| it.fate.is_harm());
             search.iter_mut().for_each(|search| search.see(simulator, plan, &outcome));
             cron_jobs.iter().for_each(|it| workloads::try_cron_job(simulator, plan, it, &mut impacts));
             impacts.add_outcome(simulator, plan, outcome, prediction);
+            prediction.notes.extend(is_decided.then(|| {
+                "The search ended at the first order of events with harm. Other orders may harm other workloads."
+                    .to_owned()
+            }));
+            if is_decided { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         reach::follow_daemon_sets(
             &self.simulator,

@@ -94,7 +94,8 @@ impl<'s> Simulator<'s> {
         });
     }
 
-    fn simulate_while(&mut self, plan: &Plan<'s>, mut see: impl FnMut(&mut Self, Outcome) -> ControlFlow<()>) {
+    /// Like `simulate`, until `see` has seen enough.
+    pub fn simulate_while(&mut self, plan: &Plan<'s>, mut see: impl FnMut(&mut Self, Outcome) -> ControlFlow<()>) {
         let baseline = self.baseline.take().unwrap_or_else(|| self.without_change(|_, _, _| {}));
         self.in_many_orders(plan, 1, |simulator, outcome| {
             let outcome = baseline.taken_from(outcome, simulator);

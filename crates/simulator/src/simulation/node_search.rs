@@ -15,6 +15,9 @@ use crate::{NodeSet, Pod};
 /// Kubernetes supports no more nodes in one cluster.
 pub const MOST_NODES: usize = 5000;
 
+/// The least count takes dozens of tries, so it is looked for only if one order has fewer events than this.
+const FEW_EVENTS: usize = 2000;
+
 pub struct NodesNeeded {
     /// For each kind of node.
     pub counts: Vec<usize>,
@@ -39,37 +42,44 @@ impl NodeSearch {
     /// Call this with the outcome of each order, while the state is as that order leaves it.
     pub fn see<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>, outcome: &Outcome) {
         if self.needed.counts.iter().all(|count| *count == 0) {
-            self.needed.is_least = outcome.events * 2 < plan.effort;
+            self.needed.is_least = outcome.events < FEW_EVENTS;
             self.needed.counts = self.estimate(simulator, plan, outcome);
         }
     }
 
     /// Returns `None` if more and more nodes never placed the Pods.
     pub fn finish<'s>(mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) -> Option<NodesNeeded> {
-        let mut counts = self.needed.counts.clone();
+        if self.needed.counts.iter().all(|count| *count == 0) {
+            return Some(self.needed);
+        }
+        // The plain order alone comes close, and costs a fraction.
+        let plain = Plan { effort: 0, fewest_orders: plan.surge_choices(), ..plan.clone() };
+        self.grow(simulator, &plain)?;
+        if self.needed.is_least {
+            self.reduce(simulator, &plain);
+            self.grow(simulator, plan)?;
+            self.reduce(simulator, plan);
+        }
+        Some(self.needed)
+    }
+
+    /// Adds nodes until they are enough.
+    fn grow<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) -> Option<()> {
         for round in 0.. {
-            match counts.iter().sum() {
-                0 => return Some(self.needed),
-                1..=MOST_NODES => {}
-                _ => break,
+            if self.needed.counts.iter().sum::<usize>() > MOST_NODES {
+                return None;
             }
-            // Where one try is dear, a margin saves the second.
-            counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += *count / 8);
-            let Some(lack) = self.lack_with(&counts, simulator, plan) else {
-                self.needed.counts = counts;
-                self.reduce(simulator, plan);
-                return Some(self.needed);
-            };
-            for (count, more) in counts.iter_mut().zip(lack).filter(|(_, more)| *more > 0) {
+            let Some(lack) = self.lack_with(&self.needed.counts.clone(), simulator, plan) else { break };
+            for (count, more) in self.needed.counts.iter_mut().zip(lack).filter(|(_, more)| *more > 0) {
                 *count += if round < 2 { more } else { more.max(*count) };
             }
         }
-        None
+        Some(())
     }
 
     /// Takes nodes away for as long as the rest are enough.
     fn reduce<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) {
-        let mut unsure = Vec::from_iter((0..self.kinds.len()).filter(|_| self.needed.is_least));
+        let mut unsure = Vec::from_iter(0..self.kinds.len());
         while let Some(kind) = unsure.pop() {
             let (mut counts, before) = (self.needed.counts.clone(), self.needed.counts[kind]);
             let (mut least, mut enough) = (0, before);
@@ -102,9 +112,7 @@ impl NodeSearch {
         self.needed.unhelped.clear();
         simulator.simulate_while(&plan, |simulator, outcome| {
             lack = Some(self.estimate(simulator, &plan, &outcome)).filter(|it| it.iter().any(|count| *count > 0));
-            let has_seen_enough =
-                lack.is_some() || (!self.needed.is_least && outcome.surge + 1 >= plan.surge_choices());
-            if has_seen_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if lack.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         lack
     }
@@ -131,7 +139,11 @@ impl NodeSearch {
         for (departure, pod, choices) in pods {
             // A Pod had best stay in its pool.
             let pool = state[departure.pod].node.and_then(|node| state.nodes()[node].pool_label());
-            let Some(&preferred) = choices.iter().min_by_key(|it| state.nodes()[**it].pool_label() != pool) else {
+            // Many nodes had best be spread over the zones, or a topology spread keeps Pods off them.
+            let crowding = |sample: usize| if self.needed.is_least { 0 } else { counts[sample - first] };
+            let Some(&preferred) =
+                choices.iter().min_by_key(|it| (state.nodes()[**it].pool_label() != pool, crowding(**it)))
+            else {
                 self.needed.unhelped.insert(departure.controller);
                 continue;
             };
@@ -152,6 +164,8 @@ impl NodeSearch {
             bins[at].1.extend(pod.demands());
         }
         simulator.state.roll_back(checkpoint);
+        // Where one try is dear, a margin saves the next.
+        counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += count.div_ceil(4));
         counts
     }
 }

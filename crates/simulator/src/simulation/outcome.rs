@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use policy_cluster::{Identity, Name, NodeTaint, Time};
 
-use super::{ControllerId, ControllerKind, Simulator};
+use super::{ControllerId, ControllerKind, ENOUGH_EVENTS, Simulator};
 use crate::{BudgetBlock, NodeId, PodId, Refusal};
 
 /// The soonest first.
@@ -163,6 +163,13 @@ pub struct Outcome {
     pub(super) wanted: HashMap<ControllerId, usize>,
     pub(super) scheduled: HashMap<ControllerId, usize>,
     pub(super) events: usize,
+}
+
+impl Outcome {
+    /// Whether this one order has taken as much work as many orders of an ordinary change.
+    pub fn is_large(&self) -> bool {
+        self.events >= ENOUGH_EVENTS
+    }
 }
 
 /// What happens without the change, in any order.

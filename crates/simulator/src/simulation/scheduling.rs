@@ -61,11 +61,12 @@ impl Run<'_, '_> {
         self.parked.pods.iter().map(|(pod, _)| *pod).chain(self.parked.hopeless.iter().copied())
     }
 
-    /// Call this when a node joins or is uncordoned.
+    /// Call this when a node joins or returns. That one event wakes all parked Pods, so they come by priority.
     pub fn note_new_room(&mut self) {
-        let Parked { pods, hopeless, changes, .. } = &mut self.parked;
-        pods.extend(hopeless.drain(..).map(|pod| (pod, *changes)));
-        self.note_change();
+        let mut pods = Vec::from_iter(self.parked_pods());
+        (self.parked.pods, self.parked.hopeless) = Default::default();
+        self.order.shuffle(&mut pods);
+        pods.into_iter().for_each(|pod| self.later(0, Event::Schedule(pod)));
     }
 
     /// Returns whether the Pod has got a node. If not, it is never tried again, so it preempts nothing.

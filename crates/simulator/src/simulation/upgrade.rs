@@ -26,6 +26,7 @@ impl Run<'_, '_> {
             for batch in pool.nodes.chunks(pool.batch) {
                 self.empty(batch)?;
                 self.set_nodes(Action::Reimage, batch, |id, run| run.plan.before[id].clone());
+                self.note_new_room();
                 self.settle();
             }
             if !surge.is_empty() {
@@ -40,7 +41,6 @@ impl Run<'_, '_> {
         nodes.iter().for_each(|node| self.record_step(action, None, Some(*node)));
         let changed = self.simulator.state.nodes().changed(nodes.iter().map(|id| (*id, new(*id, self))));
         self.simulator.state.set_nodes(changed.into());
-        self.note_new_room();
     }
 
     /// A reimage takes minutes, so the cluster comes to rest before the nodes return.
