@@ -80,7 +80,7 @@ Exit status:
      or a drain would not end. It is enough if that happens in some order of events.
      With --fix: a rule could not be generated.
   2  An error occurred, or the input is only a part of a cluster.")]
-    WhatIf(what_if::Arguments),
+    WhatIf(Box<what_if::Arguments>),
     /// List the node pools with their taints, resource requests and workloads
     #[command(before_help = "\
 Examples:

@@ -147,7 +147,9 @@ fn whole_and_trimmed(text: &str) -> [String; 2] {
     let mut reader = ObjectReader::new("");
     for document in kube_yaml::documents(text).unwrap() {
         let items = document.value["items"].as_array().map_or(std::slice::from_ref(&document.value), Vec::as_slice);
-        items.iter().for_each(|item| drop(reader.read(&item.to_string(), None, Origin::default())));
+        for item in items {
+            reader.read(&item.to_string(), None, Origin::default());
+        }
     }
     let (snapshot, trimmer) = (Snapshot::new(reader.finish()), Trimmer::for_settings(&[]));
     let kept = snapshot.objects.iter().filter(|it| Trimmer::keeps(it, &snapshot));
