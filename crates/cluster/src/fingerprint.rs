@@ -46,6 +46,9 @@ impl Object {
         for label in LABELS_OF_A_JOB.into_iter().filter(|_| self.identity.kind == "Job") {
             remove("/metadata/labels", label);
         }
+        if self.identity.kind == "ReplicaSet" {
+            remove("/metadata/labels", "pod-template-hash");
+        }
         reduce("template", &mut template);
         let mut hasher = Fnv::default();
         hasher.add(&template);

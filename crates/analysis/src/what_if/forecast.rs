@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use policy_cluster::{Labels, Name, Node, Object, QualifiedIdentity, ZONE_LABEL};
 use policy_core::model::Selector;
-use policy_simulator::{self as simulator, Count, MOST_NODES, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
+use policy_simulator::{self as simulator, Count, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
 use serde::Serialize;
 
 use super::impacts::Impacts;
@@ -212,7 +212,9 @@ impl<'s> Forecaster<'s> {
         impacts.finish(&mut prediction);
         match needed.or_else(|| search?.finish(&mut self.simulator, &plan)) {
             Some(needed) => new_nodes::report(&self.simulator, &kinds, &needed, &mut prediction),
-            None => prediction.notes.push(format!("Even {MOST_NODES} new nodes would not place the Pending Pods.")),
+            None => {
+                prediction.notes.push("New nodes were tried, and no number of them placed the Pending Pods.".to_owned())
+            }
         }
         prediction.notes.extend(workloads::notes(&self.simulator, &plan));
         prediction
@@ -220,9 +222,8 @@ impl<'s> Forecaster<'s> {
             .extend(matches!(plan.change, simulator::Change::Lose(_)).then(|| held_back_evictions(&plan)).flatten());
         let is_cured = |it: &Impact| {
             let mut own = prediction.workloads.iter().filter(|own| own.workload == it.workload);
-            own.any(|own| {
-                !own.effect.is_harm() && own.replicas.after >= own.replicas.wanted && own.effect != Effect::Moves
-            })
+            prediction.rolled_out.contains(&it.workload)
+                || own.any(|own| own.effect == Effect::GainsNodes && own.replicas.after >= own.replicas.wanted)
         };
         prediction.already_in_trouble = match self.already_in_trouble.iter().any(is_cured) {
             true => self.already_in_trouble.iter().filter(|it| !is_cured(it)).cloned().collect(),
@@ -234,15 +235,15 @@ impl<'s> Forecaster<'s> {
     fn gather(&mut self, plan: &Plan<'s>, search: &mut Option<NodeSearch>, prediction: &mut Prediction) -> Impacts {
         prediction.nodes = NodeGroup::new(&plan.before, plan.changed.clone());
         prediction.upgrade = matches!(plan.change, simulator::Change::Upgrade(_)).then(|| Upgrade::new(plan));
-        let cron_jobs =
-            if let Change::Apply(manifests) = &self.question.change { &manifests.cron_jobs[..] } else { &[] };
+        let tried =
+            if let Change::Apply(manifests) = &self.question.change { manifests.only_tried() } else { Vec::new() };
         let mut impacts = Impacts::new(plan);
         self.simulator.simulate_while(plan, |simulator, outcome| {
             // Further orders could not turn a case's alarm into an all-clear.
             let is_decided =
                 self.is_one_of_many && outcome.is_large() && outcome.departures.iter().any(|it| it.fate.is_harm());
             search.iter_mut().for_each(|search| search.see(simulator, plan, &outcome));
-            cron_jobs.iter().for_each(|it| workloads::try_cron_job(simulator, plan, it, &mut impacts));
+            tried.iter().for_each(|it| workloads::try_next_pod(simulator, plan, it, &mut impacts));
             impacts.add_outcome(simulator, plan, outcome, prediction);
             prediction.notes.extend(is_decided.then(|| {
                 "The search ended at the first order of events with harm. Other orders may harm other workloads."

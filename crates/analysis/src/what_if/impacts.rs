@@ -171,6 +171,16 @@ impl Impacts {
         if let Some((id, _)) = plan.targets.iter().find(|(_, target)| target.count == Count::Most) {
             prediction.max_replicas = Some(simulator.replicas(&simulator.controllers()[*id].workload, &outcome).wanted);
         }
+        for (id, target) in plan.targets.iter().filter(|_| self.tried == 0) {
+            let workload = simulator.controllers()[*id].workload;
+            let replicas = simulator.replicas(&workload, &outcome);
+            let has_ended = if target.rolls {
+                !outcome.stalled.contains(id)
+            } else {
+                replicas.before < simulator.controllers()[*id].wanted
+            };
+            prediction.rolled_out.extend((has_ended && replicas.after >= replicas.wanted).then_some(workload));
+        }
         self.count_by_surge(plan, &outcome, prediction);
         if has_new_harm {
             self.orders.insert(self.tried, Order::new(simulator, plan, std::mem::take(&mut outcome.steps)));

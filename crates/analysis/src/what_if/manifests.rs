@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
+use policy_cluster::workload::StrategyKind;
 use policy_cluster::{Identity, Name, Object, QualifiedIdentity, Snapshot, Workload};
 use policy_core::model::WorkloadKind;
 use policy_simulator::{Count, MOST_PODS, Target};
 use serde_json::json;
 
 use super::WhatIf;
-use crate::simulation::request_for;
-use crate::{Surroundings, counted, some_of};
+use super::revisions::{fingerprint_once_admitted, resumes_rollout, revision_with};
+use crate::{counted, some_of};
 
 /// The kinds that decide where Pods go, and that an apply replaces.
 const REPLACED: [&str; 9] = [
@@ -31,7 +32,8 @@ const KEPT: [&str; 3] = ["PersistentVolumeClaim", "PersistentVolume", "ResourceC
 #[derive(Default)]
 pub struct Manifests {
     workloads: Vec<Changed>,
-    pub(super) cron_jobs: Vec<Object>,
+    /// The CronJobs, and the Jobs that must be deleted first.
+    later: Vec<Object>,
     pub(super) notes: Vec<String>,
     pub(super) not_checked: Vec<String>,
 }
@@ -40,6 +42,7 @@ struct Changed {
     manifest: Object,
     count: Count,
     rolls: bool,
+    is_new: bool,
 }
 
 impl Manifests {
@@ -79,7 +82,7 @@ impl Manifests {
             unchanged += usize::from(!all.add_workload(snapshot, manifest, bounds)?);
         }
         all.notes.extend((unchanged > 0).then(|| format!("{} would stay unchanged.", counted(unchanged, "workload"))));
-        if all.workloads.is_empty() && all.cron_jobs.is_empty() && unchanged == 0 {
+        if all.workloads.is_empty() && all.later.is_empty() && unchanged == 0 {
             all.notes.push("The manifests have no workload and no Pod.".to_owned());
         }
         Ok(all)
@@ -102,9 +105,8 @@ impl Manifests {
     fn add_workload(&mut self, snapshot: &Snapshot, manifest: Object, bounds: Option<[usize; 2]>) -> Result<bool> {
         let (identity, stored) = (manifest.identity, snapshot.get_qualified(&manifest.qualified_identity()));
         let (new, old) = (manifest.get::<Workload>(), stored.and_then(Object::get::<Workload>));
-        let partitions = [new, old].map(|it| it.map(|it| it.spec.strategy.rolling_update.partition));
-        let is_new_revision = stored.is_none_or(|it| it.template_fingerprint() != manifest.template_fingerprint())
-            || partitions[0] < partitions[1];
+        let is_new_revision = stored.is_none_or(|it| it.template_fingerprint() != manifest.template_fingerprint());
+        let is_resumed = new.zip(old).is_some_and(|(new, old)| resumes_rollout(snapshot, new, old));
         let [given, today] = [new, old].map(|it| it.and_then(|it| it.spec.replicas).map(|count| count as usize));
         // An autoscaler leaves a workload alone that is scaled to zero.
         let bounded = bounds.zip(Some(given.or(today).unwrap_or(1)).filter(|it| *it > 0));
@@ -116,7 +118,7 @@ impl Manifests {
         );
         let is_scaled = replicas.is_some_and(|count| Some(count) != today);
         let (is_paused, is_suspended) = new.map_or((false, false), |it| (it.spec.paused, it.is_suspended()));
-        let count = replicas.map_or(Count::Unchanged, Count::Exactly);
+        let (count, is_new) = (replicas.map_or(Count::Unchanged, Count::Exactly), stored.is_none());
         match identity.kind.as_str() {
             _ if is_suspended || (is_paused && stored.is_none()) => {
                 self.notes.push(format!(
@@ -124,43 +126,61 @@ impl Manifests {
                     if is_paused { "paused" } else { "suspended" }
                 ));
             }
-            "CronJob" if is_new_revision || old.is_some_and(|it| it.is_suspended()) => self.cron_jobs.push(manifest),
+            "CronJob" if is_new_revision || old.is_some_and(|it| it.is_suspended()) => self.later.push(manifest),
             "Job" if old.is_some_and(|it| it.is_suspended()) => {
-                self.workloads.push(Changed { manifest, count, rolls: false })
+                self.workloads.push(Changed { manifest, count, rolls: false, is_new })
+            }
+            "Job" if stored.is_some() && is_new_revision => {
+                self.notes.push(format!("{identity} exists with another template. kubectl cannot change that, so delete the Job first, as Helm does for a hook."));
+                self.later.push(manifest);
             }
             "Pod" | "Job" if stored.is_some() => return Ok(false),
-            "Deployment" | "StatefulSet" | "DaemonSet" if is_new_revision && !is_paused => {
-                self.workloads.push(Changed { manifest, count, rolls: true });
+            "Deployment" | "StatefulSet" | "DaemonSet" if (is_new_revision || is_resumed) && !is_paused => {
+                self.workloads.push(Changed { manifest, count, rolls: true, is_new });
             }
-            _ if stored.is_none() || is_scaled => self.workloads.push(Changed { manifest, count, rolls: false }),
+            _ if stored.is_none() || is_scaled => {
+                self.workloads.push(Changed { manifest, count, rolls: false, is_new })
+            }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
+    /// The workloads whose new Pods come only later: by a schedule, or once somebody deletes the old ones.
+    pub(super) fn only_tried(&self) -> Vec<&Object> {
+        let waits =
+            |it: &&Object| it.get::<Workload>().is_some_and(|it| it.spec.strategy.kind == StrategyKind::OnDelete);
+        self.workloads
+            .iter()
+            .filter(|it| it.rolls && !it.is_new)
+            .map(|it| &it.manifest)
+            .filter(waits)
+            .chain(&self.later)
+            .collect()
+    }
+
     pub(super) fn targets<'s>(&'s self, what_if: &WhatIf<'s>) -> Result<Vec<Target<'s>>> {
         let mut targets = Vec::new();
-        for Changed { manifest, count, rolls } in &self.workloads {
+        for Changed { manifest, count, rolls, .. } in &self.workloads {
             let stored = what_if.snapshot.get_qualified(&manifest.qualified_identity());
-            let rolls = *rolls && !stored.map_or(Ok(false), |stored| is_as_admitted(what_if, stored, manifest))?;
+            let fingerprint = fingerprint_once_admitted(what_if, manifest)?;
+            let is_resumed = manifest
+                .get()
+                .zip(stored.and_then(Object::get))
+                .is_some_and(|(new, old)| resumes_rollout(what_if.snapshot, new, old));
+            let rolls = *rolls && (is_resumed || stored.is_none_or(|it| it.template_fingerprint() != fingerprint));
+            let revision = stored.and_then(|it| revision_with(what_if.snapshot, it.get()?, fingerprint.as_deref()?));
             // More Pods of a workload that does not roll come from the template that it has.
             let object = stored.filter(|it| !rolls && it.identity.kind != "Job").unwrap_or(manifest);
             targets.extend((rolls || object.identity.kind != "DaemonSet").then_some(Target {
                 object,
                 count: *count,
                 rolls,
+                revision,
             }));
         }
         Ok(targets)
     }
-}
-
-/// Whether the stored template differs from the manifest's only by what our admission adds.
-fn is_as_admitted(what_if: &WhatIf<'_>, stored: &Object, manifest: &Object) -> Result<bool> {
-    let request = request_for(manifest, manifest.value(), false);
-    let admitted = what_if.admission.admit(&request, &Surroundings::of(what_if.snapshot, manifest))?.changed;
-    let admitted = admitted.and_then(|it| Object::from_value(&it, ("", ""), "", manifest.origin));
-    Ok(admitted.is_some_and(|it| it.template_fingerprint() == stored.template_fingerprint()))
 }
 
 fn is_workload(object: &Object) -> bool {

@@ -9,6 +9,7 @@ mod orders;
 mod pending;
 mod prediction;
 mod reach;
+mod revisions;
 mod taints;
 mod troubles;
 mod upgrade;

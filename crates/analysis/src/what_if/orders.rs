@@ -38,6 +38,9 @@ impl Order {
         if impact.effect == Effect::Down {
             return format!("This happens if {} is evicted before any new Pod of the workload is Ready.", name(pod));
         }
+        if impact.effect == Effect::Refused {
+            return "This happens if other Pods of the namespace are created first.".to_owned();
+        }
         let places = self.places.get_or_init(|| {
             let deciding = self
                 .steps

@@ -33,6 +33,9 @@ pub struct Prediction {
     /// Whether the user has said what the needed nodes are like.
     #[serde(skip)]
     pub(super) has_chosen_nodes: bool,
+    /// The workloads that the change leaves with all their Pods, and no others.
+    #[serde(skip)]
+    pub(super) rolled_out: BTreeSet<QualifiedIdentity>,
     pub nodes_added: Vec<Needed>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_replicas: Option<usize>,

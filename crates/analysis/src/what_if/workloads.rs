@@ -31,7 +31,7 @@ pub(super) fn scaled<'s>(
     let kinds = ["Deployment", "StatefulSet", "ReplicaSet", "ReplicationController"];
     workloads
         .iter()
-        .map(|it| Ok(Target { object: stored(snapshot, it, "scale", &kinds)?, count, rolls: false }))
+        .map(|it| Ok(Target { object: stored(snapshot, it, "scale", &kinds)?, count, rolls: false, revision: None }))
         .collect()
 }
 
@@ -42,7 +42,7 @@ pub(super) fn restarted<'s>(snapshot: &'s Snapshot, workloads: &[QualifiedIdenti
             object.get::<Workload>().is_none_or(|it| !it.spec.paused),
             "{workload} is paused, so kubectl cannot restart it: resume it first, with kubectl rollout resume"
         );
-        Ok(Target { object, count: Count::Unchanged, rolls: true })
+        Ok(Target { object, count: Count::Unchanged, rolls: true, revision: None })
     };
     workloads.iter().map(target).collect()
 }
@@ -66,7 +66,7 @@ fn stored<'s>(snapshot: &'s Snapshot, workload: &QualifiedIdentity, verb: &str, 
 /// What the user should know about each changed workload, whether it fits or not.
 pub(super) fn notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>) -> Vec<String> {
     let mut notes = Vec::new();
-    for &(id, Target { object, count, rolls }) in &plan.targets {
+    for &(id, Target { object, count, rolls, .. }) in &plan.targets {
         let (controller, workload) = (&simulator.controllers()[id], object.identity);
         let strategy =
             object.get::<Workload>().map(|it| it.spec.strategy.kind).filter(|_| rolls && controller.scheduled > 0);
@@ -105,18 +105,26 @@ pub(super) fn notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>) -> Vec<Strin
     notes
 }
 
-/// A CronJob's Pods come and go, so each is only tried, on the cluster as the rest of the change leaves it.
-pub(super) fn try_cron_job<'s>(
+/// Tries a Pod that is created only later, on the cluster as the rest of the change leaves it.
+pub(super) fn try_next_pod<'s>(
     simulator: &Simulator<'s>,
     plan: &Plan<'_>,
-    cron_job: &'s Object,
+    workload: &'s Object,
     impacts: &mut Impacts,
 ) {
-    let Some(next) = simulator.maker.next_pod(&simulator.state, cron_job, false) else { return };
+    let (maker, state) = (&simulator.maker, &simulator.state);
+    let next = if workload.group == "apps" {
+        maker.before_quotas(workload, false)
+    } else {
+        maker.next_pod(state, workload, false)
+    };
+    let Some(next) = next else { return };
     let obstacles = simulator.state.obstacles(&next.pod);
     let mut possible = obstacles.nodes.clone();
-    let may_preempt = next.pod.priority() > 0 && !next.pod.spec.scheduling.never_preempts;
-    for (_, nodes) in obstacles.causes.iter().filter(|(cause, _)| cause.is_lasting() || !may_preempt) {
+    // An old Pod makes room for its replacement, and a lower Pod for a higher.
+    let may_get_room =
+        workload.group == "apps" || (next.pod.priority() > 0 && !next.pod.spec.scheduling.never_preempts);
+    for (_, nodes) in obstacles.causes.iter().filter(|(cause, _)| cause.is_lasting() || !may_get_room) {
         possible = possible.without(nodes);
     }
     let effect = match next.refusal {
@@ -125,7 +133,7 @@ pub(super) fn try_cron_job<'s>(
         None if possible.is_empty() => Effect::Pending,
         None => Effect::Fits,
     };
-    let Some(impact) = impacts.see(effect, cron_job.qualified_identity(), When::NextPod, next.pod.name) else { return };
+    let Some(impact) = impacts.see(effect, workload.qualified_identity(), When::NextPod, next.pod.name) else { return };
     match &next.refusal {
         Some(refusal) => impact.blame(troubles::of_refusal(refusal, &next.pod.namespace())),
         None if possible.is_empty() => drop(pending::explain(impact, simulator, plan, &next.pod)),

@@ -136,7 +136,7 @@ impl ClusterState {
     }
 
     /// Warnings of installed settings that could not be read, and of what the dumps leave out or is ignored in them.
-    pub fn unread_settings_warning(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let unread = self.installed.as_ref().err();
         let unread = unread.map(|error| format!("the installed gates and rules are not known: {error:#}"));
         unread.into_iter().chain(self.warnings.clone()).collect()

@@ -53,7 +53,7 @@ pub fn run(Arguments { name, by, inputs, output }: &Arguments, connection: &Conn
         cluster.with_admission(&inputs.installation_flag, |WhatIf { admission, .. }, _| {
             pools.iter_mut().try_for_each(|pool| inventory.add_who_may_run(pool, admission))
         })?;
-        not_checked.extend(cluster.unread_settings_warning());
+        not_checked.extend(cluster.warnings());
         let is_here = |workload: &QualifiedIdentity, pool: &Pool| {
             pool.may_run.iter().flatten().chain(pool.workloads.iter().map(|it| &it.workload)).any(|it| it == workload)
         };

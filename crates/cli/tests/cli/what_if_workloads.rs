@@ -91,6 +91,45 @@ fn an_unchanged_template_is_not_rolled_out_and_absent_replicas_stay() {
 }
 
 #[test]
+fn a_stuck_rollout_goes_on_with_another_strategy_and_ends_with_the_old_template() {
+    let set = |hash: &str, cpu: &str| {
+        let owner = "ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, controller: true}]";
+        let head = format!(
+            "ReplicaSet web-{hash}: apiVersion: apps/v1, metadata: {{{owner}, labels: {{pod-template-hash: '{hash}'}}}},"
+        );
+        web(cpu, "")
+            .replace("Deployment web:", &head)
+            .replace("{app: web}", &format!("{{app: web, pod-template-hash: '{hash}'}}"))
+    };
+    let new_pod = "metadata: {labels: {pod-template-hash: '2'}, ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-2, controller: true}]}";
+    let stuck = |cpu: &str| {
+        let old = format!("{TWO_NODES}\nPod web-1 a-1 3\nPod web-2 a-2 3\n{}", set("1", "3"));
+        format!("{old}\n{}\n{}\nPod web-3 - {cpu}: {new_pod}", web(cpu, "replicas: 2,"), set("2", cpu))
+    };
+    let at_once = "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 2}},";
+    assert_eq!(apply(&stuck("5"), &web("5", ""), &[])["alreadyInTrouble"][0]["name"], "web");
+    apply(&stuck("5"), &web("5", at_once), &["web pending 0/2"]);
+    assert_eq!(apply(&stuck("5"), &web("3", ""), &[])["alreadyInTrouble"], json!([]));
+    apply(&stuck("4"), &web("4", at_once), &["web fits 2/2", "web gainsNodes 2/2"]);
+}
+
+#[test]
+fn a_template_that_takes_effect_only_later_is_tried() {
+    let db = |cpu| workload("StatefulSet db", cpu, "replicas: 1, updateStrategy: {type: OnDelete},", "");
+    let cluster = format!(
+        "Node a-1\n{}\nPod db-0 a-1 3: metadata: {{OF_STATEFUL_SET}}\n{}",
+        db("3"),
+        workload("Job hook", "1", "", "")
+    );
+    apply(&cluster, &db("5"), &["db pending 1/1"]);
+    apply(&cluster, &db("4"), &["db fits 1/1"]);
+    assert_has(
+        &apply(&cluster, &workload("Job hook", "2", "", ""), &["hook pending 0/0"])["notes"].to_string(),
+        &["delete the Job first"],
+    );
+}
+
+#[test]
 fn a_sidecar_comes_back_but_a_container_that_the_manifest_drops_does_not() {
     let extra = "initContainers: [{name: extra, restartPolicy: Always, resources: {requests: {cpu: 2}}}]";
     let cluster = |of_template: &str| {

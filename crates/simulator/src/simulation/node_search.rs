@@ -31,17 +31,20 @@ pub struct NodeSearch {
     /// A new node of each kind that may be added, the preferred first.
     kinds: Vec<Node>,
     needed: NodesNeeded,
+    /// With a node for each Pod, more nodes cannot help.
+    most: usize,
 }
 
 impl NodeSearch {
     pub fn new(kinds: Vec<Node>) -> Self {
         let needed = NodesNeeded { counts: vec![0; kinds.len()], unhelped: HashSet::default(), is_least: true };
-        Self { kinds, needed }
+        Self { kinds, needed, most: 0 }
     }
 
     /// Call this with the outcome of each order, while the state is as that order leaves it.
     pub fn see<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>, outcome: &Outcome) {
         if self.needed.counts.iter().all(|count| *count == 0) {
+            self.most = MOST_NODES.min(2 * (simulator.state.pods().len() + outcome.wanted.values().sum::<usize>()));
             self.needed.is_least = outcome.events < FEW_EVENTS;
             self.needed.counts = self.estimate(simulator, plan, outcome);
         }
@@ -66,7 +69,7 @@ impl NodeSearch {
     /// Adds nodes until they are enough.
     fn grow<'s>(&mut self, simulator: &mut Simulator<'s>, plan: &Plan<'s>) -> Option<()> {
         for round in 0.. {
-            if self.needed.counts.iter().sum::<usize>() > MOST_NODES {
+            if self.needed.counts.iter().sum::<usize>() > self.most {
                 return None;
             }
             let Some(lack) = self.lack_with(&self.needed.counts.clone(), simulator, plan) else { break };

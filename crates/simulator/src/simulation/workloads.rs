@@ -1,6 +1,6 @@
 //! A change to workloads: new ones, new templates and new counts.
 
-use policy_cluster::{Object, Workload};
+use policy_cluster::{Name, Object, Workload};
 
 use super::daemon_sets::runs_on;
 use super::run::Run;
@@ -26,6 +26,8 @@ pub struct Target<'s> {
     pub count: Count,
     /// Whether its Pods are of a new revision.
     pub rolls: bool,
+    /// The label of the Pods that are of that revision already, as when a rollout is resumed or rolled back.
+    pub revision: Option<(Name, Name)>,
 }
 
 impl<'s> Simulator<'s> {
@@ -63,7 +65,7 @@ impl<'s> Run<'_, 's> {
     pub fn change_workloads(&mut self) {
         let mut targets = self.plan.targets.clone();
         self.order.shuffle(&mut targets);
-        for (id, Target { object, count, rolls }) in targets {
+        for (id, target @ Target { object, count, .. }) in targets {
             let (controller, workload) = (self.controller(id), object.get::<Workload>());
             let wanted = match (count, controller.kind) {
                 (Count::Most, _) => return self.fill_up(id, object),
@@ -74,7 +76,7 @@ impl<'s> Run<'_, 's> {
                 }
                 _ => 1,
             };
-            self.begin_rollout(id, object, wanted, rolls);
+            self.begin_rollout(id, target, wanted);
         }
     }
 

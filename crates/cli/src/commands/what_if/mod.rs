@@ -78,7 +78,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
             None => Ok(vec![Case { value: Default::default(), prediction: what_if.predict(&question)? }]),
         }
     })?;
-    let (unread, mut warned) = (Vec::from_iter(cluster.unread_settings_warning()), BTreeSet::new());
+    let (unread, mut warned) = (Vec::from_iter(cluster.warnings()), BTreeSet::new());
     for Case { prediction, .. } in &mut cases {
         prediction.not_checked.extend_from_slice(&unread);
         prediction.not_checked.iter().filter(|it| warned.insert(it.to_string())).for_each(output::warn);

@@ -111,8 +111,12 @@ pub fn nodes_needed(prediction: &Prediction) -> Option<String> {
         "the other"
     };
     let caveat = if prediction.are_nodes_needed_least { "" } else { " Fewer may be enough." };
-    (!prediction.nodes_needed.is_empty() && prediction.workloads.iter().any(is_helped))
-        .then(|| format!("Adding {} first would place {which} Pending Pods.{caveat}", listed(&prediction.nodes_needed)))
+    (!prediction.nodes_needed.is_empty() && prediction.workloads.iter().any(is_helped)).then(|| {
+        format!(
+            "Adding {} first would place {which} Pods that this change leaves Pending.{caveat}",
+            listed(&prediction.nodes_needed)
+        )
+    })
 }
 
 /// What follows the workload's name.

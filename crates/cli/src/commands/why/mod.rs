@@ -75,7 +75,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
     // Each finding already says which objects a partial dump lacks for it, so general warnings would repeat that.
     let should_warn_of_gaps = diagnosis.findings.is_empty() || cluster.snapshot.is_live();
     diagnosis.not_checked.iter().filter(|_| should_warn_of_gaps).for_each(output::warn);
-    diagnosis.not_checked.extend(cluster.unread_settings_warning().into_iter().inspect(|it| output::warn(it)));
+    diagnosis.not_checked.extend(cluster.warnings().into_iter().inspect(|it| output::warn(it)));
 
     let fixer = Fixer { snapshot: &cluster.snapshot, all_settings: &settings, to: to.as_ref() };
     if arguments.fix {

@@ -52,7 +52,7 @@ pub fn run(name: &str, arguments: &Arguments, connection: &Connection) -> Result
         in_full.or_else(|| with_writers(listed)).and_then(|node| Object::from_value(&node, NODES, "", listed.origin));
     let diagnoser = NodeDiagnoser::new(snapshot, &settings, Timestamp::from_second(snapshot.now.0)?);
     let mut diagnosis = diagnoser.diagnose(in_full.as_ref().unwrap_or(listed))?;
-    diagnosis.not_checked.extend(cluster.unread_settings_warning());
+    diagnosis.not_checked.extend(cluster.warnings());
     add_controller_problems(&mut diagnosis, &cluster);
     diagnosis.not_checked.iter().for_each(output::warn);
 

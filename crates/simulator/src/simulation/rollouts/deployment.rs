@@ -58,6 +58,8 @@ impl<'s> Run<'_, 's> {
     }
 
     pub(super) fn begin_deployment(&mut self, rollout: &mut Rollout<'s>, mut pods: Vec<PodId>) {
+        rollout.up_to_date.retain(|pod| self.pod(*pod).is_active());
+        pods.retain(|pod| !rollout.up_to_date.contains(pod));
         // A new Pod that finds no node is put down to a displaced Pod first.
         pods.sort_by_key(|pod| !rollout.displaced.contains(pod));
         rollout.unreplaced = pods.iter().rev().copied().collect();
@@ -66,8 +68,12 @@ impl<'s> Run<'_, 's> {
 
     /// It adds new Pods up to the surge, and deletes old Pods while enough are Ready.
     pub(super) fn roll_deployment(&mut self, rollout: &mut Rollout<'s>) {
-        let (id, wanted) = (rollout.controller, rollout.wanted);
-        let (surge, unavailable) = rollout.strategy.surge_and_unavailable(wanted);
+        let (id, (surge, unavailable)) = (rollout.controller, rollout.strategy.surge_and_unavailable(rollout.wanted));
+        let (kept, kept_ready) = (
+            rollout.up_to_date.len(),
+            rollout.up_to_date.iter().filter(|it| self.pod(**it).stage == Stage::Ready).count(),
+        );
+        let wanted = rollout.wanted;
         if rollout.rolls && rollout.strategy.kind == StrategyKind::Recreate && rollout.replaced.is_empty() {
             // It creates no Pod while an old one has not stopped.
             std::mem::take(&mut rollout.old).into_iter().for_each(|pod| self.give_up_pod(pod));
@@ -77,14 +83,16 @@ impl<'s> Run<'_, 's> {
         }
         let mut crowding = None;
         while rollout.rolls && rollout.blocker.is_none() {
-            while rollout.replaced.len() < wanted && rollout.old.len() + rollout.replaced.len() < wanted + surge {
+            while kept + rollout.replaced.len() < wanted
+                && kept + rollout.old.len() + rollout.replaced.len() < wanted + surge
+            {
                 let pod =
                     rollout.unreplaced.pop().unwrap_or_else(|| self.stand_in(rollout, rollout.replaced.len() + 1));
                 self.departure(pod, rollout.trigger(pod), rollout.when).when = rollout.when;
                 self.replicator(id).vacancies.push((pod, true));
                 [&mut rollout.replaced, &mut rollout.starting].into_iter().for_each(|pods| pods.push(pod));
             }
-            let (old, new_ready) = (&mut rollout.old, rollout.replaced.len() - rollout.starting.len());
+            let (old, new_ready) = (&mut rollout.old, kept_ready + rollout.replaced.len() - rollout.starting.len());
             // An old Pod that is not Ready counts too, because it goes first and costs no availability.
             if old.is_empty() || old.len() + new_ready + unavailable <= wanted {
                 break;

@@ -10,7 +10,7 @@ use policy_cluster::workload::{Strategy, StrategyKind};
 use policy_cluster::{Intern, Object};
 
 use super::run::Run;
-use super::{Action, ControllerId, ControllerKind, Fate, Stall, Trigger, When};
+use super::{Action, ControllerId, ControllerKind, Fate, Stall, Target, Trigger, When};
 use crate::{PodId, Stage};
 
 pub struct Rollout<'s> {
@@ -25,6 +25,7 @@ pub struct Rollout<'s> {
     pub rolls: bool,
     /// The Pods that are still to be deleted, the next one last.
     pub old: Vec<PodId>,
+    up_to_date: Vec<PodId>,
     /// The Pods whose replacements have been asked for, and are not Ready yet.
     starting: Vec<PodId>,
     /// For a Deployment: the old Pods that no new Pod stands for yet, and those that one does.
@@ -88,9 +89,14 @@ impl<'s> Run<'_, 's> {
         while self.replicators[&id].rollout.is_some() && self.advance(Some(namespace)) {}
     }
 
-    /// Makes the controller follow `model`, which is its workload as it is or as it will be.
-    pub fn begin_rollout(&mut self, id: ControllerId, model: &'s Object, wanted: usize, rolls: bool) {
+    /// Makes the controller follow its workload as it will be.
+    pub fn begin_rollout(&mut self, id: ControllerId, target: Target<'s>, wanted: usize) {
+        let Target { object: model, rolls, revision, .. } = target;
         let mut rollout = self.new_rollout(id, Some(model), When::NOW);
+        rollout.up_to_date = self.active_pods(id);
+        rollout
+            .up_to_date
+            .retain(|pod| revision.is_some_and(|(key, value)| self.pod(*pod).labels.get(key) == Some(value)));
         self.replicator(id).template = rolls.then_some(model);
         (rollout.wanted, rollout.rolls) = (wanted, rolls && rollout.strategy.kind != StrategyKind::OnDelete);
         match self.controller(id).kind {
@@ -105,7 +111,7 @@ impl<'s> Run<'_, 's> {
 
     fn new_rollout(&self, controller: ControllerId, model: Option<&'s Object>, when: When) -> Rollout<'s> {
         let workload = model.and_then(Object::get).or(self.controller(controller).object);
-        let (displaced, old, starting, unreplaced, replaced, missing, blocker) = Default::default();
+        let (displaced, old, up_to_date, starting, unreplaced, replaced, missing, blocker) = Default::default();
         let (strategy, wanted) =
             (workload.map(|it| it.spec.strategy).unwrap_or_default(), self.controller(controller).wanted);
         Rollout {
@@ -117,6 +123,7 @@ impl<'s> Run<'_, 's> {
             wanted,
             rolls: true,
             old,
+            up_to_date,
             starting,
             unreplaced,
             replaced,

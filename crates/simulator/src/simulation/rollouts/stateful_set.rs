@@ -15,6 +15,7 @@ impl<'s> Run<'_, 's> {
         rollout.missing = (0..rollout.wanted).rev().filter(|ordinal| !taken.contains(ordinal)).collect();
         if rollout.rolls {
             rollout.old = self.rolled_by_stateful_set(rollout);
+            rollout.old.retain(|pod| !rollout.up_to_date.contains(pod));
         }
         let (kept, surplus): (Vec<_>, Vec<_>) =
             pods.into_iter().partition(|it| self.pod(*it).ordinal() < rollout.wanted);
