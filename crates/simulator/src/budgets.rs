@@ -25,6 +25,8 @@ pub(crate) struct Protection<'s> {
     selector: &'s Selector,
     required: usize,
     fault: Option<Name>,
+    /// The Ready Pods that the budget's status lacks, and will go on lacking.
+    overlooked: usize,
 }
 
 impl Protection<'_> {
@@ -40,8 +42,12 @@ impl Protection<'_> {
         state.selected(self.budget.object.identity.namespace, self.selector).filter(|pod| is_counted(pod.stage)).count()
     }
 
+    fn healthy(&self, state: &State<'_>) -> usize {
+        self.count(state, |it| it == Stage::Ready).saturating_sub(self.overlooked)
+    }
+
     pub fn allowed(&self, state: &State<'_>) -> usize {
-        if self.fault.is_some() { 0 } else { self.count(state, |it| it == Stage::Ready).saturating_sub(self.required) }
+        if self.fault.is_some() { 0 } else { self.healthy(state).saturating_sub(self.required) }
     }
 }
 
@@ -61,6 +67,16 @@ fn fault_in(status: &BudgetStatus) -> Option<Name> {
     failure.map(|it| it.message).or(expects_none.then(Name::default))
 }
 
+fn shares_a_pod(state: &State<'_>, budget: Typed<'_, Budget>, selector: &Selector) -> bool {
+    let namespace = budget.object.identity.namespace;
+    let others = state
+        .snapshot
+        .all::<Budget>()
+        .filter(|it| it.object.identity.namespace == namespace && it.name() != budget.name());
+    let mut others = others.filter_map(|it| it.body.spec.selector.as_ref());
+    others.any(|other| state.selected(namespace, selector).any(|pod| other.selects(&pod.labels)))
+}
+
 impl<'s> Budgets<'s> {
     pub fn new(state: &State<'s>) -> Self {
         let mut by_namespace = HashMap::<_, Vec<_>>::default();
@@ -74,7 +90,12 @@ impl<'s> Budgets<'s> {
             };
             // A budget that no controller has seen has a status of zeros.
             let required = status.desired_healthy.filter(|it| *it > 0).unwrap_or_else(by_spec);
-            let protection = Protection { budget, selector, required, fault: fault_in(status) };
+            let mut protection = Protection { budget, selector, required, fault: fault_in(status), overlooked: 0 };
+            // A Pod's change wakes only one of its budgets, so another's status can stay behind. Evictions go by the status.
+            let behind = status.current_healthy.map_or(0, |counted| protection.healthy(state).saturating_sub(counted));
+            if behind > 0 && shares_a_pod(state, budget, selector) {
+                protection.overlooked = behind;
+            }
             by_namespace.entry(namespace).or_default().push(Rc::new(protection));
         }
         Self { by_namespace, by_labels: RefCell::default() }
@@ -96,7 +117,7 @@ impl<'s> Budgets<'s> {
         let [only] = &*all else {
             return (!all.is_empty()).then(|| BudgetBlock::Several(all.iter().map(|it| it.name()).collect()));
         };
-        let (budget, required, healthy) = (only.name(), only.required, only.count(state, |it| it == Stage::Ready));
+        let (budget, required, healthy) = (only.name(), only.required, only.healthy(state));
         let always_lets_unready_go =
             only.budget.spec.unhealthy_pod_eviction_policy.is_some_and(|it| it == "AlwaysAllow");
         match only.fault {

@@ -41,7 +41,10 @@ impl<'s> QuotaUse<'s> {
 impl State<'_> {
     pub(crate) fn refusal_by_quota(&self, pod: &Pod<'_>) -> Option<Refusal> {
         let limited = self.quota_use.0.get(&pod.namespace())?;
-        let quotas = limited.quotas.iter().filter(|quota| covers(quota, pod));
+        let quotas = limited
+            .quotas
+            .iter()
+            .filter(|quota| covers(quota, pod) && !(self.is_before_apply && quota.object.is_applied));
         quotas.flat_map(|quota| quota.spec.hard.iter().map(move |it| (quota, it))).find_map(
             |(covering, (resource, hard))| {
                 let quota = covering.name();

@@ -57,6 +57,8 @@ pub struct State<'s> {
     pub(crate) storage: Storage<'s>,
     pub(crate) inventory: Inventory,
     pub(crate) quota_use: QuotaUse<'s>,
+    /// Whether the quotas of manifests are not in force yet.
+    pub(crate) is_before_apply: bool,
     /// The unscheduled Pods that have preempted others, each with the node that is kept for it.
     pub(crate) nominated: Vec<(PodId, Name)>,
     undo: Vec<Undo>,
@@ -110,6 +112,7 @@ impl<'s> State<'s> {
             storage: Storage::new(snapshot, &nodes),
             inventory: Inventory::new(snapshot),
             quota_use: QuotaUse::new(snapshot),
+            is_before_apply: false,
             nominated: Vec::new(),
             undo: Vec::new(),
             nodes,

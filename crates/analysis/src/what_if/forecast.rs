@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use policy_cluster::{Labels, Name, Node, Object, QualifiedIdentity, ZONE_LABEL};
 use policy_core::model::Selector;
-use policy_simulator::{self as simulator, Count, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
+use policy_simulator::{self as simulator, Count, MOST_NODES, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
 use serde::Serialize;
 
 use super::impacts::Impacts;
@@ -183,9 +183,22 @@ impl<'s> Forecaster<'s> {
     ) -> Result<Prediction> {
         prediction.not_checked.splice(..0, self.not_checked.iter().cloned());
         let count = self.question.new_nodes.as_ref().map(|it| it.count);
+        let is_selected = self.chosen_kind.as_ref().is_some_and(is_chosen);
+        let is_lost = is_selected && matches!(self.question.change, Change::Lose);
+        prediction.notes.extend(is_selected.then(|| {
+            let fate = if is_lost { "would be lost too" } else { "are assumed to be left out of the change" };
+            format!("The new nodes have the labels that choose the old nodes, and {fate}. To give them other labels, add --node-labels.")
+        }));
+        let count = count.filter(|_| !is_lost);
         let chosen = self.chosen_kind.clone().filter(|_| count == Some(None));
-        prediction.has_chosen_nodes = chosen.is_some();
-        let kinds = chosen.map_or_else(|| self.kinds_left(&plan, is_chosen), |it| vec![it]);
+        let kinds = chosen.clone().map_or_else(|| self.kinds_left(&plan, is_chosen), |it| vec![it]);
+        prediction.no_node_helps = match self.question.change {
+            _ if chosen.is_some() => "No new node like the one that you chose would take the Pod.",
+            Change::Drain { .. } | Change::Delete if kinds.len() < self.kinds.len() => {
+                "No new node of the other pools and zones would take the Pod. To try a new pool, add --add-nodes auto --like NODE."
+            }
+            _ => "No new node of the pools and zones that are left would take the Pod.",
+        };
         let (mut search, mut needed) = (Some(NodeSearch::new(kinds.clone())), None);
         let added = match (count, &self.chosen_kind) {
             (Some(None), _) => {
@@ -212,11 +225,14 @@ impl<'s> Forecaster<'s> {
         impacts.finish(&mut prediction);
         match needed.or_else(|| search?.finish(&mut self.simulator, &plan)) {
             Some(needed) => new_nodes::report(&self.simulator, &kinds, &needed, &mut prediction),
-            None => {
-                prediction.notes.push("New nodes were tried, and no number of them placed the Pending Pods.".to_owned())
-            }
+            None => prediction
+                .notes
+                .push(format!("No number of new nodes up to {MOST_NODES} was found that places the Pending Pods.")),
         }
-        prediction.notes.extend(workloads::notes(&self.simulator, &plan));
+        workloads::add_notes(&self.simulator, &plan, &mut prediction);
+        if let Change::Apply(manifests) = &self.question.change {
+            prediction.notes.extend(workloads::newly_refused(&self.simulator, &plan, &manifests.limited));
+        }
         prediction
             .notes
             .extend(matches!(plan.change, simulator::Change::Lose(_)).then(|| held_back_evictions(&plan)).flatten());

@@ -1,17 +1,17 @@
 //! What `kubectl apply` would make of manifests.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use policy_cluster::workload::StrategyKind;
 use policy_cluster::{Identity, Name, Object, QualifiedIdentity, Snapshot, Workload};
-use policy_core::model::WorkloadKind;
 use policy_simulator::{Count, MOST_PODS, Target};
 use serde_json::json;
 
-use super::WhatIf;
+use super::mistakes::{check, is_workload};
 use super::revisions::{fingerprint_once_admitted, resumes_rollout, revision_with};
+use super::{WhatIf, workloads};
 use crate::{counted, some_of};
 
 /// The kinds that decide where Pods go, and that an apply replaces.
@@ -32,8 +32,12 @@ const KEPT: [&str; 3] = ["PersistentVolumeClaim", "PersistentVolume", "ResourceC
 #[derive(Default)]
 pub struct Manifests {
     workloads: Vec<Changed>,
-    /// The CronJobs, and the Jobs that must be deleted first.
+    /// The CronJobs, the paused Deployments, and the Jobs that must be deleted first.
     later: Vec<Object>,
+    /// The stored workloads that only an autoscaler in the manifests scales.
+    autoscaled: Vec<(QualifiedIdentity, usize)>,
+    /// The namespaces that get a ResourceQuota or a LimitRange.
+    pub(super) limited: BTreeSet<Name>,
     pub(super) notes: Vec<String>,
     pub(super) not_checked: Vec<String>,
 }
@@ -47,10 +51,18 @@ struct Changed {
 
 impl Manifests {
     /// Puts the objects that surround the workloads into the snapshot, and keeps the workloads that change.
-    pub fn apply(snapshot: &mut Snapshot, objects: Vec<Object>) -> Result<Self> {
+    /// `is_namespace_chosen` says whether -n or a context has given the namespace of the objects that name none.
+    pub fn apply(snapshot: &mut Snapshot, objects: Vec<Object>, is_namespace_chosen: bool) -> Result<Self> {
         objects.iter().try_for_each(check)?;
-        let (mut all, mut unchanged, bounds) = (Self::default(), 0, autoscaling_bounds(&objects));
+        let (mut all, mut unchanged, mut bounds) = (Self::default(), 0, autoscaling_bounds(&objects));
         let last = HashMap::from_iter(objects.iter().map(Object::qualified_identity).zip(0..));
+        for (object, at) in objects.iter().zip(0..).filter(|(it, _)| is_workload(it)) {
+            let later = &objects[last[&object.qualified_identity()]];
+            all.notes.extend(
+                (last[&object.qualified_identity()] != at)
+                    .then(|| format!("{object} is given again in {}, which replaces it.", later.origin)),
+            );
+        }
         let (workloads, others): (Vec<_>, Vec<_>) = (objects.into_iter().zip(0..))
             .filter(|(it, at)| last[&it.qualified_identity()] == *at && it.controller.is_none())
             .map(|(it, _)| it)
@@ -58,6 +70,7 @@ impl Manifests {
         let mut operated = Vec::new();
         for object in others {
             let (kind, stored) = (object.identity.kind.as_str(), snapshot.get_qualified(&object.qualified_identity()));
+            all.limited.extend(["ResourceQuota", "LimitRange"].contains(&kind).then_some(object.identity.namespace));
             match object.get::<Workload>() {
                 Some(custom) if custom.spec.replicas.is_some() || custom.template().is_some() => {
                     operated.push(object.identity.to_string())
@@ -78,14 +91,50 @@ impl Manifests {
         all.add_namespaces(snapshot, workloads.iter().map(|it| it.identity.namespace).collect());
         for mut manifest in workloads {
             manifest.is_applied = true;
-            let bounds = bounds.get(&manifest.identity).copied();
+            all.check_namespace(snapshot, &manifest, is_namespace_chosen)?;
+            let bounds = bounds.remove(&manifest.identity);
             unchanged += usize::from(!all.add_workload(snapshot, manifest, bounds)?);
         }
+        for (identity, bounds) in bounds {
+            let stored = snapshot
+                .get(&identity)
+                .and_then(Object::get::<Workload>)
+                .filter(|it| it.object.group == "apps" && it.template().is_some());
+            let counts = stored
+                .and_then(|it| Some((it.object, it.spec.replicas? as usize)))
+                .map(|(it, today)| (it, today, within(bounds, today)));
+            if let Some((workload, _, count)) = counts.filter(|(_, today, count)| today != count) {
+                ensure!(
+                    count <= MOST_PODS,
+                    "the autoscaler of {workload} wants more than {MOST_PODS} Pods: lower its minReplicas"
+                );
+                all.autoscaled.push((workload.qualified_identity(), count));
+            }
+        }
         all.notes.extend((unchanged > 0).then(|| format!("{} would stay unchanged.", counted(unchanged, "workload"))));
-        if all.workloads.is_empty() && all.later.is_empty() && unchanged == 0 {
+        if all.workloads.is_empty() && all.later.is_empty() && all.autoscaled.is_empty() && unchanged == 0 {
             all.notes.push("The manifests have no workload and no Pod.".to_owned());
         }
         Ok(all)
+    }
+
+    /// Without -n, an update would look like a new workload in another namespace.
+    fn check_namespace(&mut self, snapshot: &Snapshot, manifest: &Object, is_chosen: bool) -> Result<()> {
+        let own = manifest.identity;
+        if snapshot.get(&own).is_some() || manifest.value()["metadata"]["namespace"].is_string() {
+            return Ok(());
+        }
+        let mut all = snapshot.all::<Workload>().map(|it| it.object.identity);
+        if let Some(other) = all.find(|it| (it.kind, it.name) == (own.kind, own.name)) {
+            ensure!(
+                is_chosen,
+                "{manifest} names no namespace, and {other} exists. Add -n {} to update that, or -n {} to create another",
+                other.namespace,
+                own.namespace
+            );
+            self.notes.push(format!("{own} would be new. To update {other}, add -n {}.", other.namespace));
+        }
+        Ok(())
     }
 
     /// Helm creates a release's namespace outside its manifests.
@@ -108,9 +157,7 @@ impl Manifests {
         let is_new_revision = stored.is_none_or(|it| it.template_fingerprint() != manifest.template_fingerprint());
         let is_resumed = new.zip(old).is_some_and(|(new, old)| resumes_rollout(snapshot, new, old));
         let [given, today] = [new, old].map(|it| it.and_then(|it| it.spec.replicas).map(|count| count as usize));
-        // An autoscaler leaves a workload alone that is scaled to zero.
-        let bounded = bounds.zip(Some(given.or(today).unwrap_or(1)).filter(|it| *it > 0));
-        let replicas = bounded.map(|([least, most], count)| count.min(most).max(least)).or(given);
+        let replicas = bounds.map(|bounds| within(bounds, given.or(today).unwrap_or(1))).or(given);
         let most = replicas.max(new.filter(|_| identity.kind == "Job").map(|it| it.wanted_by_job()));
         ensure!(
             most <= Some(MOST_PODS),
@@ -137,6 +184,10 @@ impl Manifests {
             "Pod" | "Job" if stored.is_some() => return Ok(false),
             "Deployment" | "StatefulSet" | "DaemonSet" if (is_new_revision || is_resumed) && !is_paused => {
                 self.workloads.push(Changed { manifest, count, rolls: true, is_new });
+            }
+            "Deployment" if is_new_revision && !is_scaled => {
+                self.notes.push(format!("{identity} is paused, so it rolls out only once it is resumed."));
+                self.later.push(manifest);
             }
             _ if stored.is_none() || is_scaled => {
                 self.workloads.push(Changed { manifest, count, rolls: false, is_new })
@@ -179,50 +230,11 @@ impl Manifests {
                 revision,
             }));
         }
+        for (workload, count) in &self.autoscaled {
+            targets.extend(workloads::scaled(what_if.snapshot, &[*workload], Count::Exactly(*count))?);
+        }
         Ok(targets)
     }
-}
-
-fn is_workload(object: &Object) -> bool {
-    let QualifiedIdentity { identity, group } = object.qualified_identity();
-    object.is_core("Pod")
-        || (WorkloadKind::built_in(&group, &identity.kind).is_some() && object.get::<Workload>().is_some())
-}
-
-/// Refuses what the API server would refuse, where going on would drop a workload in silence.
-fn check(object: &Object) -> Result<()> {
-    ensure!(
-        !object.is_core("Node"),
-        "{object} is a Node. After `what-if apply`, -f names manifests: name a dump with --dump, and ask about new nodes with --add-nodes"
-    );
-    if let Some(cause) = object.why_unreadable() {
-        bail!("cannot read {object}: {cause}");
-    }
-    // A custom resource may share a built-in kind's name, but its group has a dot.
-    let is_meant = |kind: &str| kind.eq_ignore_ascii_case(&object.identity.kind) && !object.group.contains('.');
-    if let Some(&(group, kind, ..)) = WorkloadKind::BUILT_IN.iter().find(|(_, kind, ..)| is_meant(kind)) {
-        let version = format!("{group}/v1").trim_start_matches('/').to_owned();
-        ensure!(
-            object.api_version == version && object.identity.kind == kind,
-            "{object}: Kubernetes has no {} in {}: write apiVersion: {version} and kind: {kind}",
-            object.identity.kind,
-            object.api_version
-        );
-    }
-    if is_workload(object) {
-        ensure!(
-            !object.identity.name.is_empty(),
-            "{}: the {} has no metadata.name: give it one",
-            object.origin,
-            object.identity.kind
-        );
-        let spec = object.pod().map(|pod| pod.spec).or_else(|| Some(object.get::<Workload>()?.template()?.1));
-        ensure!(
-            spec.is_some_and(|it| !it.containers.main.is_empty()),
-            "{object} has no container: check the indentation of its Pod spec. If this is a patch, give the whole manifest"
-        );
-    }
-    Ok(())
 }
 
 /// Other tools label a Namespace too, and an apply keeps their labels.
@@ -232,8 +244,13 @@ fn merged(stored: &Object, manifest: &Object) -> Option<Object> {
     Object::from_value(&value, ("v1", "Namespace"), "", manifest.origin)
 }
 
+/// An autoscaler leaves a workload alone that is scaled to zero.
+fn within([least, most]: [usize; 2], count: usize) -> usize {
+    if count == 0 { 0 } else { count.min(most).max(least) }
+}
+
 /// The least and the most replicas that each HorizontalPodAutoscaler allows, by its target.
-fn autoscaling_bounds(objects: &[Object]) -> HashMap<Identity, [usize; 2]> {
+fn autoscaling_bounds(objects: &[Object]) -> BTreeMap<Identity, [usize; 2]> {
     let bounds = |object: &Object| {
         let spec = object.value()["spec"].take();
         let [kind, name] = ["kind", "name"].map(|key| spec["scaleTargetRef"][key].as_str().map(Name::from));

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use policy_cluster::{Amounts, CPU, Name, Node, NodePool, POOL_LABELS, ZONE_LABEL};
+use foldhash::HashSet;
+use policy_cluster::{Amounts, CPU, Name, Node, POOL_LABELS, ZONE_LABEL};
 use policy_simulator::{NodeSet, Nodes, NodesNeeded};
 use serde::Serialize;
 use serde_json::json;
@@ -137,18 +138,18 @@ pub(super) fn report(
     let counted = kinds.iter().zip(&needed.counts).filter(|(_, count)| **count > 0);
     prediction.nodes_needed = counted.map(|(kind, count)| Needed::of(kind, *count)).collect();
     prediction.are_nodes_needed_least = needed.is_least;
-    let unhelped = foldhash::HashSet::from_iter(needed.unhelped.iter().map(|id| simulator.controllers()[*id].workload));
-    let has_node_pools = simulator.state.snapshot.all::<NodePool>().next().is_some();
+    let [unhelped, refused] = [&needed.unhelped, &needed.refused]
+        .map(|ids| HashSet::from_iter(ids.iter().map(|id| simulator.controllers()[*id].workload)));
     for impact in prediction.workloads.iter_mut().filter(|it| it.effect == Effect::Pending && it.lacks_node) {
-        if !unhelped.contains(&impact.workload) {
+        if refused.contains(&impact.workload) {
+            impact.note("New nodes alone would not help, because Pods of the workload would then be refused.");
+        } else if !unhelped.contains(&impact.workload) {
             impact.autoscaler_may_help = true;
         } else if !impact.autoscaler_may_help {
-            let which = match kinds {
-                [_] if prediction.has_chosen_nodes => "like the one that you chose",
-                _ if has_node_pools => "of the pools or NodePools that are left",
-                _ => "of the pools and zones that are left",
-            };
-            impact.note(format_args!("No new node {which} would take the Pod."));
+            impact.note(prediction.no_node_helps);
         }
+    }
+    if prediction.nodes_added.is_empty() && !prediction.workloads.iter().any(|it| it.autoscaler_may_help) {
+        prediction.nodes_needed.clear();
     }
 }

@@ -30,9 +30,9 @@ pub struct Prediction {
     pub nodes_needed: Vec<Needed>,
     #[serde(skip)]
     pub are_nodes_needed_least: bool,
-    /// Whether the user has said what the needed nodes are like.
+    /// What to say of a Pod that none of the nodes which were tried would take.
     #[serde(skip)]
-    pub(super) has_chosen_nodes: bool,
+    pub(super) no_node_helps: &'static str,
     /// The workloads that the change leaves with all their Pods, and no others.
     #[serde(skip)]
     pub(super) rolled_out: BTreeSet<QualifiedIdentity>,

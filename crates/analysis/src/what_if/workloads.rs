@@ -1,13 +1,17 @@
 //! Questions about workloads, and what their answers rest on.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use policy_cluster::workload::StrategyKind;
-use policy_cluster::{Node, Object, PODS, QualifiedIdentity, Snapshot, Workload};
-use policy_simulator::{ControllerKind, Count, Plan, Refusal, Simulator, Target, When};
+use policy_cluster::{Name, Node, Object, PODS, QualifiedIdentity, Snapshot, Workload};
+use policy_simulator::{Controller, ControllerKind, Count, Plan, Refusal, Simulator, Target, When};
 
 use super::impacts::Impacts;
-use super::{Effect, WHOLE_DUMP, pending, troubles};
-use crate::{NodeGroup, counted};
+use super::{Effect, Prediction, WHOLE_DUMP, pending, troubles};
+use crate::{NodeGroup, counted, some_of};
+
+const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
 pub(super) fn scaled<'s>(
     snapshot: &'s Snapshot,
@@ -64,19 +68,28 @@ fn stored<'s>(snapshot: &'s Snapshot, workload: &QualifiedIdentity, verb: &str, 
 }
 
 /// What the user should know about each changed workload, whether it fits or not.
-pub(super) fn notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>) -> Vec<String> {
-    let mut notes = Vec::new();
+pub(super) fn add_notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>, prediction: &mut Prediction) {
+    let (notes, mut secured) = (&mut prediction.notes, BTreeSet::new());
     for &(id, Target { object, count, rolls, .. }) in &plan.targets {
         let (controller, workload) = (&simulator.controllers()[id], object.identity);
         let strategy =
-            object.get::<Workload>().map(|it| it.spec.strategy.kind).filter(|_| rolls && controller.scheduled > 0);
-        match (strategy, count) {
+            object.get::<Workload>().map(|it| it.spec.strategy).filter(|_| rolls && controller.scheduled > 0);
+        let wanted = if let Count::Exactly(count) = count { count } else { controller.wanted };
+        let stops_all = controller.kind == ControllerKind::Deployment
+            && wanted > 0
+            && strategy.is_some_and(|it| it.surge_and_unavailable(wanted).1 >= wanted);
+        let level = simulator.state.snapshot.namespace_labels(workload.namespace).get(POD_SECURITY);
+        secured.extend((object.is_applied && level.is_some_and(|it| it != "privileged")).then_some(workload.namespace));
+        match (strategy.map(|it| it.kind), count) {
             (Some(StrategyKind::Recreate), _) => {
                 notes.push(format!("{workload} has the strategy Recreate, so it is down during its rollout."))
             }
             (Some(StrategyKind::OnDelete), _) => {
                 notes.push(format!("{workload} has the strategy OnDelete, so its Pods stay as they are."))
             }
+            _ if stops_all => notes.push(format!(
+                "The maxUnavailable of {workload} lets all its Pods stop at once, so it is down during its rollout."
+            )),
             (_, Count::Exactly(count)) if count < controller.wanted => {
                 notes.push(format!("{workload} would go from {} to {count}.", counted(controller.wanted, "replica")));
             }
@@ -102,7 +115,37 @@ pub(super) fn notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>) -> Vec<Strin
             notes.extend((!notes.contains(&note)).then_some(note));
         }
     }
-    notes
+    prediction.not_checked.extend((!secured.is_empty()).then(|| {
+        let namespaces = some_of(&Vec::from_iter(secured));
+        format!("Pod Security is enforced in {namespaces}, and may refuse the new Pods. kubectl apply --dry-run=server warns if so")
+    }));
+}
+
+/// A new quota or LimitRange harms no running Pod, but may refuse its replacement.
+pub(super) fn newly_refused<'s>(
+    simulator: &Simulator<'s>,
+    plan: &Plan<'s>,
+    namespaces: &BTreeSet<Name>,
+) -> Vec<String> {
+    let untouched = (simulator.controllers().iter().enumerate()).filter(|(id, it)| {
+        namespaces.contains(&it.identity.identity.namespace) && plan.targets.iter().all(|(own, _)| own != id)
+    });
+    let note = |controller: &Controller<'s>| {
+        let pod = controller
+            .pods
+            .iter()
+            .map(|pod| &simulator.state[*pod])
+            .find(|pod| pod.is_active() && pod.object.controller.is_some())?;
+        // The Pod frees its share of a quota before it is replaced.
+        let refusal = simulator.maker.next_pod(&simulator.state, pod.object, false)?.refusal;
+        let refusal = refusal.filter(|it| !matches!(it, Refusal::QuotaExceeded { used, hard, .. } if used <= hard))?;
+        Some(format!(
+            "{} keeps running, but could not replace a Pod. {}",
+            controller.workload,
+            troubles::of_refusal(&refusal, &pod.namespace()).0
+        ))
+    };
+    untouched.filter_map(|(_, controller)| note(controller)).collect()
 }
 
 /// Tries a Pod that is created only later, on the cluster as the rest of the change leaves it.

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube_yaml::{Batch, Batches};
 use policy_analysis::Progress;
 use policy_cluster::dump::is_marker;
@@ -18,21 +18,38 @@ use super::files::{self, located};
 use super::objects::{self, Found, KIND_TO_COME, Source};
 use crate::output::{self, ProgressBar};
 
-/// Every object in the manifests, in order. Each item of a List counts as an object.
-pub fn read_objects(paths: &[PathBuf], default_namespace: &str) -> Result<Vec<Object>> {
-    let objects = load(paths, default_namespace, None)?;
+/// The manifests of a forecast. An object that kubectl would refuse is an error, because it may be a workload.
+pub fn read_manifests(files: &[PathBuf], default_namespace: &str) -> Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for path in files {
+        let source = Source { name: files::name_of(path).into(), default_namespace, index: None };
+        let mut collector = Collector { source, all: Found::default(), list_start: None, file: None };
+        read_file(path, &mut collector)?;
+        if let Some(origin) = collector.all.without_kind.first() {
+            bail!(
+                "{origin}: this has no apiVersion or no kind: correct it, or leave the file out if it is no manifest"
+            );
+        }
+        collector.all.warnings.iter().for_each(output::warn);
+        objects.append(&mut collector.all.objects);
+    }
+    ensure!(
+        !objects.is_empty(),
+        "the manifests of -f have no objects, so there is nothing to apply. If they come from another command, check whether it failed"
+    );
     match objects.iter().find(|it| is_marker(it)) {
         Some(marker) => bail!("{} is a dump of a cluster, not a manifest: name it with --dump", marker.origin.source),
         None => Ok(objects),
     }
 }
 
-/// Like `read_objects`, but also keeps the text, and where each object is in it.
+/// Like `load`, but also keeps the text, and where each object is in it.
 pub fn read_with_text(paths: &[PathBuf], default_namespace: &str) -> Result<(Vec<Object>, Dump)> {
     let mut dump = Dump::default();
     Ok((load(paths, default_namespace, Some(&mut dump))?, dump))
 }
 
+/// Every object in the files, in order. Each item of a List counts as an object.
 pub(super) fn load(paths: &[PathBuf], default_namespace: &str, mut dump: Option<&mut Dump>) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for path in files::expand(paths)? {
@@ -42,7 +59,10 @@ pub(super) fn load(paths: &[PathBuf], default_namespace: &str, mut dump: Option<
         let mut file = dump.as_ref().map(|dump| DumpFile::after(dump, name));
         let mut collector = Collector { source, all: Found::default(), list_start: None, file: file.as_mut() };
         read_file(&path, &mut collector)?;
-        let Found { objects: mut own, places, warnings } = collector.all;
+        let Found { objects: mut own, places, warnings, without_kind } = collector.all;
+        without_kind
+            .iter()
+            .for_each(|it| output::warn(format_args!("{it}: skipped an object that lacks apiVersion or kind")));
         warnings.iter().for_each(output::warn);
         // A copy of a large dump's objects would double their memory.
         if objects.is_empty() {
@@ -122,6 +142,7 @@ impl Collector<'_> {
         self.all.objects.append(&mut found.objects);
         self.all.places.append(&mut found.places);
         self.all.warnings.append(&mut found.warnings);
+        self.all.without_kind.append(&mut found.without_kind);
         match &batch.list {
             Some(list) if list.whole.is_some() => self.give_kinds(start, &list.head),
             Some(_) => self.list_start = Some(start),
@@ -132,7 +153,7 @@ impl Collector<'_> {
 
     /// Reads the items again that had to wait for their List's kind. If that says nothing of them, they are skipped.
     fn give_kinds(&mut self, start: usize, list: &Value) {
-        let Found { objects, places, warnings } = &mut self.all;
+        let Found { objects, places, without_kind, .. } = &mut self.all;
         let is_waiting = |object: &Object| object.identity.kind == KIND_TO_COME.1;
         let (kind, mut reader) = (objects::kind_of_items(list), ObjectReader::new(self.source.default_namespace));
         let (mut read, mut has_skipped) = (Vec::new(), false);
@@ -141,7 +162,7 @@ impl Collector<'_> {
                 read.push(index);
             } else {
                 has_skipped = true;
-                warnings.push(objects::lacks_a_kind(object.origin));
+                without_kind.push(object.origin);
             }
         }
         read.into_iter().zip(reader.finish()).for_each(|(index, object)| objects[index] = object);

@@ -9,5 +9,5 @@ mod objects;
 
 pub use dump::{Dump, DumpFile};
 pub use dumped::{Dumped, gaps_of_dump, with_head};
-pub use load::{read_objects, read_with_text};
+pub use load::{read_manifests, read_with_text};
 pub use module::{Module, ModuleWithSettings};

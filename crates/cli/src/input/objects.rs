@@ -26,6 +26,8 @@ pub struct Found {
     /// One for each object, if the text is kept.
     pub places: Vec<Place>,
     pub warnings: Vec<String>,
+    /// The objects that were skipped, because they lack apiVersion or kind.
+    pub without_kind: Vec<Origin>,
 }
 
 pub fn find(batch: &Batch, source: Source<'_>) -> Result<Found> {
@@ -52,10 +54,6 @@ pub fn kind_of_items(list: &Value) -> Option<Kind<'_>> {
     list["apiVersion"].as_str().zip(list["kind"].as_str()?.strip_suffix("List")).filter(|(_, kind)| !kind.is_empty())
 }
 
-pub fn lacks_a_kind(origin: Origin) -> String {
-    format!("{origin}: skipped an object that lacks apiVersion or kind")
-}
-
 struct Finder<'f> {
     source: Source<'f>,
     reader: ObjectReader,
@@ -78,7 +76,7 @@ impl Finder<'_> {
         let object = self.reader.read(json, implied, origin);
         match object {
             Some(_) => self.found.places.extend(self.source.index.map(place)),
-            None => self.found.warnings.push(lacks_a_kind(origin)),
+            None => self.found.without_kind.push(origin),
         }
         object
     }

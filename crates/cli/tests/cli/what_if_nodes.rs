@@ -76,6 +76,7 @@ fn no_new_node_is_promised_in_a_lost_zone() {
     let answer = expect(&cluster, "lose -l ZONE=z1", &["web pending 2/3"]);
     assert_eq!((&answer["nodesNeeded"], &answer["workloads"][0]["autoscalerMayHelp"]), (&json!([]), &json!(false)));
     assert_has(&answer["workloads"][0]["notes"].to_string(), &["No new node"]);
+    expect(&cluster, "lose -l ZONE=z1 --add-nodes 1 --like a-1", &["web pending 2/3"]);
     let answer = expect(&cluster, "lose a-1", &["web pending 2/3"]);
     assert_eq!(answer["nodesNeeded"], json!([{"pool": "a", "zone": "z1", "nodes": 1, "like": "a-1"}]));
 }

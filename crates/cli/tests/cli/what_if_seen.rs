@@ -153,3 +153,21 @@ fn a_deployment_that_recreates_waits_for_its_pod_on_a_dead_node() {
     assert_eq!(harms(&cluster("Recreate"), "taint nodes a-1 sku:NoSchedule"), ["web stuck"]);
     assert_eq!(harms(&cluster("RollingUpdate"), "taint nodes a-1 sku:NoSchedule"), [""; 0]);
 }
+
+#[test]
+fn a_budget_that_shares_a_pod_with_another_goes_by_its_stale_status() {
+    let budget = |name: &str, apps: &str| {
+        let selector = format!("selector: {{matchExpressions: [{{key: app, operator: In, values: [{apps}]}}]}}");
+        format!("PodDisruptionBudget {name}: spec: {{minAvailable: 1, {selector}}}, status: {{currentHealthy: 1}}")
+    };
+    let cluster = format!("{TWO_NODES}\nPod web-1 a-1 1\nPod db-1 b-1 1\n{}", budget("shared", "web, db"));
+    assert_eq!(harms(&cluster, "drain a-1"), [""; 0]);
+    assert_eq!(harms(&format!("{cluster}\n{}", budget("own", "db")), "drain a-1"), ["web blocksDrain"]);
+}
+
+#[test]
+fn a_workload_that_had_no_scheduled_pod_cannot_go_down() {
+    let pinned = "spec: {tolerations: [{operator: Exists}]}";
+    let cluster = format!("Node a-1\nPod web-1 - 1: {pinned}\nPod web-2 - 9: {pinned}");
+    assert_eq!(harms(&cluster, "upgrade a-1 --max-unavailable 1"), [""; 0]);
+}

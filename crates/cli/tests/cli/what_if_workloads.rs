@@ -87,7 +87,7 @@ fn an_unchanged_template_is_not_rolled_out_and_absent_replicas_stay() {
     let answer = apply(&running("3", ""), &web("3000m", ""), &[]);
     assert_has(&answer["notes"].to_string(), &["1 workload would stay unchanged"]);
     apply(&running("3", ""), &web("3", "replicas: 3,"), &["web pending 2/3"]);
-    apply(&running("3", ""), &web("4", "paused: true,"), &[]);
+    apply(&running("3", ""), &web("5", "paused: true,"), &["web pending 2/2"]);
 }
 
 #[test]
@@ -250,6 +250,69 @@ fn harm_that_the_cluster_has_is_shown_apart_and_does_not_fail_the_check() {
 }
 
 #[test]
+fn what_changes_a_workload_from_outside_is_counted_or_noted() {
+    let cluster = running("1", "");
+    let autoscaler = "HorizontalPodAutoscaler web: apiVersion: autoscaling/v2, spec: {scaleTargetRef: {kind: Deployment, name: web}, minReplicas: 9, maxReplicas: 9}";
+    apply(&cluster, autoscaler, &["web pending 8/9", "web fits 8/9"]);
+    let range = "LimitRange small: spec: {limits: [{type: Container, max: {cpu: 200m}}]}";
+    assert_has(
+        &apply(&cluster, range, &[])["notes"].to_string(),
+        &["shop/web keeps running, but could not replace a Pod"],
+    );
+    let secured = format!(
+        "Namespace shop: metadata: {{labels: {{pod-security.kubernetes.io/enforce: restricted}}}}\n{}",
+        web("2", "strategy: {rollingUpdate: {maxUnavailable: 100%}},")
+    );
+    let answer = apply(&cluster, &secured, &["web fits 2/2"]);
+    assert_has(&answer.to_string(), &["Pod Security is enforced in shop", "lets all its Pods stop at once"]);
+}
+
+#[test]
+fn the_pods_of_new_nodes_count_for_a_quota_that_comes_with_the_manifests() {
+    let cluster = format!(
+        "Node a-1\n{}\nPod agent-1 a-1 1: metadata: {{OF_DAEMON_SET}}",
+        workload("DaemonSet agent", "1", "", "")
+    );
+    let manifests = format!("ResourceQuota all: spec: {{hard: {{pods: 3}}}}\n{}", web("3", "replicas: 2,"));
+    let answer = apply(&cluster, &manifests, &["web pending 1/2", "web fits 1/2"]);
+    assert_eq!((&answer["nodesNeeded"], &answer["workloads"][0]["autoscalerMayHelp"]), (&json!([]), &json!(false)));
+}
+
+#[test]
+fn a_folder_is_read_as_kubectl_reads_it() {
+    let files = folder("", dump(TWO_NODES)).with("all/web.yaml", dump(&web("1", "replicas: 20,")));
+    let files = files.with("all/zone/web.yaml", dump(&web("1", "replicas: 1,")));
+    let flat = files.run("what-if apply -f all/ --dump in.yaml");
+    assert_has(&(flat.out + &flat.err), &["8 of 20 fit", "read only with -R"]);
+    assert_has(
+        &files.run("what-if apply -R -f all --dump in.yaml").out,
+        &["1 of 1 fit", "is given again in all/zone/web.yaml"],
+    );
+    let run = files.with("all/kustomization.yaml", "resources: [web.yaml]").run("what-if apply -f all --dump in.yaml");
+    assert_eq!(run.status, 2);
+    assert_has(&run.err, &["kubectl kustomize FOLDER"]);
+}
+
+#[test]
+fn no_key_of_kubernetes_is_taken_for_a_misspelling() {
+    let keys = |names: &str| String::from_iter(names.split_whitespace().map(|key| format!("{key}: [], ")));
+    let of_workload = keys(
+        "minReadySeconds ordinals persistentVolumeClaimRetentionPolicy progressDeadlineSeconds revisionHistoryLimit selector serviceName completionMode managedBy manualSelector successPolicy ttlSecondsAfterFinished",
+    );
+    let of_pod = keys(
+        "automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname imagePullSecrets readinessGates resourceClaims restartPolicy schedulingGates securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds",
+    );
+    let of_container = keys(
+        "args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy securityContext startupProbe stdin tty volumeDevices volumeMounts workingDir",
+    );
+    let more =
+        "priority: 0, nodeName: '', schedulerName: '', preemptionPolicy: Never, hostNetwork: false, overhead: {},";
+    let manifest = workload("Deployment web", "1", &of_workload, &(of_pod + more));
+    let manifest = manifest.replace("resources: {", &format!("image: x, {of_container} resources: {{claims: [], "));
+    apply(TWO_NODES, &manifest, &["web fits 1/1"]);
+}
+
+#[test]
 fn names_stay_text_in_markdown() {
     let odd = workload("Deployment web", "1", "", "nodeSelector: {a: \"x|<img src=y>[z](http://h) @all\\n# `w`\"},");
     let run = ask(TWO_NODES, &odd, "apply -f - -o markdown");
@@ -266,6 +329,17 @@ fn a_mistake_names_its_place_and_the_way_out() {
         (web("1", "replicas: 900000,"), "apply -f -", &["more than 150000 Pods"]),
         (web("1", "") + ", apiVersion: extensions/v1beta1", "apply -f -", &["write apiVersion: apps/v1"]),
         ("Deployment web".to_owned(), "apply -f -", &["has no container"]),
+        (web("1", "replica: 20,"), "apply -f -", &["no spec.replica: write replicas"]),
+        (
+            web("1", "").replace("requests", "request"),
+            "apply -f -",
+            &["containers.0.resources.request: write requests"],
+        ),
+        (web("1", "nodeSelector: {a: b},"), "apply -f -", &["check the indentation of nodeSelector"]),
+        (web("1", "") + ", kind: Deploymnet", "apply -f -", &["write Deployment"]),
+        (format!("Service web\n{}, apiVersion: null", web("1", "")), "apply -f -", &["<stdin>:4", "no apiVersion"]),
+        ("List all: item: []".to_owned(), "apply -f -", &["check the key items"]),
+        (web("1", "") + ", metadata: {namespace: null}", "apply -f -", &["Add -n shop to update that"]),
         (String::new(), "apply -f -", &["nothing to apply"]),
         (String::new(), "apply -f cluster.yaml", &["name a dump with --dump"]),
         (String::new(), "apply in.yaml", &["write -f before"]),

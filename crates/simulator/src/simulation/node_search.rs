@@ -23,6 +23,8 @@ pub struct NodesNeeded {
     pub counts: Vec<usize>,
     /// The controllers with a Pod that no such node would take.
     pub unhelped: HashSet<ControllerId>,
+    /// The controllers with a Pod that is refused once the nodes are there, as when their DaemonSets' Pods use up a quota.
+    pub refused: HashSet<ControllerId>,
     /// Whether one node fewer of any kind was tried, and was too few. That is left out for a very large change.
     pub is_least: bool,
 }
@@ -37,7 +39,12 @@ pub struct NodeSearch {
 
 impl NodeSearch {
     pub fn new(kinds: Vec<Node>) -> Self {
-        let needed = NodesNeeded { counts: vec![0; kinds.len()], unhelped: HashSet::default(), is_least: true };
+        let needed = NodesNeeded {
+            counts: vec![0; kinds.len()],
+            unhelped: HashSet::default(),
+            refused: HashSet::default(),
+            is_least: true,
+        };
         Self { kinds, needed, most: 0 }
     }
 
@@ -111,12 +118,18 @@ impl NodeSearch {
     ) -> Option<Vec<usize>> {
         let copies =
             self.kinds.iter().zip(counts).flat_map(|(kind, count)| (1..=*count).map(|number| numbered(kind, number)));
-        let (plan, mut lack) = (plan.with_new_nodes(copies), None);
+        let (plan, mut lack, mut refused) = (plan.with_new_nodes(copies), None, HashSet::default());
         self.needed.unhelped.clear();
         simulator.simulate_while(&plan, |simulator, outcome| {
+            refused.extend(
+                outcome.departures.iter().filter(|it| matches!(it.fate, Fate::Refused(_))).map(|it| it.controller),
+            );
             lack = Some(self.estimate(simulator, &plan, &outcome)).filter(|it| it.iter().any(|count| *count > 0));
             if lack.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
+        if lack.is_none() {
+            self.needed.refused = refused;
+        }
         lack
     }
 

@@ -104,7 +104,9 @@ impl<'r, 's> Run<'r, 's> {
         unchanged.shortfalls.iter().for_each(|&(controller, count)| self.resume_creations(controller, count));
         if !plan.new_nodes.is_empty() {
             self.simulator.state.set_nodes(plan.before.clone());
+            self.simulator.state.is_before_apply = true;
             self.join(&plan.new_nodes);
+            self.simulator.state.is_before_apply = false;
             self.simulator.state.set_nodes(plan.after.clone());
         }
         for (index, (_, seconds, _)) in plan.evictions.iter().enumerate() {
@@ -255,11 +257,11 @@ impl<'r, 's> Run<'r, 's> {
     /// Call this when the Pod has stopped serving.
     pub fn note_if_down(&mut self, pod: PodId, when: When) {
         let id = self.controller_of(pod);
-        let Controller { kind, wanted, .. } = *self.controller(id);
+        let Controller { kind, wanted, scheduled, .. } = *self.controller(id);
         let serves = *self.outcome.wanted.get(&id).unwrap_or(&wanted) > 1
             && !matches!(kind, ControllerKind::DaemonSet | ControllerKind::Job);
         self.replicator(id);
-        if serves && !self.replicators[&id].pods.iter().any(|pod| self.is_serving(*pod)) {
+        if serves && scheduled > 0 && !self.replicators[&id].pods.iter().any(|pod| self.is_serving(*pod)) {
             self.outcome.down.push((id, self.first_of(pod), when));
         }
     }

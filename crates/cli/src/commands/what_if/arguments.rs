@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use policy_analysis::what_if::{Count, MOST_PODS, Pace};
+use policy_analysis::what_if::{Count, KUSTOMIZE, MOST_PODS, Pace};
 use policy_cluster::CountOrPercent;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,6 +47,9 @@ pub struct KubectlArguments {
     /// Choose all nodes, or all workloads of a kind
     #[arg(long, conflicts_with = "selector")]
     pub all: bool,
+    /// For apply: also read the subfolders of a folder
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
     /// For scale: the number of replicas, or max for as many as fit
     #[arg(long, value_name = "COUNT | max", value_parser = replicas, allow_negative_numbers = true)]
     pub replicas: Option<Count>,
@@ -71,10 +74,10 @@ pub struct KubectlArguments {
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(aliases = ["ignore-daemonsets", "delete-emptydir-data", "delete-local-data", "force", "dry-run"])]
     #[arg(aliases = ["wait", "now", "cascade", "ignore-not-found", "interactive"])]
-    #[arg(aliases = ["server-side", "force-conflicts", "validate", "recursive"], short_alias = 'R')]
+    #[arg(aliases = ["server-side", "force-conflicts", "validate"])]
     overwrite: Vec<String>,
     #[arg(long, hide = true, allow_hyphen_values = true)]
-    #[arg(aliases = ["timeout", "skip-wait-for-delete-timeout", "chunk-size", "field-manager"])]
+    #[arg(aliases = ["timeout", "skip-wait-for-delete-timeout", "chunk-size", "field-manager", "current-replicas"])]
     grace_period: Vec<String>,
     /// Accepted only so that the error can name the way.
     #[arg(short = 'k', long, hide = true)]
@@ -103,10 +106,7 @@ impl KubectlArguments {
             self.verb == Verb::Drain || (self.pod_selector.is_none() && !self.disable_eviction),
             "--pod-selector and --disable-eviction work only with `what-if drain`: remove these flags"
         );
-        ensure!(
-            self.kustomize.is_none(),
-            "`what-if` does not run kustomize: write kubectl kustomize FOLDER | kubectl placement what-if apply -f -"
-        );
+        ensure!(self.kustomize.is_none(), KUSTOMIZE);
         let flags = [
             (self.replicas.is_some(), "--replicas", Verb::Scale, "scale"),
             (self.max_surge.is_some(), "--max-surge", Verb::Upgrade, "upgrade"),

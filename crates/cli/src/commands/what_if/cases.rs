@@ -15,13 +15,11 @@ const MOST_COLUMNS: usize = 6;
 pub fn verdict(label: &str, cases: &[Case]) -> String {
     let harmful = cases.iter().filter(|it| it.prediction.breaks_something()).count();
     let (values, doubt) = (counted(cases.len(), "value"), cases.iter().any(|it| !it.prediction.not_checked.is_empty()));
-    let verdict = if harmful == 0 {
-        "nothing would break".to_owned()
-    } else {
-        format!("workloads would be in trouble for {harmful}")
-    };
     let doubt = if doubt { " Some things could not be checked: see the warnings." } else { "" };
-    format!("If you lose the nodes with each of the {values} of {label} in turn, {verdict}.{doubt}")
+    match harmful {
+        0 => format!("Nothing would break if you lose the nodes with any one value of {label}.{doubt}"),
+        _ => format!("For {harmful} of {values} of {label}, losing those nodes would put workloads in trouble.{doubt}"),
+    }
 }
 
 /// For each workload in trouble, its worst effect in each case that has one, by the case's place.
@@ -39,7 +37,7 @@ fn by_workload(cases: &[Case]) -> Vec<BTreeMap<usize, &Impact>> {
 
 fn left(impact: &Impact) -> String {
     let effect = match impact.effect {
-        Effect::Down => "down at first".to_owned(),
+        Effect::Down => "but down for a while".to_owned(),
         effect => format!("{effect:?}").to_lowercase(),
     };
     let doubt = if impact.depends_on_order { " in some orders" } else { "" };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use policy_analysis::what_if::{Case, Impact, Prediction, Question};
 
 use super::{cases, words};
@@ -11,7 +12,7 @@ use crate::output::escape_controls;
 const MOST_ITEMS: usize = 50;
 const MOST_BYTES_IN_A_PART: usize = 12_000;
 
-pub fn of_one(prediction: &Prediction, question: &Question<'_>) -> String {
+pub fn of_one(prediction: &Prediction, question: &Question<'_>, dumped: Option<Timestamp>) -> String {
     let row = |impact: &Impact| {
         let remedy = impact.remedy.iter().flat_map(|step| [&step.text].into_iter().chain(&step.command));
         let why = words::reasons(impact).into_iter().chain(impact.order_in_words.iter().chain(remedy).cloned());
@@ -21,20 +22,28 @@ pub fn of_one(prediction: &Prediction, question: &Question<'_>) -> String {
     let header = ["Workload", "Forecast", "Why"].map(str::to_owned).to_vec();
     let rows = Vec::from_iter([header].into_iter().chain(words::worth_showing(prediction).into_iter().map(row)));
     let notes = Vec::from_iter(words::nodes_needed(prediction).into_iter().chain(words::notes(prediction)));
-    comment(&words::verdict(prediction, question), &rows, &notes, &[prediction])
+    comment(&words::verdict(prediction, question), &rows, &notes, &[prediction], dumped)
 }
 
-pub fn of_cases(label: &str, all: &[Case]) -> String {
+pub fn of_cases(label: &str, all: &[Case], dumped: Option<Timestamp>) -> String {
     let predictions = Vec::from_iter(all.iter().map(|it| &it.prediction));
     comment(
         &cases::verdict(label, all),
         &cases::table(all),
         &[cases::notes(all), cases::causes(all)].concat(),
         &predictions,
+        dumped,
     )
 }
 
-fn comment(verdict: &str, table: &[Vec<String>], notes: &[String], predictions: &[&Prediction]) -> String {
+/// `dumped` is the time of the dump, so that a reader sees when it has gone stale.
+fn comment(
+    verdict: &str,
+    table: &[Vec<String>],
+    notes: &[String],
+    predictions: &[&Prediction],
+    dumped: Option<Timestamp>,
+) -> String {
     let result = if predictions.iter().any(|it| it.breaks_something()) { "fails" } else { "passes" };
     let mut parts = vec![format!("### The placement check {result}\n"), text(verdict) + "\n"];
     if let [header, rows @ ..] = table
@@ -58,6 +67,7 @@ fn comment(verdict: &str, table: &[Vec<String>], notes: &[String], predictions: 
             list(already.iter())
         )
     }));
+    parts.extend(dumped.map(|time| format!("The cluster was dumped at {time}.\n")));
     parts.join("\n")
 }
 

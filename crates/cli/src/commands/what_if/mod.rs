@@ -10,20 +10,20 @@ mod print;
 mod words;
 mod workloads;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use arguments::{KubectlArguments, Verb};
+use jiff::Timestamp;
 use new_nodes::NewNodeFlags;
-use policy_analysis::what_if::{Case, Change, Manifests, Question, WHOLE_DUMP, WhatIf};
-use policy_cluster::Object;
+use policy_analysis::what_if::{Case, Change, KUSTOMIZE, Manifests, Question, WHOLE_DUMP, WhatIf};
 use policy_core::model::Selector;
 use policy_install::Connection;
 
 use crate::cluster::{ClusterFlags, ClusterState, InstalledSettings, gather};
 use crate::flags::selector;
-use crate::input::read_objects;
+use crate::input::{files, read_manifests};
 use crate::output::{self, Status};
 use crate::settings::SettingsFile;
 use crate::simulation::ensure_one_stdin;
@@ -89,13 +89,16 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Status> {
             fix::Fix { arguments, question: &question, taints: &added_taints, cluster: &cluster, file: file.as_ref() };
         return fix.run(prediction, connection.namespace.as_deref());
     }
+    let dumped = (cluster.api.is_none() && cluster.snapshot.is_live())
+        .then(|| Timestamp::from_second(cluster.snapshot.now.0))
+        .transpose()?;
     match (arguments.output, each) {
         (Format::Json, None) => output::print_json(prediction)?,
-        (Format::Json, Some(_)) => output::print_json(&std::collections::BTreeMap::from([("cases", &cases)]))?,
+        (Format::Json, Some(_)) => output::print_json(&BTreeMap::from([("cases", &cases)]))?,
         (Format::Table, None) => print::page(prediction, &question, arguments).print()?,
         (Format::Table, Some(label)) => cases::page(label, &cases).print()?,
-        (Format::Markdown, None) => output::print_data(&markdown::of_one(prediction, &question))?,
-        (Format::Markdown, Some(label)) => output::print_data(&markdown::of_cases(label, &cases))?,
+        (Format::Markdown, None) => output::print_data(&markdown::of_one(prediction, &question, dumped))?,
+        (Format::Markdown, Some(label)) => output::print_data(&markdown::of_cases(label, &cases, dumped))?,
     }
     Ok(if cases.iter().any(|it| it.prediction.breaks_something()) { Status::Found } else { Status::Success })
 }
@@ -119,13 +122,15 @@ impl Arguments {
         })?;
         ensure!(
             cluster.snapshot.of_core_kind("Node").next().is_some(),
-            "no Node was found. To dump a cluster, run `{WHOLE_DUMP}`"
+            "no Node was found. {}To dump a cluster, run `{WHOLE_DUMP}`",
+            if files.is_empty() { "" } else { "After `apply`, -f names the manifests and --dump the cluster. " }
         );
         // In dumps, only -n chooses a namespace.
         let namespace = cluster.api.as_ref().map(|api| api.namespace()).or(connection.namespace.as_deref());
+        let is_namespace_chosen = namespace.is_some();
         let change = match (of_nodes, manifests) {
             (Some(change), _) => change,
-            (_, Some(objects)) => Change::Apply(Manifests::apply(&mut cluster.snapshot, objects)?),
+            (_, Some(objects)) => Change::Apply(Manifests::apply(&mut cluster.snapshot, objects, is_namespace_chosen)?),
             _ => kubectl.change_of_workloads(&cluster.snapshot, namespace)?,
         };
         let selector = selector("-l", kubectl.selector.as_deref())?.or(kubectl.all.then(Selector::default));
@@ -147,12 +152,20 @@ impl Arguments {
         );
         ensure!(selector.is_none() && !all, "`what-if apply` takes every object of its manifests: remove -l and --all");
         ensure!(!inputs.files.is_empty(), "no manifest is given: add -f FILE, or -f - for standard input");
-        Ok(std::mem::take(&mut inputs.files))
+        let mut all = Vec::new();
+        for path in std::mem::take(&mut inputs.files) {
+            let is_read = |file: &PathBuf| self.kubectl.recursive || *file == path || file.parent() == Some(&path);
+            let (read, deeper): (Vec<_>, Vec<_>) =
+                files::expand(std::slice::from_ref(&path))?.into_iter().partition(is_read);
+            ensure!(!read.is_empty(), "{} has manifests only in its subfolders: add -R", path.display());
+            if !deeper.is_empty() {
+                output::warn(format_args!("as in kubectl, the subfolders of {} are read only with -R", path.display()));
+            }
+            all.extend(read);
+        }
+        match all.iter().find(|file| file.file_stem().is_some_and(|it| it.eq_ignore_ascii_case("kustomization"))) {
+            Some(file) => bail!("{}: {KUSTOMIZE}", file.display()),
+            None => Ok(all),
+        }
     }
-}
-
-fn read_manifests(files: &[PathBuf], namespace: &str) -> Result<Vec<Object>> {
-    let objects = read_objects(files, namespace)?;
-    ensure!(!objects.is_empty(), "the manifests of -f have no objects, so there is nothing to apply");
-    Ok(objects)
 }
