@@ -11,6 +11,7 @@ mod node_search;
 mod order;
 mod outage;
 mod outcome;
+mod packing;
 mod plan;
 mod replacements;
 mod rollouts;

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use foldhash::HashSet;
-use policy_cluster::{Name, Node};
+use policy_cluster::Node;
 
 use super::order::Order;
+use super::packing::Packing;
 use super::run::Run;
 use super::{ControllerId, Departure, Fate, Outcome, Plan, Simulator, Trigger};
 use crate::{NodeSet, Pod};
@@ -81,7 +82,15 @@ impl NodeSearch {
             }
             let Some(lack) = self.lack_with(&self.needed.counts.clone(), simulator, plan) else { break };
             for (count, more) in self.needed.counts.iter_mut().zip(lack).filter(|(_, more)| *more > 0) {
-                *count += if round < 2 { more } else { more.max(*count) };
+                // The nodes come first, so Pods that had a place take a part of them. A small lack can thus need many more.
+                let least = if round >= 2 {
+                    *count
+                } else if self.needed.is_least {
+                    0
+                } else {
+                    *count / 2
+                };
+                *count += more.max(least);
             }
         }
         Some(())
@@ -151,37 +160,22 @@ impl NodeSearch {
         let choices = |pod: &Pod<'_>| Vec::from_iter(state.filter(pod, false).open().and(&samples).iter());
         let mut pods = Vec::from_iter(pending.iter().map(|it| (it, &state[it.last], choices(&state[it.last]))));
         pods.sort_by_key(|(_, pod, choices)| (choices.len(), Reverse(pod.load())));
-        let mut bins = Vec::<(usize, Vec<(Name, i64)>)>::new();
+        let mut packing = Packing::default();
         for (departure, pod, choices) in pods {
-            // A Pod had best stay in its pool.
+            // A Pod had best stay in its pool. Many nodes had best be spread over the zones, for the sake of topology spread.
             let pool = state[departure.pod].node.and_then(|node| state.nodes()[node].pool_label());
-            // Many nodes had best be spread over the zones, or a topology spread keeps Pods off them.
             let crowding = |sample: usize| if self.needed.is_least { 0 } else { counts[sample - first] };
-            let Some(&preferred) =
-                choices.iter().min_by_key(|it| (state.nodes()[**it].pool_label() != pool, crowding(**it)))
-            else {
-                self.needed.unhelped.insert(departure.controller);
-                continue;
-            };
-            let has_room = |(sample, used): &(usize, Vec<(Name, i64)>)| {
-                let taken =
-                    |resource| used.iter().filter(|(own, _)| *own == resource).map(|(_, amount)| amount).sum::<i64>();
-                let free = |resource| state.room(resource, i32::MIN, |room| room.free[*sample]);
-                choices.contains(sample)
-                    && pod.demands().all(|(resource, amount)| taken(resource) + amount <= free(resource))
-            };
-            // The earlier bins are full, because the Pods come by size.
-            let at = (bins.len().saturating_sub(self.kinds.len() * 2)..bins.len()).find(|at| has_room(&bins[*at]));
-            let at = at.unwrap_or_else(|| {
-                counts[preferred - first] += 1;
-                bins.push((preferred, Vec::new()));
-                bins.len() - 1
-            });
-            bins[at].1.extend(pod.demands());
+            match choices.iter().min_by_key(|it| (state.nodes()[**it].pool_label() != pool, crowding(**it))) {
+                None => _ = self.needed.unhelped.insert(departure.controller),
+                Some(&preferred) => {
+                    let is_new = packing.add(state, (pod, departure.controller), &choices, preferred);
+                    counts[preferred - first] += usize::from(is_new);
+                }
+            }
         }
         simulator.state.roll_back(checkpoint);
         // Where one try is dear, a margin saves the next.
-        counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += count.div_ceil(4));
+        counts.iter_mut().filter(|_| !self.needed.is_least).for_each(|count| *count += count.div_ceil(2));
         counts
     }
 }

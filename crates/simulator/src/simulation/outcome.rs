@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use policy_cluster::{Identity, Name, NodeTaint, Time};
 
-use super::{ControllerId, ControllerKind, ENOUGH_EVENTS, Simulator};
+use super::{ControllerId, ControllerKind, ENOUGH_EVENTS, FEWEST_ORDERS, Simulator};
 use crate::{BudgetBlock, NodeId, PodId, Refusal};
 
 /// The soonest first.
@@ -166,9 +166,9 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Whether this one order has taken as much work as many orders of an ordinary change.
+    /// Whether this one order has taken so much work that only the fewest orders are tried.
     pub fn is_large(&self) -> bool {
-        self.events >= ENOUGH_EVENTS
+        self.events * FEWEST_ORDERS >= ENOUGH_EVENTS
     }
 }
 
