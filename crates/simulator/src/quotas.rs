@@ -1,12 +1,15 @@
-//! ResourceQuotas. A terminating Pod still counts.
+//! ResourceQuotas. A terminating Pod still counts, until long after its grace period.
 
 use foldhash::HashMap;
 use policy_cluster::policies::Quota;
 use policy_cluster::spec::Resources;
 use policy_cluster::storage::Claim;
-use policy_cluster::{Amounts, CPU, Intern, MEMORY, Name, Operator, PODS, Requirement, Snapshot, Spec, Typed};
+use policy_cluster::{Amounts, CPU, Intern, MEMORY, Name, Operator, PODS, Requirement, Snapshot, Spec, Time, Typed};
 
 use crate::{Pod, Refusal, Stage, State};
+
+/// The quota controller counts again every five minutes, and then leaves out the Pods whose grace period is over.
+const OVERDUE: i64 = 600;
 
 #[derive(Default)]
 struct Limited<'s> {
@@ -15,23 +18,29 @@ struct Limited<'s> {
     pods: HashMap<(Spec, Intern<Amounts>), (Pod<'s>, i64)>,
 }
 
-/// By namespace. It has only the namespaces with a quota.
-pub(crate) struct QuotaUse<'s>(HashMap<Name, Limited<'s>>);
+pub(crate) struct QuotaUse<'s> {
+    /// It has only the namespaces with a quota.
+    by_namespace: HashMap<Name, Limited<'s>>,
+    now: Time,
+}
 
 impl<'s> QuotaUse<'s> {
     pub fn new(snapshot: &'s Snapshot) -> Self {
         let mut all = HashMap::<_, Limited<'_>>::default();
         snapshot.all::<Quota>().for_each(|it| all.entry(it.object.identity.namespace).or_default().quotas.push(it));
-        Self(all)
+        Self { by_namespace: all, now: snapshot.now }
     }
 
     pub fn limits(&self, namespace: Name) -> bool {
-        self.0.contains_key(&namespace)
+        self.by_namespace.contains_key(&namespace)
     }
 
     /// Counts one more Pod or, with the sign -1, one less.
     pub fn count(&mut self, pod: &Pod<'s>, sign: i64) {
-        if let Some(limited) = self.0.get_mut(&pod.namespace()).filter(|_| pod.stage != Stage::Gone) {
+        let is_overdue = !pod.is_new && pod.object.deletion.due.is_some_and(|due| self.now.0 - due.0 > OVERDUE);
+        if let Some(limited) =
+            self.by_namespace.get_mut(&pod.namespace()).filter(|_| pod.stage != Stage::Gone && !is_overdue)
+        {
             let likeness = (Spec { mounts: Intern::default(), ..pod.spec }, pod.requests);
             limited.pods.entry(likeness).or_insert((*pod, 0)).1 += sign;
         }
@@ -40,7 +49,7 @@ impl<'s> QuotaUse<'s> {
 
 impl State<'_> {
     pub(crate) fn refusal_by_quota(&self, pod: &Pod<'_>) -> Option<Refusal> {
-        let limited = self.quota_use.0.get(&pod.namespace())?;
+        let limited = self.quota_use.by_namespace.get(&pod.namespace())?;
         let quotas = limited
             .quotas
             .iter()

@@ -165,6 +165,8 @@ fn claims_and_claim_templates_need_their_class_and_their_quota() {
     assert_has(&answer["workloads"][0]["cause"].to_string(), &["data-db-0", "StorageClass disk does not exist"]);
     assert_eq!(answer["nodesNeeded"], json!([]));
     apply(&cluster, &format!("{DISK}\n{db}"), &["db fits 3/3"]);
+    let local = DISK.replace("provisioner: x", "provisioner: kubernetes.io/no-provisioner");
+    apply(&cluster, &format!("{local}\n{db}"), &["db pending 0/3"]);
     let quota = "ResourceQuota all: spec: {hard: {requests.storage: 2Gi}}";
     apply(&cluster, &format!("{DISK}\n{db}\n{quota}"), &["db refused 2/3", "db fits 2/3"]);
     let user = workload("Deployment web", "1", "", "volumes: [{name: x, persistentVolumeClaim: {claimName: files}}],");
@@ -225,6 +227,14 @@ fn the_most_replicas_are_those_that_fit_without_preemption() {
     let limited = format!("{}\nResourceQuota all: spec: {{hard: {{requests.cpu: 3}}}}", running("1", ""));
     let answer = expect(&limited, "scale deployment/web --replicas max", &["web fits 3/3"]);
     assert_has(&answer["workloads"][0]["cause"].to_string(), &["ResourceQuota all"]);
+    let leaving = |due: &str| {
+        let now = "Node a-3: metadata: {creationTimestamp: '2030-01-01T12:00:00Z'}";
+        format!(
+            "{limited}\n{now}\nPod old-1 a-4 1: metadata: {{deletionTimestamp: '2030-01-01T{due}:00Z'}}\nNode a-4: status: {{conditions: [{{type: Ready, status: Unknown}}]}}"
+        )
+    };
+    expect(&leaving("11:59"), "scale deployment/web --replicas max", &["web fits 2/2"]);
+    expect(&leaving("11:00"), "scale deployment/web --replicas max", &["web fits 3/3"]);
 }
 
 #[test]

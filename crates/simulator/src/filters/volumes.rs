@@ -193,7 +193,13 @@ impl<'s> State<'s> {
             });
         }
         let needs_volumes = !class.has_provisioner() && !pod.was_refused_with("find available persistent volumes");
-        let gap = snapshot.why_incomplete("PersistentVolume").filter(|_| needs_volumes);
+        // A dump with classes and without a bound claim is taken to come from a cluster that has no volume.
+        let may_have_volumes = || {
+            stored.is_some()
+                || snapshot.unlisted().contains_key("PersistentVolume")
+                || snapshot.all::<Claim>().any(|it| it.volume().is_some())
+        };
+        let gap = snapshot.why_incomplete("PersistentVolume").filter(|_| needs_volumes && may_have_volumes());
         gap.map_or(Binding::Waiting(claim, class), Binding::Unknown)
     }
 
