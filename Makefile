@@ -34,7 +34,7 @@ CONTROLLER := target/static/$(STATIC_TARGET)/$(patsubst dev,debug,$(CONTROLLER_P
 # Each is ARCHITECTURE=PATH. A release adds the program that another machine has built.
 CONTROLLERS = $(subst x86_64,amd64,$(subst aarch64,arm64,$(MACHINE)))=$(CONTROLLER) $(MORE_CONTROLLERS)
 
-.PHONY: FORCE generate fmt lint lint-go plugins test test-programs tools e2e-programs e2e-tests cluster-tests kubelet-tests demo picture bench budgets bench-cluster bench-engines bench-controller bench-command baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
+.PHONY: FORCE generate fmt lint lint-go plugins test test-programs tools e2e-programs e2e-tests cluster-tests kubelet-tests demo picture bench budgets bench-cluster bench-engines bench-controller bench-command bench-capacity baselines fuzz push controller push-controller artifacthub clean wasm-target need-image
 
 # Cargo knows what is stale, so it is always asked; the copy is made only if the module has changed.
 policy.wasm: wasm-target
@@ -133,10 +133,15 @@ bench-controller:
 	scripts/with-tools cargo run --locked --release --package policy-bench -- controller
 	scripts/with-tools cargo run --locked --release --package policy-bench -- readiness-controller
 
-# BASELINE names an older kubectl-placement to compare with, and SEED repeats an earlier run.
+# BASELINE names an older kubectl-placement to compare with, SEED repeats an earlier run, and NODES runs one size.
 bench-command:
 	cargo build --locked --release --package policy-preview
 	cargo run --locked --release --package policy-bench -- command
+
+# CLUSTER_CAPACITY names that project's program.
+bench-capacity:
+	cargo build --locked --release --package policy-preview
+	scripts/with-tools cargo run --locked --release --package policy-bench -- cluster-capacity
 
 # Needs cargo-fuzz. Without a sanitizer, it runs on stable Rust.
 fuzz:

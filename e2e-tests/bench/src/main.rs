@@ -2,6 +2,7 @@
 
 mod budgets;
 mod cluster;
+mod cluster_capacity;
 mod command;
 mod controller;
 mod engines;
@@ -13,7 +14,7 @@ mod workloads;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 
 #[derive(Parser)]
@@ -34,6 +35,8 @@ enum Task {
     Command,
     /// Print such a dump
     Dump(command::DumpArguments),
+    /// The count and the processor time of `what-if scale --replicas max`, beside those of CLUSTER_CAPACITY
+    ClusterCapacity,
 }
 
 fn main() -> Result<()> {
@@ -46,7 +49,14 @@ fn main() -> Result<()> {
         Task::ReadinessController => readiness_controller::run(),
         Task::Command => command::run(),
         Task::Dump(arguments) => command::print_dump(arguments),
+        Task::ClusterCapacity => cluster_capacity::run(),
     }
+}
+
+/// The numbers of nodes to measure: the usual ones, or only that of `NODES`.
+fn sizes(usual: [usize; 2]) -> Result<Vec<usize>> {
+    let Ok(nodes) = std::env::var("NODES") else { return Ok(usual.into()) };
+    Ok(vec![nodes.parse().with_context(|| format!("NODES must be a number, and is {nodes:?}"))?])
 }
 
 /// Returns the percentile in microseconds.

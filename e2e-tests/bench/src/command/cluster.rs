@@ -37,6 +37,8 @@ pub struct Item {
     pub kind: String,
     namespace: String,
     pub json: String,
+    /// A budget that allows no disruption.
+    pub blocks_drain: bool,
 }
 
 pub struct Cluster {
@@ -96,7 +98,8 @@ impl Cluster {
         let owners = json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true}]);
         let namespace = metadata["namespace"].as_str().unwrap_or_default().to_owned();
         (object["apiVersion"], object["kind"], object["metadata"]) = (api_version.into(), kind.into(), metadata);
-        self.items.push(Item { kind: kind.to_owned(), namespace, json: object.to_string() });
+        let blocks_drain = object["status"]["disruptionsAllowed"] == 0;
+        self.items.push(Item { kind: kind.to_owned(), namespace, json: object.to_string(), blocks_drain });
         owners
     }
 

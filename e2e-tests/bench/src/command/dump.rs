@@ -17,14 +17,19 @@ pub enum Format {
 }
 
 /// With `is_padded`, each Pod and template also has the bulk of a real one, which no forecast reads.
-pub fn write(cluster: &[Item], format: Format, is_padded: bool, out: impl Write) -> Result<()> {
+pub fn write<'a>(
+    cluster: impl IntoIterator<Item = &'a Item>,
+    format: Format,
+    is_padded: bool,
+    out: impl Write,
+) -> Result<()> {
     let (mut out, real_pod) = (BufWriter::with_capacity(1 << 16, out), captured("pod-create")["object"].take());
     let (start, end) = match format {
         Format::Json => ("{\n    \"apiVersion\": \"v1\",\n    \"items\": [", "\n    ],\n    \"kind\": \"List\"\n}\n"),
         Format::Yaml => ("apiVersion: v1\nitems:\n", "kind: List\n"),
     };
     out.write_all(start.as_bytes())?;
-    for (index, item) in cluster.iter().enumerate() {
+    for (index, item) in cluster.into_iter().enumerate() {
         let mut object: Value = serde_json::from_str(&item.json)?;
         if is_padded {
             pad(&mut object, &real_pod["spec"], index);

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use e2e_tests::cluster::Api;
 use e2e_tests::{captured, merged};
 use serde_json::{Value, json};
@@ -31,15 +32,15 @@ struct Timeline {
 
 type Timelines = Arc<Mutex<Vec<Timeline>>>;
 
-pub fn compare(theirs: &Contender) {
+pub fn compare(theirs: &Contender) -> Result<()> {
     println!(
         "\n| Nodes | Who | Report to release, ms: median | 99th | Still held | Open before ready | Writes for each: Node | All \
          | Processor seconds | Peak, MiB | Seconds |\n|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    let sizes = std::env::var("NODES").map_or(vec![500, 5000], |nodes| vec![nodes.parse().expect("NODES is a number")]);
-    for nodes in sizes {
+    for nodes in crate::sizes([500, 5000])? {
         [&Contender::Ours, theirs].into_iter().for_each(|contender| measure(contender, nodes));
     }
+    Ok(())
 }
 
 fn measure(contender: &Contender, nodes: usize) {

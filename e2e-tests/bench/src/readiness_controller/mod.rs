@@ -26,8 +26,7 @@ pub fn run() -> Result<()> {
         env::var("NODE_READINESS_CRD").context("name its CustomResourceDefinition's file in NODE_READINESS_CRD")?;
     let theirs = Contender::Theirs { program: fs::canonicalize(program)?, crd: fs::read_to_string(crd)? };
     behaviour::compare(&theirs)?;
-    cost::compare(&theirs);
-    Ok(())
+    cost::compare(&theirs)
 }
 
 enum Contender {
