@@ -91,7 +91,8 @@ impl<'s> Budgets<'s> {
             // A budget that no controller has seen has a status of zeros.
             let required = status.desired_healthy.filter(|it| *it > 0).unwrap_or_else(by_spec);
             let mut protection = Protection { budget, selector, required, fault: fault_in(status), overlooked: 0 };
-            // A Pod's change wakes only one of its budgets, so another's status can stay behind. Evictions go by the status.
+            // A Pod's change wakes only one of its budgets, so another's status can stay behind. Evictions go by the
+            // status.
             let behind = status.current_healthy.map_or(0, |counted| protection.healthy(state).saturating_sub(counted));
             if behind > 0 && shares_a_pod(state, budget, selector) {
                 protection.overlooked = behind;

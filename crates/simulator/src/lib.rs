@@ -1,9 +1,9 @@
 //! What Kubernetes' scheduler and controllers do with a cluster. Nothing here knows the settings, reads a file or words
 //! a sentence.
 //!
-//! A [`State`] has the Pods on their nodes, and says what keeps a Pod off each node. A [`PodMaker`] gives the Pod that a
-//! controller creates next. A [`Simulator`] makes a [`Change`], runs the cluster until nothing moves, and does so again
-//! in other orders.
+//! A [`State`] has the Pods on their nodes, and says what keeps a Pod off each node. A [`PodMaker`] gives the Pod that
+//! a controller creates next. A [`Simulator`] makes a [`Change`], runs the cluster until nothing moves, and does so
+//! again in other orders.
 
 mod budgets;
 mod cause;

@@ -57,8 +57,8 @@ pub struct NextPod<'s> {
     pub webhook: Option<Name>,
 }
 
-/// The owner, today's spec, the source of the template, whether the Pod is older than that, and whether it is a restart. Pods that agree in these
-/// get the same spec, but for their mounts.
+/// The owner, today's spec, the source of the template, whether the Pod is older than that, and whether it is a
+/// restart. Pods that agree in these get the same spec, but for their mounts.
 type Recipe = (Identity, Spec, Option<*const Object>, [bool; 2]);
 
 pub struct PodMaker<'s> {

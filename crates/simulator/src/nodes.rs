@@ -86,7 +86,8 @@ impl Nodes {
         Self::index((0..list.len()).collect(), list)
     }
 
-    /// The same nodes, with some replaced. An upgrade does this for each node, so a taint or a cordon shares the labels.
+    /// The same nodes, with some replaced. An upgrade does this for each node, so a taint or a cordon shares the
+    /// labels.
     #[must_use]
     pub fn changed(&self, replaced: impl IntoIterator<Item = (NodeId, Node)>) -> Self {
         let mut changed = self.with_places([]);

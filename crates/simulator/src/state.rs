@@ -19,7 +19,8 @@ const LONGEST_START: i64 = 300;
 #[derive(Default)]
 pub(crate) struct Host {
     pub pods: Vec<PodId>,
-    /// The Pods of the snapshot that have stopped, and that a finalizer keeps. They take no room, but a drain waits for them.
+    /// The Pods of the snapshot that have stopped, and that a finalizer keeps. They take no room, but a drain waits for
+    /// them.
     pub held: Vec<PodId>,
     /// CPU and memory.
     pub allocatable: [i64; 2],

@@ -32,7 +32,8 @@ pub(super) fn check(snapshot: &Snapshot, change: &Change<'_>) -> Result<Vec<Stri
     ensure_readable(snapshot)?;
     if let Some(gap) = missing_part(snapshot) {
         bail!(
-            "the input is only a part of a cluster, so the load on the nodes is not known: {gap}. To dump all of it: {WHOLE_DUMP}"
+            "the input is only a part of a cluster, so the load on the nodes is not known: {gap}. To dump all \
+             of it: {WHOLE_DUMP}"
         );
     }
     let asks_budgets = matches!(change, Change::Drain { ignores_budgets: false, .. });
@@ -112,7 +113,8 @@ fn absent_namespaces(snapshot: &Snapshot) -> Option<String> {
     let absent = BTreeSet::from_iter(
         bound.filter_map(|it| it.spec.claim_ref).map(|it| it.namespace).filter(|it| !present.contains(it)),
     );
-    // Without claims in the dump, a namespace that has only claims looks absent. One among many may just have been deleted.
+    // Without claims in the dump, a namespace that has only claims looks absent. One among many may just have been
+    // deleted.
     let is_plain =
         present.len() == 1 || (snapshot.all::<Claim>().next().is_some() && absent.len() * 4 >= present.len());
     (is_plain && !absent.is_empty()).then(|| {

@@ -7,22 +7,21 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use policy_cluster::{Labels, Name, Node, Object, QualifiedIdentity, ZONE_LABEL};
 use policy_core::model::Selector;
-use policy_simulator::{self as simulator, Count, MOST_NODES, NodeSearch, NodeSet, Nodes, Plan, Simulator, numbered};
+use policy_simulator::{self as simulator, Count, NodeSearch, NodeSet, Plan, Simulator};
 use serde::Serialize;
 
 use super::impacts::Impacts;
-use super::new_nodes::{self, Needed, NewNodes, NodeChanges};
+use super::new_nodes::{self, NewNodes, NodeChanges, NodeCount};
 use super::upgrade::Upgrade;
 use super::{
-    Effect, Impact, Manifests, Pace, Prediction, TaintEdit, WhatIf, completeness, reach, taints, troubles, workloads,
+    Effect, Impact, Manifests, Pace, Prediction, TaintEdit, WhatIf, completeness, outage, reach, taints, troubles,
+    workloads,
 };
 use crate::NodeGroup;
 use crate::policy::Admitting;
 
 /// Up to this many cases each get as many orders as a question of their own.
 const FEW_CASES: usize = 8;
-/// In a zone of at most this many nodes, the node controller evicts nothing while over 55% of them are down, but not all.
-const SMALL_ZONE: usize = 50;
 
 pub enum Change<'c> {
     Taint(Vec<TaintEdit>),
@@ -182,60 +181,30 @@ impl<'s> Forecaster<'s> {
         mut prediction: Prediction,
     ) -> Result<Prediction> {
         prediction.not_checked.splice(..0, self.not_checked.iter().cloned());
-        let count = self.question.new_nodes.as_ref().map(|it| it.count);
-        let is_selected = self.chosen_kind.as_ref().is_some_and(is_chosen);
-        let is_lost = is_selected && matches!(self.question.change, Change::Lose);
-        prediction.notes.extend(is_selected.then(|| {
-            let fate = if is_lost { "would be lost too" } else { "are assumed to be left out of the change" };
-            format!("The new nodes have the labels that choose the old nodes, and {fate}. To give them other labels, add --node-labels.")
-        }));
-        let count = count.filter(|_| !is_lost);
-        let chosen = self.chosen_kind.clone().filter(|_| count == Some(None));
-        let kinds = chosen.clone().map_or_else(|| self.kinds_left(&plan, is_chosen), |it| vec![it]);
-        prediction.no_node_helps = match self.question.change {
-            _ if chosen.is_some() => "No new node like the one that you chose would take the Pod.",
-            Change::Drain { .. } | Change::Delete if kinds.len() < self.kinds.len() => {
-                "No new node of the other pools and zones would take the Pod. To try a new pool, add --add-nodes auto --like NODE."
-            }
-            _ => "No new node of the pools and zones that are left would take the Pod.",
-        };
+        let count = self.count_to_add(is_chosen, &mut prediction);
+        let kinds = self.kinds_to_try(&plan, count, is_chosen, &mut prediction);
         let (mut search, mut needed) = (Some(NodeSearch::new(kinds.clone())), None);
-        let added = match (count, &self.chosen_kind) {
-            (Some(None), _) => {
-                let mut search = search.take().expect("it was just made");
+        match (count, &self.chosen_kind) {
+            (Some(NodeCount::Auto), _) if let Some(mut search) = search.take() => {
                 self.simulator.simulate(&plan, |simulator, outcome| search.see(simulator, &plan, &outcome));
                 needed = search.finish(&mut self.simulator, &plan);
-                needed.iter().flat_map(|it| kinds.iter().zip(it.counts.clone())).collect()
+                for (kind, count) in needed.iter().flat_map(|it| kinds.iter().zip(&it.counts)) {
+                    new_nodes::add(kind, *count, &mut plan, &mut prediction);
+                }
             }
-            (Some(Some(count)), Some(kind)) => vec![(kind, count)],
-            _ => Vec::new(),
-        };
-        for (kind, count) in added.into_iter().filter(|(_, count)| *count > 0) {
-            plan = plan.with_new_nodes((1..=count).map(|number| numbered(kind, number)));
-            prediction.nodes_added.push(Needed::of(kind, count));
-            prediction.notes.extend(kind.waiting_for.first().map(|gate| {
-                format!(
-                    "The gate {gate} would hold the new nodes, even with the labels and Pods of {}.",
-                    kind.copy_of.unwrap_or_default()
-                )
-            }));
+            (Some(NodeCount::Exactly(count)), Some(kind)) => new_nodes::add(kind, count, &mut plan, &mut prediction),
+            _ => {}
         }
         let impacts = self.gather(&plan, &mut search, &mut prediction);
         impacts.ensure_owners_known()?;
         impacts.finish(&mut prediction);
-        match needed.or_else(|| search?.finish(&mut self.simulator, &plan)) {
-            Some(needed) => new_nodes::report(&self.simulator, &kinds, &needed, &mut prediction),
-            None => prediction
-                .notes
-                .push(format!("No number of new nodes up to {MOST_NODES} was found that places the Pending Pods.")),
-        }
+        let needed = needed.or_else(|| search?.finish(&mut self.simulator, &plan));
+        new_nodes::report(&self.simulator, &kinds, needed, &mut prediction);
         workloads::add_notes(&self.simulator, &plan, &mut prediction);
         if let Change::Apply(manifests) = &self.question.change {
             prediction.notes.extend(workloads::newly_refused(&self.simulator, &plan, &manifests.limited));
         }
-        prediction
-            .notes
-            .extend(matches!(plan.change, simulator::Change::Lose(_)).then(|| held_back_evictions(&plan)).flatten());
+        prediction.notes.extend(outage::held_back_evictions(&plan));
         let is_cured = |it: &Impact| {
             let mut own = prediction.workloads.iter().filter(|own| own.workload == it.workload);
             prediction.rolled_out.contains(&it.workload)
@@ -278,8 +247,32 @@ impl<'s> Forecaster<'s> {
         impacts
     }
 
+    /// `None` too if an outage would take the new nodes with the old ones.
+    fn count_to_add(&self, is_chosen: &dyn Fn(&Node) -> bool, prediction: &mut Prediction) -> Option<NodeCount> {
+        let is_selected = self.chosen_kind.as_ref().is_some_and(is_chosen);
+        let is_lost = is_selected && matches!(self.question.change, Change::Lose);
+        prediction.notes.extend(is_selected.then(|| {
+            let fate = if is_lost { "would be lost too" } else { "are assumed to be left out of the change" };
+            format!(
+                "The new nodes have the labels that choose the old nodes, and {fate}. To give them other \
+                labels, add --node-labels."
+            )
+        }));
+        self.question.new_nodes.as_ref().filter(|_| !is_lost).map(|it| it.count)
+    }
+
     /// No node joins a zone that is lost, or a pool that is being emptied.
-    fn kinds_left(&self, plan: &Plan<'_>, is_chosen: &dyn Fn(&Node) -> bool) -> Vec<Node> {
+    fn kinds_to_try(
+        &self,
+        plan: &Plan<'_>,
+        count: Option<NodeCount>,
+        is_chosen: &dyn Fn(&Node) -> bool,
+        prediction: &mut Prediction,
+    ) -> Vec<Node> {
+        if let (Some(NodeCount::Auto), Some(kind)) = (count, &self.chosen_kind) {
+            prediction.no_node_helps = "No new node like the one that you chose would take the Pod.";
+            return vec![kind.clone()];
+        }
         let is_in_lost_zone = |kind: &Node| {
             let zone = plan.before.with_label(ZONE_LABEL.into(), kind.labels.get(ZONE_LABEL));
             zone.len() > 1 && zone.without(&plan.changed).is_empty()
@@ -289,20 +282,14 @@ impl<'s> Forecaster<'s> {
             Change::Drain { .. } | Change::Delete => !is_chosen(kind),
             _ => true,
         };
-        self.kinds.iter().filter(is_left).cloned().collect()
+        let kinds = Vec::from_iter(self.kinds.iter().filter(is_left).cloned());
+        prediction.no_node_helps = match self.question.change {
+            Change::Drain { .. } | Change::Delete if kinds.len() < self.kinds.len() => {
+                "No new node of the other pools and zones would take the Pod. To try a new pool, add \
+                 --add-nodes auto --like NODE."
+            }
+            _ => "No new node of the pools and zones that are left would take the Pod.",
+        };
+        kinds
     }
-}
-
-fn held_back_evictions(plan: &Plan<'_>) -> Option<String> {
-    let (nodes, key): (&Nodes, _) = (&plan.after, Name::from(ZONE_LABEL));
-    let zones = BTreeSet::from_iter(plan.changed.iter().map(|node| nodes[node].labels.get(key)));
-    let zone = zones.into_iter().find(|zone| {
-        let all = zone.map_or(nodes.all.clone(), |zone| nodes.with_label(key, [zone]));
-        let down = if all.len() <= SMALL_ZONE { nodes.filter(&all, |node| !node.is_ready()).len() } else { 0 };
-        down > 2 && down < all.len() && down * 100 >= all.len() * 55
-    })?;
-    Some(format!(
-        "Over half of the nodes of {} would be down. Kubernetes then evicts nothing there, so the Pods are replaced only once those Nodes are deleted.",
-        zone.map_or("the cluster".to_owned(), |zone| format!("zone {zone}"))
-    ))
 }

@@ -14,7 +14,7 @@ use policy_simulator::{
 };
 
 use super::orders::Order;
-use super::{Effect, Impact, NewPods, PodOnNode, Prediction, WHOLE_DUMP, pending, troubles};
+use super::{Effect, Impact, PodOnNode, Prediction, WHOLE_DUMP, pending, troubles, workloads};
 use crate::obstacle::note_on;
 use crate::{NodeGroup, some_of};
 
@@ -165,7 +165,7 @@ impl Impacts {
         new.iter_mut().for_each(|entry| entry.impact.replicas = simulator.replicas(&entry.impact.workload, &outcome));
         let has_new_harm = new.iter().any(|entry| entry.impact.effect.is_harm());
         if !new.is_empty() {
-            let new_pods = new_pods_in(simulator, plan, &outcome);
+            let new_pods = workloads::new_pods_in(simulator, plan, &outcome);
             new.iter_mut().for_each(|entry| entry.impact.new_pods = new_pods.get(&entry.impact.workload).cloned());
         }
         if let Some((id, _)) = plan.targets.iter().find(|(_, target)| target.count == Count::Most) {
@@ -278,7 +278,8 @@ impl Impacts {
     pub fn ensure_owners_known(&self) -> Result<()> {
         match &self.unknown_owner {
             Some((owner, gap)) => bail!(
-                "{owner} decides whether its Pod is replaced, and is not known, because {gap}. To dump all that is needed: {WHOLE_DUMP}"
+                "{owner} decides whether its Pod is replaced, and is not known, because {gap}. To dump all that \
+                 is needed: {WHOLE_DUMP}"
             ),
             None => Ok(()),
         }
@@ -321,28 +322,6 @@ impl Impacts {
             (it.effect, it.when, it.depends_on_order == it.effect.is_harm(), Reverse(it.pods.len()), it.workload)
         });
     }
-}
-
-fn new_pods_in(simulator: &Simulator<'_>, plan: &Plan<'_>, outcome: &Outcome) -> HashMap<QualifiedIdentity, NewPods> {
-    let mut all = HashMap::default();
-    for (id, target) in &plan.targets {
-        let (controller, nodes) = (&simulator.controllers()[*id], NodeGroup::new(&plan.before, Default::default()));
-        let (is_rollout, stalls) = (target.rolls && controller.scheduled > 0, outcome.stalled.contains(id));
-        all.insert(controller.workload, NewPods { scheduled: 0, nodes, is_rollout, stalls });
-    }
-    for departure in outcome.departures.iter().filter(|it| simulator.state[it.last].is_new) {
-        let (own, last) =
-            (all.get_mut(&simulator.controllers()[departure.controller].workload), &simulator.state[departure.last]);
-        // A Deployment that grows while it rolls adds Pods of its old template first.
-        let is_new_revision = |it: &&mut NewPods| {
-            !it.is_rollout || plan.targets.iter().any(|(_, it)| std::ptr::eq(it.object, last.object))
-        };
-        if let (Some(own), Fate::Scheduled(node)) = (own.filter(is_new_revision), &departure.fate) {
-            own.scheduled += 1;
-            own.nodes.set.insert(*node);
-        }
-    }
-    all
 }
 
 fn note_side_effects(simulator: &Simulator<'_>, plan: &Plan<'_>, departure: &Departure, prediction: &mut Prediction) {

@@ -178,7 +178,10 @@ impl Manifests {
                 self.workloads.push(Changed { manifest, count, rolls: false, is_new })
             }
             "Job" if stored.is_some() && is_new_revision => {
-                self.notes.push(format!("{identity} exists with another template. kubectl cannot change that, so delete the Job first, as Helm does for a hook."));
+                self.notes.push(format!(
+                    "{identity} exists with another template. kubectl cannot change that, \
+                    so delete the Job first, as Helm does for a hook."
+                ));
                 self.later.push(manifest);
             }
             "Pod" | "Job" if stored.is_some() => return Ok(false),

@@ -37,7 +37,8 @@ pub(super) fn is_workload(object: &Object) -> bool {
 pub(super) fn check(object: &Object) -> Result<()> {
     ensure!(
         !object.is_core("Node"),
-        "{object} is a Node. After `what-if apply`, -f names manifests: name a dump with --dump, and ask about new nodes with --add-nodes"
+        "{object} is a Node. After `what-if apply`, -f names manifests: name a dump with --dump, and ask about \
+         new nodes with --add-nodes"
     );
     let (kind, group) = (object.identity.kind.as_str(), object.group.as_str());
     ensure!(group != "kustomize.config.k8s.io", "{}: {KUSTOMIZE}", object.origin);
@@ -76,7 +77,8 @@ pub(super) fn check(object: &Object) -> Result<()> {
         let spec = object.pod().map(|pod| pod.spec).or_else(|| Some(object.get::<Workload>()?.template()?.1));
         ensure!(
             spec.is_some_and(|it| !it.containers.main.is_empty()),
-            "{object} has no container: check the indentation of its Pod spec. If this is a patch, give the whole manifest"
+            "{object} has no container: check the indentation of its Pod spec. If this is a patch, give the \
+             whole manifest"
         );
     }
     Ok(())

@@ -7,6 +7,7 @@ mod manifests;
 mod mistakes;
 mod new_nodes;
 mod orders;
+mod outage;
 mod pending;
 mod prediction;
 mod reach;
@@ -22,7 +23,7 @@ pub use forecast::{Case, Change, Question};
 use impacts::Impacts;
 pub use manifests::Manifests;
 pub use mistakes::KUSTOMIZE;
-pub use new_nodes::{Needed, NewNodes, NodeChanges};
+pub use new_nodes::{Needed, NewNodes, NodeChanges, NodeCount};
 use policy_cluster::{Node, Snapshot};
 use policy_simulator::{self as simulator, Simulator, Trigger};
 pub use policy_simulator::{Count, MOST_NODES, MOST_PODS, When};
@@ -48,8 +49,8 @@ pub struct WhatIf<'s> {
 }
 
 impl WhatIf<'_> {
-    /// What `admission` does when it takes the place of `earlier`: to each Node at its next update, and to each workload
-    /// at its next rollout.
+    /// What `admission` does when it takes the place of `earlier`: to each Node at its next update, and to each
+    /// workload at its next rollout.
     pub fn predict_settings(&self, earlier: &dyn Admission) -> Result<Prediction> {
         let mut nodes = Vec::new();
         for node in self.snapshot.all::<Node>().map(|it| it.object) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use foldhash::HashSet;
 use policy_cluster::{Amounts, CPU, Name, Node, POOL_LABELS, ZONE_LABEL};
-use policy_simulator::{NodeSet, Nodes, NodesNeeded};
+use policy_simulator::{MOST_NODES, NodeSet, Nodes, NodesNeeded, Plan, Simulator, numbered};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,10 +15,16 @@ use crate::simulation::request_for;
 use crate::values::items;
 use crate::{Surroundings, counted};
 
+#[derive(Clone, Copy)]
+pub enum NodeCount {
+    Exactly(usize),
+    /// As many as are needed.
+    Auto,
+}
+
 /// What `--add-nodes` asks for.
 pub struct NewNodes {
-    /// `None` means as many as are needed.
-    pub count: Option<usize>,
+    pub count: NodeCount,
     /// `None` lets the search choose among the pools and zones.
     pub like: Option<Name>,
     pub changes: NodeChanges,
@@ -51,7 +57,7 @@ impl std::fmt::Display for Needed {
 }
 
 impl Needed {
-    pub(super) fn of(kind: &Node, nodes: usize) -> Self {
+    fn of(kind: &Node, nodes: usize) -> Self {
         Self {
             pool: kind.pool_label().map(|(_, value)| value),
             zone: kind.labels.get(ZONE_LABEL),
@@ -128,13 +134,28 @@ impl WhatIf<'_> {
     }
 }
 
+pub(super) fn add(kind: &Node, count: usize, plan: &mut Plan<'_>, prediction: &mut Prediction) {
+    if count > 0 {
+        *plan = plan.with_new_nodes((1..=count).map(|number| numbered(kind, number)));
+        prediction.nodes_added.push(Needed::of(kind, count));
+        prediction.notes.extend(kind.waiting_for.first().zip(kind.copy_of).map(|(gate, like)| {
+            format!("The gate {gate} would hold the new nodes, even with the labels and Pods of {like}.")
+        }));
+    }
+}
+
 /// Says for each Pending workload whether the new nodes place it.
 pub(super) fn report(
-    simulator: &policy_simulator::Simulator<'_>,
+    simulator: &Simulator<'_>,
     kinds: &[Node],
-    needed: &NodesNeeded,
+    needed: Option<NodesNeeded>,
     prediction: &mut Prediction,
 ) {
+    let Some(needed) = needed else {
+        return prediction
+            .notes
+            .push(format!("No number of new nodes up to {MOST_NODES} was found that places the Pending Pods."));
+    };
     let counted = kinds.iter().zip(&needed.counts).filter(|(_, count)| **count > 0);
     prediction.nodes_needed = counted.map(|(kind, count)| Needed::of(kind, *count)).collect();
     prediction.are_nodes_needed_least = needed.is_least;

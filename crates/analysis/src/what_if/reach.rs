@@ -69,7 +69,8 @@ pub(super) fn follow<'s>(
             let (nodes, closure) =
                 (NodeGroup::new(&plan.before, lost), pending::what_closes(plan, plan.added_on(node).next()));
             impact.cause = Some(format!(
-                "The Pod can use only {nodes}, {closure}. No other node that it may use is large enough and reaches its volumes."
+                "The Pod can use only {nodes}, {closure}. No other node that it may use is large enough and \
+                 reaches its volumes."
             ));
         }
     }
@@ -109,10 +110,14 @@ pub(super) fn follow_daemon_sets(
     }
     for workload in plan.saved_by_restart.iter().copied().map(workload) {
         if restarts {
-            notes.push(format!("{workload} keeps its nodes only if it is restarted first. `kubectl placement apply --restart` restarts it."));
+            notes.push(format!(
+                "{workload} keeps its nodes only if it is restarted first. `kubectl placement \
+                apply --restart` restarts it."
+            ));
         } else {
             impacts.add(simulator, Effect::MissesNodes, workload, When::NextRollout).note(format_args!(
-                "The installed settings add the toleration when the DaemonSet is restarted. Restart the DaemonSet first: {}",
+                "The installed settings add the toleration when the DaemonSet is restarted. Restart the \
+                 DaemonSet first: {}",
                 Step::new("").on("rollout restart", &workload.identity, &[]).command.unwrap_or_default()
             ));
         }

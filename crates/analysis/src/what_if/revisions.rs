@@ -19,8 +19,8 @@ pub(super) fn fingerprint_once_admitted(what_if: &WhatIf<'_>, manifest: &Object)
     Ok(admitted.as_ref().unwrap_or(manifest).template_fingerprint())
 }
 
-/// The label of the workload's Pods that have the template with this fingerprint. A Deployment finds an earlier template
-/// among its ReplicaSets.
+/// The label of the workload's Pods that have the template with this fingerprint. A Deployment finds an earlier
+/// template among its ReplicaSets.
 pub(super) fn revision_with(
     snapshot: &Snapshot,
     stored: Typed<'_, Workload>,

@@ -31,7 +31,10 @@ pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, 
         Fate::Refused(refusal) => impact.blame(of_refusal(refusal, &pod.namespace())),
         Fate::Stuck(stall) => impact.blame(of_stall(*stall, state, pod)),
         Fate::DiskHeld { claim, holder } => impact.blame((
-            format!("The claim {claim} is ReadWriteOnce, and {holder} keeps the volume attached to its node. The new Pod cannot start on another node."),
+            format!(
+                "The claim {claim} is ReadWriteOnce, and {holder} keeps the volume attached to its node. \
+                The new Pod cannot start on another node."
+            ),
             None,
         )),
         Fate::Stays | Fate::Scheduled(_) | Fate::Pending => {}
@@ -48,7 +51,10 @@ pub(super) fn explain_departure(impact: &mut Impact, simulator: &Simulator<'_>, 
             impact.note("The DaemonSet would create this Pod for a node that it could not use before.")
         }
         Trigger::Taint(_) if is_scheduled && controller.kind == ControllerKind::DaemonSet => {
-            impact.note("The Pod is older than the DaemonSet's template. The Pod is evicted once, and created again on the same node.");
+            impact.note(
+                "The Pod is older than the DaemonSet's template. The Pod is evicted once, and created \
+                again on the same node.",
+            );
         }
         _ => {}
     }
@@ -98,7 +104,8 @@ pub(super) fn of_refusal(refusal: &Refusal, namespace: &str) -> (String, Option<
         Refusal::QuotaExceeded { quota, resource, requested, used, hard } => {
             let [requested, used, hard] = [requested, used, hard].map(|amount| show(resource, *amount));
             let cause = format!(
-                "The ResourceQuota {quota} allows {hard} of {resource}. Other Pods use {used}, and the new Pod needs {requested}."
+                "The ResourceQuota {quota} allows {hard} of {resource}. Other Pods use {used}, and the new Pod \
+                 needs {requested}."
             );
             (cause, look("Raise the quota first.", "resourcequota", quota))
         }
@@ -111,7 +118,8 @@ fn of_stall(stall: Stall, state: &State<'_>, pod: &Pod<'_>) -> (String, Option<S
         Stall::Unreachable { node, since } => {
             let node = state.nodes()[node].name;
             let time = since.map_or("is unreachable".to_owned(), |it| format!("has been unreachable for {}", rounded(state.snapshot.now.0 - it.0)));
-            let step = Step::new("Bring the node back. Or, only if you are sure that the machine is off, declare it out of service:");
+            let step = Step::new("Bring the node back. Or, only if you are sure that the machine is off, \
+                declare it out of service:");
             (
                 format!("{name} cannot finish terminating, because its node {node} {time}."),
                 step.kubectl(&["taint", "node", &node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"]),
@@ -119,7 +127,8 @@ fn of_stall(stall: Stall, state: &State<'_>, pod: &Pod<'_>) -> (String, Option<S
         }
         Stall::StaysOn(node) => (
             format!("The Pod tolerates an unreachable node for ever, so it stays on {} and is not replaced.", state.nodes()[node].name),
-            Step::new("Give its toleration for node.kubernetes.io/unreachable a tolerationSeconds, or drop the toleration without a key."),
+            Step::new("Give its toleration for node.kubernetes.io/unreachable a tolerationSeconds, or drop the \
+                toleration without a key."),
         ),
         Stall::WaitsFor(earlier) if pod.is_active() || pod.is_new => (
             format!("The StatefulSet is OrderedReady, so it goes on only once {} is Ready.", earlier.name),
@@ -148,7 +157,8 @@ pub(super) fn explain_block(impact: &mut Impact, state: &State<'_>, pod: &Pod<'_
         Block::Webhook(name) => (
             format!("The webhook {name} decides whether {} may be evicted, and may refuse.", pod.name),
             Step::new(
-                "Ask the webhook's operator to move the Pod. To see the webhook's answer, add --dry-run=server to the real drain.",
+                "Ask the webhook's operator to move the Pod. To see the webhook's answer, add --dry-run=server \
+                 to the real drain.",
             ),
         ),
         Block::Budget(BudgetBlock::Several(names)) => {
@@ -210,11 +220,11 @@ pub(super) fn explain_block(impact: &mut Impact, state: &State<'_>, pod: &Pod<'_
                 ),
                 _ => (
                     format!("it needs {} Ready, and has only {healthy}", counted(required, "Pod")),
-                    Step::new("Let the budget allow a disruption. If its minAvailable is a number, one more replica does that too.").on(
-                        "edit",
-                        &budget_named(budget),
-                        &[],
-                    ),
+                    Step::new(
+                        "Let the budget allow a disruption. If its minAvailable is a number, one more \
+                        replica does that too.",
+                    )
+                    .on("edit", &budget_named(budget), &[]),
                 ),
             };
             (format!("The budget {budget} blocks the eviction of {}, because {reason}.", pod.name), step)

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
 use policy_cluster::workload::StrategyKind;
 use policy_cluster::{Name, Node, Object, PODS, QualifiedIdentity, Snapshot, Workload};
-use policy_simulator::{Controller, ControllerKind, Count, Plan, Refusal, Simulator, Target, When};
+use policy_simulator::{Controller, ControllerKind, Count, Fate, Outcome, Plan, Refusal, Simulator, Target, When};
 
 use super::impacts::Impacts;
-use super::{Effect, Prediction, WHOLE_DUMP, pending, troubles};
+use super::{Effect, NewPods, Prediction, WHOLE_DUMP, pending, troubles};
 use crate::{NodeGroup, counted, some_of};
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
@@ -26,8 +27,9 @@ pub(super) fn scaled<'s>(
         if let Some(node) =
             snapshot.all::<Node>().find(|node| node.allocatable.is_none_or(|it| it.given(PODS).is_none()))
         {
-            anyhow::bail!(
-                "the room on {} is not known, because its status does not say how many Pods it takes. To dump the cluster: {WHOLE_DUMP}",
+            bail!(
+                "the room on {} is not known, because its status does not say how many Pods it takes. To dump \
+                 the cluster: {WHOLE_DUMP}",
                 node.name
             );
         }
@@ -62,7 +64,7 @@ fn stored<'s>(snapshot: &'s Snapshot, workload: &QualifiedIdentity, verb: &str, 
         format!("the input has Pods of {workload}, but not its template. To dump the cluster: {WHOLE_DUMP}")
     })?;
     if let Some(owner) = object.controller.filter(|it| it.identity.kind == "Deployment") {
-        anyhow::bail!("{} would undo a change to {workload}: name the Deployment", owner.identity);
+        bail!("{} would undo a change to {workload}: name the Deployment", owner.identity);
     }
     Ok(object)
 }
@@ -117,7 +119,10 @@ pub(super) fn add_notes<'s>(simulator: &Simulator<'s>, plan: &Plan<'s>, predicti
     }
     prediction.not_checked.extend((!secured.is_empty()).then(|| {
         let namespaces = some_of(&Vec::from_iter(secured));
-        format!("Pod Security is enforced in {namespaces}, and may refuse the new Pods. kubectl apply --dry-run=server warns if so")
+        format!(
+            "Pod Security is enforced in {namespaces}, and may refuse the new Pods. kubectl apply \
+            --dry-run=server warns if so"
+        )
     }));
 }
 
@@ -182,4 +187,30 @@ pub(super) fn try_next_pod<'s>(
         None if possible.is_empty() => drop(pending::explain(impact, simulator, plan, &next.pod)),
         None => impact.nodes.set = possible,
     }
+}
+
+pub(super) fn new_pods_in(
+    simulator: &Simulator<'_>,
+    plan: &Plan<'_>,
+    outcome: &Outcome,
+) -> HashMap<QualifiedIdentity, NewPods> {
+    let mut all = HashMap::default();
+    for (id, target) in &plan.targets {
+        let (controller, nodes) = (&simulator.controllers()[*id], NodeGroup::new(&plan.before, Default::default()));
+        let (is_rollout, stalls) = (target.rolls && controller.scheduled > 0, outcome.stalled.contains(id));
+        all.insert(controller.workload, NewPods { scheduled: 0, nodes, is_rollout, stalls });
+    }
+    for departure in outcome.departures.iter().filter(|it| simulator.state[it.last].is_new) {
+        let (own, last) =
+            (all.get_mut(&simulator.controllers()[departure.controller].workload), &simulator.state[departure.last]);
+        // A Deployment that grows while it rolls adds Pods of its old template first.
+        let is_new_revision = |it: &&mut NewPods| {
+            !it.is_rollout || plan.targets.iter().any(|(_, it)| std::ptr::eq(it.object, last.object))
+        };
+        if let (Some(own), Fate::Scheduled(node)) = (own.filter(is_new_revision), &departure.fate) {
+            own.scheduled += 1;
+            own.nodes.set.insert(*node);
+        }
+    }
+    all
 }

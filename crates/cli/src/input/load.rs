@@ -35,7 +35,8 @@ pub fn read_manifests(files: &[PathBuf], default_namespace: &str) -> Result<Vec<
     }
     ensure!(
         !objects.is_empty(),
-        "the manifests of -f have no objects, so there is nothing to apply. If they come from another command, check whether it failed"
+        "the manifests of -f have no objects, so there is nothing to apply. If they come from another command, \
+         check whether it failed"
     );
     match objects.iter().find(|it| is_marker(it)) {
         Some(marker) => bail!("{} is a dump of a cluster, not a manifest: name it with --dump", marker.origin.source),

@@ -1,9 +1,10 @@
 //! Makes a change, and runs the controllers and the scheduler until nothing moves.
 //!
-//! `plan` works out what the change does at once. A `run` then plays events in one `order`, and its `outcome` leaves out
-//! what would have happened anyway. Nothing fixes the order in a real cluster, so many are tried.
+//! `plan` works out what the change does at once. A `run` then plays events in one `order`, and its `outcome` leaves
+//! out what would have happened anyway. Nothing fixes the order in a real cluster, so many are tried.
 
 mod controllers;
+mod creation;
 mod daemon_sets;
 mod drain;
 mod jobs;

@@ -24,7 +24,8 @@ pub struct NodesNeeded {
     pub counts: Vec<usize>,
     /// The controllers with a Pod that no such node would take.
     pub unhelped: HashSet<ControllerId>,
-    /// The controllers with a Pod that is refused once the nodes are there, as when their DaemonSets' Pods use up a quota.
+    /// The controllers with a Pod that is refused once the nodes are there, as when their DaemonSets' Pods use up a
+    /// quota.
     pub refused: HashSet<ControllerId>,
     /// Whether one node fewer of any kind was tried, and was too few. That is left out for a very large change.
     pub is_least: bool,
@@ -82,7 +83,8 @@ impl NodeSearch {
             }
             let Some(lack) = self.lack_with(&self.needed.counts.clone(), simulator, plan) else { break };
             for (count, more) in self.needed.counts.iter_mut().zip(lack).filter(|(_, more)| *more > 0) {
-                // The nodes come first, so Pods that had a place take a part of them. A small lack can thus need many more.
+                // The nodes come first, so Pods that had a place take a part of them. A small lack can thus need many
+                // more.
                 let least = if round >= 2 {
                     *count
                 } else if self.needed.is_least {
@@ -162,7 +164,8 @@ impl NodeSearch {
         pods.sort_by_key(|(_, pod, choices)| (choices.len(), Reverse(pod.load())));
         let mut packing = Packing::default();
         for (departure, pod, choices) in pods {
-            // A Pod had best stay in its pool. Many nodes had best be spread over the zones, for the sake of topology spread.
+            // A Pod had best stay in its pool. Many nodes had best be spread over the zones, for the sake of topology
+            // spread.
             let pool = state[departure.pod].node.and_then(|node| state.nodes()[node].pool_label());
             let crowding = |sample: usize| if self.needed.is_least { 0 } else { counts[sample - first] };
             match choices.iter().min_by_key(|it| (state.nodes()[**it].pool_label() != pool, crowding(**it))) {

@@ -154,8 +154,8 @@ pub struct Outcome {
     pub steps: Vec<Step>,
     /// The controllers whose rollout was asked for, and keeps some old Pods for ever.
     pub stalled: HashSet<ControllerId>,
-    /// For an upgrade: the choice of surge nodes, the node whose drain does not end, and the first Pod of each departure
-    /// that is Pending while a node is reimaged.
+    /// For an upgrade: the choice of surge nodes, the node whose drain does not end, and the first Pod of each
+    /// departure that is Pending while a node is reimaged.
     pub surge: usize,
     pub stopped_at: Option<NodeId>,
     pub waited: HashSet<PodId>,

@@ -104,8 +104,8 @@ impl Plan<'_> {
         self.added.iter().filter(move |(_, nodes)| nodes.contains(node)).map(|(taint, _)| *taint)
     }
 
-    /// Each new taint that would evict the Pod, with its nodes. If the Pod tolerates the taint for a while, the scheduler
-    /// may still put it there, but the Pod is then replaced until it lands elsewhere.
+    /// Each new taint that would evict the Pod, with its nodes. If the Pod tolerates the taint for a while, the
+    /// scheduler may still put it there, but the Pod is then replaced until it lands elsewhere.
     pub fn evicting(&self, placement: Intern<Placement>) -> impl Iterator<Item = (&NodeTaint, &NodeSet)> {
         self.added.iter().filter(move |(taint, _)| placement.is_evicted_by(&taint.as_taint()))
     }

@@ -1,13 +1,13 @@
 //! How each kind of controller replaces a Pod that it loses.
 
-use policy_cluster::{Name, Object, Typed, Workload};
+use policy_cluster::Object;
 
 use super::daemon_sets::runs_on;
 use super::order::SECOND;
 use super::rollouts::Rollout;
 use super::run::{Event, Run};
-use super::{ControllerId, ControllerKind, Departure, Fate, Loss, Stall, Trigger, When};
-use crate::{NextPod, NodeId, Pod, PodId, Refusal, Stage};
+use super::{ControllerId, ControllerKind, Fate, Loss, Stall, Trigger};
+use crate::{NodeId, Pod, PodId, Refusal, Stage};
 
 /// The Job controller's first back-off after a failed Pod.
 const JOB_BACK_OFF: i64 = 10 * SECOND;
@@ -155,102 +155,5 @@ impl<'s> Run<'_, 's> {
             .filter(|it| self.pod(**it).stage != Stage::Ready && self.is_current(**it));
         let earlier = pods.map(|it| self.pod(*it)).filter(|it| it.ordinal() < old.ordinal());
         earlier.min_by_key(Pod::ordinal).map(|it| Some(Stall::WaitsFor(it.identity())))
-    }
-
-    /// Creates the Pod that takes the place of `old`, whose departure has begun.
-    pub fn replace(&mut self, old: PodId, is_restart: bool) -> Result<PodId, Refusal> {
-        let (old_pod, first, id) = (self.pod(old), self.first_of(old), self.controller_of(old));
-        let takes_template = |workload: &Typed<'_, Workload>| match self.controller(id).kind {
-            ControllerKind::DaemonSet => true,
-            ControllerKind::StatefulSet => {
-                old_pod.ordinal() >= workload.spec.strategy.rolling_update.partition as usize
-            }
-            _ => is_restart,
-        };
-        let template = self.replicators.get(&id).and_then(|it| it.template?.get()).filter(takes_template);
-        let next = match template {
-            Some(workload) => self.named_pod(workload.object, true, old_pod.identity().name),
-            None if old_pod.is_new && !is_restart => {
-                let next = self.next_before_quotas(old_pod.object, false);
-                NextPod { pod: Pod { node: None, stage: Stage::Unscheduled, ..old_pod }, ..next }
-            }
-            None if old_pod.object.pod().is_none() => self.named_pod(old_pod.object, true, old_pod.identity().name),
-            None => self.next_before_quotas(old_pod.object, is_restart),
-        };
-        let pod =
-            Pod { name: format!("{}+", old_pod.name).into(), target: old_pod.target.or(next.pod.target), ..next.pod };
-        let pod = Pod { target: pod.target.or(self.daemon_target(&old_pod)), ..pod };
-        next.refusal.or_else(|| self.simulator.state.refusal_by_quota(&pod)).map_or(Ok(()), Err)?;
-        let new = self.simulator.state.add_pod(pod);
-        self.firsts.insert(new, first);
-        self.departures.entry(first).and_modify(|it| (it.last, it.fate) = (new, Fate::Stays));
-        self.adopt(new);
-        Ok(new)
-    }
-
-    fn daemon_target(&self, pod: &Pod<'_>) -> Option<Name> {
-        pod.node.filter(|_| pod.spec.placement.is_daemon).map(|node| self.simulator.state.nodes()[node].name)
-    }
-
-    fn next_before_quotas(&self, model: &'s Object, is_restart: bool) -> NextPod<'s> {
-        self.simulator.maker.before_quotas(model, is_restart).expect("a model is a Pod, or a workload with a template")
-    }
-
-    /// A StatefulSet's Pod gets the claims that go with its name.
-    fn named_pod(&self, model: &'s Object, is_restart: bool, name: Name) -> NextPod<'s> {
-        let mut next = self.next_before_quotas(model, is_restart);
-        if model.identity.kind == "StatefulSet" {
-            next.pod.spec.mounts = self.simulator.maker.mounts(model, name, model.get(), false);
-        }
-        next.pod.name = name;
-        next
-    }
-
-    /// A Pod that is gone stands in for a Pod that is missing, so that its controller replaces it like any other.
-    pub fn add_stand_in(
-        &mut self,
-        id: ControllerId,
-        (model, is_restart): (&'s Object, bool),
-        number: usize,
-        trigger: Trigger,
-    ) -> PodId {
-        let name = match (self.controller(id).kind, model.identity.name) {
-            (ControllerKind::Nobody, name) => name,
-            (ControllerKind::StatefulSet, name) => format!("{name}-{number}").into(),
-            (_, name) => format!("{name}#{number}").into(),
-        };
-        let pod = Pod { stage: Stage::Gone, ..self.named_pod(model, is_restart, name).pod };
-        self.add_first_pod(id, pod, trigger)
-    }
-
-    fn add_first_pod(&mut self, controller: ControllerId, pod: Pod<'s>, trigger: Trigger) -> PodId {
-        let (pod, when, fate) = (self.simulator.state.add_pod(pod), When::NOW, Fate::Stays);
-        self.departures.insert(pod, Departure { pod, last: pod, controller, trigger, when, fate, block: None });
-        self.replicator(controller);
-        pod
-    }
-
-    pub fn next_pod(&self, model: &'s Object, is_restart: bool) -> Result<Pod<'s>, Refusal> {
-        let next = self.simulator.maker.next_pod(&self.simulator.state, model, is_restart);
-        let next = next.expect("a model is a Pod, or a workload with a template");
-        next.refusal.map_or(Ok(next.pod), Err)
-    }
-
-    fn adopt(&mut self, pod: PodId) {
-        self.replicator(self.controller_of(pod)).pods.push(pod);
-        self.enqueue(pod);
-    }
-
-    /// Returns the Pod's stand-in, unless the node has one of the DaemonSet's Pods already.
-    pub fn create_daemon_pod(&mut self, id: ControllerId, node: NodeId, trigger: Trigger) -> Option<PodId> {
-        let (controller, state) = (self.controller(id), &self.simulator.state);
-        let has_one = state.host(node).pods.iter().any(|pod| self.controller_of(*pod) == id);
-        let model = controller.pods.first().map(|pod| self.pod(*pod).object).or(controller.object.map(|it| it.object));
-        let next = self.simulator.maker.before_quotas(model.filter(|_| !has_one)?, false)?;
-        let target = state.nodes()[node].name;
-        let name = format!("{}@{target}", controller.identity.identity.name).into();
-        let pod = self.add_first_pod(id, Pod { name, target: Some(target), stage: Stage::Gone, ..next.pod }, trigger);
-        self.replicator(id).vacancies.push((pod, false));
-        Some(pod)
     }
 }

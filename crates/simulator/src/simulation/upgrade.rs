@@ -1,5 +1,5 @@
-//! An upgrade of node pools, as AKS does it. Surge nodes join, the old nodes are drained and reimaged in batches, and the
-//! surge nodes are drained and deleted.
+//! An upgrade of node pools, as AKS does it. Surge nodes join, the old nodes are drained and reimaged in batches, and
+//! the surge nodes are drained and deleted.
 
 use policy_cluster::Node;
 

@@ -122,7 +122,8 @@ impl KubectlArguments {
     pub fn pace(&self) -> Result<Pace> {
         match [self.max_surge, self.max_unavailable].map(|count| count.filter(|it| it.rounded_up(1) > 0)) {
             [Some(_), Some(_)] => bail!(
-                "AKS upgrades a pool either with surge nodes or without: give only one of --max-surge and --max-unavailable"
+                "AKS upgrades a pool either with surge nodes or without: give only one of --max-surge and \
+                 --max-unavailable"
             ),
             [Some(surge), None] => Ok(Pace::Surge(surge)),
             [None, Some(unavailable)] => Ok(Pace::Unavailable(unavailable)),

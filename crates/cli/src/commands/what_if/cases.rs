@@ -95,6 +95,13 @@ pub fn page(label: &str, cases: &[Case]) -> Page {
     add_list(&mut page, "Notes:", &notes(cases));
     add_already(&mut page, &cases[0].prediction);
     page.gap();
-    page.paragraph(PLAIN, 0, format_args!("This is a forecast, and nothing was changed. For one value in full, use -l {label}=VALUE in place of --each."));
+    page.paragraph(
+        PLAIN,
+        0,
+        format_args!(
+            "This is a forecast, and nothing was changed. For one value in full, \
+        use -l {label}=VALUE in place of --each."
+        ),
+    );
     page
 }

@@ -1,4 +1,5 @@
-//! A forecast as a comment for a pull request. Whoever wrote the manifests chose the names in it, so all text is escaped.
+//! A forecast as a comment for a pull request. Whoever wrote the manifests chose the names in it, so all text is
+//! escaped.
 
 use std::collections::BTreeSet;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use policy_analysis::choose_nodes;
-use policy_analysis::what_if::{MOST_NODES, NewNodes, NodeChanges};
+use policy_analysis::what_if::{MOST_NODES, NewNodes, NodeChanges, NodeCount};
 use policy_cluster::{Amounts, Name, Node, Snapshot};
 use policy_core::model::{Relation, nearest};
 
@@ -16,7 +16,7 @@ use crate::flags::selector;
 pub struct NewNodeFlags {
     /// Add this many nodes first, or auto for as many as the Pending Pods need
     #[arg(long, value_name = "COUNT | auto", allow_negative_numbers = true)]
-    pub add_nodes: Option<String>,
+    add_nodes: Option<String>,
     /// The existing node that the new nodes are like
     #[arg(long, value_name = "NODE", requires = "add_nodes")]
     like: Option<String>,
@@ -50,7 +50,7 @@ impl NewNodeFlags {
             labels: self.node_labels.iter().map(|text| label(text.trim())).collect::<Result<_>>()?,
             taints: edits(&Vec::from_iter(self.node_taints.iter().map(|text| text.trim()))).context("--node-taints")?,
         };
-        Ok(Some(NewNodes { count, like, changes }))
+        Ok(Some(NewNodes { count: count.map_or(NodeCount::Auto, NodeCount::Exactly), like, changes }))
     }
 
     /// A misspelled resource would leave the node with its model's amount.

@@ -62,7 +62,8 @@ impl KubectlArguments {
         if let Some(label) = &self.each {
             ensure!(
                 !label.contains('='),
-                "--each takes only a label's key, such as topology.kubernetes.io/zone. To lose the nodes with {label}, use -l"
+                "--each takes only a label's key, such as topology.kubernetes.io/zone. To lose the nodes with \
+                 {label}, use -l"
             );
             let wanted = selector("--each", Some(label))?.into_iter().flat_map(|it| it.0);
             let vocabulary = NodeVocabulary::of(snapshot);

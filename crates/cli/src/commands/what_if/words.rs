@@ -96,7 +96,11 @@ pub fn notes(prediction: &Prediction) -> Vec<String> {
                 .map(|node| format!("The upgrade {} stop at {node}.", if is_certain { "would" } else { "may" })),
         );
         if upgrade.surge_zone_decides {
-            notes.push("The zone of a surge node decides this, and is not known beforehand. A surge that is a multiple of the number of zones gives each zone a node.".to_owned());
+            notes.push(
+                "The zone of a surge node decides this, and is not known beforehand. A surge that is a \
+                multiple of the number of zones gives each zone a node."
+                    .to_owned(),
+            );
         }
     }
     notes.extend_from_slice(&prediction.notes);

@@ -63,7 +63,12 @@ impl KubectlArguments {
                 && labels.as_ref().is_none_or(|selector| it.labels.meet(selector))
         });
         let all = Some(Vec::from_iter(all.map(|it| it.qualified_identity()))).filter(|all| !all.is_empty());
-        let all = all.with_context(|| format!("no workload of the kind {kind} was found: check -n and -l. If {kind} is a name, write deployment/{kind}"))?;
+        let all = all.with_context(|| {
+            format!(
+                "no workload of the kind {kind} was found: check -n and -l. If \
+            {kind} is a name, write deployment/{kind}"
+            )
+        })?;
         ensure!(
             self.verb == Verb::Rollout || self.all || labels.is_some(),
             "no {kind} is named: add its name, -l or --all"

@@ -115,8 +115,8 @@ impl<'s> Run<'_, 's> {
         by_node
     }
 
-    /// A ReplicaSet first deletes the Pods that have come least far, and then those on the node that has the most Pods of
-    /// its Deployment. Returns an index into `pods`.
+    /// A ReplicaSet first deletes the Pods that have come least far, and then those on the node that has the most Pods
+    /// of its Deployment. Returns an index into `pods`.
     fn next_to_go(&mut self, pods: &[PodId], crowding: &HashMap<Option<NodeId>, usize>) -> usize {
         let rank = |pod: &PodId| {
             let pod = &self.simulator.state[*pod];
