@@ -37,6 +37,17 @@ impl Standing {
         let priority = if pod.object.is_mirror_pod() { i32::MAX } else { pod.priority() };
         Self { priority, start, requests: pod.requests }
     }
+
+    /// A Pod that starts in a simulation is newer than any Pod of the snapshot, and than any with a lower `sequence`.
+    pub fn follow(&mut self, (from, to): (Stage, Stage), sequence: usize) {
+        const FIRST: i64 = i64::MAX / 2;
+        match (from, to) {
+            _ if self.start.0 < FIRST => {}
+            (Stage::Starting, Stage::Ready | Stage::Unready) => self.start = Time(FIRST + sequence as i64),
+            (_, Stage::Starting) => self.start = Time(i64::MAX),
+            _ => {}
+        }
+    }
 }
 
 impl State<'_> {

@@ -243,6 +243,7 @@ impl<'s> State<'s> {
     fn put(&mut self, id: PodId, node: Option<NodeId>, stage: Stage) {
         let changed = Pod { node, stage, ..self.pods[id] };
         self.index.crowd_mut(id).update(Some(&self.pods[id]), Some(&changed));
+        self.standings[id].follow((self.pods[id].stage, stage), self.undo.len());
         if (stage == Stage::Gone) != (self.pods[id].stage == Stage::Gone) {
             self.quota_use.count(&self.pods[id], -1);
             self.quota_use.count(&changed, 1);
