@@ -11,7 +11,8 @@ use super::stage::{SharedPlane, Stage, count};
 
 #[test]
 fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
-    let blueprints = (0..).map(|number| Blueprint::any(seed(), number)).filter_map(with_only_daemon_sets);
+    let turns = (0..).zip(Verb::turns(None).into_iter().cycle());
+    let blueprints = turns.map(|(number, verb)| Blueprint::any(seed(), number, verb)).filter_map(with_only_daemon_sets);
     let blueprints: Vec<_> = blueprints.take(number_from_env("WHAT_IF_CLUSTERS", 20) / 2).collect();
     let shared = SharedPlane::start();
     let plane = &shared.plane;
@@ -20,7 +21,7 @@ fn with_the_fix_applied_first_every_daemon_set_keeps_every_node() {
 
     let mut restarts = Vec::new();
     for Blueprint { change, .. } in &blueprints {
-        let fix = plane.placement(&format!("what-if {} --fix --write fix.yaml", change.command())).expect(0, &[]);
+        let fix = plane.placement(&format!("what-if {} --fix --write fix.yaml", change.question())).expect(0, &[]);
         let lines = fix.stderr.lines().filter_map(|line| line.trim().strip_prefix("kubectl rollout restart "));
         restarts.extend(lines.map(str::to_owned));
     }
@@ -63,7 +64,7 @@ fn ask_at_rest(stage: &Stage) -> bool {
     let mut stalled = statuses(stage);
     stalled.retain(|it| count(&it["updatedNumberScheduled"]) != count(&it["desiredNumberScheduled"]));
     assert!(stalled.iter().all(|it| count(&it["numberUnavailable"]) > 0), "{stalled:?}");
-    let answer = stage.shared.plane.placement(&format!("what-if {}", stage.blueprint.change.command()));
+    let answer = stage.shared.plane.placement(&format!("what-if {}", stage.blueprint.change.question()));
     assert!(
         answer.stdout.contains("This is a forecast") && !answer.stdout.contains("Would miss nodes"),
         "{}",
@@ -79,7 +80,7 @@ fn taint_and_check(stage: &Stage, has_rolled_out: bool) {
     let wanted = || Vec::from_iter(statuses(stage).iter().map(|it| count(&it["desiredNumberScheduled"])));
     let uids = || stage.watch.pods().iter().map(|pod| pod.uid.clone()).collect::<BTreeSet<_>>();
     let (wanted_before, uids_before) = (wanted(), uids());
-    stage.kubectl(&stage.blueprint.change.command());
+    stage.kubectl(&stage.blueprint.change.question());
     // This is longer than any `tolerationSeconds` for the taint.
     stage.wait_unless_at_rest(std::time::Duration::from_secs(6), || false);
     assert_eq!(wanted(), wanted_before, "{}", stage.namespace);

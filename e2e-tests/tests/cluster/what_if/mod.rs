@@ -1,15 +1,18 @@
 //! `what-if` against a real control plane.
 
+mod claims;
 mod comparison;
 mod fix;
 mod forecast;
 mod generate;
 mod harm;
 mod leaving;
+mod nodes_needed;
 mod real;
 mod score;
 mod stage;
 mod task_page;
+mod trial;
 
 use std::thread;
 

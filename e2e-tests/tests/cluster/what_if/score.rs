@@ -1,20 +1,40 @@
-//! Counts how often a forecast and the real change agree, and keeps the evidence where they do not.
+//! Counts how often a forecast and the real change agree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::fs;
-use std::path::Path;
 
-use e2e_tests::{announce, seed};
+use e2e_tests::seed;
 
-use super::forecast::Forecast;
-use super::generate::{Blueprint, Verb};
-use super::harm::Harms;
+use super::claims::{Claim, Verdict};
+use super::generate::Verb;
+use super::trial::Trial;
 
-pub struct Trial {
-    pub forecast: Forecast,
-    pub harms: Harms,
-    pub history: String,
+/// What one cluster has shown.
+pub struct Finding {
+    is_alarm: bool,
+    is_harmed: bool,
+    is_in_named_order: bool,
+    /// For each workload, whether an alarm names it and whether it was harmed.
+    workloads: Vec<(bool, bool)>,
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Finding {
+    pub fn of(trial: &Trial, verdicts: Vec<Verdict>) -> Self {
+        let (alarms, harms) = (trial.forecast.alarms(), &trial.outcome.harms);
+        let of = |name: &String| (alarms.iter().any(|it| it["name"] == *name), harms.iter().any(|(it, _)| it == name));
+        Self {
+            is_alarm: !alarms.is_empty(),
+            is_harmed: !harms.is_empty(),
+            is_in_named_order: trial.is_in_named_order,
+            workloads: trial.stage.workloads().iter().map(|it| of(&it.name)).collect(),
+            verdicts,
+        }
+    }
+
+    pub fn mistake(&self) -> Option<&'static str> {
+        (self.is_alarm != self.is_harmed).then_some(if self.is_harmed { "MISS" } else { "False alarm" })
+    }
 }
 
 #[derive(Default)]
@@ -48,31 +68,24 @@ pub struct Score {
     by_verb: BTreeMap<Verb, Tally>,
     /// This is only for information. One run shows one order, and a blocked drain leaves other workloads untouched.
     workloads: Tally,
+    /// Whether the claim held, each time that it was checked.
+    claims: BTreeMap<Claim, Vec<bool>>,
 }
 
 impl Score {
-    pub fn add(&mut self, blueprint: &Blueprint, trial: &Trial) {
-        let Trial { forecast, harms, .. } = trial;
-        let (is_alarm, is_harmed) = (!forecast.alarms.is_empty(), !harms.is_empty());
+    pub fn add(&mut self, verb: Verb, finding: &Finding) {
+        let Finding { is_alarm, is_harmed, .. } = *finding;
         self.clusters.add(is_alarm, is_harmed);
-        self.by_verb.entry(blueprint.change.verb).or_default().add(is_alarm, is_harmed);
-        if forecast.order().is_some() {
+        self.by_verb.entry(verb).or_default().add(is_alarm, is_harmed);
+        if finding.is_in_named_order {
             self.in_order.add(is_alarm, is_harmed);
         }
-        for name in blueprint.workloads.iter().map(|it| &it.name) {
-            let is_named = forecast.alarms.iter().any(|entry| entry["name"] == *name);
-            self.workloads.add(is_named, harms.iter().any(|(harmed, _)| harmed == name));
-        }
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("what-if/{}-{}", seed(), blueprint.number));
-        let summary = summary(blueprint, trial);
-        trial.save(&folder, &summary);
-        if is_alarm != is_harmed {
-            let verdict = if is_harmed { "MISS" } else { "False alarm" };
-            announce(&format!(
-                "{verdict}: {summary}\n  The dump, the answer and the history are in {}",
-                folder.display()
-            ));
-        }
+        finding.workloads.iter().for_each(|&(is_named, is_harmed)| self.workloads.add(is_named, is_harmed));
+        finding.verdicts.iter().for_each(|it| self.claims.entry(it.claim).or_default().push(it.holds));
+    }
+
+    pub fn wrong_claims(&self) -> usize {
+        self.claims.values().flatten().filter(|holds| !**holds).count()
     }
 }
 
@@ -80,27 +93,9 @@ impl Display for Score {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "what-if with SEED={}\n  Clusters: {}", seed(), self.clusters)?;
         self.by_verb.iter().try_for_each(|(verb, tally)| writeln!(out, "    {verb:?}: {tally}"))?;
-        write!(out, "    Tried in a named order: {}\n  Workloads: {}", self.in_order, self.workloads)
+        write!(out, "    Tried in a named order: {}\n  Workloads: {}", self.in_order, self.workloads)?;
+        self.claims.iter().try_for_each(|(claim, all)| {
+            write!(out, "\n  {claim:?}: right in {} of {}", all.iter().filter(|holds| **holds).count(), all.len())
+        })
     }
-}
-
-impl Trial {
-    fn save(&self, folder: &Path, summary: &str) {
-        fs::create_dir_all(folder).unwrap();
-        fs::write(folder.join("dump.json"), self.forecast.dump.to_string()).unwrap();
-        fs::write(folder.join("answer.json"), format!("{:#}", self.forecast.answer)).unwrap();
-        fs::write(folder.join("history.txt"), format!("{summary}\n{}\n", self.history)).unwrap();
-    }
-}
-
-fn summary(blueprint: &Blueprint, Trial { forecast, harms, .. }: &Trial) -> String {
-    let said = forecast.alarms.iter().map(|it| format!("{} {}", it["name"], it["effect"]).replace('"', ""));
-    format!(
-        "SEED={} WHAT_IF_ONLY={}: {}{}\n  said {:?}\n  seen {harms:?}",
-        seed(),
-        blueprint.number,
-        blueprint.change.command(),
-        if forecast.order().is_some() { ", in a named order" } else { "" },
-        said.collect::<BTreeSet<_>>(),
-    )
 }

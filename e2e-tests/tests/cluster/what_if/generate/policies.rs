@@ -18,14 +18,7 @@ pub(super) const DEFAULTS: [&str; 3] =
 pub(super) const MAXIMUM: &str = "{max: {cpu: 1}, defaultRequest: {cpu: 100m}}";
 
 pub(super) fn any_budgets(dice: &mut Dice, workloads: &[Workload]) -> Vec<Value> {
-    let namespace = &workloads[0].object["metadata"]["namespace"];
-    let budget = |name: &str, apps: &[&str], rule: &str| {
-        let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": apps}]});
-        json!({
-            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name, "namespace": namespace},
-            "spec": merged(yaml(rule), &json!({"selector": selector})),
-        })
-    };
+    let budget = |name: &str, apps: &[&str], rule: &str| budget(&workloads[0], name, apps, rule);
     let mut budgets = Vec::new();
     for Workload { kind, name, .. } in workloads {
         if dice.percent(if ["Deployment", "StatefulSet"].contains(kind) { 40 } else { 8 }) {
@@ -37,6 +30,20 @@ pub(super) fn any_budgets(dice: &mut Dice, workloads: &[Workload]) -> Vec<Value>
         budgets.push(budget("shared", &["w0", "w1"], dice.pick(&LENIENT_BUDGETS)));
     }
     budgets
+}
+
+pub(super) fn one_at_a_time(workloads: &[Workload]) -> Vec<Value> {
+    let deployments = workloads.iter().filter(|it| it.kind == "Deployment");
+    deployments.map(|it| budget(it, &it.name, &[&it.name], "maxUnavailable: 1")).collect()
+}
+
+fn budget(beside: &Workload, name: &str, apps: &[&str], rule: &str) -> Value {
+    let namespace = &beside.object["metadata"]["namespace"];
+    let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": apps}]});
+    json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name, "namespace": namespace},
+        "spec": merged(yaml(rule), &json!({"selector": selector})),
+    })
 }
 
 pub(super) fn limit_range(namespace: &str, name: &str, limit: &str) -> Value {

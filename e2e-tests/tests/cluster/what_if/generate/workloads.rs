@@ -50,6 +50,7 @@ const FAILURE_RULES: [&str; 4] = [
     "[{action: FailJob, onExitCodes: {operator: NotIn, values: [1]}}, {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]",
 ];
 
+#[derive(Clone)]
 pub struct Workload {
     pub kind: &'static str,
     pub name: String,
@@ -110,7 +111,7 @@ impl Workload {
     }
 }
 
-fn any_template(dice: &mut Dice, cluster: &str, kind: &str, index: usize, millicores: usize) -> Value {
+pub(super) fn any_template(dice: &mut Dice, cluster: &str, kind: &str, index: usize, millicores: usize) -> Value {
     let is_daemon = kind == "DaemonSet";
     let memory = dice.pick(&["128Mi", "512Mi", "2Gi"]);
     let requests = (millicores > 0).then(|| json!({"cpu": format!("{millicores}m"), "memory": memory}));
@@ -159,6 +160,6 @@ fn constraint(text: &str, app: &str) -> Value {
     yaml(&words.iter().fold(text.to_owned(), |text, (word, meaning)| text.replace(word, meaning)))
 }
 
-fn claim(class: &str) -> Value {
+pub(super) fn claim(class: &str) -> Value {
     json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
 }

@@ -10,27 +10,51 @@ use e2e_tests::cluster::pod_watch::{Placement, WatchedPod};
 use e2e_tests::items;
 use serde_json::{Value, json};
 
-use super::{RealChange, ties};
+use super::{RealChange, Upgrade, daemon_sets, ties};
 use crate::what_if::generate::Verb;
-use crate::what_if::stage::{GATE, GATED_NAMESPACE, Stage};
+use crate::what_if::stage::{GATE, GATED_NAMESPACE, Stage, TURN_TO_CREATE};
 
-pub fn in_order(change: &mut RealChange, steps: &[&Value], asked: &[Arc<WatchedPod>]) {
-    let stage = change.stage;
+const NOBODY: &str = "nobody";
+
+pub fn in_order(change: &mut RealChange, steps: &[Value], asked: &[Arc<WatchedPod>]) {
+    let (stage, steps) = (change.stage, with_real_surge_nodes(change.stage, steps));
     let mut replay = Replay { stage, pods: asked.iter().map(|pod| (pod.name.clone(), pod.clone())).collect() };
     replay.hold_everything(true);
+    stage.blueprint.change.workloads.iter().for_each(|it| replay.settle_ties_in_rollout(&it.name, &steps));
     change.begin();
     stage.shared.catch_up();
     for (index, step) in steps.iter().enumerate() {
         let text = |key: &str| step[key].as_str().unwrap_or_default();
         stage.watch.note(&format!("step: {} {} {} {}", text("step"), text("pod"), text("node"), step["tiedNodes"]));
-        if text("step") == "restart" {
-            replay.settle_ties_in_rollout(&steps[index..]);
-            change.rollouts.as_mut().unwrap().restart(text("kind"), text("name"));
-        } else if !replay.take(step, steps.get(index + 1).copied()) {
-            stage.watch.note("THE STEP DID NOT HAPPEN");
+        match text("step") {
+            "restart" => {
+                if let Some(rollouts) = &mut change.rollouts {
+                    replay.settle_ties_in_rollout(text("name"), &steps[index..]);
+                    rollouts.restart(text("kind"), text("name"));
+                }
+            }
+            "join" => change.upgrade.join(text("zone")),
+            "cordon" => change.upgrade.cordon(text("node")),
+            "reimage" => change.upgrade.reimage(text("node")),
+            "remove" => change.upgrade.remove(text("node")),
+            "schedule" if replay.is_better_left_gated(step) => {}
+            _ if replay.take(step, steps.get(index + 1)) => {}
+            _ => stage.watch.note("THE STEP DID NOT HAPPEN"),
+        }
+        if step["namespace"].is_null() {
+            stage.shared.catch_up();
         }
     }
     replay.hold_everything(false);
+}
+
+/// The clusters share a control plane, so their surge nodes cannot have the names that `what-if` makes up.
+fn with_real_surge_nodes(stage: &Stage, steps: &[Value]) -> Vec<Value> {
+    let mut text = json!(steps).to_string();
+    for (index, step) in steps.iter().filter(|it| it["step"] == "join").enumerate() {
+        text = text.replace(step["node"].as_str().unwrap(), &Upgrade::surge_node(stage, index));
+    }
+    serde_json::from_str(&text).unwrap()
 }
 
 struct Replay<'a> {
@@ -44,6 +68,8 @@ impl Replay<'_> {
         let stage = self.stage;
         stage.kubelets.script().is_paused = is_held;
         stage.kubelets.script().lingering.clear();
+        daemon_sets::hold_rollouts(stage, is_held);
+        self.let_create(is_held.then_some(NOBODY));
         let labels = json!({GATED_NAMESPACE: is_held.then_some("true")});
         stage.api.patch("Namespace", "", stage.namespace, &json!({"metadata": {"labels": labels}}));
         stage.shared.catch_up();
@@ -53,10 +79,20 @@ impl Replay<'_> {
         }
     }
 
+    /// Controllers race for what a quota has left, so they take turns where there is one. `None` lets all create Pods.
+    fn let_create(&self, workload: Option<&str>) {
+        let stage = self.stage;
+        let gets_quota = stage.blueprint.change.manifests.iter().any(|it| it["kind"] == "ResourceQuota");
+        if gets_quota || !stage.api.list("ResourceQuota", stage.namespace, "").is_empty() {
+            let patch = json!({"metadata": {"labels": {TURN_TO_CREATE: workload}}});
+            stage.api.patch("Namespace", "", stage.namespace, &patch);
+        }
+    }
+
     /// Among Pods that it ranks alike, a ReplicaSet deletes by their age as a power of two, and then by their UID. That
-    /// is as good as chance, and a deletion cost takes its place. `steps` begins with the restart.
-    fn settle_ties_in_rollout(&self, steps: &[&Value]) {
-        let deletions = steps.iter().filter(|it| it["step"] == "delete" && it["name"] == steps[0]["name"]);
+    /// is as good as chance, and a deletion cost takes its place.
+    fn settle_ties_in_rollout(&self, workload: &str, steps: &[Value]) {
+        let deletions = steps.iter().filter(|it| it["step"] == "delete" && it["name"] == workload);
         for (cost, pod) in (-100..).zip(deletions.filter_map(|it| self.pods.get(it["pod"].as_str()?))) {
             let annotations = json!({"controller.kubernetes.io/pod-deletion-cost": i32::to_string(&cost)});
             let _ = self.stage.api.send(
@@ -67,13 +103,26 @@ impl Replay<'_> {
         }
     }
 
+    /// A Pod that finds no node cannot be gated again, and would not wait for its next turn. But a gate must not let a Pod
+    /// of lower priority go first, which the scheduler never does.
+    fn is_better_left_gated(&mut self, step: &Value) -> bool {
+        let priority = |pod: &WatchedPod| pod.object["spec"]["priority"].as_i64();
+        step["node"].is_null()
+            && self.find(step).is_some_and(|pod| {
+                self.stage.watch.pods().iter().all(|it| it.node().is_some() || priority(it) >= priority(&pod))
+            })
+    }
+
     /// Returns whether the step happened as the order says.
     fn take(&mut self, step: &Value, next: Option<&Value>) -> bool {
         let Some(pod) = self.find(step) else { return false };
         let (api, is_terminating) = (self.stage.api, |pod: &WatchedPod| pod.state.is_terminating);
         match step["step"].as_str().unwrap() {
             "evict" => self.evict(&pod) && self.wait_for(&pod, is_terminating),
-            "delete" => self.wait_for(&pod, is_terminating),
+            "delete" => {
+                daemon_sets::roll(self.stage, &pod);
+                self.wait_for(&pod, is_terminating)
+            }
             "gone" => {
                 let is_deleted = self.wait_for(&pod, is_terminating);
                 self.as_kubelet(&pod, is_deleted, |pod| api.stop_pod(pod)) && self.wait_for(&pod, WatchedPod::has_ended)
@@ -94,7 +143,7 @@ impl Replay<'_> {
         if !self.pods.contains_key(name) {
             let original = name.trim_end_matches('+');
             let is_meant = |pod: &WatchedPod| match step["kind"].as_str().unwrap() {
-                "StatefulSet" => pod.name == original || !self.pods.contains_key(original),
+                "StatefulSet" => pod.name == original || original.contains('#'),
                 "DaemonSet" => {
                     let gained = original.split_once('@').map(|(_, node)| node);
                     daemons_node(pod) == gained.or_else(|| daemons_node(self.pods.get(original)?))
@@ -102,8 +151,10 @@ impl Replay<'_> {
                 _ => true,
             };
             let is_new = |pod: &WatchedPod| self.pods.values().all(|known| known.uid != pod.uid);
-            let workload = self.stage.blueprint.workloads.iter().find(|it| step["name"] == it.name)?;
+            let workloads = self.stage.workloads();
+            let workload = workloads.iter().find(|it| step["name"] == it.name)?;
             let (mut found, mut polls) = (None, 0..);
+            self.let_create(Some(&workload.name));
             self.stage.wait_unless_at_rest(Duration::ZERO, || {
                 let candidates = self.stage.active_pods(&workload.name).into_iter();
                 found = candidates.filter(|pod| is_new(pod) && is_meant(pod)).min_by_key(|pod| pod.since);
@@ -113,6 +164,7 @@ impl Replay<'_> {
                 }
                 found.is_some()
             });
+            self.let_create(Some(NOBODY));
             self.pods.insert(name.to_owned(), found?);
         }
         self.pods.get(name).cloned()
@@ -137,16 +189,10 @@ impl Replay<'_> {
     fn evict(&self, pod: &WatchedPod) -> bool {
         let stage = self.stage;
         match stage.blueprint.change.verb {
-            Verb::Drain => {
-                let eviction = json!({
-                    "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
-                    "deleteOptions": {"preconditions": {"uid": pod.uid}},
-                });
+            Verb::Drain | Verb::DrainToNewNodes | Verb::Upgrade => {
                 // A budget learns of a Ready Pod a moment later.
-                return stage.wait_unless_at_rest(Duration::ZERO, || {
-                    stage.watch.get(&pod.uid).is_none()
-                        || stage.api.send("POST", &format!("{}/eviction", path_of(pod)), &eviction.to_string()).is_ok()
-                });
+                let is_granted = || stage.watch.get(&pod.uid).is_none() || stage.evict(pod);
+                return stage.wait_unless_at_rest(Duration::ZERO, is_granted);
             }
             Verb::DrainWithoutEviction => stage.api.delete_pod(pod, 30),
             _ => {}

@@ -101,7 +101,7 @@ fn needs_surge(workload: &Workload) -> bool {
         && max_unavailable.map_or(workload.replicas < 4, |number| number == 0)
 }
 
-fn has_rolled_out(object: &Value) -> bool {
+pub fn has_rolled_out(object: &Value) -> bool {
     let (spec, status) = (&object["spec"], |key: &str| count(&object["status"][key]));
     let wanted = count(&spec["replicas"]);
     match object["kind"].as_str().unwrap() {

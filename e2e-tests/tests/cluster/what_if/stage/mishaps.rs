@@ -28,7 +28,7 @@ impl Stage<'_> {
             Mishap::PartialUpdate { workload, patch } => {
                 drop(api.patch("StatefulSet", self.namespace, workload, patch))
             }
-            Mishap::DeadNode(node) => self.lose_node(node),
+            Mishap::DeadNode(node) => self.lose_nodes(std::slice::from_ref(node)),
             Mishap::Success(job) => self.running_pod(job).iter().for_each(|pod| api.end_pod(pod, 0)),
             Mishap::StuckPod(workload) => {
                 if let Some(pod) = self.running_pod(workload) {
@@ -71,26 +71,33 @@ impl Stage<'_> {
     }
 
     /// Does what the node controller does when heartbeats stop. That controller taints only one node in ten seconds.
-    fn lose_node(&self, name: &String) {
-        let (api, nodes) = (self.api, std::slice::from_ref(name));
-        self.watch.note(&format!("{name} dies"));
-        self.kubelets.script().dead_nodes.push(name.clone());
-        let now = seconds_ago(0);
+    pub fn lose_nodes(&self, nodes: &[String]) {
+        let (api, now) = (self.api, seconds_ago(0));
+        let mut nodes = nodes.to_vec();
+        nodes.retain(|it| !self.kubelets.script().dead_nodes.contains(it));
+        self.watch.note(&format!("{nodes:?} die"));
+        self.kubelets.script().dead_nodes.extend_from_slice(&nodes);
         let ready =
             json!({"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": now});
-        api.report(name, &json!({"conditions": [ready]}));
-        for pod in self.watch.pods().iter().filter(|pod| pod.is_on_any(nodes)) {
+        for name in &nodes {
+            api.report(name, &json!({"conditions": [ready]}));
+        }
+        for pod in self.watch.pods().iter().filter(|pod| pod.is_on_any(&nodes)) {
             api.report_pod(pod, false, json!({}));
         }
-        eventually("the node has the NoSchedule taint", || taint_keys(&api.node(name)).contains(&UNREACHABLE));
-        eventually("the node has the NoExecute taint", || {
-            let node = api.node(name);
-            let mut taints = items(&node["spec"]["taints"]).to_vec();
-            taints.retain(|it| it["effect"] != "NoExecute");
-            taints.push(json!({"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": now}));
-            let version = json!({"resourceVersion": node["metadata"]["resourceVersion"]});
-            api.try_patch("Node", "", name, &json!({"metadata": version, "spec": {"taints": taints}})).is_ok()
+        eventually("the nodes have the NoSchedule taint", || {
+            nodes.iter().all(|name| taint_keys(&api.node(name)).contains(&UNREACHABLE))
         });
-        self.expect_evictions(nodes, UNREACHABLE);
+        for name in &nodes {
+            eventually("the node has the NoExecute taint", || {
+                let node = api.node(name);
+                let mut taints = items(&node["spec"]["taints"]).to_vec();
+                taints.retain(|it| it["effect"] != "NoExecute");
+                taints.push(json!({"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": now}));
+                let version = json!({"resourceVersion": node["metadata"]["resourceVersion"]});
+                api.try_patch("Node", "", name, &json!({"metadata": version, "spec": {"taints": taints}})).is_ok()
+            });
+        }
+        self.expect_evictions(&nodes, UNREACHABLE);
     }
 }

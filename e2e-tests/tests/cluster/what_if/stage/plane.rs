@@ -13,6 +13,8 @@ use crate::what_if::generate::shared_objects;
 /// Each new Pod in a namespace with the label `GATED_NAMESPACE` gets this scheduling gate.
 pub const GATE: &str = "example.com/turn";
 pub const GATED_NAMESPACE: &str = "gated";
+/// In a namespace with this label, a controller can create Pods only for the workload that the label names.
+pub const TURN_TO_CREATE: &str = "turn-to-create";
 const PULSE: &str = "pulse";
 
 pub struct SharedPlane {
@@ -25,7 +27,7 @@ pub struct SharedPlane {
 impl SharedPlane {
     pub fn start() -> Self {
         let plane = ControlPlane::start();
-        for object in shared_objects().iter().chain(&gate_policy()) {
+        for object in shared_objects().iter().chain(&gate_policy()).chain(&turn_policy()) {
             plane.api.create(object);
         }
         plane.api.provision_volumes();
@@ -77,4 +79,18 @@ fn gate_policy() -> [Value; 2] {
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
     });
     [object("MutatingAdmissionPolicy", policy), object("MutatingAdmissionPolicyBinding", json!({"policyName": "gate"}))]
+}
+
+fn turn_policy() -> [Value; 2] {
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "turn"}, "spec": spec});
+    let has_turn = format!("object.metadata.labels.app == namespaceObject.metadata.labels['{TURN_TO_CREATE}']");
+    let policy = json!({
+        "matchConstraints": {
+            "namespaceSelector": {"matchExpressions": [{"key": TURN_TO_CREATE, "operator": "Exists"}]},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        },
+        "validations": [{"expression": format!("!has(object.metadata.ownerReferences) || {has_turn}")}],
+    });
+    let binding = json!({"policyName": "turn", "validationActions": ["Deny"]});
+    [object("ValidatingAdmissionPolicy", policy), object("ValidatingAdmissionPolicyBinding", binding)]
 }

@@ -71,7 +71,7 @@ impl Stage<'_> {
                 since = Instant::now();
             } else if prompted != Some(last_change) {
                 prompted = Some(last_change);
-                since = self.prompt_controllers(&self.blueprint.workloads).unwrap_or(since);
+                since = self.prompt_controllers(&self.workloads()).unwrap_or(since);
             } else if self.is_still_since(since.max(last_change), extra) {
                 return false;
             }
