@@ -171,3 +171,14 @@ fn a_workload_that_had_no_scheduled_pod_cannot_go_down() {
     let cluster = format!("Node a-1\nPod web-1 - 1: {pinned}\nPod web-2 - 9: {pinned}");
     assert_eq!(harms(&cluster, "upgrade a-1 --max-unavailable 1"), [""; 0]);
 }
+
+#[test]
+fn a_workload_that_loses_its_only_place_is_harmed_whichever_of_its_pods_would_have_got_it() {
+    let cluster = "Node a-1
+        Node b-1
+        Pod web-1 b-1 4
+        StatefulSet db: spec: {replicas: 2, podManagementPolicy: Parallel}
+        Pod db-0 a-1 3: metadata: {OF_STATEFUL_SET, deletionTimestamp: '2030-01-01T00:00:00Z'}
+        Pod db-1 - 3: metadata: {OF_STATEFUL_SET}";
+    assert_eq!(harms(cluster, "delete nodes a-1"), ["db pending"]);
+}

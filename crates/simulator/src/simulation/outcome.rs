@@ -203,6 +203,8 @@ impl Baseline {
             let has_as_many = outcome.scheduled.get(&it.controller).is_some_and(|after| *after >= anyway)
                 && controller.kind != ControllerKind::DaemonSet
                 && it.when != When::NextRollout;
+            // Without the change, a sibling may take a leaving Pod's place. Then the workload keeps its count.
+            let has_fewer = outcome.scheduled.get(&it.controller).is_some_and(|after| *after < anyway);
             // A workload that is changed itself is worse off if it lacks more Pods than it did.
             let lacks_more = outcome.wanted.get(&it.controller).zip(outcome.scheduled.get(&it.controller));
             let lacks_more = lacks_more
@@ -220,6 +222,11 @@ impl Baseline {
                 (Fate::Scheduled(_), Trigger::Rollout { is_displaced }) => is_displaced,
                 (Fate::Scheduled(_), Trigger::PreemptedBy(_)) => !self.departing.contains(&it.pod),
                 (Fate::Scheduled(_), _) => true,
+                (Fate::Pending | Fate::Refused(Refusal::QuotaExceeded { .. }), trigger)
+                    if has_fewer && trigger != Trigger::Unscheduled && !simulator.state[it.pod].is_new =>
+                {
+                    true
+                }
                 (Fate::Pending | Fate::Refused(Refusal::QuotaExceeded { .. }), _) => !is_harmed_anyway && !has_as_many,
                 _ => !is_harmed_anyway,
             }
