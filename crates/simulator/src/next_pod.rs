@@ -230,7 +230,7 @@ impl<'s> PodMaker<'s> {
     }
 
     /// A mutating webhook, other than a policy engine's, that is called for Pods like this.
-    pub fn other_webhook(&self, namespace: Name, labels: &Labels) -> Option<Name> {
+    fn other_webhook(&self, namespace: Name, labels: &Labels) -> Option<Name> {
         let mutating = self.snapshot.all::<Webhooks>().filter(|it| it.object.identity.kind.starts_with("Mutating"));
         let others = mutating
             .flat_map(|it| &it.body.webhooks)

@@ -112,6 +112,11 @@ pub fn grouped<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T)
     groups
 }
 
+/// What follows a verdict that rests on less than was needed.
+pub fn doubt(is_all_checked: bool) -> &'static str {
+    if is_all_checked { "" } else { " Some things could not be checked: see the warnings." }
+}
+
 pub fn warn(message: impl Display) {
     let mut page = Page::default();
     page.line(YELLOW, format_args!("warning: {message}"));

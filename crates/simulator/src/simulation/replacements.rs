@@ -47,7 +47,7 @@ impl<'s> Run<'_, 's> {
 
     /// Only the last Pod of each departure counts.
     pub fn is_current(&self, pod: PodId) -> bool {
-        self.departures.get(&self.first_of(pod)).is_none_or(|it| it.last == pod)
+        self.last_of(pod) == pod
     }
 
     pub fn set_fate(&mut self, pod: PodId, fate: Fate) {

@@ -141,6 +141,11 @@ impl<'r, 's> Run<'r, 's> {
         self.firsts.get(&pod).copied().unwrap_or(pod)
     }
 
+    /// The newest Pod that stands in for this one, or the Pod itself.
+    pub fn last_of(&self, pod: PodId) -> PodId {
+        self.departures.get(&self.first_of(pod)).map_or(pod, |it| it.last)
+    }
+
     pub fn controller_of(&self, pod: PodId) -> ControllerId {
         let of_snapshot = self.simulator.controllers.of_pod.get(pod).copied();
         of_snapshot.unwrap_or_else(|| self.departures[&self.first_of(pod)].controller)

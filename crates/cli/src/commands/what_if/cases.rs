@@ -7,15 +7,15 @@ use policy_analysis::what_if::{Case, Effect, Impact};
 
 use super::print::{MOST_SHOWN, add_already, add_list, add_rest};
 use super::words;
-use crate::output::{GREEN, PLAIN, Page, RED, counted};
+use crate::output::{GREEN, PLAIN, Page, RED, counted, doubt};
 
 /// With more values than this, as with hostnames, one column lists them.
 const MOST_COLUMNS: usize = 6;
 
 pub fn verdict(label: &str, cases: &[Case]) -> String {
     let harmful = cases.iter().filter(|it| it.prediction.breaks_something()).count();
-    let (values, doubt) = (counted(cases.len(), "value"), cases.iter().any(|it| !it.prediction.not_checked.is_empty()));
-    let doubt = if doubt { " Some things could not be checked: see the warnings." } else { "" };
+    let values = counted(cases.len(), "value");
+    let doubt = doubt(cases.iter().all(|it| it.prediction.not_checked.is_empty()));
     match harmful {
         0 => format!("Nothing would break if you lose the nodes with any one value of {label}.{doubt}"),
         _ => format!("For {harmful} of {values} of {label}, losing those nodes would put workloads in trouble.{doubt}"),

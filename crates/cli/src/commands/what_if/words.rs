@@ -6,7 +6,7 @@ use policy_analysis::some_of;
 use policy_analysis::what_if::{Change, Count, Effect, Impact, Needed, NewPods, Prediction, Question, When};
 
 use super::nodes::taints_in;
-use crate::output::counted;
+use crate::output::{counted, doubt};
 
 pub fn title(effect: Effect) -> &'static str {
     match effect {
@@ -76,8 +76,7 @@ pub fn verdict(prediction: &Prediction, question: &Question<'_>) -> String {
             format!("{} would be in trouble{rest}", counted(count, "workload"))
         }
     };
-    let doubt =
-        if prediction.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
+    let doubt = doubt(prediction.not_checked.is_empty());
     format!("If you {added}{change}, {verdict}.{doubt}")
 }
 

@@ -9,7 +9,7 @@ use policy_cluster::{Object, Snapshot};
 use policy_core::Settings;
 use policy_core::model::Selector;
 
-use crate::output::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, grouped};
+use crate::output::{BOLD, CYAN, GREEN, PLAIN, Page, YELLOW, counted, doubt, grouped};
 
 /// For each problem, an overview shows this many groups of nodes, and the steps for this many workloads.
 const MAX_SHOWN: usize = 3;
@@ -167,8 +167,7 @@ pub fn no_problems(
         (None, Some(namespace)) => format!("{chosen} in namespace {namespace}. To look in all namespaces, add -A"),
         (None, None) => chosen,
     };
-    let doubt =
-        if diagnosis.not_checked.is_empty() { "" } else { " Some things could not be checked: see the warnings." };
+    let doubt = doubt(diagnosis.not_checked.is_empty());
     page.paragraph(PLAIN, 0, format_args!("Nothing is wrong{place}.{doubt}"));
     let pods = || snapshot.of_core_kind("Pod").filter(|pod| !pod.has_ended());
     let mut placed = pods().filter(|pod| scope.target.is_some() && scope.includes(snapshot, pod));

@@ -38,8 +38,7 @@ impl<'s> Run<'_, 's> {
         }
         self.fill_vacancies(id);
         if rollout.rolls {
-            let current = pods.iter().map(|pod| self.departures.get(&self.first_of(*pod)).map_or(*pod, |it| it.last));
-            let current = current.collect();
+            let current = pods.iter().map(|pod| self.last_of(*pod)).collect();
             // The old ReplicaSet still counts the Pods that were refused, until the rollout takes them away.
             self.replicator(id).vacancies.clear();
             self.begin_deployment(rollout, current);
@@ -97,7 +96,7 @@ impl<'s> Run<'_, 's> {
             if old.is_empty() || old.len() + new_ready + unavailable <= wanted {
                 break;
             }
-            let new = rollout.replaced.iter().map(|pod| self.departures[&self.first_of(*pod)].last);
+            let new = rollout.replaced.iter().map(|pod| self.last_of(*pod));
             let crowding =
                 crowding.get_or_insert_with(|| self.crowding(&Vec::from_iter(new.chain(old.iter().copied()))));
             let pod = old.swap_remove(self.next_to_go(old, crowding));

@@ -16,13 +16,13 @@ use crate::{PodId, Stage};
 pub struct Rollout<'s> {
     controller: ControllerId,
     /// The workload whose template the new Pods get. Without one, each is modelled on the Pod that it replaces.
-    pub model: Option<&'s Object>,
+    model: Option<&'s Object>,
     strategy: Intern<Strategy>,
     when: When,
     displaced: HashSet<PodId>,
     wanted: usize,
     /// Whether the Pods that exist are replaced.
-    pub rolls: bool,
+    rolls: bool,
     /// The Pods that are still to be deleted, the next one last.
     pub old: Vec<PodId>,
     up_to_date: Vec<PodId>,
