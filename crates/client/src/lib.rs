@@ -14,9 +14,7 @@ mod writes;
 pub use api::Api;
 pub use connection::Connection;
 pub use deadline::{Deadline, give_up};
-pub use object::{
-    annotation, describe, has_available_replica, is_being_deleted, is_running, is_same_object, items, text,
-};
+pub use object::{annotation, describe, items, text};
 pub use side_by_side::side_by_side;
 pub use transport::{Refusal, Reply, unless_refused};
 pub use writes::{Run, escape_pointer_key};

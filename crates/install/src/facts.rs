@@ -1,14 +1,15 @@
 //! Reads from the cluster, once, everything that planning needs.
 
-use anyhow::{Context, Result, bail, ensure};
-use policy_client::{Api, Refusal, Run, describe, is_being_deleted, snapshot, text};
+use anyhow::{Result, bail, ensure};
+use policy_client::{Api, snapshot, text};
 use policy_cluster::Snapshot;
 use policy_core::settings::NodeSettings;
 use policy_core::{Arena, Settings};
-use policy_engines::{Engine, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, record, tolerations_for};
-use serde_json::{Value, json};
+use policy_engines::{Engine, OLDEST_KUBE_MINOR, Options, STABLE_KUBE_MINOR, tolerations_for};
+use serde_json::json;
 
-use crate::installed::kinds::{KYVERNO_POLICIES, WEBHOOKS, native_version};
+use crate::dry_run::DryRun;
+use crate::installed::kinds::{KYVERNO_POLICIES, native_version};
 use crate::installed::{self, Installed, Record};
 use crate::{Loaded, Target, aks, kyverno, token};
 
@@ -93,7 +94,7 @@ impl Inventory {
     }
 
     fn has_webhook_for_aks(&self, name: &str) -> bool {
-        self.named(name).is_some_and(|it| it.objects.iter().any(|object| object["kind"] == WEBHOOKS.1))
+        self.named(name).is_some_and(|it| it.objects.iter().any(|object| !object.webhooks().is_empty()))
     }
 
     /// Returns every revision of every other installation, except revisions that this release cannot read.
@@ -120,10 +121,7 @@ pub struct Facts {
     pub(crate) target: Option<Target>,
     pub(crate) inventory: Inventory,
     pub(crate) snapshot: Snapshot,
-    /// The target's objects that an update would not change.
-    pub(crate) unchanged: Vec<Value>,
-    /// Stored objects that have the name of one of the target's objects, but do not belong to this installation.
-    pub(crate) foreign: Vec<Value>,
+    pub(crate) dry_run: DryRun,
     /// A random token for the controller's Namespace, in case the plan creates that Namespace.
     pub(crate) token: String,
     /// A warning, if Kyverno's filters could not be read from the cluster.
@@ -153,10 +151,9 @@ impl Facts {
             target.options.aks.ca_bundle = ca_bundle.unwrap_or_default();
         }
         let unread_filters = kyverno::load_filters(api, &mut target)?;
-        let objects = target.objects()?;
-        let mut facts = Self { unread_filters, ..Self::read(api, inventory, target.name.clone(), Some(target))? };
-        objects.iter().try_for_each(|object| facts.dry_run(api, object, &objects))?;
-        Ok(facts)
+        let objects = target.resources()?;
+        let facts = Self::read(api, inventory, target.name.clone(), Some(target))?;
+        Ok(Self { dry_run: DryRun::of(api, &objects, facts.installed())?, unread_filters, ..facts })
     }
 
     pub fn for_uninstall(api: &Api, inventory: Inventory, name: &str) -> Result<Self> {
@@ -171,16 +168,7 @@ impl Facts {
 
     fn read(api: &Api, inventory: Inventory, name: String, target: Option<Target>) -> Result<Self> {
         let (snapshot, token) = (inventory.snapshot(api, target.as_ref(), snapshot::for_forecast)?, token::random()?);
-        Ok(Self {
-            name,
-            target,
-            inventory,
-            snapshot,
-            unchanged: Vec::new(),
-            foreign: Vec::new(),
-            token,
-            unread_filters: None,
-        })
+        Ok(Self { name, target, inventory, snapshot, dry_run: DryRun::default(), token, unread_filters: None })
     }
 
     /// The settings that act after the plan. They have the installation's name, even if nothing else is left.
@@ -193,52 +181,6 @@ impl Facts {
     pub(crate) fn installed(&self) -> Option<&Installed> {
         self.inventory.named(&self.name)
     }
-
-    /// Sends the object as a dry run, so that nothing is changed unless the API server accepts every object. Also
-    /// records whether the object is unchanged or foreign.
-    fn dry_run(&mut self, api: &Api, object: &Value, all: &[Value]) -> Result<()> {
-        let kind = text(&object["kind"]);
-        let is_served = api.plural(text(&object["apiVersion"]), kind)?.is_some();
-        ensure!(is_served, "the cluster does not serve {kind}: {}", how_to_get_engine(object));
-        let refused =
-            || format!("nothing was changed, because the API server refused a dry run of {}", describe(object));
-        let is_ours = self.installed().is_some_and(|it| it.stored(object).is_some());
-        match api.get(object)? {
-            Some(stored) if is_being_deleted(&stored) => {}
-            Some(stored) if !is_ours => self.foreign.push(stored),
-            Some(stored) => {
-                let updated = api.replace(object, Run::Dry).with_context(refused)?;
-                if without_server_fields(stored) == without_server_fields(updated) {
-                    self.unchanged.push(object.clone());
-                }
-            }
-            None => {
-                if let Err(error) = api.dry_run_create(object)
-                    && !is_expected_in_dry_run(&error, object, all)
-                {
-                    return Err(error.context(refused()));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Whether the real run can still succeed after this error from a dry-run creation of `object`. `all` has every object
-/// of the target.
-fn is_expected_in_dry_run(error: &anyhow::Error, object: &Value, all: &[Value]) -> bool {
-    let target_has =
-        |kind: &str, name: &Value| all.iter().any(|it| it["kind"] == kind && it["metadata"]["name"] == *name);
-    let needs_our_namespace = target_has("Namespace", &object["metadata"]["namespace"]);
-    match Refusal::code_of(error) {
-        // The controller's Namespace, or the ClusterRole of this binding, does not exist yet.
-        Some(404) => needs_our_namespace || target_has("ClusterRole", &object["roleRef"]["name"]),
-        // An earlier Namespace of that name may still be terminating.
-        Some(403) => needs_our_namespace,
-        // Another run has just created the object. Taking the lock will report that run.
-        Some(409) => true,
-        _ => false,
-    }
 }
 
 /// Returns Kubewarden's CA certificate in base64, or `None` if its Secret cannot be read.
@@ -246,23 +188,4 @@ pub(crate) fn kubewarden_ca(api: &Api, options: &Options) -> Option<String> {
     let metadata = json!({"name": "kubewarden-ca", "namespace": options.kubewarden.namespace});
     let secret = api.get(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).ok()??;
     Some(text(&secret["data"]["ca.crt"]).to_owned())
-}
-
-fn how_to_get_engine(object: &Value) -> &'static str {
-    match text(&object["metadata"]["labels"][record::ENGINE_LABEL]).parse() {
-        Ok(Engine::Kubewarden) => "install Kubewarden, or choose another --engine",
-        Ok(Engine::Kyverno) => "install Kyverno 1.17 or later, or choose another --engine",
-        _ => {
-            "use Kubernetes 1.36 or later, enable the MutatingAdmissionPolicy feature gate and API in 1.34 \
-             or 1.35, or choose another --engine"
-        }
-    }
-}
-
-/// Removes the fields that the API server and controllers maintain.
-fn without_server_fields(mut object: Value) -> Value {
-    let server_fields =
-        json!({"status": null, "metadata": {"managedFields": null, "resourceVersion": null, "generation": null}});
-    json_patch::merge(&mut object, &server_fields);
-    object
 }

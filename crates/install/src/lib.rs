@@ -5,6 +5,7 @@
 
 mod aks;
 mod conflicts;
+mod dry_run;
 mod earlier_module;
 mod execute;
 mod facts;
@@ -15,6 +16,7 @@ mod kyverno;
 mod plan;
 pub mod proof;
 pub mod release;
+mod resource;
 mod samples;
 mod target;
 mod token;

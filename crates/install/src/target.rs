@@ -8,6 +8,7 @@ use policy_engines::{Engine, Installation, Options, STABLE_KUBE_MINOR};
 use serde_json::Value;
 
 use crate::Loaded;
+use crate::resource::Resource;
 
 /// Leaves room for the longest suffix in a label's 63 characters.
 const MAX_NAME_LENGTH: usize = 40;
@@ -83,6 +84,10 @@ impl Target {
         );
         self.with(|it| if self.is_installed { it.objects_without_checks() } else { it.objects() })
             .map_err(|refusals| anyhow!(refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")))
+    }
+
+    pub(crate) fn resources(&self) -> Result<Vec<Resource>> {
+        Resource::all(self.objects()?)
     }
 
     pub fn revision(&self) -> String {

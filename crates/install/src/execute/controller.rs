@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{Execution, ProgressMessage};
 use crate::health::controller::{Fault, Outlook, Rollout};
 use crate::plan::ControllerRole;
+use crate::resource::Resource;
 
 /// A kubelet tries a failed pull or container again after 10 seconds, so a failure that lasts this long has repeated.
 const LASTING_FAILURE: Duration = Duration::from_secs(25);
@@ -20,12 +21,12 @@ const SILENT_WAIT: Duration = Duration::from_secs(3);
 impl Execution<'_> {
     /// `--force` lets a run continue in a cluster where no kubelet can take the Pod yet. It never overrides a failure
     /// that Kubernetes reports, because users pass `--force` for other reasons too.
-    pub(super) fn await_controller(&mut self, deployment: &Value, role: ControllerRole) -> Result<()> {
+    pub(super) fn await_controller(&mut self, deployment: &Resource, role: ControllerRole) -> Result<()> {
         let can_be_forced = role != ControllerRole::Successor;
         let may_continue = |fault: &Fault| self.plan.is_forced && can_be_forced && fault.outlook == Outlook::NoKubelet;
         let (start, mut failing_since, mut is_announced) = (Instant::now(), None, false);
         let look = || {
-            let Some(fault) = self.controller_fault(deployment)? else { return Ok((None, true)) };
+            let Some(fault) = self.controller_fault(deployment.json())? else { return Ok((None, true)) };
             if start.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut is_announced, true) {
                 (self.tell)(ProgressMessage::Waiting(format!("Waiting for the controller. {}", fault.cause)));
             }

@@ -7,15 +7,14 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use policy_client::{
-    Api, Deadline, Refusal, Run, annotation, describe, escape_pointer_key, give_up, is_same_object, unless_refused,
-};
+use policy_client::{Api, Deadline, Refusal, Run, escape_pointer_key, give_up, unless_refused};
 use serde_json::{Value, json};
 
 use super::ProgressMessage;
 use crate::installed::journal::{HEARTBEAT, HOLDER, Journal, UNFINISHED, unlock_patch};
 use crate::installed::{self, Installed};
 use crate::plan::{Step, lock_object};
+use crate::resource::Resource;
 use crate::{Inventory, Plan, conflicts, token};
 
 /// This differs from our objects' field manager, whose last update time shows which revision is the newest.
@@ -64,11 +63,12 @@ pub struct Lock<'l> {
     journal: String,
     state: Mutex<State>,
     /// On a first install, the object that was created with the lock on it.
-    pub created: Option<Value>,
+    pub created: Option<Resource>,
 }
 
 struct State {
-    lock_object: Value,
+    /// `None` until the lock is taken.
+    lock_object: Option<Resource>,
     beats: u64,
     /// Unlike an `Instant`, a `SystemTime` advances while the machine sleeps.
     renewed: SystemTime,
@@ -77,15 +77,15 @@ struct State {
 impl<'l> Lock<'l> {
     /// Takes the lock. Fails, and leaves nothing behind, if the installation has changed since the plan was made.
     pub fn take(api: &'l Api, plan: &Plan) -> Result<Self> {
-        let state = Mutex::new(State { lock_object: Value::Null, beats: 0, renewed: SystemTime::now() });
+        let state = Mutex::new(State { lock_object: None, beats: 0, renewed: SystemTime::now() });
         let journal = serde_json::to_string(&plan.journal)?;
         let mut lock = Self { api, holder: token::random()?, journal, state, created: None };
         let lock_object = lock.mark(plan)?;
-        lock.state().lock_object = lock_object;
+        lock.state().lock_object = Some(lock_object);
         // Two runs may have locked two different objects. At least one run sees the other's lock here.
         if let Err(error) = lock.ensure_alone(plan) {
             match &lock.created {
-                Some(created) => api.delete(created)?,
+                Some(created) => api.delete(created.json())?,
                 None => lock.release(plan.facts.installed().and_then(|it| it.journal.as_ref()))?,
             }
             return Err(error);
@@ -93,7 +93,7 @@ impl<'l> Lock<'l> {
         Ok(lock)
     }
 
-    fn mark(&mut self, plan: &Plan) -> Result<Value> {
+    fn mark(&mut self, plan: &Plan) -> Result<Resource> {
         let seen = |it: &Installed| (it.fingerprint(), it.locks(), it.journal.clone());
         // A controller may write an object's status between our read and our write.
         for _ in 0..5 {
@@ -101,32 +101,34 @@ impl<'l> Lock<'l> {
             ensure!(now.as_ref().map(seen) == plan.facts.installed().map(seen), STALE_PLAN);
             let Some(lock_object) = now.as_ref().and_then(lock_object) else { return self.create_first(plan) };
             let mut patch = self.annotations_patch();
-            patch["metadata"]["resourceVersion"] = lock_object["metadata"]["resourceVersion"].clone();
+            patch["metadata"]["resourceVersion"] = lock_object.metadata.resource_version.as_str().into();
             self.state().renewed = SystemTime::now();
-            unless_refused(409, self.api.merge_patch(lock_object, FIELD_MANAGER, &patch, Run::Real))
-                .with_context(|| format!("nothing was changed, because {} cannot be updated", describe(lock_object)))?;
+            unless_refused(409, self.api.merge_patch(lock_object.json(), FIELD_MANAGER, &patch, Run::Real))
+                .with_context(|| format!("nothing was changed, because {lock_object} cannot be updated"))?;
             // A conflict can also mean that our own update succeeded and was then retried.
-            if let Some(marked) = self.api.get(lock_object)?.filter(|it| annotation(it, HOLDER) == self.holder) {
+            if let Some(marked) =
+                lock_object.read_again(self.api)?.filter(|it| it.metadata.annotation(HOLDER) == self.holder)
+            {
                 return Ok(marked);
             }
         }
         bail!(STALE_PLAN)
     }
 
-    fn create_first(&mut self, plan: &Plan) -> Result<Value> {
+    fn create_first(&mut self, plan: &Plan) -> Result<Resource> {
         let first = plan.steps.iter().find(|step| step.writes());
         let Some(Step::Create(object)) = first else { bail!(STALE_PLAN) };
-        let mut object = object.clone();
-        json_patch::merge(&mut object, &self.annotations_patch());
+        let object = object.patched(&self.annotations_patch())?;
         super::wait_until_deleted(self.api, &object, Deadline::after(12 * LOCK_EXPIRY))?;
-        self.created = Some(unless_refused(409, self.api.create(&object))?.context(STALE_PLAN)?);
+        let stored = unless_refused(409, self.api.create(object.json()))?.context(STALE_PLAN)?;
+        self.created = Some(Resource::new(stored)?);
         Ok(object)
     }
 
     fn ensure_alone(&self, plan: &Plan) -> Result<()> {
         let (facts, inventory) = (&plan.facts, Inventory::read(self.api)?);
         let mut now = inventory.named(&facts.name).context(STALE_PLAN)?.clone();
-        now.objects.retain(|it| self.created.as_ref().is_none_or(|created| !is_same_object(it, created)));
+        now.objects.retain(|it| self.created.as_ref().is_none_or(|created| !it.is_same_as(created)));
         let (fingerprint, locks) = facts.installed().map(|it| (it.fingerprint(), it.locks())).unwrap_or_default();
         let new_holders: BTreeSet<_> = now.locks().difference(&locks).map(|[holder, _]| holder.clone()).collect();
         ensure!(now.fingerprint() == fingerprint && new_holders.iter().all(|it| *it == self.holder), STALE_PLAN);
@@ -157,8 +159,8 @@ impl<'l> Lock<'l> {
         };
         let test = json!({"op": "test", "path": path(HOLDER), "value": self.holder});
         let operations = [test].into_iter().chain(annotations.iter().map(change)).collect();
-        let lock_object = self.state().lock_object.clone();
-        match self.api.json_patch(&lock_object, FIELD_MANAGER, &operations, Run::Real) {
+        let Some(lock_object) = self.state().lock_object.clone() else { return Ok(false) };
+        match self.api.json_patch(lock_object.json(), FIELD_MANAGER, &operations, Run::Real) {
             Err(error) if matches!(Refusal::code_of(&error), Some(404 | 422)) => Ok(false),
             written => written.map(|_| true),
         }
@@ -190,22 +192,24 @@ impl<'l> Lock<'l> {
         if is_fresh { Ok(()) } else { self.renew() }
     }
 
-    pub fn move_to(&self, object: &Value) -> Result<()> {
-        let marked = self.api.merge_patch(object, FIELD_MANAGER, &self.annotations_patch(), Run::Real)?;
-        self.state().lock_object = marked
-            .with_context(|| {
-                format!("{} was deleted while this command ran. Run this command again", describe(object))
-            })?
-            .object;
+    pub fn move_to(&self, object: &Resource) -> Result<()> {
+        self.api
+            .merge_patch(object.json(), FIELD_MANAGER, &self.annotations_patch(), Run::Real)?
+            .with_context(|| format!("{object} was deleted while this command ran. Run this command again"))?;
+        self.state().lock_object = Some(object.clone());
         Ok(())
     }
 
     /// Removes the lock annotations of earlier runs from every object except the one that has this lock.
     pub fn clear_others(&self, installed: &Installed) -> Result<()> {
         let (lock_object, keys) = (self.state().lock_object.clone(), [HOLDER, HEARTBEAT, UNFINISHED]);
-        let is_marked = |it: &&Value| keys.iter().any(|key| !annotation(it, key).is_empty());
-        for object in installed.trusted().filter(is_marked).filter(|it| !is_same_object(it, &lock_object)) {
-            self.api.merge_patch(object, FIELD_MANAGER, &unlock_patch(), Run::Real)?;
+        let is_marked = |it: &&Resource| keys.iter().any(|key| !it.metadata.annotation(key).is_empty());
+        for object in installed
+            .trusted()
+            .filter(is_marked)
+            .filter(|it| lock_object.as_ref().is_none_or(|own| !own.is_same_as(it)))
+        {
+            self.api.merge_patch(object.json(), FIELD_MANAGER, &unlock_patch(), Run::Real)?;
         }
         Ok(())
     }

@@ -11,22 +11,23 @@ use std::sync::mpsc;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use lock::Lock;
 pub use lock::wait_for_other_run;
 pub use pods::Placement;
 use policy_analysis::{Progress, Remedy};
-use policy_client::{Api, Deadline, Run, annotation, describe, is_being_deleted, is_same_object};
+use policy_client::{Api, Deadline, Run};
 use policy_core::Arena;
 use policy_engines::record::MANAGER;
 use rollback::Written;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Plan;
 use crate::installed::journal::HOLDER;
 use crate::installed::trust::{CLAIM, TOKEN};
 use crate::plan::Step;
 use crate::proof::{Proof, Verdict, policy_server};
+use crate::resource::Resource;
 
 /// How long to wait for a changed policy to act. An API server reloads its policies once a second.
 const POLICY_RELOAD: Duration = Duration::from_secs(2);
@@ -161,7 +162,7 @@ impl Execution<'_> {
             Step::Replace(object) => self.replace(object).with_context(failed)?,
             Step::Delete(stored) => {
                 self.has_deleted = true;
-                self.api.delete(stored).with_context(failed)?;
+                self.api.delete(stored.json()).with_context(failed)?;
             }
             Step::ClaimNamespace { role, namespace } => self.claim(role, namespace).with_context(failed)?,
             Step::MoveLock(object) => self.lock.map_or(Ok(()), |lock| lock.move_to(object))?,
@@ -189,44 +190,44 @@ impl Execution<'_> {
         self.lock.map_or(Ok(()), Lock::ensure_held)
     }
 
-    fn create(&mut self, object: &Value) -> Result<()> {
-        let with_the_lock = self.lock.and_then(|it| it.created.clone()).filter(|it| is_same_object(it, object));
+    fn create(&mut self, object: &Resource) -> Result<()> {
+        let with_the_lock = self.lock.and_then(|it| it.created.clone()).filter(|it| it.is_same_as(object));
         let stored = match with_the_lock {
             Some(stored) => stored,
             None => {
                 wait_until_deleted(self.api, object, self.deadline)?;
                 self.ensure_lock()?;
-                self.api.create(object)?
+                Resource::new(self.api.create(object.json())?)?
             }
         };
         self.written.push(Written::Created(stored));
         Ok(())
     }
 
-    fn replace(&mut self, object: &Value) -> Result<()> {
-        let before =
-            self.api.get(object)?.context("the object was deleted while this command ran. Run this command again")?;
-        self.api.replace(object, Run::Real)?;
+    fn replace(&mut self, object: &Resource) -> Result<()> {
+        let before = object
+            .read_again(self.api)?
+            .context("the object was deleted while this command ran. Run this command again")?;
+        self.api.replace(object.json(), Run::Real)?;
         self.written.push(Written::Replaced(before));
         Ok(())
     }
 
-    fn claim(&self, role: &Value, namespace: &Value) -> Result<()> {
-        let stored = self.api.get(namespace)?.unwrap_or_default();
-        ensure!(
-            annotation(&stored, TOKEN) == annotation(namespace, TOKEN),
+    fn claim(&self, role: &Resource, namespace: &Resource) -> Result<()> {
+        let token = namespace.metadata.annotation(TOKEN);
+        let stored = namespace.read_again(self.api)?.filter(|it| it.metadata.annotation(TOKEN) == token).context(
             "the Namespace was deleted or replaced while this command ran. Check who did that, and run this \
-             command again"
-        );
-        let patch = json!({"metadata": {"annotations": {CLAIM: stored["metadata"]["uid"]}}});
-        self.api.merge_patch(role, MANAGER, &patch, Run::Real).map(drop)
+             command again",
+        )?;
+        let patch = json!({"metadata": {"annotations": {CLAIM: stored.metadata.uid}}});
+        self.api.merge_patch(role.json(), MANAGER, &patch, Run::Real).map(drop)
     }
 
     /// Collects the outcome. This only reads from the cluster, so it needs no lock.
     fn finish(mut self) -> Result<Outcome> {
         let Some(target) = &self.plan.facts.target else { return Ok(self.outcome) };
         self.outcome.placement = self.await_placement()?;
-        let objects = target.objects()?;
+        let objects = target.resources()?;
         let serving = policy_server::runs(self.api, target, &objects)?;
         self.outcome.doubt = (serving.verdict == Verdict::NotChecked).then_some(serving.cause);
         Ok(self.outcome)
@@ -235,13 +236,10 @@ impl Execution<'_> {
 
 /// Waits for an earlier object of the same name to disappear. That object may be terminating, or it may carry the lock
 /// of a run that lost the race and is about to delete it.
-fn wait_until_deleted(api: &Api, object: &Value, deadline: Deadline) -> Result<()> {
-    let is_first = !annotation(object, HOLDER).is_empty();
+fn wait_until_deleted(api: &Api, object: &Resource, deadline: Deadline) -> Result<()> {
+    let is_locked = |it: &Resource| !it.metadata.annotation(HOLDER).is_empty();
+    let will_disappear = |it: &Resource| it.metadata.is_being_deleted() || (is_locked(it) && !is_locked(object));
     deadline.wait_until(|| {
-        let will_disappear = |it: &Value| is_being_deleted(it) || (!is_first && !annotation(it, HOLDER).is_empty());
-        Ok(api
-            .get(object)?
-            .filter(will_disappear)
-            .map(|it| format!("an earlier {} is still being deleted", describe(&it))))
+        Ok(object.read_again(api)?.filter(will_disappear).map(|it| format!("an earlier {it} is still being deleted")))
     })
 }

@@ -6,18 +6,18 @@ use anyhow::Result;
 use policy_client::Run;
 use policy_core::Arena;
 use policy_engines::checksum;
-use serde_json::Value;
 
 use super::{Execution, POLICY_RELOAD};
 use crate::installed::journal::unlock_patch;
 use crate::installed::kinds::Purpose;
+use crate::resource::Resource;
 use crate::{earlier_module, holds};
 
 pub enum Written {
     /// Holds the object as the API server stored it.
-    Created(Value),
+    Created(Resource),
     /// Holds the object as it was before the update.
-    Replaced(Value),
+    Replaced(Resource),
 }
 
 impl Written {
@@ -47,7 +47,7 @@ impl Execution<'_> {
         sleep(POLICY_RELOAD);
         guards.iter().rev().filter(|it| !is_first(it)).try_for_each(|it| self.undo(it))?;
         if let Some(first) = first {
-            self.api.delete(first)?;
+            self.api.delete(first.json())?;
             self.lock = None;
         }
         // An upgrade alone keeps the revision, so its probes reach the restored policies too.
@@ -64,11 +64,11 @@ impl Execution<'_> {
     fn undo(&self, written: &Written) -> Result<()> {
         self.ensure_lock()?;
         match written {
-            Written::Created(stored) => self.api.delete(stored),
+            Written::Created(stored) => self.api.delete(stored.json()),
             Written::Replaced(before) => {
-                let mut before = before.clone();
+                let mut before = before.json().clone();
                 json_patch::merge(&mut before, &unlock_patch());
-                // The checksum that this run wrote would make an object of the first release look edited.
+                // The checksum that this run wrote would make an object that had none look edited.
                 if checksum::is_intact(&before).is_none() {
                     checksum::stamp(&mut before);
                 }

@@ -4,11 +4,10 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use policy_client::give_up;
 use policy_client::snapshot::PODS;
-use policy_client::{annotation, describe, give_up, is_running, items};
 use policy_engines::probes::{Entry, Role};
 use policy_engines::{COMPONENT_LABEL, CONTROLLER, Engine, record};
-use serde_json::Value;
 
 use super::{Execution, POLICY_RELOAD, ProgressMessage, Stop};
 use crate::health::controller::{Outlook, deployment_of};
@@ -16,6 +15,7 @@ use crate::installed;
 use crate::installed::kinds::{KUBEWARDEN_POLICIES, Purpose};
 use crate::plan::Section;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
+use crate::resource::{self, Pod, Resource};
 use crate::{Inventory, Loaded, Target, earlier_module};
 
 const ADVICE_AFTER_HARM: &str = "Allow the change in the policy that refuses it, or narrow the `match` in your \
@@ -40,7 +40,7 @@ impl Execution<'_> {
         counts: impl Fn(&Entry) -> bool,
         work: impl FnOnce(&mut Prober<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut objects = target.objects().unwrap_or_default();
+        let mut objects = target.resources().unwrap_or_default();
         objects.extend(self.plan.facts.installed().into_iter().flat_map(|it| it.objects.clone()));
         let subject = Subject { target, revision: target.revision(), objects: &objects, others };
         work(&mut Prober::new(self.api, subject, &self.plan.facts.snapshot, counts)?)
@@ -107,7 +107,7 @@ impl Execution<'_> {
 
     fn causes(&self, target: &Target, proof: &Proof) -> Result<Vec<String>> {
         // The plan has yet to create the objects of its later steps.
-        let mut expected = target.objects()?;
+        let mut expected = target.resources()?;
         let inventory = Inventory::read(self.api)?;
         let installed = inventory
             .named(&target.name)
@@ -135,29 +135,30 @@ impl Execution<'_> {
         let Some(deployment) = deployment_of(target).filter(|_| section == Section::Nodes) else { return Ok(None) };
         let revision = target.revision();
         let labels = format!("{COMPONENT_LABEL}={CONTROLLER},{}={}", record::INSTANCE_LABEL, target.name);
-        let pods = self.api.list(PODS, &target.with(|it| it.helper_namespace()), &labels)?;
-        let is_older = |pod: &&Value| is_running(pod) && annotation(pod, record::REVISION) != revision;
+        let pods: Vec<Pod> = resource::list(self.api, PODS, &target.with(|it| it.helper_namespace()), &labels)?;
+        let is_older = |pod: &&Pod| pod.is_running() && pod.metadata.annotation(record::REVISION) != revision;
         let Some(older) = pods.iter().find(is_older) else { return Ok(None) };
         // An old replica stays until a new replica is Ready.
         if let Some(fault) = self.controller_fault(&deployment)?.filter(|it| it.outlook >= Outlook::Failing) {
             bail!("the controller does not start. {}", fault.cause);
         }
-        Ok(Some(format!("{} still runs with the older settings", describe(older))))
+        Ok(Some(format!("{older} still runs with the older settings")))
     }
 
     /// Describes what Kubewarden has not rolled out yet, if anything.
     fn kubewarden_rollout(&self, target: &Target, section: Section, proof: &Proof) -> Result<Option<String>> {
         let revision = target.revision();
-        let mut policies = self.api.list(KUBEWARDEN_POLICIES, "", "")?;
-        let is_of_section = |policy: &Value| (Purpose::of(policy) == Purpose::Nodes) == (section == Section::Nodes);
-        policies.retain(|policy| annotation(policy, record::REVISION) == revision && is_of_section(policy));
-        let is_unready = |policy: &&Value| {
-            let is_shared = |it: &Value| it["type"] == "PolicyUniquelyReachable" && it["status"] == "False";
-            let is_inactive = proof.count(Verdict::Shown) == 0 && policy["status"]["policyStatus"] != "active";
-            is_inactive || items(&policy["status"]["conditions"]).iter().any(is_shared)
+        let mut policies = Resource::all(self.api.list(KUBEWARDEN_POLICIES, "", "")?)?;
+        let is_of_section = |policy: &Resource| (Purpose::of(policy) == Purpose::Nodes) == (section == Section::Nodes);
+        policies.retain(|policy| policy.metadata.annotation(record::REVISION) == revision && is_of_section(policy));
+        let is_unready = |policy: &&Resource| {
+            policy.kubewarden_policy().map(|it| &it.status).is_some_and(|status| {
+                let is_inactive = proof.count(Verdict::Shown) == 0 && status.policy_status.as_deref() != Some("active");
+                is_inactive || status.conditions.has("PolicyUniquelyReachable", "False")
+            })
         };
         if let Some(policy) = policies.iter().find(is_unready) {
-            return Ok(Some(format!("Kubewarden has not yet made {} active on every replica", describe(policy))));
+            return Ok(Some(format!("Kubewarden has not yet made {policy} active on every replica")));
         }
         let serving = policy_server::runs(self.api, target, &policies)?;
         Ok((serving.verdict == Verdict::Refuted).then_some(serving.cause))

@@ -2,26 +2,26 @@
 
 pub(crate) mod controller;
 mod gates;
+mod without_checksum;
 
 use anyhow::Result;
 use controller::Rollout;
 pub use controller::controller_problem;
 pub use gates::HeldNode;
-use policy_analysis::some_of;
-use policy_analysis::{Progress, Remedy, Simulation, explain, shell_word};
+use policy_analysis::{Progress, Remedy, Simulation, explain, shell_word, some_of};
+use policy_client::Api;
 use policy_client::snapshot::DISRUPTION_BUDGETS;
-use policy_client::{Api, describe, is_same_object, items, text};
 use policy_cluster::Snapshot;
 use policy_core::model::marks;
 use policy_core::{Arena, Settings};
 use policy_engines::probes::Role;
-use policy_engines::{Engine, checksum, record};
+use policy_engines::{Engine, checksum};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::installed::Installed;
-use crate::installed::kinds::{is_clean_up, is_kubewarden_policy};
+use crate::installed::kinds::is_clean_up;
 use crate::proof::{Prober, Proof, Subject, Verdict, causes, policy_server};
+use crate::resource::Resource;
 use crate::{Inventory, Target, conflicts, holds, kyverno};
 
 #[derive(Serialize)]
@@ -80,37 +80,6 @@ fn verdict(is_refuted: bool, is_all_checked: bool) -> Verdict {
     }
 }
 
-/// Whether an object without a checksum is still as the first release wrote it.
-///
-/// The first release wrote no checksum, different CEL, and a different list of what Kyverno hides from the controller.
-/// So those parts count as edited only if another field manager has written them. It also did not tell the module or the
-/// controller their installation's name.
-fn is_as_first_released(stored: &Value, today: &Value) -> bool {
-    const CEL: [&str; 4] = ["matchConditions", "variables", "mutations", "validations"];
-    let unchanged_parts = |object: &Value| {
-        let mut rest = object.clone();
-        rest["spec"].as_object_mut().iter_mut().for_each(|spec| spec.retain(|key, _| !CEL.contains(&key.as_str())));
-        if let Ok(mut values) = serde_json::from_str::<Value>(text(&object["data"]["values.json"])) {
-            json_patch::merge(&mut values, &json!({"nodes": {"installation": null}}));
-            rest["data"] = Value::from_iter([values["pods"].clone(), values["nodes"].clone()]);
-        }
-        if is_kubewarden_policy(object) {
-            rest["spec"]["settings"] = record::settings_in_spec(object);
-        }
-        let arguments = rest.pointer_mut("/spec/template/spec/containers/0/args").and_then(Value::as_array_mut);
-        arguments.into_iter().for_each(|arguments| arguments.retain(|it| it != "--no-clean-up"));
-        checksum::of(&rest)
-    };
-    let wrote_other_parts = |fields: &Value| {
-        fields.get("f:data").is_some() || CEL.iter().any(|key| fields["f:spec"].get(format!("f:{key}")).is_some())
-    };
-    let wrote_record =
-        |fields: &Value| fields["f:metadata"]["f:annotations"].get(format!("f:{}", record::VALUES)).is_some();
-    let mut writers = items(&stored["metadata"]["managedFields"]).iter().map(|it| &it["fieldsV1"]);
-    unchanged_parts(stored) == unchanged_parts(today)
-        && writers.all(|fields| wrote_record(fields) || !wrote_other_parts(fields))
-}
-
 struct HealthCheck<'c> {
     api: &'c Api,
     inventory: &'c Inventory,
@@ -149,12 +118,12 @@ impl HealthCheck<'_> {
     fn check(&self, target: &Target, health: &mut Health) -> Result<()> {
         let (installed, revision) = (self.installed, self.installed.newest().revision.clone());
         // The expected objects are known only for a revision that this command rendered, not for the chart's.
-        let mut expected = target.objects().ok().filter(|_| !revision.is_empty());
+        let mut expected = target.resources().ok().filter(|_| !revision.is_empty());
         // An earlier release installed no clean-up, and everything else works without one.
         if expected.iter().flatten().any(is_clean_up) && !installed.objects.iter().any(is_clean_up) {
             let mut without = target.clone();
             without.options.clean_up_nodes = false;
-            expected = without.objects().ok();
+            expected = without.resources().ok();
             let advice = self.how_to_apply_again();
             health
                 .notes
@@ -174,8 +143,8 @@ impl HealthCheck<'_> {
         health.entries = Prober::new(self.api, subject, self.snapshot, |_| true)?.try_all()?;
         self.check_objects(target, expected.as_deref(), health)?;
         self.check_conflicts(target, &others, health);
-        for deployment in installed.objects.iter().filter(|it| it["kind"] == "Deployment") {
-            health.problems.extend(Rollout::read(self.api, deployment)?.and_then(|it| it.problem()));
+        for deployment in installed.objects.iter().filter(|it| it.is_deployment()) {
+            health.problems.extend(Rollout::read(self.api, deployment.json())?.and_then(|it| it.problem()));
         }
         health.notes.extend(note_on_synthetic_probes(&health.entries));
         health.notes.extend(target.with(|it| it.caveats()));
@@ -183,7 +152,7 @@ impl HealthCheck<'_> {
     }
 
     /// Reports missing, edited and misconfigured objects, and the likely cause of each probe that failed.
-    fn check_objects(&self, target: &Target, expected: Option<&[Value]>, health: &mut Health) -> Result<()> {
+    fn check_objects(&self, target: &Target, expected: Option<&[Resource]>, health: &mut Health) -> Result<()> {
         let installed = self.installed;
         let mut faults = causes::in_objects(self.api, target, installed, expected.unwrap_or(&installed.objects))?;
         self.check_edits(expected.unwrap_or_default(), &mut faults, &mut health.notes);
@@ -235,27 +204,24 @@ impl HealthCheck<'_> {
         }
     }
 
-    fn check_edits(&self, expected: &[Value], faults: &mut Vec<String>, notes: &mut Vec<String>) {
+    fn check_edits(&self, expected: &[Resource], faults: &mut Vec<String>, notes: &mut Vec<String>) {
         let advice = self.how_to_apply_again();
         let mut is_of_earlier_release = false;
         for stored in &self.installed.objects {
-            let Some(today) = expected.iter().find(|it| is_same_object(it, stored)) else { continue };
-            let (is_as_today, is_intact) = (checksum::of(today) == checksum::of(stored), checksum::is_intact(stored));
-            if is_intact.unwrap_or_else(|| is_as_first_released(stored, today)) {
+            let Some(today) = expected.iter().find(|it| it.is_same_as(stored)) else { continue };
+            let is_as_today = checksum::of(today.json()) == checksum::of(stored.json());
+            let is_intact = checksum::is_intact(stored.json());
+            if is_intact.unwrap_or_else(|| without_checksum::is_intact(stored, today)) {
                 is_of_earlier_release |= is_intact.is_none() || !is_as_today;
             } else {
-                faults.push(format!(
-                    "{} was edited after it was installed. To restore the object, {advice}",
-                    describe(stored)
-                ));
+                faults.push(format!("{stored} was edited after it was installed. To restore the object, {advice}"));
             }
         }
         let budget =
-            expected.iter().find(|it| it["kind"] == DISRUPTION_BUDGETS.1).filter(|_| self.installed.unread.is_empty());
+            expected.iter().find(|it| it.kind == DISRUPTION_BUDGETS.1).filter(|_| self.installed.unread.is_empty());
         if let Some(budget) = budget.filter(|it| !is_of_earlier_release && self.installed.stored(it).is_none()) {
             notes.push(format!(
-                "{} is missing, so a drain can stop every replica of the controller. To create the budget, {advice}",
-                describe(budget)
+                "{budget} is missing, so a drain can stop every replica of the controller. To create the budget, {advice}"
             ));
         }
         if is_of_earlier_release && self.installed.unfinished_command().is_none() {

@@ -2,9 +2,10 @@
 //!
 //! The run may update that object anyway, so the annotations need no extra permission. No tenant can forge them.
 
-use policy_client::annotation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::resource::Resource;
 
 /// Identifies the run that holds the lock. A run that was killed leaves this annotation behind.
 pub const HOLDER: &str = "taints-and-tolerations/lock-holder";
@@ -31,8 +32,8 @@ pub struct Journal {
 
 impl Journal {
     /// Reads the object's journal. Even a journal that cannot be parsed shows that a run did not finish.
-    pub(super) fn on(object: &Value) -> Option<Self> {
-        let written = Some(annotation(object, UNFINISHED)).filter(|text| !text.is_empty())?;
+    pub(super) fn on(object: &Resource) -> Option<Self> {
+        let written = Some(object.metadata.annotation(UNFINISHED)).filter(|text| !text.is_empty())?;
         Some(
             serde_json::from_str(written).unwrap_or_else(|_| Self { revision: Some(String::new()), ..Self::default() }),
         )

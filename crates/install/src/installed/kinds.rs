@@ -1,9 +1,10 @@
 //! The kinds of object that an installation has, and what each object is for.
 
 use anyhow::Result;
+use policy_client::Api;
 use policy_client::snapshot::{DISRUPTION_BUDGETS, Kind};
-use policy_client::{Api, text};
-use serde_json::Value;
+
+use crate::resource::{Content, Resource};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -31,20 +32,19 @@ pub fn native_version(api: &Api) -> Result<Option<&'static str>> {
     Ok(None)
 }
 
-pub fn is_kubewarden_policy(object: &Value) -> bool {
-    object["kind"] == KUBEWARDEN_POLICIES.1
-}
-
 /// Whether this is the policy that only cleans up after former gates. No other policy selects objects by label.
-pub fn is_clean_up(object: &Value) -> bool {
-    let spec = &object["spec"];
-    [spec, &spec["matchConstraints"]].iter().any(|it| it["objectSelector"]["matchExpressions"].is_array())
+pub fn is_clean_up(object: &Resource) -> bool {
+    match &object.content {
+        Content::KubewardenPolicy(policy) => policy.spec.object_selector.match_expressions.is_some(),
+        Content::CelPolicy(policy) => policy.spec.match_constraints.object_selector.match_expressions.is_some(),
+        _ => false,
+    }
 }
 
 /// Whether this object is for the guards on the workloads that no rule changes.
-pub fn only_checks_workloads(object: &Value) -> bool {
-    let name = text(&object["metadata"]["name"]);
-    if is_kubewarden_policy(object) {
+pub fn only_checks_workloads(object: &Resource) -> bool {
+    let name = &object.metadata.name;
+    if object.kubewarden_policy().is_some() {
         return name.ends_with("-workloads");
     }
     ["-templates-deny", "-templates-warn", "-cronjobs-deny", "-cronjobs-warn"].iter().any(|end| name.ends_with(end))
@@ -62,8 +62,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub fn of(object: &Value) -> Self {
-        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+    pub fn of(object: &Resource) -> Self {
+        let (kind, name) = (&object.kind, &object.metadata.name);
         if !kind.contains("Policy") && kind != WEBHOOKS.1 {
             Self::Helper
         } else if ["-nodes", "-monitor", "-untaint"].iter().any(|suffix| name.ends_with(suffix)) {

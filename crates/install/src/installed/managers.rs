@@ -1,17 +1,12 @@
 //! Detects another tool that manages an object, and that would therefore undo our changes.
 
-use policy_client::{items, text};
 use policy_engines::record;
-use serde_json::Value;
 
-pub fn other_manager(object: &Value) -> Option<&'static str> {
-    let metadata = &object["metadata"];
-    let keys = ["labels", "annotations"]
-        .into_iter()
-        .filter_map(|map| metadata[map].as_object())
-        .flat_map(|map| map.keys().map(String::as_str));
-    let signs: Vec<_> =
-        keys.chain(items(&metadata["managedFields"]).iter().map(|entry| text(&entry["manager"]))).collect();
+use crate::resource::Resource;
+
+pub fn other_manager(Resource { metadata, .. }: &Resource) -> Option<&'static str> {
+    let keys = metadata.labels.keys().chain(metadata.annotations.keys());
+    let signs: Vec<_> = keys.chain(metadata.managed_fields.iter().map(|entry| &entry.manager)).collect();
     let tools = [
         (
             "Flux",
@@ -26,8 +21,8 @@ pub fn other_manager(object: &Value) -> Option<&'static str> {
         .iter()
         .find(|(_, prefixes)| prefixes.iter().any(|prefix| signs.iter().any(|sign| sign.starts_with(prefix))));
     match found.map(|(tool, _)| *tool) {
-        None if metadata["labels"][record::MANAGER_LABEL] == "Helm" => Some("Helm"),
-        None if metadata["labels"][record::MANAGER_LABEL] != record::MANAGER => Some("somebody else"),
+        None if metadata.label(record::MANAGER_LABEL) == "Helm" => Some("Helm"),
+        None if metadata.label(record::MANAGER_LABEL) != record::MANAGER => Some("somebody else"),
         tool => tool,
     }
 }

@@ -12,18 +12,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use journal::{HEARTBEAT, HOLDER, Journal};
 use kinds::{ADMISSION, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, KUBEWARDEN_POLICIES, KYVERNO_POLICIES, WEBHOOKS};
-use kinds::{IN_HELPER_NAMESPACE, is_kubewarden_policy, native_version};
+use kinds::{IN_HELPER_NAMESPACE, native_version};
 pub(crate) use managers::other_manager;
 use policy_client::snapshot::{Kind, NAMESPACES};
-use policy_client::{
-    Api, annotation, describe, is_being_deleted, is_same_object, items, side_by_side, text, unless_refused,
-};
+use policy_client::{Api, describe, side_by_side, unless_refused};
 use policy_engines::checksum;
 use policy_engines::record::{self as keys, NAME_LABEL};
 pub use record::Record;
 use serde_json::{Value, json};
 pub use summary::in_dump;
 use trust::{helper_locations, is_claimed, tenant_can_write};
+
+use crate::resource::Resource;
 
 /// The text that the names of the module, the chart and the repository all contain.
 pub const PROJECT: &str = "taints-and-tolerations";
@@ -33,7 +33,7 @@ pub const DEFAULT_NAME: &str = "placement";
 pub struct Installed {
     pub name: String,
     /// The installation's objects, with the cluster-wide objects first.
-    pub objects: Vec<Value>,
+    pub(crate) objects: Vec<Resource>,
     /// The revisions, newest last. There are several only while `apply` is running, or after it was interrupted.
     pub records: Vec<Record>,
     /// The journal of a run that is in progress, or that did not finish.
@@ -72,30 +72,30 @@ impl Installed {
     }
 
     /// Returns the stored object that has the same kind and name as `object`.
-    pub(crate) fn stored(&self, object: &Value) -> Option<&Value> {
-        self.objects.iter().find(|own| is_same_object(own, object))
+    pub(crate) fn stored(&self, object: &Resource) -> Option<&Resource> {
+        self.objects.iter().find(|own| own.is_same_as(object))
     }
 
-    pub(crate) fn record_of(&self, object: &Value) -> Option<&Record> {
-        self.records.iter().find(|it| it.revision == annotation(object, keys::REVISION))
+    pub(crate) fn record_of(&self, object: &Resource) -> Option<&Record> {
+        self.records.iter().find(|it| it.revision == object.metadata.annotation(keys::REVISION))
     }
 
     /// The objects that no tenant can write.
-    pub(crate) fn trusted(&self) -> impl Iterator<Item = &Value> {
+    pub(crate) fn trusted(&self) -> impl Iterator<Item = &Resource> {
         self.objects.iter().filter(|object| !tenant_can_write(object))
     }
 
     /// The holder and the heartbeat of each lock on its objects.
     pub(crate) fn locks(&self) -> BTreeSet<[String; 2]> {
-        let marks = self.trusted().map(|it| [HOLDER, HEARTBEAT].map(|key| annotation(it, key).to_owned()));
+        let marks = self.trusted().map(|it| [HOLDER, HEARTBEAT].map(|key| it.metadata.annotation(key).to_owned()));
         marks.filter(|[holder, _]| !holder.is_empty()).collect()
     }
 
     /// Two reads give the same fingerprint only if nobody has changed the installation between them.
     pub(crate) fn fingerprint(&self) -> BTreeSet<[String; 4]> {
-        let print = |it: &Value| {
-            let revision = annotation(it, keys::REVISION).to_owned();
-            [describe(it), text(&it["metadata"]["uid"]).to_owned(), revision, checksum::of(it)]
+        let print = |it: &Resource| {
+            let revision = it.metadata.annotation(keys::REVISION).to_owned();
+            [it.to_string(), it.metadata.uid.clone(), revision, checksum::of(it.json())]
         };
         self.objects.iter().map(print).collect()
     }
@@ -154,17 +154,16 @@ fn list<'k>(api: &Api, more: impl IntoIterator<Item = Kind<'k>>) -> Result<Vec<V
 
 /// Groups the objects into installations, and ignores objects that belong to none.
 pub fn among(objects: impl IntoIterator<Item = Value>) -> Result<Vec<Installed>> {
-    let mut by_name: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for object in objects {
-        let metadata = &object["metadata"];
-        let is_labelled = metadata["labels"][NAME_LABEL] == keys::PROJECT;
-        let runs_the_module = is_kubewarden_policy(&object) && text(&object["spec"]["module"]).contains(PROJECT);
-        let names =
-            [&metadata["annotations"][keys::NAME], &metadata["labels"][keys::INSTANCE_LABEL], &metadata["name"]];
-        let name = names.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
+    let mut by_name: BTreeMap<String, Vec<Resource>> = BTreeMap::new();
+    for object in Resource::all(objects)? {
+        let (metadata, policy) = (&object.metadata, object.kubewarden_policy());
+        let is_labelled = metadata.label(NAME_LABEL) == keys::PROJECT;
+        let runs_the_module = policy.is_some_and(|it| it.spec.module.contains(PROJECT));
+        let name = metadata.annotations.get(keys::NAME).or(metadata.labels.get(keys::INSTANCE_LABEL));
+        let name = name.unwrap_or(&metadata.name).clone();
         // Kubewarden and Kyverno make objects of their own for a policy, and may copy its labels to them.
-        let is_made_for_ours = !items(&metadata["ownerReferences"]).is_empty() && !is_kubewarden_policy(&object);
-        if (is_labelled || runs_the_module) && !is_being_deleted(&object) && !is_made_for_ours {
+        let is_made_for_ours = !metadata.owner_references.is_empty() && policy.is_none();
+        if (is_labelled || runs_the_module) && !metadata.is_being_deleted() && !is_made_for_ours {
             by_name.entry(name).or_default().push(object);
         }
     }
@@ -172,7 +171,7 @@ pub fn among(objects: impl IntoIterator<Item = Value>) -> Result<Vec<Installed>>
     real.map(|(name, found)| read(name, found)).collect()
 }
 
-fn read(name: String, found: Vec<Value>) -> Result<Installed> {
+fn read(name: String, found: Vec<Resource>) -> Result<Installed> {
     let (unproven, mut objects): (Vec<_>, Vec<_>) = found.into_iter().partition(tenant_can_write);
     let mut records = record::read_all(&objects)?;
     let journal = objects.iter().filter_map(Journal::on).reduce(|mut all, another| {
@@ -184,13 +183,13 @@ fn read(name: String, found: Vec<Value>) -> Result<Installed> {
     records.sort_by_key(|it| journal.as_ref().is_some_and(|journal| journal.revision.as_ref() == Some(&it.revision)));
 
     let places = helper_locations(&name, &records, &objects);
-    let (namespaces, helpers): (Vec<_>, Vec<_>) = unproven.into_iter().partition(|it| it["kind"] == NAMESPACES.1);
+    let (namespaces, helpers): (Vec<_>, Vec<_>) = unproven.into_iter().partition(Resource::is_namespace);
     let namespaces: Vec<_> = namespaces.into_iter().filter(|it| is_claimed(it, &objects)).collect();
-    let is_ours = |helper: &Value| {
-        let [namespace, own] = ["namespace", "name"].map(|key| text(&helper["metadata"][key]).to_owned());
+    let is_ours = |helper: &Resource| {
+        let (namespace, own) = (helper.metadata.namespace.clone(), helper.metadata.name.clone());
         // The controller's own Namespace has the controller's name. Any other namespace is Kubewarden's, which the
         // administrator chose.
-        let is_in_our_namespace = namespace != own || namespaces.iter().any(|it| it["metadata"]["name"] == namespace);
+        let is_in_our_namespace = namespace != own || namespaces.iter().any(|it| it.metadata.name == namespace);
         is_in_our_namespace && places.contains(&(namespace, own))
     };
     let helpers: Vec<_> = helpers.into_iter().filter(is_ours).collect();

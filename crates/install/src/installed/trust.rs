@@ -1,18 +1,14 @@
 //! Decides whether an object that a tenant could have written belongs to an installation.
 //!
 //! A tenant can give any label and annotation to an object in their namespace, and can often create a Namespace. Such
-//! an
-//! object is ours only if a cluster-wide object of ours says so, and nothing is ever read from it.
+//! an object is ours only if a cluster-wide object of ours says so, and nothing is ever read from it.
 
 use std::collections::BTreeSet;
 
-use policy_client::{annotation, items, text};
-use policy_engines::record::MANAGER;
 use ring::digest::{SHA256, digest};
-use serde_json::Value;
 
 use super::Record;
-use super::kinds::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use crate::resource::Resource;
 use crate::{Target, token};
 
 /// An annotation on the controller's ClusterRole. It holds the UID of the Namespace that `apply` created. Until that
@@ -26,16 +22,16 @@ pub fn claim_by_token(token: &str) -> String {
     format!("sha256:{}", token::hex(digest(&SHA256, token.as_bytes()).as_ref()))
 }
 
-pub(super) fn tenant_can_write(object: &Value) -> bool {
-    object["kind"] == "Namespace" || !text(&object["metadata"]["namespace"]).is_empty()
+pub(super) fn tenant_can_write(object: &Resource) -> bool {
+    object.is_namespace() || !object.metadata.namespace.is_empty()
 }
 
 /// The namespace and name of each controller or waker that the installation has, or had.
-pub(super) fn helper_locations(name: &str, records: &[Record], trusted: &[Value]) -> BTreeSet<(String, String)> {
+pub(super) fn helper_locations(name: &str, records: &[Record], trusted: &[Resource]) -> BTreeSet<(String, String)> {
     let mut places = BTreeSet::new();
-    for binding in trusted.iter().filter(|it| it["kind"] == CLUSTER_ROLE_BINDINGS.1) {
-        let namespaces = items(&binding["subjects"]).iter().map(|subject| text(&subject["namespace"]).to_owned());
-        places.extend(namespaces.map(|namespace| (namespace, text(&binding["metadata"]["name"]).to_owned())));
+    for object in trusted {
+        let subjects = object.binding().into_iter().flat_map(|it| &it.subjects);
+        places.extend(subjects.map(|subject| (subject.namespace.clone(), object.metadata.name.clone())));
     }
     for target in records.iter().filter_map(|it| Target::new(name, it.engine, it.loaded.clone()).ok()) {
         let helper = target.helper_name().map(|helper| (target.with(|it| it.helper_namespace()), helper));
@@ -45,18 +41,11 @@ pub(super) fn helper_locations(name: &str, records: &[Record], trusted: &[Value]
 }
 
 /// Whether this very Namespace was created for the controller whose ClusterRole has the same name.
-pub(super) fn is_claimed(namespace: &Value, trusted: &[Value]) -> bool {
-    let metadata = &namespace["metadata"];
-    let is_its_role = |it: &&Value| it["kind"] == CLUSTER_ROLES.1 && it["metadata"]["name"] == metadata["name"];
-    trusted.iter().filter(is_its_role).any(|role| match annotation(role, CLAIM) {
-        "" => was_written_after(role, text(&metadata["creationTimestamp"])),
-        claim => claim == text(&metadata["uid"]) || claim == claim_by_token(annotation(namespace, TOKEN)),
+pub(super) fn is_claimed(Resource { metadata: namespace, .. }: &Resource, trusted: &[Resource]) -> bool {
+    let roles = trusted.iter().filter(|it| it.is_role()).map(|it| &it.metadata);
+    roles.filter(|role| role.name == namespace.name).any(|role| match role.annotation(CLAIM) {
+        // `manifests` and an earlier release leave no claim. Both write the Namespace before the ClusterRole.
+        "" => role.last_applied().max(role.creation_timestamp) >= namespace.creation_timestamp,
+        claim => claim == namespace.uid || claim == claim_by_token(namespace.annotation(TOKEN)),
     })
-}
-
-/// The first release and `manifests` leave no claim. Both write the Namespace before the ClusterRole.
-fn was_written_after(role: &Value, time: &str) -> bool {
-    let writes = items(&role["metadata"]["managedFields"]).iter().filter(|entry| entry["manager"] == MANAGER);
-    let times = writes.map(|entry| &entry["time"]).chain([&role["metadata"]["creationTimestamp"]]);
-    times.map(text).any(|written| written >= time)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use policy_client::{describe, items, text};
+use policy_client::{items, text};
 use policy_core::Arena;
 use policy_engines::options::CHART_DEFAULTS;
 use policy_engines::record;
@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::lost_values::{self, LostValue};
 use crate::Loaded;
+use crate::resource::{Content, PodTemplate, Resource, RoleSubject};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
@@ -62,7 +63,7 @@ impl Changes {
     }
 
     /// Records each image and permission that differs between a stored object and its replacement.
-    pub(super) fn add_privileges(&mut self, stored: Option<&Value>, written: Option<&Value>) {
+    pub(super) fn add_privileges(&mut self, stored: Option<&Resource>, written: Option<&Resource>) {
         let [before, after] = [stored, written].map(|object| object.map(privileges).unwrap_or_default());
         for (lines, found) in
             [(&mut self.added, after.difference(&before)), (&mut self.dropped, before.difference(&after))]
@@ -73,26 +74,30 @@ impl Changes {
 }
 
 /// Describes the code that an object runs, and the permissions that it grants.
-fn privileges(object: &Value) -> BTreeSet<String> {
-    let (name, spec, mut lines) = (describe(object), &object["spec"], BTreeSet::new());
-    for pod in [&spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]] {
-        let containers = items(&pod["initContainers"]).iter().chain(items(&pod["containers"]));
-        lines.extend(containers.map(|container| format!("{name} runs the image {}", text(&container["image"]))));
+fn privileges(object: &Resource) -> BTreeSet<String> {
+    let images = |template: &PodTemplate| template.images().map(|it| format!("{object} runs the image {it}")).collect();
+    match &object.content {
+        Content::Deployment(deployment) => images(&deployment.spec.template),
+        Content::CronJob(cron_job) => images(&cron_job.spec.job_template.spec.template),
+        Content::KubewardenPolicy(policy) => {
+            let kinds = policy.spec.context_aware_resources.iter();
+            let reads = kinds.map(|it| format!("{object} may read every {}", it.kind));
+            reads.chain([format!("{object} runs the module {}", policy.spec.module)]).collect()
+        }
+        Content::Role(role) => role
+            .rules
+            .iter()
+            .map(|it| format!("{object} may {} {}", it.verbs.join(", "), it.resources.join(", ")))
+            .collect(),
+        Content::Binding(binding) => {
+            let grant = |RoleSubject { kind, namespace, name }: &RoleSubject| {
+                let slash = if namespace.is_empty() { "" } else { "/" };
+                format!("{kind} {namespace}{slash}{name} has the permissions of ClusterRole {}", binding.role_ref.name)
+            };
+            binding.subjects.iter().map(grant).collect()
+        }
+        _ => BTreeSet::new(),
     }
-    lines.extend(spec["module"].as_str().map(|module| format!("{name} runs the module {module}")));
-    lines.extend(
-        items(&spec["contextAwareResources"]).iter().map(|it| format!("{name} may read every {}", text(&it["kind"]))),
-    );
-    for rule in items(&object["rules"]) {
-        let [verbs, resources] =
-            ["verbs", "resources"].map(|key| items(&rule[key]).iter().map(text).collect::<Vec<_>>());
-        lines.insert(format!("{name} may {} {}", verbs.join(", "), resources.join(", ")));
-    }
-    for subject in items(&object["subjects"]) {
-        let holder = describe(&serde_json::json!({"kind": subject["kind"], "metadata": subject}));
-        lines.insert(format!("{holder} has the permissions of ClusterRole {}", text(&object["roleRef"]["name"])));
-    }
-    lines
 }
 
 /// An item of a list in the settings, or any other key of the values.

@@ -14,7 +14,7 @@ use anyhow::{Result, bail, ensure};
 pub use changes::Changes;
 pub use gates::GateChanges;
 use policy_analysis::{Forecast, Installer, Progress};
-use policy_client::{describe, is_same_object};
+use policy_client::describe;
 use policy_cluster::Identity;
 use policy_core::Arena;
 use sequence::Sequence;
@@ -146,15 +146,14 @@ impl Plan {
 }
 
 fn ensure_no_conflicts(facts: &Facts, others: &[Target]) -> Result<()> {
-    if let Some(stored) = facts.foreign.first() {
-        let name = describe(stored);
+    if let Some(stored) = facts.dry_run.foreign.first() {
         ensure!(
-            stored["kind"] != "Namespace",
-            "{name} already exists, but this installation did not create it. Delete the Namespace, or choose \
+            !stored.is_namespace(),
+            "{stored} already exists, but this installation did not create it. Delete the Namespace, or choose \
              another --name"
         );
         let manager = other_manager(stored).unwrap_or("another installation, or another run of `apply`");
-        bail!("{name} already exists, and is managed by {manager}. Choose another --name");
+        bail!("{stored} already exists, and is managed by {manager}. Choose another --name");
     }
     facts.target.iter().try_for_each(|target| conflicts::ensure_none(target, others, &facts.snapshot))
 }
@@ -162,7 +161,7 @@ fn ensure_no_conflicts(facts: &Facts, others: &[Target]) -> Result<()> {
 /// Returns the changes to objects, and the changes to images and permissions that follow from them.
 fn changes_of_objects(facts: &Facts, steps: &[Step]) -> (Changes, Changes) {
     let (mut objects, mut privileges) = (Changes::default(), Changes::default());
-    let is_deleted = |object| steps.iter().any(|step| matches!(step, Step::Delete(it) if is_same_object(it, object)));
+    let is_deleted = |object| steps.iter().any(|step| matches!(step, Step::Delete(it) if it.is_same_as(object)));
     for step in steps {
         let (Step::Create(object) | Step::Replace(object) | Step::Delete(object)) = step else { continue };
         let stored = facts.installed().and_then(|it| it.stored(object));
@@ -172,8 +171,8 @@ fn changes_of_objects(facts: &Facts, steps: &[Step]) -> (Changes, Changes) {
             Some(_) if is_deleted(object) => &mut objects.dropped,
             Some(_) => &mut objects.changed,
         };
-        if !lines.contains(&describe(object)) {
-            lines.push(describe(object));
+        if !lines.contains(&object.to_string()) {
+            lines.push(object.to_string());
         }
     }
     (objects, privileges)

@@ -1,17 +1,18 @@
 //! Orders the steps of a plan. After any step the cluster is safe, and a second run can continue from there.
 
 use anyhow::{Context, Result};
-use policy_client::{annotation, has_available_replica, is_same_object, items, text};
+
 use policy_core::{Arena, Settings};
 use policy_engines::{Engine, checksum};
-use serde_json::Value;
+use serde_json::json;
 
 use super::gates::{GateChanges, interim_record};
 use super::{ControllerRole, Section, Step};
 use crate::installed::Installed;
 use crate::installed::journal::{HOLDER, UNFINISHED};
-use crate::installed::kinds::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, Purpose};
+use crate::installed::kinds::Purpose;
 use crate::installed::trust::{CLAIM, TOKEN, claim_by_token};
+use crate::resource::{Content, Resource, RoleSubject};
 use crate::{Facts, Loaded, Target};
 
 /// The objects of a helper, in the order in which they are written. They are deleted in the opposite order.
@@ -29,20 +30,20 @@ const HELPER_KINDS: [&str; 8] = [
     "Deployment",
 ];
 
-fn helper_rank(object: &Value) -> usize {
-    HELPER_KINDS.iter().position(|kind| object["kind"] == *kind).unwrap_or_default()
+fn helper_rank(object: &Resource) -> usize {
+    HELPER_KINDS.iter().position(|kind| object.kind == *kind).unwrap_or_default()
 }
 
 /// Guards are deleted first, because they may refuse Pods after the rules are deleted.
-fn deletion_order(object: &Value) -> impl Ord + use<> {
-    let kind = text(&object["kind"]);
-    let name = text(&object["metadata"]["name"]).to_owned();
-    (Purpose::of(object), std::cmp::Reverse(helper_rank(object)), !kind.ends_with("Binding"), name, kind.to_owned())
+fn deletion_order(object: &Resource) -> impl Ord + use<> {
+    let (kind, name) = (object.kind.clone(), object.metadata.name.clone());
+    (Purpose::of(object), std::cmp::Reverse(helper_rank(object)), !kind.ends_with("Binding"), name, kind)
 }
 
 /// Chooses the object that gets the lock. Two runs that read the same installation choose the same object.
-pub fn lock_object(installed: &Installed) -> Option<&Value> {
-    let is_marked = |object: &Value| [HOLDER, UNFINISHED].iter().any(|key| !annotation(object, key).is_empty());
+pub fn lock_object(installed: &Installed) -> Option<&Resource> {
+    let is_marked =
+        |object: &Resource| [HOLDER, UNFINISHED].iter().any(|key| !object.metadata.annotation(key).is_empty());
     installed.trusted().max_by_key(|object| (is_marked(object), deletion_order(object)))
 }
 
@@ -65,13 +66,13 @@ pub(super) struct Sequence<'s> {
     earlier: &'s [Target],
     gates: &'s GateChanges,
     /// The target's objects.
-    wanted: Vec<Value>,
+    wanted: Vec<Resource>,
     steps: Vec<Step>,
 }
 
 impl<'s> Sequence<'s> {
     pub fn of(facts: &'s Facts, earlier: &'s [Target], gates: &'s GateChanges) -> Result<Vec<Step>> {
-        let wanted = facts.target.as_ref().map(Target::objects).transpose()?.unwrap_or_default();
+        let wanted = facts.target.as_ref().map(Target::resources).transpose()?.unwrap_or_default();
         let mut sequence = Self { facts, earlier, gates, wanted, steps: Vec::new() };
         match &facts.target {
             Some(target) => sequence.apply(target)?,
@@ -87,18 +88,19 @@ impl<'s> Sequence<'s> {
         self.prove(target, Section::Pods, bridged.clone());
 
         self.hand_over_gates()?;
-        let controller = self.wanted.iter().find(|it| it["kind"] == "Deployment").cloned();
+        let controller = self.wanted.iter().find(|it| it.is_deployment()).cloned();
         let role = self.controller_role(target);
         let mut wait = controller.map(|deployment| Step::AwaitController { deployment, role });
         if wait.is_some() && gates_need_controller(target) {
-            self.write_helper();
+            self.write_helper()?;
             self.steps.extend(wait.take());
             self.write_all(Purpose::Nodes);
         } else {
             self.write_all(Purpose::Nodes);
-            self.write_helper();
+            self.write_helper()?;
             // An old replica would keep acting on the old gates. Otherwise the wait comes last, and delays nothing.
-            let has_old_replica = self.facts.installed().is_some_and(|it| it.objects.iter().any(has_available_replica));
+            let has_old_replica =
+                self.facts.installed().is_some_and(|it| it.objects.iter().any(Resource::has_available_replica));
             self.steps.extend(wait.take_if(|_| has_old_replica || role == ControllerRole::Successor));
         }
         self.prove(target, Section::Nodes, None);
@@ -124,8 +126,10 @@ impl<'s> Sequence<'s> {
 
     fn controller_role(&self, target: &Target) -> ControllerRole {
         let leftovers = self.leftovers();
-        let is_working_helper =
-            |it: &Value| has_available_replica(it) || it["status"]["lastSuccessfulTime"].is_string();
+        let is_working_helper = |it: &Resource| match &it.content {
+            Content::CronJob(waker) => waker.status.last_successful_time.is_some(),
+            _ => it.has_available_replica(),
+        };
         // On Kyverno, only the controller holds nodes.
         let takes_over_nodes =
             target.engine == Engine::Kyverno && leftovers.iter().any(|it| Purpose::of(it) == Purpose::Nodes);
@@ -142,8 +146,7 @@ impl<'s> Sequence<'s> {
     fn delete_leftovers(&mut self, target: &Target) {
         let leftovers = self.leftovers();
         let has_deleted_policies = leftovers.iter().any(|it| Purpose::of(it) != Purpose::Helper);
-        let survivor =
-            self.wanted.iter().find(|it| Purpose::of(it) != Purpose::Helper || it["kind"] == CLUSTER_ROLES.1);
+        let survivor = self.wanted.iter().find(|it| Purpose::of(it) != Purpose::Helper || it.is_role());
         self.delete(leftovers, survivor.cloned());
         if has_deleted_policies {
             self.steps.push(Step::AwaitDeletedPolicies(self.other_revisions(target).cloned().collect()));
@@ -153,7 +156,10 @@ impl<'s> Sequence<'s> {
     /// Gives its final form to each object that an earlier step wrote in a temporary form, such as a widened guard.
     fn replace_interim_objects(&mut self) {
         for object in self.wanted.clone() {
-            if self.last_written(&object).is_some_and(|written| checksum::of(written) != checksum::of(&object)) {
+            if self
+                .last_written(&object)
+                .is_some_and(|written| checksum::of(written.json()) != checksum::of(object.json()))
+            {
                 self.write(&object);
             }
         }
@@ -184,7 +190,7 @@ impl<'s> Sequence<'s> {
 
     /// Widens the guards of `guarding` to allow what the other revisions add. Returns the settings that the widened
     /// guards follow, and their objects, which are called bridges.
-    fn bridge_of(&self, guarding: &Target) -> Result<Option<(Loaded, Vec<Value>)>> {
+    fn bridge_of(&self, guarding: &Target) -> Result<Option<(Loaded, Vec<Resource>)>> {
         let all = self.earlier.iter().chain(&self.facts.target).filter(|it| it.revision() != guarding.revision());
         // Kubewarden changes a policy's rules and guards in one step.
         let coexisting = all.filter(|it| it.engine != Engine::Kubewarden || guarding.engine != Engine::Kubewarden);
@@ -206,15 +212,15 @@ impl<'s> Sequence<'s> {
                  and again to change the engine",
             )?;
         }
-        Ok(bridge)
+        bridge.map(|(bridged, objects)| Ok((bridged, Resource::all(objects)?))).transpose()
     }
 
     /// Before any rule changes, every guard is widened to allow what both the old and the new rules add.
-    fn change_pods(&mut self, target: &Target, bridges: &[Value]) -> Result<()> {
+    fn change_pods(&mut self, target: &Target, bridges: &[Resource]) -> Result<()> {
         let first = self.steps.len();
         let write = |sequence: &mut Self, purpose| {
             for object in sequence.wanted_for(purpose) {
-                sequence.write(bridges.iter().find(|bridge| is_same_object(bridge, &object)).unwrap_or(&object));
+                sequence.write(bridges.iter().find(|bridge| bridge.is_same_as(&object)).unwrap_or(&object));
             }
         };
         write(self, Purpose::Guard);
@@ -223,7 +229,7 @@ impl<'s> Sequence<'s> {
         let guarding: Vec<_> = guarding.cloned().collect();
         for earlier in &guarding {
             for bridge in self.bridge_of(earlier)?.map(|(_, bridges)| bridges).unwrap_or_default() {
-                if leftovers.iter().any(|it| is_same_object(it, &bridge)) {
+                if leftovers.iter().any(|it| it.is_same_as(&bridge)) {
                     self.write(&bridge);
                 }
             }
@@ -241,17 +247,18 @@ impl<'s> Sequence<'s> {
         if self.gates.has_unrecorded_holds {
             self.steps.push(Step::RecordHolds(self.gates.former.clone()));
         }
-        let role = installed.trusted().find(|it| it["kind"] == CLUSTER_ROLES.1).and_then(|it| installed.record_of(it));
+        let role = installed.trusted().find(|it| it.is_role()).and_then(|it| installed.record_of(it));
         for record in &installed.records {
             // The controller's objects may belong to an interim revision that no other object records.
             let is_of_record =
-                |it: &Value| installed.record_of(it).or(role).is_some_and(|own| own.revision == record.revision);
-            let holds_nodes = |it: &&Value| {
-                Purpose::of(it) == Purpose::Nodes || it["kind"] == "ConfigMap" || it["kind"] == "Deployment"
+                |it: &Resource| installed.record_of(it).or(role).is_some_and(|own| own.revision == record.revision);
+            let holds_nodes = |it: &&Resource| {
+                Purpose::of(it) == Purpose::Nodes
+                    || matches!(it.content, Content::ConfigMap(_) | Content::Deployment(_))
             };
             let Some(interim) = interim_record(record, self.facts.target.as_ref())? else { continue };
             let interim = self.facts.inventory.as_recorded(&installed.name, &interim)?;
-            let objects = interim.objects()?;
+            let objects = interim.resources()?;
             let first = self.steps.len();
             for object in objects.iter().filter(holds_nodes) {
                 if self.stored(object).is_some_and(is_of_record) {
@@ -272,56 +279,52 @@ impl<'s> Sequence<'s> {
         }
     }
 
-    fn write_helper(&mut self) {
+    fn write_helper(&mut self) -> Result<()> {
         let mut objects = self.wanted_for(Purpose::Helper);
         objects.sort_by_key(helper_rank);
-        let [role, namespace] =
-            [CLUSTER_ROLES.1, "Namespace"].map(|kind| objects.iter().find(|it| it["kind"] == kind).cloned());
-        let uid = namespace.as_ref().and_then(|it| self.stored(it)).map(|stored| text(&stored["metadata"]["uid"]));
-        let claim = uid.map_or_else(|| claim_by_token(&self.facts.token), str::to_owned);
-        let is_claimed = role.as_ref().and_then(|it| self.stored(it)).is_some_and(|it| annotation(it, CLAIM) == claim);
-        for mut object in objects {
-            match text(&object["kind"]) {
-                "ClusterRole" if namespace.is_some() && !is_claimed => {
-                    object["metadata"]["annotations"][CLAIM] = claim.as_str().into();
+        let [role, namespace] = [Resource::is_role, Resource::is_namespace].map(|is| objects.iter().find(|it| is(it)));
+        let uid = namespace.and_then(|it| self.stored(it)).map(|stored| stored.metadata.uid.clone());
+        let claim = uid.clone().unwrap_or_else(|| claim_by_token(&self.facts.token));
+        let is_claimed = role.and_then(|it| self.stored(it)).is_some_and(|it| it.metadata.annotation(CLAIM) == claim);
+        for object in &objects {
+            match &object.content {
+                Content::Role(_) if namespace.is_some() && !is_claimed => self.write(&object.annotated(CLAIM, &claim)?),
+                Content::Namespace if uid.is_none() => {
+                    let namespace = Box::new(object.annotated(TOKEN, &self.facts.token)?);
+                    self.write(&namespace);
+                    self.steps.extend(role.cloned().map(|role| Step::ClaimNamespace { role, namespace }));
                 }
-                "Namespace" if uid.is_none() => {
-                    object["metadata"]["annotations"][TOKEN] = self.facts.token.as_str().into()
-                }
-                _ => self.keep_subjects(&mut object),
-            }
-            self.write(&object);
-            if let Some(role) = role.clone().filter(|_| object["kind"] == "Namespace" && uid.is_none()) {
-                self.steps.push(Step::ClaimNamespace { role, namespace: object });
+                Content::Binding(binding) => self.write(&self.with_moving_subjects(object, &binding.subjects)?),
+                _ => self.write(object),
             }
         }
+        Ok(())
     }
 
     /// A controller that moves to another namespace keeps its permissions until the old controller is deleted.
-    fn keep_subjects(&self, binding: &mut Value) {
-        let Some(stored) = self.stored(binding).filter(|it| it["kind"] == CLUSTER_ROLE_BINDINGS.1) else { return };
+    fn with_moving_subjects(&self, binding: &Resource, wanted: &[RoleSubject]) -> Result<Resource> {
+        let Some(stored) = self.stored(binding).and_then(Resource::binding) else { return Ok(binding.clone()) };
         let leftovers = self.leftovers();
-        let is_moving = |subject: &&Value| {
-            let is_match = |it: &Value| ["namespace", "name"].iter().all(|key| it["metadata"][key] == subject[key]);
-            leftovers.iter().any(|it| it["kind"] == subject["kind"] && is_match(it))
+        let is_moving = |RoleSubject { kind, namespace, name }: &&RoleSubject| {
+            leftovers.iter().any(|it| (&it.kind, &it.metadata.namespace, &it.metadata.name) == (kind, namespace, name))
         };
-        let moving = items(&stored["subjects"]).iter().filter(is_moving);
-        binding["subjects"] = items(&binding["subjects"]).iter().chain(moving).cloned().collect();
-        checksum::stamp(binding);
+        let subjects: Vec<_> = wanted.iter().chain(stored.subjects.iter().filter(is_moving)).collect();
+        let binding = binding.patched(&json!({"subjects": subjects}))?;
+        binding.annotated(checksum::CHECKSUM, &checksum::of(binding.json()))
     }
 
-    fn stored(&self, object: &Value) -> Option<&'s Value> {
+    fn stored(&self, object: &Resource) -> Option<&'s Resource> {
         self.facts.installed()?.stored(object)
     }
 
-    fn last_written(&self, object: &Value) -> Option<&Value> {
+    fn last_written(&self, object: &Resource) -> Option<&Resource> {
         self.steps.iter().rev().find_map(|step| match step {
-            Step::Create(written) | Step::Replace(written) if is_same_object(written, object) => Some(written),
+            Step::Create(written) | Step::Replace(written) if written.is_same_as(object) => Some(written),
             _ => None,
         })
     }
 
-    fn wanted_for(&self, purpose: Purpose) -> Vec<Value> {
+    fn wanted_for(&self, purpose: Purpose) -> Vec<Resource> {
         self.wanted.iter().filter(|it| Purpose::of(it) == purpose).cloned().collect()
     }
 
@@ -329,25 +332,25 @@ impl<'s> Sequence<'s> {
         self.wanted_for(purpose).iter().for_each(|object| self.write(object));
     }
 
-    fn write(&mut self, object: &Value) {
+    fn write(&mut self, object: &Resource) {
         match (self.last_written(object), self.stored(object)) {
             (None, None) => self.steps.push(Step::Create(object.clone())),
-            (None, Some(_)) if self.facts.unchanged.contains(object) => {}
+            (None, Some(_)) if self.facts.dry_run.unchanged.contains(object) => {}
             _ => self.steps.push(Step::Replace(object.clone())),
         }
     }
 
     /// Returns the stored objects that the target lacks, in the order in which to delete them.
-    fn leftovers(&self) -> Vec<Value> {
+    fn leftovers(&self) -> Vec<Resource> {
         let stored = self.facts.installed().into_iter().flat_map(|it| &it.objects);
         let mut leftovers: Vec<_> =
-            stored.filter(|it| !self.wanted.iter().any(|own| is_same_object(own, it))).cloned().collect();
+            stored.filter(|it| !self.wanted.iter().any(|own| own.is_same_as(it))).cloned().collect();
         leftovers.sort_by_key(deletion_order);
         leftovers
     }
 
     /// If one of `objects` has the lock, the lock first moves to `survivor`.
-    fn delete(&mut self, objects: Vec<Value>, survivor: Option<Value>) {
+    fn delete(&mut self, objects: Vec<Resource>, survivor: Option<Resource>) {
         let lock_object = self.facts.installed().and_then(lock_object);
         if objects.iter().any(|object| Some(object) == lock_object) {
             self.steps.extend(survivor.map(Step::MoveLock));

@@ -4,6 +4,7 @@ use policy_client::describe;
 use policy_cluster::Identity;
 use serde_json::Value;
 
+use crate::resource::Resource;
 use crate::{Loaded, Target};
 
 /// The section of the settings that a step is about.
@@ -26,17 +27,17 @@ pub enum ControllerRole {
 
 /// One step of a plan. Every change to the cluster is a step.
 pub enum Step {
-    Create(Value),
-    Replace(Value),
+    Create(Resource),
+    Replace(Resource),
     /// Holds the stored object, so that its UID can be a precondition.
-    Delete(Value),
+    Delete(Resource),
     /// Records the UID of the controller's Namespace on the controller's ClusterRole.
     ClaimNamespace {
-        role: Value,
-        namespace: Value,
+        role: Resource,
+        namespace: Box<Resource>,
     },
     /// Moves the lock to this object, because the object that has the lock will be deleted.
-    MoveLock(Value),
+    MoveLock(Resource),
     /// Waits until the guards of these earlier revisions allow the tolerations that the target adds.
     AwaitGuards(Vec<Target>),
     /// Waits until the guards again refuse the tolerations that only these earlier revisions added.
@@ -49,7 +50,7 @@ pub enum Step {
     AwaitInterimGates(Box<Target>),
     /// Waits until the controller has rolled out this Deployment, and has an available replica.
     AwaitController {
-        deployment: Value,
+        deployment: Resource,
         role: ControllerRole,
     },
     /// Probes the target. While the guards are widened for the change, `bridged` has the settings that they follow.
@@ -91,11 +92,11 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create(object) => write!(f, "create {}", describe(object)),
-            Self::Replace(object) => write!(f, "replace {}", describe(object)),
-            Self::Delete(object) => write!(f, "delete {}", describe(object)),
-            Self::ClaimNamespace { namespace, .. } => write!(f, "record the ownership of {}", describe(namespace)),
-            Self::MoveLock(object) => write!(f, "move the lock to {}", describe(object)),
+            Self::Create(object) => write!(f, "create {object}"),
+            Self::Replace(object) => write!(f, "replace {object}"),
+            Self::Delete(object) => write!(f, "delete {object}"),
+            Self::ClaimNamespace { namespace, .. } => write!(f, "record the ownership of {namespace}"),
+            Self::MoveLock(object) => write!(f, "move the lock to {object}"),
             Self::AwaitGuards(_) => f.write_str("wait until the guards allow the new tolerations"),
             Self::AwaitNarrowGuards(_) => f.write_str("wait until the guards refuse the old tolerations"),
             Self::AwaitPolicyReload => f.write_str("wait for the API server"),

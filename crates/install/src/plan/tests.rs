@@ -1,12 +1,14 @@
 //! Tests of planning. They need no cluster, because they build their facts by hand.
 
 use policy_analysis::Progress;
-use policy_client::{is_same_object, text};
+use policy_client::text;
 use policy_cluster::{Object, Snapshot};
 use policy_engines::Engine::{self, Kubewarden, Kyverno, Native};
 use serde_json::{Value, json};
 
 use super::{Plan, Step};
+use crate::dry_run::DryRun;
+use crate::resource::Resource;
 use crate::{Facts, Inventory, Loaded, Target, installed};
 
 const RULE: &str = "pods: {rules: {name: spot, match: {namespaces: shop}, tolerations: spot}}";
@@ -54,7 +56,8 @@ fn objects(name: &str, install: Install<'_>) -> Vec<Value> {
 /// Builds the facts for the installation `p`, in a cluster that has `stored`. `new` is `None` for `uninstall`.
 fn facts(stored: Vec<Value>, new: Option<Install<'_>>) -> Facts {
     let target = new.map(|new| target("p", new));
-    let unchanged = target.iter().flat_map(|it| it.objects().unwrap()).filter(|it| stored.contains(it)).collect();
+    let unchanged =
+        target.iter().flat_map(|it| it.resources().unwrap()).filter(|it| stored.contains(it.json())).collect();
     let installations = installed::among(stored).unwrap();
     let native_version = Some("admissionregistration.k8s.io/v1");
     let read = |it: &Value| {
@@ -67,8 +70,7 @@ fn facts(stored: Vec<Value>, new: Option<Install<'_>>) -> Facts {
         target,
         inventory: Inventory { installations, native_version, has_kyverno: true },
         snapshot: Snapshot::new(kube_yaml::from_str(CLUSTER).unwrap().as_array().unwrap().iter().map(read).collect()),
-        unchanged,
-        foreign: Vec::new(),
+        dry_run: DryRun { unchanged, foreign: Vec::new() },
         token: "token".to_owned(),
         unread_filters: None,
     }
@@ -187,18 +189,19 @@ fn every_plan_ends_with_the_objects_of_its_target_and_shows_each_that_it_writes(
     ];
     for (old, new) in all.iter().flat_map(|old| all.iter().map(move |new| (*old, *new))) {
         let Plan { steps, preview, .. } = plan(old, new);
-        let [mut cluster, wanted] = [old, new].map(|it| it.map(|it| objects("p", it)).unwrap_or_default());
+        let [mut cluster, wanted] =
+            [old, new].map(|it| it.map(|it| target("p", it).resources().unwrap()).unwrap_or_default());
         let shown = [preview.objects.added, preview.objects.changed, preview.objects.dropped].concat();
         for step in &steps {
             let (Step::Create(object) | Step::Replace(object) | Step::Delete(object)) = step else { continue };
-            let was_there = cluster.extract_if(.., |it| is_same_object(it, object)).count() == 1;
+            let was_there = cluster.extract_if(.., |it| it.is_same_as(object)).count() == 1;
             assert_eq!(was_there, !matches!(step, Step::Create(_)), "{old:?} to {new:?}: {step}");
             assert!(shown.iter().any(|it| step.to_string().ends_with(it)), "{old:?} to {new:?}: {step}");
             cluster.extend((!matches!(step, Step::Delete(_))).then(|| object.clone()));
         }
-        let is_there = |object: &Value| {
+        let is_there = |object: &Resource| {
             let sum = policy_engines::checksum::of;
-            cluster.iter().any(|it| is_same_object(it, object) && sum(it) == sum(object))
+            cluster.iter().any(|it| it.is_same_as(object) && sum(it.json()) == sum(object.json()))
         };
         assert!(cluster.len() == wanted.len() && wanted.iter().all(is_there), "{old:?} to {new:?}");
     }
@@ -260,7 +263,8 @@ fn what_would_harm_another_installation_is_refused() {
 #[test]
 fn a_plan_needs_its_own_namespace_and_permission_to_list_nodes() {
     let mut taken = facts(Vec::new(), Some((Native, &[GATE, CONTROLLER])));
-    taken.foreign.push(json!({"kind": "Namespace", "metadata": {"name": "p-controller"}}));
+    taken.dry_run.foreign =
+        Resource::all([json!({"kind": "Namespace", "metadata": {"name": "p-controller"}})]).unwrap();
     assert!(refusal(taken).contains("did not create it"));
 
     let mut blind = facts(objects("p", (Native, &[GATE])), None);

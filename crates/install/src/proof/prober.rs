@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use policy_analysis::admit;
-use policy_client::{Api, Refusal, Reply, items, text};
+use policy_client::{Api, Refusal, Reply};
 use policy_cluster::Snapshot;
 use policy_core::Arena;
 use policy_engines::probes::{self, Entry, Expectation, Namespaces};
@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::probe::{Chooser, Probe, Write};
 use super::{EntryProof, Finding, Proof, Verdict};
+use crate::resource::Resource;
 use crate::samples::{creation_of, namespaces_of};
 use crate::{Loaded, Target, conflicts};
 
@@ -30,7 +31,7 @@ pub struct Subject<'s> {
     /// Empty for the chart's policies, which answer every probe.
     pub revision: String,
     /// The revision's policies and webhooks. A refusal from the API server names the policy or webhook that refused.
-    pub objects: &'s [Value],
+    pub objects: &'s [Resource],
     /// The other installations.
     pub others: &'s [Target],
 }
@@ -260,13 +261,13 @@ impl<'p> Prober<'p> {
 }
 
 /// Whether the message has the whole name of one of these policies or webhooks.
-fn names_one_of(message: &str, objects: &[Value]) -> bool {
-    let is_named = |object: &Value| {
-        let name = text(&object["metadata"]["name"]);
+fn names_one_of(message: &str, objects: &[Resource]) -> bool {
+    let is_named = |object: &Resource| {
+        let name = object.metadata.name.as_str();
         let is_match = |word: &str| word == name || PATH_PREFIXES.iter().any(|it| word.strip_prefix(it) == Some(name));
         let mut words = message.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
-        (text(&object["kind"]).ends_with("Policy") && words.any(is_match))
-            || items(&object["webhooks"]).iter().any(|it| message.contains(&format!("\"{}\"", text(&it["name"]))))
+        (object.is_policy() && words.any(is_match))
+            || object.webhooks().iter().any(|it| message.contains(&format!("\"{}\"", it.name)))
     };
     objects.iter().any(is_named)
 }
@@ -283,6 +284,7 @@ mod tests {
             json!({"kind": "ClusterAdmissionPolicy", "metadata": {"name": "a-pods"}}),
             json!({"kind": "MutatingWebhookConfiguration", "metadata": {"name": "a-kube-system"}, "webhooks": [{"name": "a.b.c"}]}),
         ];
+        let objects = Resource::all(objects).unwrap();
         for (message, is_ours) in [
             ("ValidatingAdmissionPolicy 'a-pods' with binding 'a-pods' denied request", true),
             ("admission webhook \"clusterwide-a-pods.kubewarden.admission\" denied the request", true),
