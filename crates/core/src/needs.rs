@@ -2,7 +2,7 @@
 //!
 //! Admission filters, the controller's watches and permissions, and the fields that are kept from a dump all come from
 //! here. Each match struct is destructured without `..`, and each consumer matches on every field variant. So the
-//! compiler points to these consumers when you add a matcher. CONTRIBUTING.md lists the places that it does not find.
+//! compiler points to these consumers when you add a matcher.
 
 use std::collections::BTreeSet;
 

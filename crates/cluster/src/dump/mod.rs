@@ -4,6 +4,7 @@
 
 mod fields;
 mod messages;
+mod needs;
 mod trim;
 
 use std::collections::{BTreeMap, BTreeSet};

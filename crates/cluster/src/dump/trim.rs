@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use policy_core::Settings;
-use policy_core::model::{JsonPath, marks};
-use policy_core::needs::{Needs, NodeField, PodField};
+use policy_core::model::marks;
 use serde_json::{Map, Value, json};
 
-use super::fields::{self, ANNOTATIONS, NODE, POD, POD_SPEC, Rule, TEMPLATE};
+use super::fields::{self, ANNOTATIONS, POD_SPEC, Rule, TEMPLATE};
 use super::messages;
+use super::needs::{Field, read_by};
 use crate::identity::is_custom;
 use crate::{Event, Object, Snapshot, TEMPLATE_FINGERPRINT};
 
@@ -25,7 +25,8 @@ pub struct Trimmer {
 impl Trimmer {
     /// Keeps the annotations that these settings read.
     pub fn for_settings(all: &[Settings<'_>]) -> Self {
-        let keys = all.iter().flat_map(annotations_read_by).filter(|key| !COPIES.iter().any(|it| key.contains(it)));
+        let keys = all.iter().flat_map(read_by).filter_map(|field| field.annotation);
+        let keys = keys.filter(|key| !COPIES.iter().any(|it| key.contains(it)));
         Self { annotations: keys.map(str::to_owned).collect() }
     }
 
@@ -128,24 +129,13 @@ impl Trimmer {
 
     /// Names what the settings read, and a dump may lack.
     pub fn left_out(&self, settings: &Settings<'_>) -> BTreeSet<String> {
-        let needs = Needs::of(settings);
-        let of_pods = needs.pod_fields.iter().filter_map(|field| match field {
-            PodField::Path(path) => Some((*path, &POD)),
-            _ => None,
-        });
-        let of_nodes = needs.node_fields.iter().filter_map(|field| match field {
-            NodeField::Path(path) => Some((*path, &NODE)),
-            _ => None,
-        });
-        let paths = of_pods.chain(of_nodes).filter(|(path, rule)| !self.keeps_path(path, rule));
-        let annotations = annotations_read_by(settings).into_iter().filter(|key| !self.keeps_annotation(key));
-        let annotations = annotations.map(|key| format!("the annotation {key}"));
-        annotations.chain(paths.map(|(path, _)| format!("the JSONPath {path}"))).collect()
+        let lacking = read_by(settings).into_iter().filter(|field| !self.keeps_field(field));
+        lacking.map(|field| field.name).collect()
     }
 
-    /// A path with a filter or an index counts as not kept.
-    fn keeps_path(&self, path: &JsonPath<'_>, mut rule: &Rule) -> bool {
-        for step in path.as_keys().unwrap_or_default() {
+    fn keeps_field(&self, Field { object, keys, .. }: &Field<'_>) -> bool {
+        let mut rule = *object;
+        for &step in keys {
             rule = match (rule, step) {
                 (Rule::List(of_item), None) => of_item,
                 (Rule::Annotations, Some(key)) => return self.keeps_annotation(key),
@@ -174,29 +164,4 @@ fn has(keys: &str, key: &str) -> bool {
 
 fn rule_for(key: &str, parts: &'static [(&str, Rule)]) -> Option<&'static Rule> {
     parts.iter().find(|(keys, _)| has(keys, key)).map(|(_, rule)| rule)
-}
-
-fn annotations_read_by<'s>(settings: &'s Settings<'s>) -> Vec<&'s str> {
-    let needs = Needs::of(settings);
-    let of_pods = needs.pod_fields.into_iter().filter_map(|field| match field {
-        PodField::Annotation(key) => Some(key),
-        PodField::NamespaceName
-        | PodField::NamespaceLabels
-        | PodField::NamespaceAnnotations
-        | PodField::Owner
-        | PodField::Labels
-        | PodField::NodeSelector
-        | PodField::Resources
-        | PodField::Path(_) => None,
-    });
-    let of_nodes = needs.node_fields.into_iter().filter_map(|field| match field {
-        NodeField::Annotation(key) => Some(key),
-        NodeField::Name
-        | NodeField::Labels
-        | NodeField::Conditions
-        | NodeField::Heartbeats
-        | NodeField::Allocatable
-        | NodeField::Path(_) => None,
-    });
-    of_pods.chain(of_nodes).collect()
 }
