@@ -1,5 +1,8 @@
+use std::cell::OnceCell;
+
 use anyhow::Result;
-use policy_core::{Arena, Cluster, Decision, Json, Request, Settings};
+use policy_cluster::Object;
+use policy_core::{Arena, Cluster, Decision, Json, Request, Settings, pods};
 use serde_json::Value;
 
 use crate::Surroundings;
@@ -23,6 +26,12 @@ pub trait Admission: Sync {
     fn acts_on_pods(&self) -> bool {
         true
     }
+
+    /// Which of its matches select the Pod. One answer serves all Pods of a workload that agree in this and in their
+    /// spec. `None` if that is unknown, so that the Pod needs an answer of its own.
+    fn matches_met(&self, _pod: &Object) -> Option<Vec<bool>> {
+        None
+    }
 }
 
 impl Admission for Settings<'_> {
@@ -33,6 +42,22 @@ impl Admission for Settings<'_> {
     fn acts_on_pods(&self) -> bool {
         self.changes_pods() || self.pods.has_guards()
     }
+
+    fn matches_met(&self, pod: &Object) -> Option<Vec<bool>> {
+        matches_met([self], pod)
+    }
+}
+
+/// [`Admission::matches_met`], for several settings together.
+pub(crate) fn matches_met<'s>(all: impl IntoIterator<Item = &'s Settings<'s>>, pod: &Object) -> Option<Vec<bool>> {
+    let (arena, json, mut met) = (Arena::new(), OnceCell::new(), Vec::new());
+    for settings in all.into_iter().filter(|it| it.acts_on_pods()) {
+        let object = Json::parse(json.get_or_init(|| pod.json()), &arena).ok()?;
+        met.extend(
+            pods::matches_met(&Request::create("", "Pod", &pod.identity.namespace, object), settings, &arena).ok()?,
+        );
+    }
+    Some(met)
 }
 
 /// Gives the answer that the Wasm module would give, without running the module.

@@ -1,11 +1,12 @@
 //! Admission by several installations, one after another.
 
 use anyhow::Result;
+use policy_cluster::Object;
 use policy_core::Settings;
 use policy_core::settings::OnConflict;
 use serde_json::Value;
 
-use crate::admission::admit_keeping_change;
+use crate::admission::{admit_keeping_change, matches_met};
 use crate::{Admission, Surroundings, Verdict};
 
 /// One installation that changes objects. An installation in monitor mode has no layer.
@@ -56,6 +57,10 @@ impl<'a> CombinedAdmission<'a> {
 }
 
 impl Admission for CombinedAdmission<'_> {
+    fn matches_met(&self, pod: &Object) -> Option<Vec<bool>> {
+        matches_met(self.0.iter().map(|layer| layer.settings), pod)
+    }
+
     fn acts_on_pods(&self) -> bool {
         self.0.iter().any(|layer| layer.settings.acts_on_pods())
     }

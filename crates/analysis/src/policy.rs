@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 
 use anyhow::Result;
 use policy_cluster::{Intern, Object, Placement, Pod, Snapshot, Typed};
-use policy_simulator::Policy;
+use policy_core::Settings;
+use policy_simulator::{Likeness, Policy};
 use serde_json::Value;
 
+use crate::admission::matches_met;
 use crate::constraints;
 use crate::provenance::Provenance;
 use crate::simulation::request_for;
@@ -18,13 +20,15 @@ pub(crate) struct Admitting<'a> {
     admission: &'a dyn Admission,
     /// The installed settings that `admission` no longer has.
     replaced: Option<Provenance<'a>>,
+    replaced_settings: Option<&'a Settings<'a>>,
     /// The simulator has no use for an error, so the first is kept for `finish`.
     error: OnceCell<String>,
 }
 
 impl<'a> Admitting<'a> {
     pub fn new(snapshot: &'a Snapshot, admission: &'a dyn Admission, replaced: Option<&'a Layer<'a>>) -> Self {
-        Self { snapshot, admission, replaced: replaced.map(Provenance::new), error: OnceCell::new() }
+        let replaced_settings = replaced.map(|it| it.settings);
+        Self { snapshot, admission, replaced: replaced.map(Provenance::new), replaced_settings, error: OnceCell::new() }
     }
 
     /// Fails if an object could not be sent through admission.
@@ -53,6 +57,13 @@ impl<'a> Admitting<'a> {
 }
 
 impl Policy for Admitting<'_> {
+    fn likeness(&self, pod: &Object) -> Likeness {
+        let met = self.admission.matches_met(pod).zip(matches_met(self.replaced_settings, pod));
+        met.map_or(Likeness::Unique(pod.identity.name), |(now, earlier)| {
+            Likeness::Matches([now, earlier].concat().into())
+        })
+    }
+
     fn before_admission(&self, pod: Typed<'_, Pod>) -> Intern<Placement> {
         let (object, placement) = (pod.object, pod.spec.placement);
         let without = self.noting_error(object, || {

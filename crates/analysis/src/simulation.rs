@@ -99,6 +99,10 @@ impl Admission for Simulation<'_> {
         if is_excluded { Ok(Verdict::default()) } else { self.admission.admit(request, surroundings) }
     }
 
+    fn matches_met(&self, pod: &Object) -> Option<Vec<bool>> {
+        self.admission.matches_met(pod)
+    }
+
     fn acts_on_pods(&self) -> bool {
         self.admission.acts_on_pods()
     }

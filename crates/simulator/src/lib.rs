@@ -16,6 +16,7 @@ mod node_set;
 mod nodes;
 mod pod;
 mod pod_index;
+mod policy;
 mod preemption;
 mod quotas;
 mod room;
@@ -27,10 +28,11 @@ pub use budgets::{BudgetBlock, RelaxedBudget};
 pub use cause::{Cause, DeviceFault, Doubt, Misfit, VolumeFault};
 pub use filters::{Obstacles, node_pool_causes};
 pub use limits::Refusal;
-pub use next_pod::{NODE_CRITICAL, NextPod, NoPolicy, PodMaker, Policy};
+pub use next_pod::{NODE_CRITICAL, NextPod, PodMaker};
 pub use node_set::{NodeId, NodeSet};
 pub use nodes::Nodes;
 pub use pod::{Pod, PodId, Stage};
+pub use policy::{Likeness, NoPolicy, Policy};
 pub use simulation::{
     Action, Block, Change, Controller, ControllerId, ControllerKind, Count, Departure, Fate, Loss, MOST_NODES,
     MOST_PODS, Miss, NodeSearch, NodesNeeded, Outcome, Plan, PoolUpgrade, Repair, Replicas, Simulator, Stall, Step,

@@ -16,7 +16,7 @@ use policy_cluster::{
 use crate::injected::on_template;
 use crate::limits::Limits;
 use crate::pod::ordinal_in;
-use crate::{Pod, Refusal, Stage, State};
+use crate::{Likeness, Pod, Policy, Refusal, Stage, State};
 
 /// The priority of the PriorityClass system-node-critical, which is the highest.
 pub const NODE_CRITICAL: i32 = 2_000_001_000;
@@ -24,28 +24,6 @@ const SYSTEM_CLASSES: [(&str, i32); 2] =
     [("system-node-critical", NODE_CRITICAL), ("system-cluster-critical", 2_000_000_000)];
 /// The names of the webhooks of the engines that may run our own policy contain one of these.
 const ENGINES: [&str; 2] = ["kubewarden.admission", "kyverno.svc"];
-
-/// Our own admission.
-pub trait Policy {
-    /// The placement of today's Pod, without what the settings that are being replaced have added.
-    fn before_admission(&self, pod: Typed<'_, policy_cluster::Pod>) -> Intern<Placement> {
-        pod.spec.placement
-    }
-
-    /// What becomes of `placement` in a new Pod like `model`, which is a Pod or a workload. An error is a guard's.
-    fn admit(&self, _model: &Object, placement: Intern<Placement>) -> Result<Intern<Placement>, String> {
-        Ok(placement)
-    }
-
-    /// The placement in a DaemonSet's template, once the DaemonSet is restarted.
-    fn restart(&self, _daemon_set: &Object, placement: Intern<Placement>) -> Intern<Placement> {
-        placement
-    }
-}
-
-pub struct NoPolicy;
-
-impl Policy for NoPolicy {}
 
 #[derive(Clone)]
 pub struct NextPod<'s> {
@@ -57,9 +35,9 @@ pub struct NextPod<'s> {
     pub webhook: Option<Name>,
 }
 
-/// The owner, today's spec, the source of the template, whether the Pod is older than that, and whether it is a
-/// restart. Pods that agree in these get the same spec, but for their mounts.
-type Recipe = (Identity, Spec, Option<*const Object>, [bool; 2]);
+/// The owner, today's spec, what our policy sees in the Pod, the source of the template, whether the Pod is older than
+/// that, and whether it is a restart. Pods that agree in these get the same spec, but for their mounts.
+type Recipe = (Identity, Spec, Option<Likeness>, Option<*const Object>, [bool; 2]);
 
 pub struct PodMaker<'s> {
     snapshot: &'s Snapshot,
@@ -68,6 +46,8 @@ pub struct PodMaker<'s> {
     /// A Pod of each workload. It shows what other webhooks add to the workload's Pods.
     pub(crate) examples: HashMap<QualifiedIdentity, &'s Object>,
     made: RefCell<HashMap<Recipe, NextPod<'s>>>,
+    /// A Pod is replaced again in each order of events.
+    likenesses: RefCell<HashMap<*const Object, Likeness>>,
     namespace_selectors: OnceCell<HashMap<Name, Labels>>,
 }
 
@@ -79,6 +59,7 @@ impl<'s> PodMaker<'s> {
             limits: Limits::new(snapshot),
             examples: HashMap::default(),
             made: RefCell::default(),
+            likenesses: RefCell::default(),
             namespace_selectors: OnceCell::new(),
         }
     }
@@ -98,7 +79,9 @@ impl<'s> PodMaker<'s> {
         let spec = today.map(|it| Spec { mounts: Intern::default(), ..it.spec }).unwrap_or_default();
         let owner = model.controller.filter(|_| today.is_some()).map_or(model.identity, |it| it.identity);
         let (source, is_outdated) = self.source_of(model, is_restart);
-        let recipe = (owner, spec, source.map(|it| std::ptr::from_ref(it.object)), [is_outdated, is_restart]);
+        let likeness =
+            today.map(|_| *self.likenesses.borrow_mut().entry(model).or_insert_with(|| self.policy.likeness(model)));
+        let recipe = (owner, spec, likeness, source.map(|it| std::ptr::from_ref(it.object)), [is_outdated, is_restart]);
         let known = self.made.borrow().get(&recipe).cloned();
         let mut next = known.or_else(|| self.make(model, source, [is_outdated, is_restart]))?;
         self.made.borrow_mut().entry(recipe).or_insert_with(|| next.clone());

@@ -2,6 +2,7 @@
 //! new controller.
 
 use anyhow::Result;
+use policy_cluster::Object;
 use policy_core::nodes::{self, Watcher};
 use policy_core::settings::{Gate, NodeSettings};
 use policy_core::{Arena, Json};
@@ -44,6 +45,10 @@ pub(super) struct AfterInstall<'a> {
 }
 
 impl Admission for AfterInstall<'_> {
+    fn matches_met(&self, pod: &Object) -> Option<Vec<bool>> {
+        self.admission.matches_met(pod)
+    }
+
     fn acts_on_pods(&self) -> bool {
         self.admission.acts_on_pods()
     }

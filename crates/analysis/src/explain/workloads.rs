@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::reach::{Reach, ReachCache};
 use super::remedies::{Group, Remedy, remedies};
 use super::{Entry, Explainer, NodeReport};
+use crate::admission::matches_met;
 use crate::constraints;
 use crate::provenance::{Provenance, constraints_at};
 use crate::templates::{custom_paths, placement_in, spec_pointers, template_key};
@@ -254,7 +255,8 @@ impl Reporter<'_> {
             own.is_none() || (pod.is_stored && pod.is_unscheduled_pod() && workload.identity.kind != "DaemonSet")
         };
         let mut templates = HashSet::new();
-        let is_new = |pod: &&&Object| templates.insert(template_key(pod));
+        let is_new =
+            |pod: &&&Object| templates.insert((template_key(pod), matches_met(self.involved.iter().copied(), pod)));
         for pod in group.pods.iter().filter(needs_own_report).filter(is_new) {
             for report in self.reports_of(pod, workload, group)? {
                 // In a comparison, a Pod that the old settings changed is replaced by a Pod that matches its template.

@@ -125,3 +125,35 @@ fn a_deletion_takes_kubectls_flags_and_names_a_cordon_that_is_in_the_way() {
     assert_eq!(run.status, 1);
     assert_has(&run.out, &["which would be deleted. On b-1: cordon."]);
 }
+
+#[test]
+fn a_rule_that_matches_one_replica_changes_only_that_replica() {
+    let node = |name, taints: &[Value]| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "uid": name}, "spec": {"taints": taints}});
+    let pod = |name: &str| {
+        let owners = [json!({"apiVersion": "example.com/v1", "kind": "Database", "name": "db", "controller": true})];
+        let own = json!({"replica": name});
+        let metadata = json!({"name": name, "uid": name, "labels": own, "annotations": own, "ownerReferences": owners});
+        let spec = json!({"nodeName": "a", "hostname": name, "containers": [{"name": "main"}]});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
+    };
+    let items =
+        [node("a", &[]), node("b", &[json!({"key": "spot", "effect": "NoSchedule"})]), pod("db-0"), pod("db-1")];
+    let dump = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    for (matched, other) in [("db-0", "db-1"), ("db-1", "db-0")] {
+        let by_path = json!({"jsonPath": format!("$.spec[?(@.hostname == '{matched}')]")});
+        for matcher in [json!({"labels": {"replica": matched}}), json!({"annotations": {"replica": matched}}), by_path]
+        {
+            let folder =
+                folder(&json!({"pods": {"rules": {"match": matcher, "tolerations": "spot"}}}).to_string(), &dump);
+            let answer =
+                |command: &str| serde_json::from_str::<Value>(&folder.run(command).out).unwrap()["workloads"].take();
+            let drained = answer("what-if drain a -f in.yaml -s s.yaml -o json");
+            let pending = drained.as_array().unwrap().iter().find(|it| it["effect"] == "pending");
+            assert_eq!(pending.map(|it| &it["pods"]), Some(&json!([other])), "{matcher}: {drained:#}");
+
+            let explained = answer("explain in.yaml -s s.yaml -o json");
+            let reach = explained.as_array().unwrap().iter().map(|it| it["after"]["nodes"].to_string());
+            assert_eq!(BTreeSet::from_iter(reach), [r#"["a"]"#, r#"["a","b"]"#].map(String::from).into(), "{matcher}");
+        }
+    }
+}

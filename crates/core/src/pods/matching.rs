@@ -97,7 +97,7 @@ impl<'m, 'a> Matcher<'m, 'a> {
     }
 
     /// Tests all but `namespaceLabels`, the cheapest parts first.
-    fn holds_locally(&self, matcher: &PodMatch<'a>) -> Result<bool, Unreadable> {
+    pub fn holds_locally(&self, matcher: &PodMatch<'a>) -> Result<bool, Unreadable> {
         let PodMatch {
             namespaces,
             namespace_labels: _,

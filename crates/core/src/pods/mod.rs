@@ -16,7 +16,7 @@ mod workload;
 use bumpalo::Bump;
 pub use templates::Template;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NoCluster};
 use crate::decision::Decision;
 use crate::json;
 use crate::model::{Budget, TemplateKeys, Unreadable, WorkloadKind};
@@ -193,4 +193,19 @@ pub fn inspect<'a>(
     }
     let paths_in_use = layout.paths_in_use(request.object()?, &context.budget)?;
     Ok(Some(Inspection { workloads: workload.names().collect(), templates, paths_in_use, matching }))
+}
+
+/// For each Pod match in the settings, whether it would select a new Pod like this one, whatever the Namespace's labels.
+/// The settings treat two Pods of one namespace alike if these answers, their tolerations and their steering are equal.
+pub fn matches_met<'a>(
+    pod: &Request<'a>,
+    settings: &'a Settings<'a>,
+    arena: &'a Bump,
+) -> Result<Vec<bool>, Unreadable> {
+    let context = Context::new(pod, settings, &NoCluster, arena);
+    let (workload, view) = (Workload::read(pod, WorkloadKind::Pod)?, PodView::read(pod.object()?)?);
+    let matcher = Matcher::new(&context, &workload, &view).before_binding();
+    // A gate's rule may be derived from `readyWhen.pods`, and is then written nowhere.
+    let of_gates = context.gate_rules.iter().flat_map(Rule::matches);
+    settings.pod_matches().into_iter().map(|(_, it)| it).chain(of_gates).map(|it| matcher.holds_locally(it)).collect()
 }
