@@ -10,6 +10,7 @@ mod cause;
 mod crowd;
 mod filters;
 mod injected;
+mod label_index;
 mod limits;
 mod next_pod;
 mod node_set;

@@ -1,51 +1,15 @@
-//! The nodes, indexed by what a Pod can select or tolerate. A change to nodes makes a new index.
+//! The nodes, indexed by what a Pod can select or tolerate. A change to nodes makes a new index, which shares with
+//! the old one what the change leaves alone.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use policy_cluster::{CORDON, Intern, Name, Node, NodeSelector, NodeTaint, NodeTerm, Operator, Placement};
 use policy_cluster::{Requirement, Virtual};
 
+use crate::label_index::LabelIndex;
 use crate::{NodeId, NodeSet};
-
-/// Up to this many domains, comparing whole sets is faster than going node by node.
-const FEW_DOMAINS: usize = 8;
-
-/// The nodes that have one value of a label.
-#[derive(Default)]
-struct Domain {
-    members: Vec<NodeId>,
-    /// Built only when needed, because a label such as the hostname has a domain for each node.
-    set: OnceLock<NodeSet>,
-}
-
-impl Domain {
-    fn set(&self) -> &NodeSet {
-        self.set.get_or_init(|| self.members.iter().copied().collect())
-    }
-
-    fn add_to(&self, nodes: &mut NodeSet) {
-        match *self.members {
-            [only] => nodes.insert(only),
-            _ => nodes.add(self.set()),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Label {
-    nodes: NodeSet,
-    domains: HashMap<Name, Domain>,
-    /// By node. Built only for a label that is used as a topology.
-    values: OnceLock<Vec<Option<Name>>>,
-}
-
-impl Label {
-    fn is_unique(&self) -> bool {
-        self.domains.len() == self.nodes.len()
-    }
-}
 
 /// The nodes that a placement allows.
 pub(crate) struct Allowed {
@@ -60,7 +24,7 @@ pub struct Nodes {
     list: Vec<Arc<Node>>,
     pub all: NodeSet,
     by_name: Arc<HashMap<Name, NodeId>>,
-    labels: Arc<HashMap<Name, Label>>,
+    labels: HashMap<Name, Arc<LabelIndex>>,
     /// By the value and the key of the pool label.
     pub pools: BTreeMap<Option<(&'static str, &'static str)>, NodeSet>,
     pub tainted: BTreeMap<NodeTaint, NodeSet>,
@@ -82,24 +46,24 @@ impl std::ops::Index<NodeId> for Nodes {
 
 impl Nodes {
     pub fn new(nodes: impl IntoIterator<Item = Node>) -> Self {
-        let list: Vec<_> = nodes.into_iter().map(Arc::new).collect();
-        Self::index((0..list.len()).collect(), list)
+        let mut index = Self::default().with_places(nodes);
+        (0..index.places()).for_each(|id| index.insert(id));
+        index
     }
 
-    /// The same nodes, with some replaced. An upgrade does this for each node, so a taint or a cordon shares the
-    /// labels.
+    /// The same nodes, with other labels, taints or cordons on some.
     #[must_use]
     pub fn changed(&self, replaced: impl IntoIterator<Item = (NodeId, Node)>) -> Self {
         let mut changed = self.with_places([]);
-        let mut has_other_labels = false;
         for (id, node) in replaced {
-            has_other_labels |= node.labels != self[id].labels;
+            let has_other_labels = node.labels != changed[id].labels;
             changed.index_taints(id, false);
+            has_other_labels.then(|| changed.remove_labels(id));
             changed.list[id] = node.into();
             changed.index_taints(id, true);
+            has_other_labels.then(|| changed.insert_labels(id));
         }
-        changed.tainted.retain(|_, nodes| !nodes.is_empty());
-        if has_other_labels { Self::index(changed.all, changed.list) } else { changed }
+        changed.without_empty_sets()
     }
 
     /// The same nodes, and places for some that may join.
@@ -123,40 +87,65 @@ impl Nodes {
     /// The same nodes, and these. Also returns their ids.
     pub fn with_new(&self, nodes: impl Iterator<Item = Node> + Clone) -> (Self, NodeSet) {
         let new: NodeSet = (self.places()..).take(nodes.clone().count()).collect();
-        (self.with_places(nodes).with(&new), new)
+        let mut extended = self.with_places(nodes);
+        new.iter().for_each(|id| extended.insert(id));
+        (extended, new)
     }
 
     /// `joining` must have places.
     #[must_use]
     pub(crate) fn with(&self, joining: &NodeSet) -> Self {
-        Self::index(self.all.iter().chain(joining.iter()).collect(), self.list.clone())
+        let mut extended = self.with_places([]);
+        joining.without(&self.all).iter().for_each(|id| extended.insert(id));
+        extended
     }
 
     #[must_use]
     pub(crate) fn without(&self, deleted: &NodeSet) -> Self {
-        Self::index(self.all.without(deleted), self.list.clone())
+        let mut rest = self.with_places([]);
+        deleted.and(&self.all).iter().for_each(|id| rest.remove(id));
+        rest.without_empty_sets()
     }
 
-    fn index(all: NodeSet, list: Vec<Arc<Node>>) -> Self {
-        let (mut by_name, mut labels, mut images) =
-            (HashMap::default(), HashMap::<_, Label>::default(), HashMap::default());
-        let mut pools = BTreeMap::<_, NodeSet>::new();
-        for (id, node) in all.iter().map(|id| (id, &list[id])) {
-            by_name.insert(node.name, id);
-            pools.entry(node.pool_label().map(|(key, value)| (value, key))).or_default().insert(id);
-            for (key, value) in node.labels.iter() {
-                let label = labels.entry(key).or_default();
-                label.nodes.insert(id);
-                label.domains.entry(value).or_default().members.push(id);
-            }
-            for &(image, size) in &node.images {
-                images.entry(image).or_insert((size, NodeSet::default())).1.insert(id);
-            }
+    fn insert(&mut self, id: NodeId) {
+        self.all.insert(id);
+        Arc::make_mut(&mut self.by_name).insert(self.list[id].name, id);
+        for &(image, size) in &self.list[id].images {
+            Arc::make_mut(&mut self.images).entry(image).or_insert((size, NodeSet::default())).1.insert(id);
         }
-        let (by_name, labels, images) = (by_name.into(), labels.into(), images.into());
-        let mut index = Self { list, by_name, labels, pools, images, ..Self::default() };
-        all.iter().for_each(|id| index.index_taints(id, true));
-        Self { all, ..index }
+        self.insert_labels(id);
+        self.index_taints(id, true);
+    }
+
+    fn remove(&mut self, id: NodeId) {
+        self.all.remove(id);
+        Arc::make_mut(&mut self.by_name).remove(&self.list[id].name);
+        for (image, _) in &self.list[id].images {
+            Arc::make_mut(&mut self.images).entry(*image).and_modify(|(_, nodes)| nodes.remove(id));
+        }
+        self.remove_labels(id);
+        self.index_taints(id, false);
+    }
+
+    fn insert_labels(&mut self, id: NodeId) {
+        let node = &self.list[id];
+        self.pools.entry(node.pool_label().map(|(key, value)| (value, key))).or_default().insert(id);
+        node.labels
+            .iter()
+            .for_each(|(key, value)| Arc::make_mut(self.labels.entry(key).or_default()).insert(id, value));
+    }
+
+    fn remove_labels(&mut self, id: NodeId) {
+        self.pools.values_mut().for_each(|nodes| nodes.remove(id));
+        for (key, value) in self.list[id].labels.iter() {
+            self.labels.entry(key).and_modify(|label| Arc::make_mut(label).remove(id, value));
+        }
+    }
+
+    fn without_empty_sets(mut self) -> Self {
+        self.pools.retain(|_, nodes| !nodes.is_empty());
+        self.tainted.retain(|_, nodes| !nodes.is_empty());
+        self
     }
 
     /// Puts the node into the sets of its taints, its cordon and its kind, or takes it out of them.
@@ -199,9 +188,7 @@ impl Nodes {
     }
 
     pub fn with_label(&self, key: Name, values: impl IntoIterator<Item = Name>) -> NodeSet {
-        let (label, mut nodes) = (self.labels.get(&key), NodeSet::default());
-        values.into_iter().filter_map(|value| label?.domains.get(&value)).for_each(|it| it.add_to(&mut nodes));
-        nodes
+        self.labels.get(&key).map(|label| label.with_values(values)).unwrap_or_default()
     }
 
     /// The nodes that share the label's value with one of `nodes`.
@@ -214,25 +201,18 @@ impl Nodes {
 
     /// How many of `nodes` have each value of the label. A value may come several times, and none comes with 0.
     pub(crate) fn count_by_domain(&self, key: Name, nodes: &NodeSet) -> Vec<(Name, usize)> {
-        let Some(label) = self.labels.get(&key) else { return Vec::new() };
-        if label.domains.len() > FEW_DOMAINS {
-            let on_label = nodes.iter().filter(|node| label.nodes.contains(*node));
-            return on_label.filter_map(self.topology(key)).map(|domain| (domain, 1)).collect();
-        }
-        let counts = label.domains.iter().map(|(value, domain)| (*value, domain.set().count_in(nodes)));
-        counts.filter(|(_, count)| *count > 0).collect()
+        self.labels.get(&key).map(|label| label.count_by_domain(nodes)).unwrap_or_default()
     }
 
     /// Looks up a label's value on a node, faster than the node's own labels can.
     pub(crate) fn topology(&self, key: Name) -> impl Fn(NodeId) -> Option<Name> + Copy {
-        let by_node = || self.list.iter().map(|node| node.labels.get(key)).collect();
-        let values = self.labels.get(&key).map_or(&[][..], |label| label.values.get_or_init(by_node));
+        let values = self.labels.get(&key).map_or(&[][..], |label| label.by_node());
         move |node| *values.get(node)?
     }
 
     /// The values of a label on all nodes.
     pub fn values_of(&self, key: Name) -> impl Iterator<Item = Name> {
-        self.labels.get(&key).into_iter().flat_map(|label| label.domains.keys().copied())
+        self.labels.get(&key).into_iter().flat_map(|label| label.values())
     }
 
     /// How many values of the label these nodes have. All of them must have the label.
@@ -313,5 +293,50 @@ impl Nodes {
             Arc::new(Allowed { selected, untolerated, usable })
         };
         self.allowed.lock().expect("no holder panics").entry(placement).or_insert_with(work_out).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(name: &str, pool: &str, taint: &str) -> Node {
+        let metadata = json!({"name": name, "labels": {"pool": pool, "host": name}});
+        let node = json!({"metadata": metadata, "spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]}});
+        policy_cluster::parse(&node.to_string()).unwrap()
+    }
+
+    /// What the index says of each node, by name.
+    fn answers(nodes: &Nodes) -> Vec<String> {
+        let sets = nodes.pools.iter().map(|(pool, set)| format!("{pool:?} {:?}", nodes.names(set)));
+        let mut lines = Vec::from_iter(sets.chain(nodes.tainted.values().map(|set| format!("{:?}", nodes.names(set)))));
+        for key in ["pool", "host"].map(Name::from) {
+            lines.push(format!("{} {}", nodes.values_of(key).count(), nodes.count_domains(key, &nodes.all)));
+            lines.extend(nodes.all.iter().map(|id| {
+                let around = nodes.around(key, &[id].into_iter().collect());
+                format!(
+                    "{:?} {:?} {:?}",
+                    nodes.topology(key)(id),
+                    nodes.names(&around),
+                    nodes.id_of(nodes[id].name) == Some(id)
+                )
+            }));
+        }
+        lines
+    }
+
+    #[test]
+    fn an_index_that_was_changed_answers_like_a_new_one_and_leaves_the_old_one_alone() {
+        let first = Nodes::new([node("a", "x", "t"), node("b", "x", "u"), node("c", "y", "v")]);
+        let before = answers(&first);
+        let (more, _) = first.with_new([node("d", "y", "t"), node("e", "z", "t")].into_iter());
+        let last = more.changed([(0, node("a", "z", "w"))]).without(&[1, 2].into_iter().collect());
+        assert_eq!(
+            answers(&last),
+            answers(&Nodes::new([node("a", "z", "w"), node("d", "y", "t"), node("e", "z", "t")]))
+        );
+        assert_eq!(answers(&first), before);
     }
 }

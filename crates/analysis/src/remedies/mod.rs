@@ -11,13 +11,14 @@ mod subject;
 mod template;
 mod trial;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use edit::Edit;
 use foldhash::HashMap;
 use policy_cluster::{Identity, Name, NodeTaint};
-use policy_simulator::{PodId, Simulator, Trial};
+use policy_simulator::{NodeId, NodeSet, PodId, Simulator, Trial};
 use proposals::{Proposal, Queue};
 use serde::Serialize;
 use subject::Subject;
@@ -68,7 +69,8 @@ pub fn find(what_if: WhatIf<'_>, fixer: &Fixer<'_>, findings: &[Finding<'_>]) ->
         ids.entry(pod.object.identity).and_modify(|known| *known = id);
     }
     ids.retain(|_, id| *id != PodId::MAX);
-    let mut search = Search { what_if, fixer, simulator, ids, changed_nodes: HashMap::default() };
+    let mut search =
+        Search { what_if, fixer, simulator, ids, changed_nodes: HashMap::default(), models: RefCell::default() };
     let remedies = findings.iter().map(|finding| search.remedies_for(finding)).collect();
     policy.finish().and(remedies)
 }
@@ -81,6 +83,8 @@ struct Search<'s> {
     ids: HashMap<Identity, PodId>,
     /// Many workloads get the same new nodes, and indexing the nodes is dear.
     changed_nodes: HashMap<(Vec<Edit>, usize), trial::ChangedNodes>,
+    /// For each set of nodes, those that new nodes may be copies of. Many workloads are kept off the same set.
+    models: RefCell<HashMap<NodeSet, Vec<NodeId>>>,
 }
 
 impl<'s> Search<'s> {

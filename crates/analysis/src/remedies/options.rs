@@ -62,7 +62,8 @@ impl<'s> Search<'s> {
                 _ => {}
             }
         }
-        let like = Vec::from_iter(models(nodes, &node.nodes.set).into_iter().filter_map(|it| nodes.id_of(it.name)));
+        let choose = || models(nodes, &node.nodes.set).into_iter().filter_map(|it| nodes.id_of(it.name)).collect();
+        let like = self.models.borrow_mut().entry(node.nodes.set.clone()).or_insert_with(choose).clone();
         let is_pinned = subject.kind == ControllerKind::DaemonSet || subject.spec.placement.node_name.is_some();
         if is_pinned || like.is_empty() || rest.len() == node.causes.len() {
             return Vec::new();
