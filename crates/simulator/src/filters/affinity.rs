@@ -73,10 +73,13 @@ pub fn filter(state: &State<'_>, pod: &Pod<'_>, found: &mut Obstacles) {
     attraction(state, pod, found);
     let (nodes, mut named) = (state.nodes(), HashSet::default());
     for Tie { others, key, is_theirs, .. } in terms_between(state, pod, |it| it == Relation::AntiAffinity) {
-        let hosts = hosts_of(state, others);
-        found.taken.add(&nodes.around(key, &hosts));
-        if state.model_of(others).priority() < pod.priority() {
+        let (hosts, model) = (hosts_of(state, others), state.model_of(others));
+        let around = nodes.around(key, &hosts);
+        found.taken.add(&around);
+        if model.priority() < pod.priority() {
             found.freeable.add(&hosts);
+        } else if model.namespace() == pod.namespace() {
+            found.repelled.add(&around);
         }
         // A domain is named once for each controller that closes it.
         let explains = found.explains;

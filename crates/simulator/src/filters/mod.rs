@@ -42,6 +42,8 @@ pub struct Obstacles {
     pub(crate) taken: NodeSet,
     /// The nodes that have such a Pod with a lower priority.
     pub(crate) freeable: NodeSet,
+    /// The nodes that anti-affinity closes until a Pod of the same namespace, which cannot be preempted, is gone.
+    pub(crate) repelled: NodeSet,
 }
 
 impl Obstacles {

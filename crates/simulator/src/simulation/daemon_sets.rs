@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use policy_cluster::{Intern, Node, NodeTaint, Placement};
 
+use super::parked::Moment;
 use super::run::Run;
 use super::{Action, Change, ControllerId, ControllerKind, Plan, Simulator, Trigger, When};
 use crate::{NodeId, NodeSet, PodId};
@@ -109,6 +110,6 @@ impl Run<'_, '_> {
             self.fill_vacancies(id);
             stand_ins.iter().for_each(|pod| self.schedule(self.departures[pod].last));
         }
-        self.note_new_room();
+        self.note_new_room(Moment::default());
     }
 }

@@ -13,6 +13,7 @@ mod order;
 mod outage;
 mod outcome;
 mod packing;
+mod parked;
 mod plan;
 mod repair;
 mod replacements;

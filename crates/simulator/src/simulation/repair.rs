@@ -138,7 +138,8 @@ impl<'s> Run<'_, 's> {
         let pending =
             self.active_pods(id).into_iter().map(|pod| self.pod(pod)).find(|it| it.stage == Stage::Unscheduled);
         let obstacles = pending.map(|pod| self.simulator.state.obstacles(&pod).causes).unwrap_or_default();
-        let Outcome { departures, events, .. } = self.finish();
+        self.conclude();
+        let Outcome { departures, events, .. } = self.outcome;
         let others = || departures.iter().filter(|it| it.controller != id);
         let helped = others().filter(|it| it.trigger == Trigger::Unscheduled && matches!(it.fate, Fate::Scheduled(_)));
         let harmed = others().filter(|it| matches!(it.trigger, Trigger::PreemptedBy(_)) && it.fate.is_harm());

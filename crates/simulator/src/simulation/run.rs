@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use policy_cluster::Name;
 
 use super::order::{Delay, Order, SECOND};
+use super::parked::Parked;
 use super::replacements::Replicator;
-use super::scheduling::Parked;
 use super::{Action, Change, Controller, ControllerId, ControllerKind, Departure, Fate, Outcome, Plan, Simulator};
 use super::{Repair, Stall, Step, Trigger, When};
 use crate::{NodeId, Pod, PodId, Stage};
@@ -52,6 +52,10 @@ pub struct Run<'r, 's> {
     pub firsts: HashMap<PodId, PodId>,
     pub replicators: HashMap<ControllerId, Replicator<'s>>,
     pub parked: Parked,
+    /// The Pods whose first failure to find a node is among the steps.
+    pub unschedulable: HashSet<PodId>,
+    /// A Pod that is never tried again.
+    pub abandoned: Option<PodId>,
     /// For each Pod that has preempted others, its victims.
     pub victims: HashMap<PodId, Vec<PodId>>,
     /// The first Pod of each departure in which a Pod went to a node that evicts it.
@@ -77,6 +81,8 @@ impl<'r, 's> Run<'r, 's> {
             firsts: Default::default(),
             replicators: Default::default(),
             parked: Default::default(),
+            unschedulable: Default::default(),
+            abandoned: None,
             victims: Default::default(),
             returned: Default::default(),
             stalls: Default::default(),
@@ -291,6 +297,7 @@ impl<'r, 's> Run<'r, 's> {
         if self.pod(pod).stage != Stage::Gone {
             self.record(Action::Gone, pod);
             self.simulator.state.set_stage(pod, Stage::Gone);
+            self.parked.note_gone(self.pod(pod).namespace());
             self.note_change();
             self.wake_controller_of(pod);
             let waiting = self.after_termination.remove(&self.pod(pod).namespace()).unwrap_or_default();
@@ -335,7 +342,8 @@ impl<'r, 's> Run<'r, 's> {
         self.ask_again_in(pod.namespace());
     }
 
-    pub fn finish(mut self) -> Outcome {
+    /// Gives each departure its fate.
+    pub fn conclude(&mut self) {
         let mut unfinished =
             Vec::from_iter(self.replicators.iter_mut().filter_map(|(id, it)| Some((*id, it.rollout.take()?))));
         unfinished.sort_by_key(|(id, _)| *id);
@@ -344,6 +352,10 @@ impl<'r, 's> Run<'r, 's> {
             departure.fate = self.fate_of(&departure);
             self.outcome.departures.push(departure);
         }
+    }
+
+    fn finish(mut self) -> Outcome {
+        self.conclude();
         for (id, replicator) in &self.replicators {
             let scheduled = replicator.pods.iter().filter(|pod| {
                 self.pod(**pod).is_scheduled() && self.lost_node_of(**pod).is_none() && replicator.failure.is_none()

@@ -1,32 +1,15 @@
 //! The scheduler's queue: it places a Pod, preempts for it, or parks it until something changes.
 
-use foldhash::HashSet;
 use policy_cluster::Name;
 
 use super::order::SECOND;
+use super::parked::Moment;
 use super::run::{Event, Run};
 use super::{Action, Trigger, When};
 use crate::{NodeId, NodeSet, Obstacles, PodId, Stage};
 
 /// The scheduler stops looking once it has found this many nodes.
 const ENOUGH_NODES: usize = 100;
-/// Up to this many parked Pods are tried again after every change. More wait for as many changes as there are of them,
-/// so that the tries cost no more than the changes.
-const FEW_PARKED: usize = 64;
-
-#[derive(Default)]
-pub struct Parked {
-    /// Each with the number of changes at its last try.
-    pods: Vec<(PodId, usize)>,
-    /// Only a change to the nodes can help these.
-    hopeless: Vec<PodId>,
-    abandoned: Option<PodId>,
-    changes: usize,
-    changes_at_retry: usize,
-    is_retry_due: bool,
-    /// The Pods whose first failure is among the steps.
-    recorded: HashSet<PodId>,
-}
 
 impl Run<'_, '_> {
     pub fn enqueue(&mut self, pod: PodId) {
@@ -36,35 +19,22 @@ impl Run<'_, '_> {
 
     /// Call this when a Pod comes to a node, starts to terminate or is gone. Each can open a node to another Pod.
     pub fn note_change(&mut self) {
-        let parked = &mut self.parked;
-        parked.changes += 1;
-        let is_worth_it = parked.pods.len() <= FEW_PARKED.max(parked.changes - parked.changes_at_retry);
-        if is_worth_it && !parked.pods.is_empty() && !std::mem::replace(&mut parked.is_retry_due, true) {
+        if self.parked.note_change() {
             self.later(SECOND, Event::Retry);
         }
     }
 
     pub fn retry(&mut self, namespace: Option<Name>) {
-        let (state, Parked { pods, changes, .. }) = (&self.simulator.state, &mut self.parked);
-        let namespace = namespace.filter(|_| pods.len() > FEW_PARKED);
-        let is_due = |(pod, tried): &mut (PodId, usize)| {
-            tried < changes && namespace.is_none_or(|it| it == state[*pod].namespace())
-        };
-        let due: Vec<_> = pods.extract_if(.., is_due).collect();
-        if namespace.is_none() {
-            (self.parked.changes_at_retry, self.parked.is_retry_due) = (self.parked.changes, false);
-        }
-        due.into_iter().for_each(|(pod, _)| self.enqueue(pod));
+        let state = &self.simulator.state;
+        let due =
+            self.parked.take_due(namespace.map(|namespace| move |pod: PodId| state[pod].namespace() == namespace));
+        due.into_iter().for_each(|pod| self.enqueue(pod));
     }
 
-    pub fn parked_pods(&self) -> impl Iterator<Item = PodId> {
-        self.parked.pods.iter().map(|(pod, _)| *pod).chain(self.parked.hopeless.iter().copied())
-    }
-
-    /// Call this when a node joins or returns. That one event wakes all parked Pods, so they come by priority.
-    pub fn note_new_room(&mut self) {
-        let mut pods = Vec::from_iter(self.parked_pods());
-        (self.parked.pods, self.parked.hopeless) = Default::default();
+    /// Call this when a node joins or returns. That one event wakes the parked Pods, so they come by priority. The Pods
+    /// that fell asleep before `since` are known to have no use for the node.
+    pub fn note_new_room(&mut self, since: Moment) {
+        let mut pods = self.parked.take_since(since);
         self.order.shuffle(&mut pods);
         pods.into_iter().for_each(|pod| self.later(0, Event::Schedule(pod)));
     }
@@ -72,7 +42,7 @@ impl Run<'_, '_> {
     /// Returns whether the Pod has got a node. If not, it is never tried again, so it preempts nothing.
     pub fn schedule_in_free_room(&mut self, id: PodId) -> bool {
         let is_placed = self.bind_if_open(id, &self.simulator.state.filter(&self.pod(id), false));
-        self.parked.abandoned = (!is_placed).then_some(id);
+        self.abandoned = (!is_placed).then_some(id);
         is_placed
     }
 
@@ -93,7 +63,7 @@ impl Run<'_, '_> {
 
     pub fn schedule(&mut self, id: PodId) {
         let pod = self.pod(id);
-        if pod.stage != Stage::Unscheduled || self.parked.abandoned == Some(id) {
+        if pod.stage != Stage::Unscheduled || self.abandoned == Some(id) {
             return;
         }
         let mut obstacles = self.simulator.state.filter(&pod, false);
@@ -115,18 +85,14 @@ impl Run<'_, '_> {
             &mut self.order.random,
         );
         if best.is_empty() {
-            if self.parked.recorded.insert(id) {
+            if self.unschedulable.insert(id) {
                 self.record(Action::Schedule, id);
             }
-            let is_hopeless = obstacles
-                .nodes
-                .without(&obstacles.closed)
-                .and(&self.simulator.state.with_room_above(i32::MAX, &pod))
-                .is_empty();
-            return if is_hopeless {
-                self.parked.hopeless.push(id)
-            } else {
-                self.parked.pods.push((id, self.parked.changes))
+            let large_enough = self.simulator.state.with_room_above(i32::MAX, &pod);
+            let possible = obstacles.nodes.without(&obstacles.closed).and(&large_enough);
+            return match possible.without(&obstacles.repelled).is_empty() {
+                true => self.parked.sleep(id, (!possible.is_empty()).then(|| pod.namespace())),
+                false => self.parked.wait(id),
             };
         }
         // The scheduler keeps the node for the Pod while the victims terminate, which is as good as binding it now.

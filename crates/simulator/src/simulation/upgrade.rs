@@ -3,6 +3,7 @@
 
 use policy_cluster::Node;
 
+use super::parked::Moment;
 use super::run::Run;
 use super::{Action, Trigger, When};
 use crate::{NodeId, NodeSet};
@@ -23,12 +24,8 @@ impl Run<'_, '_> {
             let surge = &surges[self.outcome.surge % surges.len()];
             self.join(surge);
             self.settle();
-            for batch in pool.nodes.chunks(pool.batch) {
-                self.empty(batch)?;
-                self.set_nodes(Action::Reimage, batch, |id, run| run.plan.before[id].clone());
-                self.note_new_room();
-                self.settle();
-            }
+            self.note_waiting(Moment::default());
+            pool.nodes.chunks(pool.batch).try_for_each(|batch| self.reimage(batch))?;
             if !surge.is_empty() {
                 self.empty(&Vec::from_iter(surge.iter()))?;
                 self.delete_nodes(surge);
@@ -37,19 +34,31 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn set_nodes(&mut self, action: Action, nodes: &[NodeId], new: impl Fn(NodeId, &Self) -> Node) {
-        nodes.iter().for_each(|node| self.record_step(action, None, Some(*node)));
-        let changed = self.simulator.state.nodes().changed(nodes.iter().map(|id| (*id, new(*id, self))));
-        self.simulator.state.set_nodes(changed.into());
+    /// The nodes return as they were, so they cannot help a Pod that was asleep before.
+    fn reimage(&mut self, nodes: &[NodeId]) -> Result<(), NodeId> {
+        let (before, start) = (self.simulator.state.nodes().clone(), self.parked.now());
+        self.empty(nodes)?;
+        nodes.iter().for_each(|node| self.record_step(Action::Reimage, None, Some(*node)));
+        self.simulator.state.set_nodes(before);
+        self.note_new_room(start);
+        self.settle();
+        Ok(())
+    }
+
+    fn note_waiting(&mut self, since: Moment) {
+        let waiting = Vec::from_iter(self.parked.since(since).map(|pod| self.first_of(pod)));
+        self.outcome.waited.extend(waiting);
     }
 
     /// A reimage takes minutes, so the cluster comes to rest before the nodes return.
     fn empty(&mut self, nodes: &[NodeId]) -> Result<(), NodeId> {
-        self.set_nodes(Action::Cordon, nodes, |id, run| Node { is_cordoned: true, ..run.plan.before[id].clone() });
+        nodes.iter().for_each(|node| self.record_step(Action::Cordon, None, Some(*node)));
+        let cordon = |id: &NodeId| (*id, Node { is_cordoned: true, ..self.plan.before[*id].clone() });
+        let (cordoned, start) = (self.simulator.state.nodes().changed(nodes.iter().map(cordon)), self.parked.now());
+        self.simulator.state.set_nodes(cordoned.into());
         self.drain(nodes, &|_| true)?;
         self.settle();
-        let waiting = Vec::from_iter(self.parked_pods().map(|pod| self.first_of(pod)));
-        self.outcome.waited.extend(waiting);
+        self.note_waiting(start);
         // These Pods have come back since the drain, because they tolerate the cordon.
         let returned = Vec::from_iter(nodes.iter().flat_map(|node| self.simulator.drained_from(*node, &|_| true)));
         returned.into_iter().for_each(|pod| self.evict(pod, Trigger::Drain, When::NOW));

@@ -1,7 +1,7 @@
 //! Where a replacement lands, and whom it preempts.
 
 use crate::Action::{Delete, Drain, Taint};
-use crate::{DEPLOYMENT, cluster, deployment, expect, node, requesting, simulate, workload};
+use crate::{DEPLOYMENT, cluster, deployment, expect, node, requesting, simulate, with, workload};
 
 #[test]
 fn a_replacement_needs_room() {
@@ -73,4 +73,12 @@ fn every_write_is_undone() {
         assert!(has_changed);
         assert_eq!(describe(&after.state), describe(&untouched));
     }
+}
+
+#[test]
+fn a_pod_that_its_predecessor_repels_is_placed_once_that_pod_is_gone() {
+    let term = "{topologyKey: zone, labelSelector: {matchLabels: {app: web}}}";
+    let spec = format!("affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
+    let nodes = ["a", "b"].map(|name| with(node(name), "metadata: {labels: {zone: west}}"));
+    expect(&cluster(&[&nodes, &workload(DEPLOYMENT, "web", &spec, &["a"])]), Drain, &["web-0 to b"]);
 }
