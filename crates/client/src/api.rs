@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::transport::{Transport, unless_refused};
-use crate::{Connection, Deadline, Refusal, items, text};
+use crate::{Connection, Deadline, Refusal, items, side_by_side, text};
 
 const PAGE: &str = "500";
 /// How often a list starts again because its continue token has expired.
@@ -83,6 +83,11 @@ impl Api {
             return Ok(known.clone());
         }
         Ok(slot.insert(unless_refused(404, self.read(path, &[]))?.unwrap_or_default().into()).clone())
+    }
+
+    /// Asks about several API versions at once, to save round trips later.
+    pub fn discover_ahead(&self, api_versions: &[&str]) -> Result<()> {
+        side_by_side(api_versions, |it| self.discover(&root(it)).map(drop)).into_iter().collect()
     }
 
     /// The kind's plural; `None` if the cluster does not serve it.

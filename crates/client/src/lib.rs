@@ -15,6 +15,6 @@ pub use api::Api;
 pub use connection::Connection;
 pub use deadline::{Deadline, give_up};
 pub use object::{annotation, describe, items, text};
-pub use side_by_side::side_by_side;
+pub use side_by_side::{MAX_REQUESTS, side_by_side};
 pub use transport::{Refusal, Reply, unless_refused};
 pub use writes::{Run, escape_pointer_key};

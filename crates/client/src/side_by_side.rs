@@ -4,7 +4,7 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 /// More would only queue in the API server, which shares its seats among all users.
-const MAX_REQUESTS: usize = 8;
+pub const MAX_REQUESTS: usize = 8;
 
 /// Calls `ask` for each item, several at a time. The results keep the order of the items.
 pub fn side_by_side<I: Sync, T: Send>(items: &[I], ask: impl Fn(&I) -> T + Sync) -> Vec<T> {

@@ -55,7 +55,7 @@ fn rule_refused_by_guard(mutating: &Target, guarding: &Target, snapshot: &Snapsh
     let namespaces = with_namespaces_named_in(namespaces_of(snapshot), [&rules, &guards]);
     let entries = mutating.with(|it| probes::entries(it, &namespaces));
     let real = samples::of_workloads(snapshot).into_iter().flat_map(|sample| {
-        entries.iter().filter_map(|it| it.made_from(&rules, &namespaces, &sample.object)).collect::<Vec<_>>()
+        entries.iter().filter_map(|it| it.made_from(&rules, &namespaces, sample.object())).collect::<Vec<_>>()
     });
     let synthetic = namespaces
         .0

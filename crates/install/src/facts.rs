@@ -1,5 +1,7 @@
 //! Reads from the cluster, once, everything that planning needs.
 
+use std::thread;
+
 use anyhow::{Result, bail, ensure};
 use policy_client::{Api, snapshot, text};
 use policy_cluster::Snapshot;
@@ -151,9 +153,12 @@ impl Facts {
             target.options.aks.ca_bundle = ca_bundle.unwrap_or_default();
         }
         let unread_filters = kyverno::load_filters(api, &mut target)?;
-        let objects = target.resources()?;
-        let facts = Self::read(api, inventory, target.name.clone(), Some(target))?;
-        Ok(Self { dry_run: DryRun::of(api, &objects, facts.installed())?, unread_filters, ..facts })
+        let (objects, installed) = (target.resources()?, inventory.named(&target.name).cloned());
+        thread::scope(|scope| {
+            let dry_run = scope.spawn(|| DryRun::of(api, &objects, installed.as_ref()));
+            let facts = Self::read(api, inventory, target.name.clone(), Some(target))?;
+            Ok(Self { dry_run: dry_run.join().expect("a dry run does not panic")?, unread_filters, ..facts })
+        })
     }
 
     pub fn for_uninstall(api: &Api, inventory: Inventory, name: &str) -> Result<Self> {

@@ -1,5 +1,6 @@
 //! Chooses real objects to make probes from. A cluster's own policies admit these, but may refuse a made-up object.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashSet};
 
 use policy_client::snapshot::WORKLOADS;
@@ -14,8 +15,15 @@ const SERVER_SET_FIELDS: [&str; 5] = ["nodeName", "priority", "preemptionPolicy"
 
 pub struct Sample<'s> {
     pub source: &'s Object,
+    /// Made on first use, because a large cluster has far more samples than are ever looked at.
+    object: OnceCell<Value>,
+}
+
+impl Sample<'_> {
     /// A new Pod, a DaemonSet or a Node, with as much detail as the snapshot has.
-    pub object: Value,
+    pub fn object(&self) -> &Value {
+        self.object.get_or_init(|| as_new_object(&self.source.value()))
+    }
 }
 
 pub fn namespaces_of(snapshot: &Snapshot) -> Namespaces {
@@ -53,7 +61,7 @@ pub fn of_nodes(snapshot: &Snapshot) -> Vec<Sample<'_>> {
 }
 
 fn sample(source: &Object) -> Sample<'_> {
-    Sample { source, object: as_new_object(&source.value()) }
+    Sample { source, object: OnceCell::new() }
 }
 
 /// Returns a new Pod like the given Pod, or the next Pod of the given workload. Returns a DaemonSet or a Node

@@ -7,12 +7,15 @@ use policy_client::snapshot::{DISRUPTION_BUDGETS, Kind};
 use crate::resource::{Content, Resource};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub const KUBEWARDEN_POLICIES: Kind<'_> = ("policies.kubewarden.io/v1", "ClusterAdmissionPolicy");
 pub const KYVERNO_POLICIES: Kind<'_> = ("policies.kyverno.io/v1", "MutatingPolicy");
 pub const WEBHOOKS: Kind<'_> = (ADMISSION, "MutatingWebhookConfiguration");
 pub const CLUSTER_ROLES: Kind<'_> = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDINGS: Kind<'_> = (RBAC, "ClusterRoleBinding");
+/// Where the engines' policies may be served.
+pub const API_VERSIONS: [&str; 4] = [ADMISSION, BETA_ADMISSION, KUBEWARDEN_POLICIES.0, KYVERNO_POLICIES.0];
 /// The kinds of object that the controller or the waker has in its namespace.
 pub const IN_HELPER_NAMESPACE: [Kind<'_>; 5] = [
     ("v1", "ServiceAccount"),
@@ -24,7 +27,7 @@ pub const IN_HELPER_NAMESPACE: [Kind<'_>; 5] = [
 
 /// Returns the API version in which the cluster serves MutatingAdmissionPolicies, if it serves them.
 pub fn native_version(api: &Api) -> Result<Option<&'static str>> {
-    for version in [ADMISSION, "admissionregistration.k8s.io/v1beta1"] {
+    for version in [ADMISSION, BETA_ADMISSION] {
         if api.plural(version, "MutatingAdmissionPolicy")?.is_some() {
             return Ok(Some(version));
         }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use journal::{HEARTBEAT, HOLDER, Journal};
 use kinds::{ADMISSION, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, KUBEWARDEN_POLICIES, KYVERNO_POLICIES, WEBHOOKS};
-use kinds::{IN_HELPER_NAMESPACE, native_version};
+use kinds::{API_VERSIONS, IN_HELPER_NAMESPACE, native_version};
 pub(crate) use managers::other_manager;
 use policy_client::snapshot::{Kind, NAMESPACES};
 use policy_client::{Api, describe, side_by_side, unless_refused};
@@ -104,14 +104,14 @@ impl Installed {
 /// Reads each installation with only the objects that record its settings. This needs fewer permissions than
 /// [`everything`].
 pub fn policies(api: &Api) -> Result<Vec<Installed>> {
-    // Discovery is remembered, so asking for all three at once saves later round trips.
-    let kinds = [KYVERNO_POLICIES, KUBEWARDEN_POLICIES, (ADMISSION, "ValidatingAdmissionPolicy")];
-    let has_kyverno = side_by_side(&kinds, |(version, kind)| api.plural(version, kind)).swap_remove(0)?.is_some();
+    api.discover_ahead(&API_VERSIONS)?;
+    let has_kyverno = api.plural(KYVERNO_POLICIES.0, KYVERNO_POLICIES.1)?.is_some();
     // On Kyverno, the settings for Nodes have no policy. Only the controller's objects record them.
     among(list(api, has_kyverno.then_some(CLUSTER_ROLES))?)
 }
 
 pub fn everything(api: &Api) -> Result<Vec<Installed>> {
+    api.discover_ahead(&API_VERSIONS)?;
     let bindings = native_version(api)?.map(|version| (version, "MutatingAdmissionPolicyBinding"));
     let others = [(ADMISSION, "ValidatingAdmissionPolicyBinding"), WEBHOOKS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS];
     let mut objects = list(api, bindings.into_iter().chain(others))?;
@@ -122,8 +122,10 @@ pub fn everything(api: &Api) -> Result<Vec<Installed>> {
             wanted.extend(IN_HELPER_NAMESPACE.map(|kind| (kind, namespace.clone(), name.clone())));
             wanted.insert((NAMESPACES, String::new(), name));
         }
-        for (kind, namespace, name) in wanted {
-            match unless_refused(403, api.list_named(kind, &namespace, &name))? {
+        let wanted = Vec::from_iter(wanted);
+        let lists = side_by_side(&wanted, |(kind, namespace, name)| api.list_named(*kind, namespace, name));
+        for ((kind, namespace, name), list) in wanted.iter().zip(lists) {
+            match unless_refused(403, list)? {
                 Some(found) => objects.extend(found),
                 None => {
                     let object = json!({"kind": kind.1, "metadata": {"namespace": namespace, "name": name}});

@@ -1,10 +1,10 @@
 //! Choosing the dry-run writes for each entry, and sending one.
 
-use std::collections::{HashMap, hash_map};
+use std::collections::HashMap;
 
 use anyhow::Result;
-use policy_client::{Api, Refusal, Reply, Run, describe, snapshot, text, unless_refused};
-use policy_cluster::{Object, Snapshot};
+use policy_client::{Api, Refusal, Reply, Run, describe, side_by_side, snapshot, text, unless_refused};
+use policy_cluster::{Object, QualifiedIdentity, Snapshot};
 use policy_core::Settings;
 use policy_engines::probes::{Entry, Expectation, Namespaces};
 use policy_engines::record::{MANAGER, PROBE};
@@ -89,27 +89,27 @@ impl Chooser<'_> {
             samples.extend(samples::of_nodes(snapshot));
         }
         samples.retain(|it| !self.unseen_namespaces.contains(&it.source.identity.namespace.to_string()));
-        let (mut whole, mut all) = (HashMap::new(), Vec::new());
-        for entry in entries {
+        let sources_of = |entry: &Entry| {
             let can_do_harm = entry.expected == Expectation::Changed && !entry.role.is_for_nodes();
             let share = MIN_REAL_OBJECTS.max(if can_do_harm { REAL_OBJECTS / entries.len() } else { 0 });
-            let mut probes: Vec<_> = entry.synthetic.iter().flatten().cloned().map(Probe::synthetic).collect();
-            let fits = |Sample { source, object }: &&Sample<'_>| {
-                entry.made_from(self.settings, self.namespaces, object).is_some()
-                    || (can_get_empty_update(source)
-                        && entry.changes_stored(self.settings, self.namespaces, &source.value()))
+            let fits = |sample: &&Sample<'_>| {
+                entry.made_from(self.settings, self.namespaces, sample.object()).is_some()
+                    || (can_get_empty_update(sample.source)
+                        && entry.changes_stored(self.settings, self.namespaces, &sample.source.value()))
             };
-            for Sample { source, .. } in samples.iter().filter(fits).take(share) {
-                // The snapshot lacks `managedFields`, and may be older than the stored object.
-                let name = source.qualified_identity();
-                if let hash_map::Entry::Vacant(place) = whole.entry(name) {
-                    place.insert(unless_refused(403, self.api.get(&snapshot::reference(source)))?.flatten());
-                }
-                probes.extend(whole[&name].iter().flat_map(|stored| self.made_from(entry, source, stored)));
+            Vec::from_iter(samples.iter().filter(fits).take(share).map(|it| it.source))
+        };
+        let sources: Vec<_> = entries.iter().map(sources_of).collect();
+        let stored = read_again(self.api, &sources.concat())?;
+        let probes_of = |(entry, sources): (&Entry, Vec<&Object>)| {
+            let mut probes: Vec<_> = entry.synthetic.iter().flatten().cloned().map(Probe::synthetic).collect();
+            for source in sources {
+                let stored = stored[&source.qualified_identity()].iter();
+                probes.extend(stored.flat_map(|stored| self.made_from(entry, source, stored)));
             }
-            all.push(probes);
-        }
-        Ok(all)
+            probes
+        };
+        Ok(entries.iter().zip(sources).map(probes_of).collect())
     }
 
     fn made_from(&self, entry: &Entry, source: &Object, stored: &Value) -> Vec<Probe> {
@@ -121,6 +121,14 @@ impl Chooser<'_> {
         let writes = new.into_iter().chain(gets_empty_update.then(|| (stored.clone(), Write::EmptyUpdate)));
         writes.map(|(object, write)| Probe { object, write, made_from: Some(describe(stored)) }).collect()
     }
+}
+
+/// The snapshot lacks `managedFields`, and may be older than the stored objects. `None` is for an object that is gone,
+/// or that the user may not read.
+fn read_again(api: &Api, objects: &[&Object]) -> Result<HashMap<QualifiedIdentity, Option<Value>>> {
+    let distinct: HashMap<_, _> = objects.iter().map(|it| (it.qualified_identity(), snapshot::reference(it))).collect();
+    let read = |(name, reference): &(_, _)| Ok((*name, unless_refused(403, api.get(reference))?.flatten()));
+    side_by_side(&Vec::from_iter(distinct), read).into_iter().collect()
 }
 
 fn can_get_empty_update(object: &Object) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use policy_analysis::admit;
-use policy_client::{Api, Refusal, Reply};
+use policy_client::{Api, MAX_REQUESTS, Refusal, Reply, side_by_side};
 use policy_cluster::Snapshot;
 use policy_core::Arena;
 use policy_engines::probes::{self, Entry, Expectation, Namespaces};
@@ -86,17 +86,29 @@ impl<'p> Prober<'p> {
         self.try_until(|_| false)
     }
 
-    /// Like `try_all`, but stops after the first finding for which `is_enough` returns true.
+    /// Like `try_all`, but stops after the batch with the first finding for which `is_enough` returns true.
     pub fn try_until(&mut self, is_enough: impl Fn(&Finding) -> bool) -> Result<Proof> {
         let (mut entries, mut slow_failures) = (std::mem::take(&mut self.entries), 0);
-        'entries: for (entry, probes) in &mut entries {
-            for (probe, finding) in probes.iter_mut().filter(|(_, it)| it.verdict != Verdict::Shown) {
+        let mut open = Vec::new();
+        for (entry, probes) in &mut entries {
+            let unshown = probes.iter_mut().filter(|(_, it)| it.verdict != Verdict::Shown);
+            open.extend(unshown.map(|(probe, finding)| (&*entry, &*probe, finding)));
+        }
+        // One probe goes ahead alone, so that a wait for the engine costs one request at a time.
+        let ahead = open.len().min(1);
+        let (first, others) = open.split_at_mut(ahead);
+        for batch in [first].into_iter().chain(others.chunks_mut(MAX_REQUESTS)) {
+            let answers = side_by_side(batch, |(entry, probe, _)| {
                 let start = Instant::now();
-                *finding = self.judge(entry, probe)?;
-                slow_failures += usize::from(finding.verdict == Verdict::Refuted && start.elapsed() > SLOW);
-                if is_enough(finding) || slow_failures == MAX_SLOW_FAILURES {
-                    break 'entries;
-                }
+                self.judge(entry, probe).map(|finding| (finding, start.elapsed()))
+            });
+            for ((.., finding), answer) in batch.iter_mut().zip(answers) {
+                let (found, took) = answer?;
+                slow_failures += usize::from(found.verdict == Verdict::Refuted && took > SLOW);
+                **finding = found;
+            }
+            if batch.iter().any(|(.., finding)| is_enough(finding)) || slow_failures >= MAX_SLOW_FAILURES {
+                break;
             }
         }
         self.entries = entries;
