@@ -53,7 +53,7 @@ fn invalid_settings_change_nothing() {
     assert!(response.warnings.unwrap()[0].contains("pods.rules[0].tolerations[1]"));
 }
 
-/// The module finds the ends of strings with SIMD, which no native test reaches.
+/// The module finds the ends of strings with WebAssembly's SIMD instructions, which no native test reaches.
 #[test]
 fn the_module_and_serde_json_agree_on_what_is_json() {
     let whole = spot_payload();
