@@ -6,8 +6,8 @@ use anyhow::Result;
 use policy_cluster::workload::StrategyKind;
 use policy_cluster::{Identity, Object, QualifiedIdentity, Workload};
 
-use crate::step::NO_WAIT;
-use crate::{Simulation, shell_word};
+use crate::Simulation;
+use crate::step::{NO_WAIT, command_on};
 
 /// Its `Display` is the kubectl command.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,18 +22,11 @@ pub enum Remedy {
 
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (verb, Identity { namespace, kind, name }, rest) = match self {
-            Self::Restart(workload) => ("rollout restart", workload, None),
-            Self::Write(pod) => ("annotate", pod, Some("taints-and-tolerations/wake-")),
-            Self::Delete(pod) => ("delete", pod, Some(NO_WAIT)),
-        };
-        write!(
-            f,
-            "kubectl {verb} {} -n {}",
-            shell_word(&format!("{}/{name}", kind.to_lowercase())),
-            shell_word(namespace)
-        )?;
-        rest.map_or(Ok(()), |rest| write!(f, " {rest}"))
+        f.write_str(&match self {
+            Self::Restart(workload) => command_on("rollout restart", workload, &[]),
+            Self::Write(pod) => command_on("annotate", pod, &["taints-and-tolerations/wake-"]),
+            Self::Delete(pod) => command_on("delete", pod, &[NO_WAIT]),
+        })
     }
 }
 
