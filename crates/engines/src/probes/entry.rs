@@ -128,7 +128,9 @@ impl Entry {
 
     /// Whether the entry changes a stored object on an update that changes nothing else.
     pub fn changes_stored(&self, settings: &Settings<'_>, namespaces: &Namespaces, object: &Value) -> bool {
-        evaluate(settings, namespaces, object, true).changing.contains(&self.path)
+        // A gate and its `toleratedBy` have the same path.
+        (object["kind"] == "Node") == self.role.is_for_nodes()
+            && evaluate(settings, namespaces, object, true).changing.contains(&self.path)
     }
 
     /// Builds a probe that is as close to `real` as possible. `real` is a new Pod, a DaemonSet or a Node. Returns
