@@ -39,12 +39,12 @@ pub use admission::{Admission, Verdict, admit};
 pub use combined_admission::{CombinedAdmission, Layer};
 pub use diagnosis::{
     Acknowledgement, Candidate, Diagnosis, Eviction, Finding, Injector, Refuser, Scope, Situation, diagnose,
-    toleration_origins,
+    is_refusal_by_quota, toleration_origins,
 };
 pub use explain::{
     ClosedNode, Difference, Explainer, Explanation, Forecast, Harm, HarmKind, Installer, Leftover, LockOut, NodeReport,
-    Reach, Remedy, Report, UnmatchedToleration, WorkloadReport, compare, explain, forecast, ignored_objects, namesakes,
-    pods_fixed_by_update,
+    Reach, Remedy, Report, UnmatchedToleration, WorkloadReport, compare, explain, forecast, harms_of_restarts,
+    ignored_objects, namesakes, pods_fixed_by_update,
 };
 pub use gates::{Wait, gates_in_marks, recorded_holds, waits_of, with_gate_states};
 pub use holds::{Barrier, Hold, NodeDiagnoser, NodeDiagnosis, open_without_pod_note};

@@ -1,7 +1,7 @@
 //! What an installation means for the workloads that exist.
 
 use anyhow::Result;
-use policy_analysis::{Forecast, Installer, Progress, Remedy, Simulation, pods_fixed_by_update};
+use policy_analysis::{Forecast, Installer, Progress, Remedy, Simulation, harms_of_restarts, pods_fixed_by_update};
 use policy_client::{annotation, snapshot};
 use policy_cluster::{Identity, Snapshot};
 use policy_core::Arena;
@@ -40,6 +40,14 @@ pub fn forecast(
         _ => false,
     };
     forecast.remedies.retain(|remedy| !is_already_restarted(remedy));
+
+    let is_harmed = |workload: &Identity| forecast.harms.iter().any(|it| it.workload.as_ref() == Some(workload));
+    let restarted =
+        Vec::from_iter(restarts(&forecast.remedies).filter(|it| installer.restarts && !is_harmed(it)).copied());
+    match harms_of_restarts(snapshot, &others, before.as_ref(), after.as_ref(), &restarted) {
+        Ok(harms) => forecast.harms.extend(harms),
+        Err(error) => forecast.warnings.push(format!("The restarts could not be simulated: {error:#}")),
+    }
     Ok(forecast)
 }
 

@@ -30,6 +30,7 @@ use policy_core::Settings;
 use policy_core::model::Selector;
 use policy_simulator::{NoPolicy, PodMaker, State};
 pub use refusal::Refuser;
+pub use refusal::is_refusal_by_quota;
 pub use scope::Scope;
 pub use situation::{Eviction, Situation};
 

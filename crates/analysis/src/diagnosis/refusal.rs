@@ -24,6 +24,10 @@ pub enum Refuser {
     ApiServer,
 }
 
+pub fn is_refusal_by_quota(message: &str) -> bool {
+    matches!(Refuser::of(message), Refuser::Quota(_) | Refuser::MissingQuota)
+}
+
 impl Refuser {
     pub(super) fn of(message: &str) -> Self {
         let name_after = |words: &str| {

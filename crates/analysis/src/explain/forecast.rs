@@ -55,7 +55,8 @@ pub fn forecast(
     let (nodes, acting) = (&will_be.report.nodes, explainer(new_settings).acting());
     let (closed_nodes, mut harms) = closures::find(&new_settings.nodes.gates, nodes, snapshot);
     harms.extend(Agents::new(&simulation, &acting, nodes).harms(installer.restarts)?);
-    harms.extend(harms::to_workloads(&differences, if installer.restarts { &remedies } else { &[] }, snapshot));
+    let done = if installer.restarts { &remedies[..] } else { &[] };
+    harms.extend(harms::to_workloads(&differences, done, new.is_none(), snapshot));
     Ok(Forecast {
         harms,
         closed_nodes,

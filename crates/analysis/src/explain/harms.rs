@@ -46,7 +46,17 @@ impl Harm {
 }
 
 /// `done` are the remedies that the change itself carries out.
-pub(super) fn to_workloads(differences: &[Difference], done: &[Remedy], snapshot: &Snapshot) -> Vec<Harm> {
+pub(super) fn to_workloads(
+    differences: &[Difference],
+    done: &[Remedy],
+    is_uninstall: bool,
+    snapshot: &Snapshot,
+) -> Vec<Harm> {
+    let way_out = if is_uninstall {
+        "First give the workload's own manifest what the rules add to it."
+    } else {
+        "Exclude the workload from the change, or add a rule that lets the workload use a node."
+    };
     let mut harms = Vec::new();
     for difference in differences {
         let Difference { identity, loses, evicted, eviction_causes, .. } = difference;
@@ -58,8 +68,7 @@ pub(super) fn to_workloads(differences: &[Difference], done: &[Remedy], snapshot
             None if difference.has_no_nodes => add(
                 HarmKind::NoNodes,
                 format!(
-                    "{name} would have no node left for its next Pod. It can use only {} now. Exclude the workload \
-                     from the change, or add a rule that lets the workload use a node.",
+                    "{name} would have no node left for its next Pod. It can use only {} now. {way_out}",
                     some_of(&loses.names())
                 ),
             ),

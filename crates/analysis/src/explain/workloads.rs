@@ -16,7 +16,7 @@ use crate::admission::matches_met;
 use crate::constraints;
 use crate::provenance::{Provenance, constraints_at};
 use crate::templates::{custom_paths, placement_in, spec_pointers, template_key};
-use crate::what_if::{Effect, Prediction};
+use crate::what_if::Prediction;
 use crate::{Simulation, Surroundings, some_of};
 
 /// One pod template of a workload.
@@ -145,8 +145,7 @@ pub(crate) fn report_all(
 
 /// By Pod, and by workload.
 fn without_room(prediction: &Prediction) -> HashMap<Identity, &crate::what_if::Impact> {
-    let impacts =
-        prediction.workloads.iter().filter(|it| matches!(it.effect, Effect::Pending | Effect::Refused | Effect::Stuck));
+    let impacts = prediction.workloads.iter().filter(|it| it.effect.leaves_no_room());
     let members = impacts.rev().flat_map(|impact| {
         let pods = impact.pods.iter().map(|&name| Identity { kind: "Pod".into(), name, ..impact.workload.identity });
         pods.chain([impact.workload.identity]).map(move |member| (member, impact))

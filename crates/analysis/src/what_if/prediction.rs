@@ -93,6 +93,11 @@ impl Effect {
     pub fn is_harm(self) -> bool {
         self < Self::Fits
     }
+
+    /// Whether a Pod gets no running replacement, although its controller wants one.
+    pub(crate) fn leaves_no_room(self) -> bool {
+        matches!(self, Self::Pending | Self::Refused | Self::Stuck)
+    }
 }
 
 /// How far a workload gets that the change itself creates, scales or rolls out.

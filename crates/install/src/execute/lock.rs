@@ -41,7 +41,9 @@ pub fn wait_for_other_run(
         return Ok(inventory);
     }
     tell(ProgressMessage::Waiting(format!(
-        "Another `apply` or `uninstall` has locked the installation {name}. Waiting for that command to finish."
+        "Another `apply` or `uninstall` has locked the installation {name}. Waiting for that command to finish. \
+         If it was interrupted, this takes {} seconds.",
+        LOCK_EXPIRY.as_secs()
     )));
     let look = || {
         let start = Instant::now();

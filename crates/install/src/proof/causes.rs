@@ -35,9 +35,6 @@ pub fn in_objects(api: &Api, target: &Target, installed: &Installed, expected: &
                 "{name} is missing, or this installation did not create it. Delete the Namespace if it \
                  exists, and {REINSTALL}"
             )),
-            None if object.kind.ends_with("Binding") => {
-                causes.push(format!("the binding {name} is missing: {REINSTALL}"));
-            }
             None => causes.push(format!("{name} is missing: {REINSTALL}")),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use policy_analysis::admit;
+use policy_analysis::{admit, is_refusal_by_quota};
 use policy_client::{Api, MAX_REQUESTS, Refusal, Reply, side_by_side};
 use policy_cluster::Snapshot;
 use policy_core::Arena;
@@ -207,9 +207,15 @@ impl<'p> Prober<'p> {
                 acts && entry.expected == Expectation::Refused && refusal.message.contains(GUARD_MESSAGE_PART);
             return Ok(if is_expected { Finding::shown() } else { Finding::refuted(refusal.message) });
         }
-        if acts && entry.expected == Expectation::Changed && self.without_us(probe)?.is_some() {
+        if acts
+            && entry.expected == Expectation::Changed
+            && let Some(without_us) = self.without_us(probe)?
+            && is_due_to_us(&without_us, &refusal)
+        {
             // Sending the probe again rules out a temporary failure that ended between the two requests.
-            if let Err(again) = probe.send(self.api, Some(&self.subject.revision))? {
+            if let Err(again) = probe.send(self.api, Some(&self.subject.revision))?
+                && is_due_to_us(&without_us, &again)
+            {
                 return Ok(Finding::harm(again.message));
             }
         }
@@ -220,7 +226,11 @@ impl<'p> Prober<'p> {
         if self.lacks_change(entry, probe, reply.object) {
             return Ok(Finding::refuted("the test object was not changed"));
         }
-        if self.without_us(probe)?.is_some_and(|result| !self.lacks_change(entry, probe, result)) {
+        if self
+            .without_us(probe)?
+            .and_then(Result::ok)
+            .is_some_and(|reply| !self.lacks_change(entry, probe, reply.object))
+        {
             return Ok(Finding::not_checked("something else in the cluster makes the same change"));
         }
         Ok(self.refusal_with_other_installations(probe)?.map_or_else(Finding::shown, Finding::harm))
@@ -240,13 +250,9 @@ impl<'p> Prober<'p> {
         }
     }
 
-    /// Returns the probe as admitted without this installation. Returns `None` if the cluster refuses the probe, or if
-    /// the installation's policies cannot be told to ignore it.
-    fn without_us(&self, probe: &Probe) -> Result<Option<Value>> {
-        if self.subject.revision.is_empty() {
-            return Ok(None);
-        }
-        Ok(probe.send(self.api, Some(NO_REVISION))?.ok().map(|reply| reply.object))
+    /// The answer to the probe without this installation. `None` if its policies cannot be told to ignore the probe.
+    fn without_us(&self, probe: &Probe) -> Result<Option<Result<Reply, Refusal>>> {
+        (!self.subject.revision.is_empty()).then(|| probe.send(self.api, Some(NO_REVISION))).transpose()
     }
 
     /// A real request passes through every installation. Returns the refusal if each installation alone admits the
@@ -269,6 +275,15 @@ impl<'p> Prober<'p> {
 
     fn is_ours(&self, refusal: &Refusal) -> bool {
         names_one_of(&refusal.message, self.subject.objects)
+    }
+}
+
+/// Whether the installation is the reason for a refusal. Quotas are asked last, so a probe that a quota refuses has
+/// passed every other check.
+fn is_due_to_us(without_us: &Result<Reply, Refusal>, with_us: &Refusal) -> bool {
+    match without_us {
+        Ok(_) => true,
+        Err(without_us) => is_refusal_by_quota(&without_us.message) && !is_refusal_by_quota(&with_us.message),
     }
 }
 
