@@ -17,9 +17,9 @@ const HELP_TEMPLATE: &str = "{about-with-newline}\n{before-help}{usage-heading} 
 /// The commands by task, as `--help` lists them.
 const TASKS: [(&str, &[&str]); 6] = [
     ("Find out", &["why", "pools", "dump"]),
-    ("Foretell", &["what-if", "explain", "diff"]),
+    ("Foretell", &["what-if", "explain", "diff", "render"]),
     ("Write settings", &["presets", "import", "check"]),
-    ("Install", &["apply", "status", "get", "uninstall", "manifests", "render"]),
+    ("Install", &["apply", "status", "get", "uninstall", "manifests"]),
     ("Nodes", &["release", "controller"]),
     ("Shell", &["completions"]),
 ];
@@ -38,7 +38,8 @@ Exit status:
   0  The command succeeded.
   1  The command found a problem or a change. `kubectl placement COMMAND --help` gives the details.
   2  An error occurred.
-  3  An object would be rejected (only `diff` and `render`).")]
+  3  An object would be rejected (only `diff` and `render`).
+  After SIGINT or SIGTERM, a command that changes the cluster lists what it has done, and exits with 130 or 143.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -141,7 +142,7 @@ Examples:
 Exit status:
   0  The settings are installed, or the dry run finished.
   1  You answered no.
-  2  An error occurred. After an error or an interruption, run the same command again.")]
+  2  An error occurred, or the plan was refused. It is always safe to run the command again.")]
     Apply(apply::Arguments),
     /// Check with dry runs that the installed settings work, and list the held nodes
     #[command(before_help = "\
@@ -198,7 +199,7 @@ Exit status:
     #[command(before_help = "\
 Examples:
   kubectl placement check placement.yaml
-  kubectl placement check --strict policy-settings/*.yaml")]
+  kubectl placement check --strict -s base.yaml -s production.yaml")]
     #[command(after_help = "\
 Exit status:
   0  The settings are valid.

@@ -72,6 +72,7 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
     if is_installer && connection.namespace.is_some() {
         output::warn("-n is ignored, because an installation is cluster-wide. To choose an installation, use --name");
     }
+    let needs_roles = is_installer || matches!(command, Command::Release(_));
     let result = match command {
         Command::Why(arguments) => why::run(&arguments, &connection),
         Command::WhatIf(arguments) => what_if::run(&arguments, &connection),
@@ -97,7 +98,7 @@ fn run(Cli { command, policy, connection, .. }: Cli, name: &str) -> Result<Statu
         }
     };
     match result {
-        Err(error) if is_installer && is_permission_error(&error) => bail!("{error:#}\n{ROLES_HINT}"),
+        Err(error) if needs_roles && is_permission_error(&error) => bail!("{error:#}\n{ROLES_HINT}"),
         result => result,
     }
 }

@@ -27,7 +27,7 @@ pub struct ClusterFlags {
     /// Read this dump instead of the cluster, or - for standard input. Can be repeated
     #[arg(long = "dump", value_name = "FILE")]
     pub dumps: Vec<PathBuf>,
-    /// The same as --dump. After `what-if apply`, the manifests to apply
+    /// The same as --dump, except that `what-if apply` takes its manifests from here
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]

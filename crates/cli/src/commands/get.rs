@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use policy_client::{Api, Connection};
+use policy_client::{Api, Connection, unless_refused};
 use policy_install::installed;
 
 use crate::flags::InstallationFlag;
@@ -29,7 +29,9 @@ pub fn run(Arguments { installation_flag, dump, output }: &Arguments, connection
         }
         None => {
             let api = Api::connect(connection)?;
-            (installed::policies(&api)?, format!("at {}", api.server()))
+            // The other objects record the settings too, if a policy was deleted, and may show an unfinished run.
+            let all = unless_refused(403, installed::everything(&api))?;
+            (all.map_or_else(|| installed::policies(&api), Ok)?, format!("at {}", api.server()))
         }
     };
     let Some(installed) = installation_flag.among(&all)? else {
@@ -40,7 +42,8 @@ pub fn run(Arguments { installation_flag, dump, output }: &Arguments, connection
     };
     if let Some(command) = installed.unfinished_command() {
         output::warn(format_args!(
-            "an earlier `{command}` has not finished, so these settings may be only partly in force"
+            "an earlier `{command}` has not finished, so these settings may be only partly in force, and may have \
+             gates that it has retired"
         ));
     }
     let values = installed.newest().loaded.values();

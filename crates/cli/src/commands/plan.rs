@@ -96,7 +96,7 @@ pub fn ensure_harmless(preview: &Preview) -> Result<()> {
 fn add_closed_nodes(page: &mut Page, closed: &[ClosedNode]) {
     if !closed.is_empty() {
         page.gap();
-        page.line(BOLD, "These nodes are not ready, so a gate will hold them, and they will take no new Pods:");
+        page.line(BOLD, "These nodes are not ready, so a gate will hold them from their next update, and they will take no new Pods:");
     }
     for of_gate in closed.chunk_by(|a, b| a.gate == b.gate) {
         let (busy, empty): (Vec<_>, Vec<_>) = of_gate.iter().partition(|it| it.pods > 0);

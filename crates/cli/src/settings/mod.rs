@@ -134,7 +134,8 @@ fn hidden_on_aks(settings: &Value, chart_values: Option<&Map<String, Value>>) ->
         rule.matches().iter().flat_map(|matcher| &matcher.namespaces).any(|name| name.as_str() == "kube-system")
     };
     let rule = rules.iter().find(names_kube_system).filter(|_| is_for_aks && !is_decided)?;
-    let help = "for `manifests` or Argo CD, which cannot see the cluster, add aks: {enabled: true} to the values";
+    let help = "for `manifests` or Argo CD, which cannot see the cluster, add aks: {enabled: true} to the values. \
+        On another engine, aks: {enabled: false} ends this warning";
     Some(Diagnostic::warning(rule.source.path(), &HIDDEN_ON_AKS, &help))
 }
 

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::Config;
 use kube::config::Kubeconfig;
@@ -25,7 +25,9 @@ pub fn find(explicit: Option<&Path>, context: Option<&str>) -> Result<Found> {
     let paths = explicit.map_or_else(default_paths, |path| vec![path.to_owned()]);
     let (mut merged, mut users) = (Kubeconfig::default(), Vec::new());
     for path in paths.iter().filter(|path| explicit.is_some() || !matches!(path.try_exists(), Ok(false))) {
-        let mut next = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // kube's own message repeats the path and the cause.
+        let unread = |error| anyhow!("cannot read {}: {}", path.display(), anyhow::Error::new(error).root_cause());
+        let mut next = Kubeconfig::read_from(path).map_err(unread)?;
         // kubectl writes an empty name when no context is set. That must not hide the current context of a later file.
         next.current_context.take_if(|name| name.is_empty());
         users.extend(next.auth_infos.iter().map(|user| UserEntry { file: path.clone(), name: user.name.clone() }));

@@ -8,7 +8,7 @@ use e2e_tests::{merged, yaml};
 use serde_json::{Value, json};
 
 use super::{APPLY, add_platform_policy, expect_status, gated, gets_toleration, installed, is_free};
-use super::{keep_creating_pods, rule};
+use super::{fill_quota, keep_creating_pods, rule};
 
 fn tolerating(namespace: &str, key: &str) -> Value {
     pod(namespace, "offender", &json!({"spec": {"tolerations": [{"key": key, "operator": "Exists"}]}}))
@@ -76,6 +76,21 @@ fn a_change_that_the_platform_refuses_is_rolled_back() {
 }
 
 #[test]
+fn a_full_quota_does_not_hide_what_the_platform_refuses() {
+    let plane = ControlPlane::start();
+    let api = &plane.api;
+    api.add_namespace("shop", &json!({}));
+    api.create(&pod("shop", "web", &json!({"spec": {"nodeName": "a"}})));
+    let no_spot = "!object.spec.?tolerations.orValue([]).exists(it, it.key == 'spot')";
+    add_platform_policy(api, "no-spot", "pods", no_spot, &tolerating("shop", "spot"));
+    fill_quota(api, "shop");
+    let adding = |key: &str| json!({"pods": {"rules": {"match": {"namespaces": "shop"}, "tolerations": key}}});
+    plane.placement_with_settings(APPLY, &adding("spot")).expect(2, &["no-spot", "was rolled back"]);
+    assert!(installed(&plane).is_empty());
+    plane.placement_with_settings(APPLY, &adding("a")).expect(0, &["exceeded quota"]);
+}
+
+#[test]
 fn probes_are_made_from_real_objects_where_synthetic_ones_are_refused() {
     let plane = ControlPlane::start();
     let api = &plane.api;
@@ -91,10 +106,7 @@ fn probes_are_made_from_real_objects_where_synthetic_ones_are_refused() {
     api.create(&yaml("{kind: LimitRange, metadata: {name: a, namespace: limits}, spec: {limits: [{type: Container, min: {cpu: 1}}]}}"));
     api.create(&pod("limits", "web", &json!({"spec": {"nodeName": "a"}})));
     api.create(&pod("quota", "web", &json!({})));
-    api.create(&yaml("{kind: ResourceQuota, metadata: {name: a, namespace: quota}, spec: {hard: {pods: 1}}}"));
-    eventually("the quota is full", || {
-        api.try_create(&pod("quota", "a", &json!({})), "?dryRun=All").is_err_and(|it| it.message.contains("exceeded"))
-    });
+    fill_quota(api, "quota");
 
     for namespace in ["labels", "limits", "quota"] {
         apply(namespace).expect(0, &["in force"]);

@@ -7,7 +7,7 @@ use e2e_tests::cluster::{ControlPlane, Process, eventually, kyverno, pod, worklo
 use e2e_tests::{items, merged, preset, yaml};
 use serde_json::{Value, json};
 
-use super::{APPLY, installed, rule, taints_of};
+use super::{APPLY, fill_quota, installed, rule, taints_of};
 
 /// Checks that the dry run lists exactly these kinds of harm, and that the real run says `words` and changes nothing.
 #[track_caller]
@@ -237,4 +237,24 @@ fn a_hold_that_passes_to_a_changed_gate_does_harm_only_if_it_evicts() {
         .expect(0, &["in force"])
         .expect_absent(&["--force", "will hold them"]);
     assert_eq!(api.node("cold")["metadata"]["labels"]["state"], "cold");
+}
+
+#[test]
+fn no_rollout_is_started_that_cannot_finish() {
+    let plane = ControlPlane::start();
+    let api = &plane.api;
+    api.add_node("a", &json!({}));
+    api.create(&workload("Deployment", "default", "web", &json!({})));
+    api.report_ready("default", api.expect_on("default", "web", "a")["metadata"]["name"].as_str().unwrap());
+    fill_quota(api, "default");
+    expect_refusal(
+        &plane,
+        "--restart",
+        &rule(),
+        &["noNodes"],
+        &["--restart would harm Deployment default/web", "uota"],
+    );
+
+    api.delete("ResourceQuota", "default", "one");
+    plane.placement(&format!("{APPLY} --restart")).expect(0, &["in force"]);
 }

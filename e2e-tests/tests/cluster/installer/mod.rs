@@ -104,3 +104,12 @@ fn expect_status(plane: &ControlPlane, status: i32, words: &[&str]) {
         result.status == status && words.iter().all(|word| result.stdout.contains(word))
     });
 }
+
+/// Allows no second Pod in a namespace that has one.
+fn fill_quota(api: &Api, namespace: &str) {
+    let metadata = json!({"name": "one", "namespace": namespace});
+    api.create(&json!({"kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"pods": 1}}}));
+    eventually("the quota is full", || {
+        api.try_create(&pod(namespace, "a", &json!({})), "?dryRun=All").is_err_and(|it| it.message.contains("exceeded"))
+    });
+}

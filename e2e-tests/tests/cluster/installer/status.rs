@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e_tests::cluster::kubewarden::Kubewarden;
-use e2e_tests::cluster::{ControlPlane, eventually, workload};
-use e2e_tests::{merged, path, preset, run, yaml};
+use e2e_tests::cluster::{ControlPlane, eventually, pod, workload};
+use e2e_tests::{items, merged, path, preset, run, yaml};
 use serde_json::{Value, json};
 
 use super::{APPLY, expect_status, gated, is_free, rule};
@@ -44,7 +44,7 @@ fn status_probes_each_entry_on_native_and_finds_a_deleted_binding() {
         1,
         &[
             "rule all does not work: the test object was not changed (tested with a DaemonSet in default",
-            "the binding MutatingAdmissionPolicyBinding placement-workloads is missing",
+            "MutatingAdmissionPolicyBinding placement-workloads is missing",
         ],
     );
     plane.placement("apply -s settings.yaml --yes").expect(0, &["+ MutatingAdmissionPolicyBinding"]);
@@ -91,10 +91,8 @@ fn status_finds_what_breaks_the_charts_install_on_aks() {
     let point_webhook = |configuration: &str, id: &str, ca: &str| {
         let client = json!({"service": null, "url": format!("https://127.0.0.1:{}/validate/{id}", kubewarden.port), "caBundle": ca});
         let stored = plane.api.get(WEBHOOKS, "", configuration);
-        let webhooks: Value = e2e_tests::items(&stored["webhooks"])
-            .iter()
-            .map(|it| json!({"name": it["name"], "clientConfig": client}))
-            .collect();
+        let webhooks: Value =
+            items(&stored["webhooks"]).iter().map(|it| json!({"name": it["name"], "clientConfig": client})).collect();
         plane.api.patch(WEBHOOKS, "", configuration, &json!({"webhooks": webhooks}));
     };
     let (id, stale) = ("clusterwide-placement-pods", BASE64_STANDARD.encode("an older certificate"));
@@ -156,4 +154,33 @@ fn status_fails_on_edited_cel_and_on_the_marks_of_an_unknown_gate() {
     plane.kubectl("taint node orphan warm:NoSchedule-", "");
     assert!(is_free(api, "orphan"));
     plane.placement("status").expect(0, &["No problem was found."]);
+}
+
+#[test]
+fn a_gate_and_its_tolerations_are_tested_apart() {
+    let plane = ControlPlane::start_api_server_only();
+    // An empty update changes each of these, through one half of the gate.
+    plane.api.register("not-ready", &json!({}));
+    plane.api.create(&pod("default", "pending", &json!({})));
+    let settings = yaml(
+        "nodes: {gates: {name: net, mode: continuous, readyWhen: {labels: net}, taints: 'net:NoSchedule', \
+         toleratedBy: {namespaces: default}}}",
+    );
+    plane.placement_with_settings(&format!("{APPLY} --force"), &settings).expect(0, &["in force"]);
+    let report = plane.placement("status -o json").expect(0, &[]).json();
+    let entries = items(&report["installations"][0]["entries"]);
+    assert_eq!(Vec::from_iter(entries.iter().map(|it| &it["role"])), ["gateTolerations", "gate"]);
+    for entry in entries {
+        let is_in_place = |probe: &Value| (probe["kind"] == "Node") == (entry["role"] == "gate");
+        assert!(items(&entry["probes"]).iter().all(is_in_place), "{entry:#}");
+    }
+}
+
+#[test]
+fn get_reads_the_settings_after_the_only_policy_was_deleted() {
+    let plane = ControlPlane::start_api_server_only();
+    plane.placement_with_settings(&format!("{APPLY} --name second"), &gated("warm:NoSchedule")).expect(0, &[]);
+    let before = plane.placement("get -o json").json();
+    plane.kubectl("delete mutatingadmissionpolicies --all", "");
+    assert_eq!(plane.placement("get -o json").expect(0, &[]).json(), before);
 }
