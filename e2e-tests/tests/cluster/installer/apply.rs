@@ -170,7 +170,9 @@ fn the_api_server_takes_every_preset_that_the_manual_says_compiles() {
         {
             [true, _] => "yes",
             [false, true] => "with the controller",
-            _ if compiles(&format!("--engine {engine} --set kyverno.hiddenNamespaces=[]")) => "if it sees kube-system",
+            _ if compiles(&format!("--engine {engine} --set kyverno.hiddenNamespaces=[]")) => {
+                "if it [sees kube-system](engines.md#kyverno)"
+            }
             _ => "no",
         };
         let row = format!("{name}.yaml) | {} | {} |", cell("native"), cell("kyverno"));
