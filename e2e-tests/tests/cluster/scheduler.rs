@@ -1,6 +1,8 @@
 //! Compares `why` with the real scheduler.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::thread::sleep;
+use std::time::Duration;
 
 use e2e_tests::cluster::{Api, ControlPlane, eventually, pod};
 use e2e_tests::{announce, items, merged, seed, yaml};
@@ -124,6 +126,17 @@ fn any_pod(random: &mut Rng, name: &str) -> Value {
     pod("default", name, &own)
 }
 
+/// Creates the Pod, returns it once the scheduler has tried it, and deletes it.
+fn as_scheduled(api: &Api, manifest: &Value) -> Value {
+    let (mut stored, name) = (api.create(manifest), manifest["metadata"]["name"].as_str().unwrap());
+    eventually("the scheduler has tried the Pod", || {
+        stored = api.get("Pod", "default", name);
+        stored["status"]["conditions"][0]["type"] == "PodScheduled"
+    });
+    api.delete("Pod", "default", name);
+    stored
+}
+
 #[test]
 fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
     let (plane, mut random) = (ControlPlane::start(), Rng::with_seed(seed()));
@@ -168,27 +181,23 @@ fn why_says_that_a_pod_fits_exactly_when_the_scheduler_places_it() {
             .into_iter()
             .for_each(|it| *reasons.entry(it).or_default() += 1);
 
-        let mut stored = api.create(manifest);
-        // The scheduler's cache may still have the previous Pod. The scheduler then tries again, so look twice.
-        for delay in [0, 3] {
-            std::thread::sleep(std::time::Duration::from_secs(delay));
-            eventually("the scheduler has tried the Pod", || {
-                stored = api.get("Pod", "default", name);
-                stored["status"]["conditions"][0]["type"] == "PodScheduled"
-            });
-            if fitting.is_empty() || stored["spec"]["nodeName"].is_string() {
-                break;
-            }
+        let agrees = |stored: &Value| {
+            stored["spec"]["nodeName"].as_str().map_or(fitting.is_empty(), |node| fitting.iter().any(|it| it == node))
+        };
+        let mut stored = as_scheduled(api, manifest);
+        // The scheduler's cache may still have had the previous Pod, which can block this one or meet its affinity.
+        if !agrees(&stored) {
+            sleep(Duration::from_secs(3));
+            stored = as_scheduled(api, manifest);
         }
         let node = stored["spec"]["nodeName"].as_str();
         placed += usize::from(node.is_some());
-        if node.map_or(!fitting.is_empty(), |node| !fitting.iter().any(|it| it == node)) {
+        if !agrees(&stored) {
             faults.push(format!(
                 "it fits {fitting:?} and went to {node:?}: {} {}",
                 manifest["spec"], stored["status"]["conditions"][0]["message"]
             ));
         }
-        api.delete("Pod", "default", name);
     }
     announce(&format!(
         "of {} Pods the scheduler placed {placed}, and why differed on {}; Pods with each reason: {reasons:?}",
