@@ -182,3 +182,13 @@ fn a_workload_that_loses_its_only_place_is_harmed_whichever_of_its_pods_would_ha
         Pod db-1 - 3: metadata: {OF_STATEFUL_SET}";
     assert_eq!(harms(cluster, "delete nodes a-1"), ["db pending"]);
 }
+
+#[test]
+fn the_room_that_a_terminating_pod_leaves_counts_as_room_to_surge() {
+    let cluster = format!(
+        "{TWO_NODES}
+        Pod web-1 b-1 3
+        Pod old-1 a-1 3: metadata: {{deletionTimestamp: '2030-01-01T00:00:00Z', deletionGracePeriodSeconds: 30}}"
+    );
+    assert_eq!(harms(&cluster, "taint nodes a-1 sku:NoSchedule"), ["web pending"]);
+}

@@ -166,7 +166,8 @@ impl<'s> Simulator<'s> {
                 plan.evictions = self.evictions(&plan);
                 self.follow_daemon_sets(&mut plan);
                 let earlier = earlier_policy.map(|policy| PodMaker::new(self.state.snapshot, policy));
-                self.find_rollouts(&mut plan, earlier.as_ref());
+                let surging = self.find_rollouts(&mut plan, earlier.as_ref());
+                plan.squeezed = self.with_room_to_surge(surging);
             }
             Change::Drain { nodes, .. } => plan.cordon(&nodes),
             Change::Delete(nodes) => (plan.after, plan.changed) = (before.without(&nodes).into(), nodes),
@@ -224,7 +225,12 @@ impl<'s> Simulator<'s> {
         pods.filter_map(eviction).collect()
     }
 
-    fn find_rollouts(&self, plan: &mut Plan<'_>, earlier: Option<&PodMaker<'s>>) {
+    /// Notes the displaced Pods. Returns the other Deployments that need room to surge, each with its extra Pod.
+    fn find_rollouts(
+        &self,
+        plan: &mut Plan<'_>,
+        earlier: Option<&PodMaker<'s>>,
+    ) -> Vec<(ControllerId, crate::Pod<'s>)> {
         use ControllerKind::{Custom, Deployment, ReplicaSet, StatefulSet};
         let evicted: HashSet<_> = plan.evictions.iter().map(|(pod, ..)| *pod).collect();
         // A NoExecute taint does its harm by evicting. What it leaves may be too full for a rollout, as after a drain.
@@ -234,6 +240,7 @@ impl<'s> Simulator<'s> {
             .iter()
             .enumerate()
             .filter(|(_, it)| matches!(it.kind, Deployment | ReplicaSet | StatefulSet | Custom));
+        let mut surging = Vec::new();
         for (id, controller) in rolling {
             let pods = || {
                 controller.pods.iter().copied().filter(|pod| self.state[*pod].is_scheduled() && !evicted.contains(pod))
@@ -267,10 +274,24 @@ impl<'s> Simulator<'s> {
                 && unavailable == 0
                 && pods().filter(|pod| self.state[*pod].stage == Stage::Ready).count() >= controller.wanted
                 && was.refusal.is_none()
-                && !self.state.filter(&was.pod, false).open().is_empty()
             {
-                plan.squeezed.push(id);
+                surging.push((id, was.pod));
             }
         }
+        surging
+    }
+
+    /// The Deployments whose extra Pod would fit without the change, once the Terminating Pods have gone.
+    fn with_room_to_surge(&mut self, surging: Vec<(ControllerId, crate::Pod<'s>)>) -> Vec<ControllerId> {
+        let (checkpoint, state) = (self.state.checkpoint(), &mut self.state);
+        for &pod in &self.unchanged.leaving {
+            if state.stall_of(&state[pod], [&state[pod]].into_iter()).is_none() {
+                state.set_stage(pod, Stage::Gone);
+            }
+        }
+        let with_room = surging.into_iter().filter(|(_, pod)| !state.filter(pod, false).open().is_empty());
+        let squeezed = with_room.map(|(id, _)| id).collect();
+        state.roll_back(checkpoint);
+        squeezed
     }
 }
